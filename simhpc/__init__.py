@@ -1,0 +1,25 @@
+"""simhpc: a supercomputer on a laptop."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `simhpc --help` and the fitter don't pay for Numba.
+_HOMES = {
+    "InputError": "simhpc.errors",
+    "analyze": "simhpc.studies.analyze",
+    "calibrate": "simhpc.studies.calibrate",
+    "fit": "simhpc.studies.fit",
+    "run": "simhpc.studies.run",
+    "steer": "simhpc.studies.steer",
+    "sweep": "simhpc.studies.sweep",
+    "validate": "simhpc.studies.validate",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'simhpc' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,1 @@
+"""The shipped workloads. They use only the API that users have."""

@@ -1,0 +1,36 @@
+"""The command line: one module for each verb, each a thin layer over the Python function of that name.
+
+A verb's module imports the rest of simhpc inside its `command`, which keeps `--help` quick.
+"""
+
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+
+import typer
+
+from simhpc.errors import InputError
+
+VERBS = ("run", "steer", "sweep", "fit", "analyze", "validate", "calibrate", "report", "rerun", "export", "list")
+
+app = typer.Typer(
+    help="A supercomputer on a laptop: simulate, diagnose, steer and predict parallel programs.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.callback()(lambda: None)
+for verb in VERBS:
+    if find_spec(f"simhpc.cli.{verb}"):
+        app.command(verb)(import_module(f"simhpc.cli.{verb}").command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    from simhpc.cli.output import printable
+
+    try:
+        app(arguments, prog_name="simhpc")
+    except InputError as error:
+        print(f"simhpc: {printable(error, keep_newlines=True)}", file=sys.stderr)
+        sys.exit(2)

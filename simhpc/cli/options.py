@@ -1,0 +1,34 @@
+"""Options that several verbs share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from simhpc.errors import InputError
+
+Workload = Annotated[
+    str,
+    typer.Argument(help="A name from `simhpc list`, or a workload, NAMD, trace or Python file.", show_default=False),
+]
+Machine = Annotated[str, typer.Option("--machine", help="A name from `simhpc list`, or a machine file.")]
+Cores = Annotated[int, typer.Option("--cores", help="PEs or MPI ranks.")]
+Settings = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A workload setting, or machine.PATH=VALUE.")
+]
+Seed = Annotated[int, typer.Option("--seed", help="Seed of every random choice.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+OutFolder = Annotated[Path | None, typer.Option("--out", metavar="DIR", help="Keep the result in this folder.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an output that exists already.")]
+
+
+def pairs(option: str, texts: list[str] | None) -> dict[str, str]:
+    """The KEY=VALUE arguments of a repeated option."""
+    found: dict[str, str] = {}
+    for text in texts or []:
+        key, equals, value = (part.strip() for part in text.partition("="))
+        if not (key and equals and value):
+            raise InputError(f"{option} {text}: expected KEY=VALUE")
+        if found.setdefault(key, value) != value:
+            raise InputError(f"{option} gives {key} twice, as {found[key]} and {value}; keep one")
+    return found

@@ -1,0 +1,41 @@
+"""Printing. Names from users' files are shown as text: never as markup or terminal escapes."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+
+def printable(value: object, keep_newlines: bool = False) -> str:
+    return "".join(
+        char if char.isprintable() or (keep_newlines and char == "\n") else ascii(char)[1:-1] for char in str(value)
+    )
+
+
+def say(text: str = "") -> None:
+    print(printable(text, keep_newlines=True))
+
+
+def warn(text: str) -> None:
+    print(printable(text, keep_newlines=True), file=sys.stderr)
+
+
+def print_json(result: dict[str, Any]) -> None:
+    print(json.dumps(result, allow_nan=False))
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], align: str = "") -> None:
+    """`align` has an "l" or "r" for each column; by default the first is left and the others right."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
+    for header, side in zip(headers, align or "l" + "r" * (len(headers) - 1), strict=True):
+        justify: Any = "left" if side == "l" else "right"
+        table.add_column(Text(printable(header, keep_newlines=True)), justify=justify, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell, keep_newlines=True)) for cell in row))
+    # A pipe has no width to fit, so its rows stay whole.
+    Console(width=None if sys.stdout.isatty() else 1000).print(table)

@@ -1,0 +1,1 @@
+"""The compiled event loop and its SimPy reference."""

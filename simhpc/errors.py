@@ -1,0 +1,16 @@
+"""The one exception for a user's mistake, and the wording of its cure."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Bad input. The message names the file, line or key, and the cure; the command line exits with 2."""
+
+
+def unknown(kind: str, name: object, valid: Iterable[str], where: str = "") -> InputError:
+    """The error for a name that is not one of `valid`, with the nearest ones."""
+    by_folded = {choice.lower(): choice for choice in valid}
+    near = [by_folded[match] for match in get_close_matches(str(name).lower(), by_folded, n=3)]
+    cure = f"did you mean {' or '.join(near)}?" if near else f"valid: {', '.join(by_folded.values()) or 'none'}"
+    return InputError(f"{where}{': ' if where else ''}unknown {kind} {name!r}; {cure}")

@@ -1,0 +1,45 @@
+"""Reading text within a size limit, and writing without ever leaving half a file."""
+
+import os
+from pathlib import Path
+
+from simhpc.errors import InputError
+
+MB = 1 << 20
+
+
+def read_text(path: str | Path, limit_mb: int = 256) -> str:
+    """The text of a UTF-8 file, without a byte-order mark and with plain newlines."""
+    path = Path(path)
+    try:
+        if path.exists() and not path.is_file():
+            raise InputError(f"{path} is not a regular file")
+        if path.stat().st_size > limit_mb * MB:
+            raise InputError(f"{path} is larger than the limit of {limit_mb} MB for this kind of file")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+
+
+def check_new(path: str | Path, overwrite: bool) -> None:
+    """Refuse a path that holds something already. Call it before long work, so that none is wasted."""
+    if os.path.lexists(path) and not overwrite:
+        raise InputError(f"{path} exists already; choose another name or pass --overwrite")
+
+
+def write_atomic(path: str | Path, content: str | bytes, *, overwrite: bool = False) -> None:
+    """Write a file whole or not at all."""
+    path = Path(path)
+    check_new(path, overwrite)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            partial.write_bytes(content.encode() if isinstance(content, str) else content)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None

@@ -1,0 +1,1 @@
+"""Machine descriptions, topologies and routes, and the core and cache model."""

@@ -1,0 +1,1 @@
+"""Placement, load balancers, stepping a program on a machine, and profiles."""

@@ -1,0 +1,1 @@
+"""Where the simulator, PICS and the fitter meet: runs, steering, sweeps, validation and calibration."""
