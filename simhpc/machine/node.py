@@ -1,0 +1,220 @@
+"""The node: its description, and the time and misses of a piece of work on it. See docs/node-model.md."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from simhpc.errors import InputError
+from simhpc.machine.cache import Cache, traffic
+from simhpc.machine.work import Loop, Size, Stream, Work
+from simhpc.units import Bandwidth, Frequency, Seconds
+
+# Distinct ranks evaluated at once, which bounds the memory.
+_BATCH = 2048
+
+
+class Memory(BaseModel):
+    """The memory of one socket."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    bandwidth: Bandwidth = Field(description="Sustained rate of one socket, counting every line read or written")
+    latency: Seconds = Field(description="Time of a load that misses every cache")
+    write_allocate: bool = Field(True, description="Whether a line is read from memory before it is written")
+
+
+class Node(BaseModel):
+    """Sockets of equal cores. The last cache and the memory belong to a socket, the other caches to a core."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    sockets: int = Field(ge=1, le=64, description="Sockets in a node")
+    cores_per_socket: int = Field(ge=1, le=4096, description="Cores of a socket that run the application")
+    threads_per_core: int = Field(1, ge=1, le=64, description="Hardware threads of a core")
+    thread_speedup: float = Field(1, ge=1, le=64, description="Throughput of a core with all its threads over one's")
+    clock: Frequency = Field(description="Clock with all cores of a socket active")
+    turbo: float = Field(1, ge=1, le=10, description="Clock with one active core over that with all")
+    flops_per_cycle: float = Field(ge=1e-3, le=1e6, description="Peak double-precision flops of a core")
+    division_cycles: float = Field(ge=0, le=1e6, description="Time of a division or square root")
+    operation_cycles: float = Field(ge=0, le=1e6, description="Time of an operation that the next one waits for")
+    prefetched_lines: float = Field(ge=1, le=1e6, description="Lines of streams that a thread keeps in flight")
+    outstanding_misses: float = Field(ge=1, le=1e6, description="Loads in flight that no prefetcher foresees")
+    overlap: float = Field(ge=0, le=1, description="Share of the shorter of arithmetic and data time that is hidden")
+    l1: Cache = Field(description="First data cache")
+    l2: Cache = Field(description="Second cache")
+    l3: Cache | None = Field(None, description="Third cache, if there is one")
+    memory: Memory = Field(description="Memory of one socket")
+
+    @model_validator(mode="after")
+    def _lines_grow(self) -> Self:
+        for (inner_name, inner), (outer_name, outer) in pairwise(self.caches.items()):
+            if outer.line < inner.line:
+                raise ValueError(
+                    f"{inner_name}.line is {inner.line} B but {outer_name}.line only {outer.line} B; "
+                    f"make {outer_name}.line at least as large"
+                )
+        return self
+
+    @property
+    def cores(self) -> int:
+        return self.sockets * self.cores_per_socket
+
+    @property
+    def caches(self) -> dict[str, Cache]:
+        """By name, from the core outwards."""
+        return {"l1": self.l1, "l2": self.l2} | ({"l3": self.l3} if self.l3 else {})
+
+    def clock_with(self, active_cores: Size) -> Size:
+        """The clock in Hz when so many cores of the socket are active."""
+        idle = np.clip((self.cores_per_socket - active_cores) / max(self.cores_per_socket - 1, 1), 0, 1)
+        return self.clock * (1 + (self.turbo - 1) * idle)
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Of one call on one rank: floats, or arrays over ranks if any input was one."""
+
+    seconds: Size
+    misses: dict[str, Size]  # by "l1", "l2" and, if there is one, "l3"
+    accesses: Size  # loads and stores
+    memory_bytes: Size
+
+
+def cost(node: Node, work: Work, ranks_per_socket: Size, ranks_per_core: int = 1) -> Cost:
+    """The cost of `work` while `ranks_per_socket` ranks of the socket, `ranks_per_core` on a core, do the like."""
+    if not 1 <= ranks_per_core <= node.threads_per_core:
+        raise InputError(f"{ranks_per_core} ranks on a core, but node.threads_per_core is {node.threads_per_core}")
+    if not np.all((ranks_per_socket >= 1) & (ranks_per_socket <= node.cores_per_socket * node.threads_per_core)):
+        raise InputError(
+            f"ranks_per_socket must be between 1 and {node.cores_per_socket * node.threads_per_core}, the socket's "
+            f"hardware threads; found {np.min(ranks_per_socket):g} to {np.max(ranks_per_socket):g}"
+        )
+    loops = work.loops
+    inputs = [ranks_per_socket, work.flops, work.operations, work.divisions, work.chain]
+    inputs += [size for loop in loops for size in _sizes(loop)]
+    shapes = {np.shape(size) for size in inputs} - {()}
+    if len(shapes) > 1:
+        lengths = " and ".join(str(length) for length, *_ in sorted(shapes))
+        raise InputError(f"Work: arrays of {lengths} entries are mixed; each must have one entry per rank")
+    shape = shapes.pop() if shapes else ()
+
+    totals = np.zeros((4 + len(node.caches), 1))
+    for loop in loops:
+        totals = totals + _per_distinct_rank(node, loop, ranks_per_socket, ranks_per_core) * loop.times
+    cache_seconds, memory_seconds, memory_bytes, accesses, *misses = totals
+    data = (cache_seconds + memory_seconds) / work.bandwidth_share
+    arithmetic = _arithmetic_seconds(node, work, ranks_per_socket, ranks_per_core)
+    seconds = np.maximum(arithmetic, data) + (1 - node.overlap) * np.minimum(arithmetic, data)
+
+    def like_input(values: np.ndarray) -> Size:
+        return np.broadcast_to(values, shape).copy() if shape else values.item()
+
+    by_level = {name: like_input(level) for name, level in zip(node.caches, misses, strict=True)}
+    return Cost(like_input(seconds), by_level, like_input(accesses), like_input(memory_bytes))
+
+
+def copy_bandwidth(node: Node, size: Size, ranks_per_socket: Size = 1, ranks_per_core: int = 1) -> Size:
+    """Bytes per second of a rank's memcpy of `size` bytes, repeated, while `ranks_per_socket` ranks copy at once."""
+    size = np.maximum(size, node.l1.line)
+    copy = Work(accesses=[Stream(size, element=node.l1.line), Stream(size, element=node.l1.line, mode="overwrite")])
+    return size / cost(node, copy, ranks_per_socket, ranks_per_core).seconds
+
+
+def _threads(node: Node, ranks_per_socket: Size, ranks_per_core: int) -> tuple[Size, Size, Size]:
+    """The threads on a rank's core, how many times slower each runs than a lone one, and the core's clock."""
+    threads = np.minimum(ranks_per_core, ranks_per_socket)
+    # Each further thread costs the others the same, up to `thread_speedup` with all of them.
+    friction = max(node.threads_per_core / node.thread_speedup - 1, 0) / max(node.threads_per_core - 1, 1)
+    return threads, 1 + friction * (threads - 1), node.clock_with(np.ceil(ranks_per_socket / threads))
+
+
+def _arithmetic_seconds(node: Node, work: Work, ranks_per_socket: Size, ranks_per_core: int) -> Size:
+    threads, slowdown, clock = _threads(node, ranks_per_socket, ranks_per_core)
+    at_peak = work.flops / node.flops_per_cycle + work.operations / node.flops_per_cycle
+    stalls = work.divisions * node.division_cycles + work.chain * node.operation_cycles
+    return np.maximum((at_peak / work.flop_share + stalls) * slowdown, at_peak * threads) / clock
+
+
+def _data_cost(node: Node, loop: Loop, ranks_per_socket: np.ndarray, ranks_per_core: int) -> np.ndarray:
+    """Rows of: seconds for data from caches, and from memory; memory bytes; accesses; misses of each level."""
+    threads, slowdown, clock = _threads(node, ranks_per_socket, ranks_per_core)
+    caches = list(node.caches.values())
+    levels = [traffic(cache, loop, ranks_per_socket if cache is caches[-1] else threads) for cache in caches]
+    rows = np.zeros((4 + len(caches), len(ranks_per_socket)))
+    for access, seen in zip(loop.accesses, zip(*levels, strict=True), strict=True):
+        # A written line that misses travels twice, in and out again.
+        trips = 2 if access.mode in ("write", "update") else 1
+        loads_and_stores = 2 if access.mode == "update" else 1
+        rows[3] += seen[0].references * loads_and_stores
+        # What reaches each level: lines of the level before, or at first the references themselves.
+        arriving, unit, ways = seen[0].references, access.element, loads_and_stores
+        misses: Size = np.inf
+        cycles_per_byte = 0.0
+        for level, (cache, met) in enumerate(zip(caches, seen, strict=True)):
+            misses = np.minimum(misses, met.misses)
+            rows[4 + level] += misses
+            missed = np.minimum(misses * np.where(met.irregular < 1, np.maximum(cache.line / unit, 1), 1), arriving)
+            served = arriving - missed
+            # Transfers between levels don't overlap (the ECM model), and a thread waits for what isn't in flight.
+            cycles_per_byte += 1 / cache.bytes_per_cycle
+            waits = met.irregular / node.outstanding_misses + (level > 0) * (1 - met.irregular) / node.prefetched_lines
+            cycles = np.maximum(ways * unit * cycles_per_byte * threads, waits * cache.latency_cycles * slowdown)
+            rows[0] += served * cycles / clock
+            arriving, unit, ways = misses, cache.line, trips
+        if access.mode == "write" and not node.memory.write_allocate:
+            ways = 1
+        irregular = seen[-1].irregular
+        waits = irregular / node.outstanding_misses + (1 - irregular) * ways / node.prefetched_lines
+        on_chip = ways * unit * cycles_per_byte * threads / clock
+        rows[1] += misses * np.maximum(on_chip, waits * node.memory.latency * slowdown)
+        rows[2] += misses * ways * unit
+    rows[1] = np.maximum(rows[1], rows[2] * ranks_per_socket / node.memory.bandwidth)
+    return rows
+
+
+def _map_sizes(loop: Loop, change: Callable[[Size], Size]) -> Loop:
+    working_set = None if loop.working_set is None else change(loop.working_set)
+    accesses = [access.map_sizes(change) for access in loop.accesses]
+    return replace(loop, accesses=accesses, working_set=working_set, times=1)
+
+
+def _sizes(loop: Loop) -> list[Size]:
+    return [loop.times, *(size for part in (loop, *loop.accesses) for size in _own_sizes(part))]
+
+
+def _own_sizes(part: object) -> list[np.ndarray]:
+    values = [item for value in vars(part).values() for item in (value if isinstance(value, tuple | list) else [value])]
+    return [value for value in values if isinstance(value, np.ndarray)]
+
+
+def _per_distinct_rank(node: Node, loop: Loop, ranks_per_socket: Size, ranks_per_core: int) -> np.ndarray:
+    """`_data_cost` with a column for each rank, or one for all, evaluating ranks with the same sizes once."""
+    columns = {id(size): size for size in (ranks_per_socket, *_sizes(loop)[1:]) if np.ndim(size)}
+    first, inverse = _distinct(list(columns.values()))
+    batches = []
+    for start in range(0, len(first), _BATCH):
+        ranks = first[start : start + _BATCH]
+
+        def pick(size: Size, ranks: np.ndarray = ranks) -> np.ndarray:
+            return np.asarray(size)[ranks].astype(float) if np.ndim(size) else np.full(len(ranks), float(size))
+
+        batches.append(_data_cost(node, _map_sizes(loop, pick), pick(ranks_per_socket), ranks_per_core))
+    rows = np.hstack(batches)
+    return rows if len(first) == 1 else rows[:, inverse]
+
+
+def _distinct(columns: list[Size]) -> tuple[np.ndarray, np.ndarray]:
+    """One rank for each distinct combination of values, and every rank's place among those."""
+    key = np.zeros(1, np.uint64)
+    for column in columns:
+        if np.min(column) != np.max(column):
+            # One sort of 64-bit hashes is many times faster than sorting rows.
+            key = key ^ np.ascontiguousarray(column, dtype=np.float64).view(np.uint64)
+            for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+                key = (key ^ (key >> np.uint64(31))) * np.uint64(multiplier)
+    _, first, inverse = np.unique(key, return_index=True, return_inverse=True)
+    return first, inverse
