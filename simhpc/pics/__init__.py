@@ -1,1 +1,29 @@
-"""PICS."""
+"""PICS: measure a parallel program, diagnose it with decision trees, and steer its control points.
+
+After Yanhua Sun's PhD thesis (Illinois, 2015). It sees only what a real runtime could measure.
+"""
+
+from simhpc.pics.diagnosis import Diagnosis, Finding, diagnose
+from simhpc.pics.metrics import RECORD_BYTES, Record, Summary, record, summarize
+from simhpc.pics.tree import Tree, load_trees, parse_tree, read_tree
+from simhpc.pics.walk import Advice
+from simhpc.pics.window import Entries, Objects, Window
+
+__all__ = [
+    "RECORD_BYTES",
+    "Advice",
+    "Diagnosis",
+    "Entries",
+    "Finding",
+    "Objects",
+    "Record",
+    "Summary",
+    "Tree",
+    "Window",
+    "diagnose",
+    "load_trees",
+    "parse_tree",
+    "read_tree",
+    "record",
+    "summarize",
+]

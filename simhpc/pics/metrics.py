@@ -1,0 +1,273 @@
+"""From a window's measurements to the record that PEs merge, and on to the normalised summary."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from simhpc.errors import InputError, unknown
+from simhpc.pics.fields import MAXIMA, MINIMA, NUMBER
+from simhpc.pics.window import Names, Window, column, name_of
+
+_PER_PE = (
+    "messages_received",
+    "bytes_received",
+    "messages_sent",
+    "bytes_sent",
+    "external_bytes",
+    "message_time",
+    "cache_misses",
+    "cache_accesses",
+    "compress_time",
+    "compress_source_bytes",
+    "compress_dest_bytes",
+    "tuning_overhead",
+)
+_CLASSES = ("", "_1", "_2")
+_SUMS = (
+    *("pes", "pe_steps", "wall", "busy", "idle_share", "overhead_share", "busy_share", "app_share"),
+    *(name + suffix for name in ("count", "time", "overhead") for suffix in _CLASSES),
+    *("objects", "object_steps", "object_load", "object_messages", "object_bytes"),
+    *_PER_PE,
+)
+# On the wire each sum is a double, and each extreme a double with two 32-bit ids: its owner and its PE.
+RECORD_BYTES = 8 * len(_SUMS) + 16 * (len(MAXIMA) + len(MINIMA))
+
+Extreme = tuple[float, int, int]  # value, owner (-1 if unknown), the PE where it was measured
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The normalised fields by name. Amounts are per step, and an undefined field is absent."""
+
+    values: Mapping[str, float]
+    pes: int | None = None
+    step_time: float | None = None
+    places: Mapping[str, int] = field(default_factory=dict)  # for each maximum, the PE where it was measured
+    labels: Mapping[str, str] = field(default_factory=dict)  # for each maximum, its entry's or object's name
+    class_names: tuple[str, str] = ("class 1", "class 2")
+
+    def __post_init__(self) -> None:
+        for name in self.values.keys() - NUMBER.keys():
+            raise unknown("field", name, NUMBER)
+        object.__setattr__(self, "values", {k: float(v) for k, v in self.values.items() if math.isfinite(v)})
+
+    def __getitem__(self, name: str) -> float:
+        """A field, or NaN where it is undefined."""
+        if name not in NUMBER:
+            raise unknown("field", name, NUMBER)
+        return self.values.get(name, math.nan)
+
+    def to_json(self) -> dict[str, float | None]:
+        return {name: self.values.get(name) for name in NUMBER}
+
+
+@dataclass(frozen=True)
+class Record:
+    """Sums and extremes over some PEs. Records merge in any order; equal extremes go to the lowest PE."""
+
+    sums: Mapping[str, float]
+    extremes: Mapping[str, Extreme]
+
+    def merge(self, other: "Record") -> "Record":
+        # A sum that only some PEs measured would give a wrong mean, so it becomes undefined.
+        sums = {name: value + other.sums[name] for name, value in self.sums.items() if name in other.sums}
+        extremes = dict(self.extremes)
+        for name, theirs in other.extremes.items():
+            sign = -1 if name in MAXIMA else 1
+            extremes[name] = min(extremes.get(name, theirs), theirs, key=lambda e: (sign * e[0], e[2], e[1]))
+        return Record(sums, extremes)
+
+    def summary(
+        self,
+        entry_names: Names | None = None,
+        object_names: Names | None = None,
+        class_names: tuple[str, str] = ("class 1", "class 2"),
+    ) -> Summary:
+        def total(name: str) -> float:
+            return self.sums.get(name, math.nan)
+
+        def ratio(above: str, *below: str) -> float:
+            divisor = sum(map(total, below))
+            return total(above) / divisor if divisor > 0 else math.nan
+
+        averages = {
+            "TotalTime": total("wall"),
+            "IdlePercentage": ratio("idle_share", "pes"),
+            "OverheadPercentage": ratio("overhead_share", "pes"),
+            "UtilizationPercentage": ratio("busy_share", "pes"),
+            "AppPercentage": ratio("app_share", "pes"),
+            "LoadPerObject": ratio("object_load", "object_steps"),
+            "LoadPerPE": ratio("busy", "pe_steps"),
+            "NumObjectsPerPE": ratio("objects", "pes"),
+            "BytesPerMsg": ratio("bytes_received", "messages_received"),
+            "BytesPerObject": ratio("object_bytes", "object_steps"),
+            "NumMsgsPerObject": ratio("object_messages", "object_steps"),
+            "NumMsgPerPE": ratio("messages_received", "pe_steps"),
+            "CacheMissRate": ratio("cache_misses", "cache_accesses"),
+            "BytesPerPE": ratio("bytes_received", "pe_steps"),
+            "ExternalBytePerPE": ratio("external_bytes", "pe_steps"),
+            "CompressTime": total("compress_time"),
+            "CompressSourceBytes": total("compress_source_bytes"),
+            "CompressDestBytes": total("compress_dest_bytes"),
+            "NumMsgRecv": ratio("messages_received", "pe_steps"),
+            "BytesMsgRecv": ratio("bytes_received", "pe_steps"),
+            "MsgTimeCost": total("message_time"),
+            "TuningOverhead": total("tuning_overhead"),
+        }
+        for k in _CLASSES:
+            averages[f"EntryMethodDuration{k}"] = ratio(f"time{k}", f"count{k}")
+            averages[f"NumInvocations{k}"] = ratio(f"count{k}", "pe_steps")
+            averages[f"OverheadShare{k}"] = ratio(f"overhead{k}", f"overhead{k}", f"time{k}")
+        values = {f"AVG_{name}": value for name, value in averages.items()}
+        places, labels = {}, {}
+        for name, (value, owner, pe) in self.extremes.items():
+            values[name] = value
+            if name in MAXIMA:
+                places[name] = pe
+                owner_field, kind = MAXIMA[name]
+                if owner >= 0:
+                    values[owner_field] = owner
+                    if label := name_of({"entry": entry_names, "object": object_names}.get(kind), owner):
+                        labels[name] = label
+        values["MinIdlePE"] = self.extremes["MIN_IdlePercentage"][2]
+        values["MaxEntryPE"] = places.get("MAX_EntryMethodDuration", math.nan)
+        return Summary(values, int(total("pes")), ratio("wall", "pe_steps"), places, labels, class_names)
+
+
+class _Recorder:
+    def __init__(self, window: Window) -> None:
+        self.window = window
+        self.sums = {"pes": float(window.pes), "pe_steps": window.pes * float(window.steps)}
+        self.extremes: dict[str, Extreme] = {}
+
+    def per_pe(self, name: str, values: ArrayLike | None) -> np.ndarray | None:
+        return column(name, values, self.window.pes)
+
+    def add(self, name: str, values: np.ndarray | None) -> None:
+        if values is not None:
+            self.sums[name] = float(values.sum())
+
+    def extreme(self, name: str, values: np.ndarray | None, per: float = 1, ids: ArrayLike | None = None) -> None:
+        """Keep whichever of MAX_name and MIN_name exist, over the PEs."""
+        for key, find in ((f"MAX_{name}", np.argmax), (f"MIN_{name}", np.argmin)):
+            if values is not None and key in NUMBER:
+                at = int(find(values))
+                owner = pe = self.window.first_pe + at
+                if key in MAXIMA and MAXIMA[key][1] == "entry":
+                    owner = -1 if ids is None else int(np.broadcast_to(ids, values.shape)[at])
+                self.extremes[key] = (float(values[at]) / per, owner, pe)
+
+    def times(self) -> np.ndarray:
+        """Record where the wall time went, and return each PE's overhead."""
+        window = self.window
+        wall, busy, idle = (self.per_pe(name, getattr(window, name)) for name in ("wall", "busy", "idle"))
+        if wall is None or busy is None or idle is None or wall.min() <= 0:
+            raise InputError("a window needs busy and idle times, and a wall time above 0")
+        used = busy + idle
+        # Clocks and rounded files may be a little out; more than that is a mistake, such as mixed units.
+        if (over := np.flatnonzero(used > wall * 1.01)).size:
+            at = over[0]
+            raise InputError(
+                f"on PE {window.first_pe + at} busy and idle time add up to {used[at]:g} s, "
+                f"more than the wall time of {wall[at]:g} s; check their units"
+            )
+        wall = np.maximum(wall, used)
+        overhead = wall - used
+        app = self.per_pe("app_time", window.app_time)
+        for name, key, seconds in (
+            ("Idle", "idle", idle),
+            ("Overhead", "overhead", overhead),
+            ("Utilization", "busy", busy),
+            ("App", "app", None if app is None else np.minimum(app, wall)),
+        ):
+            share = None if seconds is None else seconds / wall
+            self.add(f"{key}_share", share)
+            self.extreme(f"{name}Percentage", share)
+        for key, seconds in (("wall", wall), ("busy", busy), ("time", busy), ("overhead", overhead)):
+            self.add(key, seconds)
+        self.extreme("LoadPerPE", busy, window.steps)
+        return overhead
+
+    def entries(self, overhead: np.ndarray) -> None:
+        window = self.window
+        everything = self.per_pe("entries.count", window.entries.count) if window.entries else None
+        longest_in_class = np.zeros(window.pes)
+        for k, entries in (("_1", window.entries_1), ("_2", window.entries_2), ("", window.entries)):
+            if entries is None:
+                continue
+            count, time, longest, own = (
+                self.per_pe(f"entries{k}.{name}", getattr(entries, name))
+                for name in ("count", "time", "longest", "overhead")
+            )
+            self.add(f"count{k}", count)
+            self.add(f"time{k}", time)
+            if k:
+                if own is None and count is not None and everything is not None:
+                    own = overhead * np.divide(count, everything, out=np.zeros(window.pes), where=everything > 0)
+                self.add(f"overhead{k}", own)
+                if longest is not None:
+                    longest_in_class = np.maximum(longest_in_class, longest)
+            elif longest is not None:
+                # Field 58 is for entries in neither class: an entry that a class accounts for isn't blamed twice.
+                longest = np.where(longest > longest_in_class * (1 + 1e-9), longest, 0.0)
+            self.extreme(f"EntryMethodDuration{k}", longest, ids=entries.longest_id)
+        self.extreme("NumInvocations", everything, window.steps)
+
+    def objects(self) -> None:
+        objects, steps = self.window.objects, self.window.steps
+        if objects is None:
+            return
+        pe = np.asarray(objects.pe)
+        self.sums |= {"objects": float(pe.size), "object_steps": pe.size * float(steps)}
+        for key, name in (("load", "Load"), ("messages", "NumMsgs"), ("bytes", "Bytes")):
+            values = column(f"objects.{key}", getattr(objects, key), pe.size)
+            self.add(f"object_{key}", values)
+            if values is None or not pe.size:
+                continue
+            for extreme, find in ((f"MAX_{name}PerObject", np.max), (f"MIN_{name}PerObject", np.min)):
+                if extreme in NUMBER:
+                    tied = np.flatnonzero(values == find(values))
+                    tied = tied[pe[tied] == pe[tied].min()]
+                    owner = (tied if objects.ids is None else np.asarray(objects.ids)[tied]).min()
+                    self.extremes[extreme] = (float(values[tied[0]]) / steps, int(owner), int(pe[tied[0]]))
+
+    def counters(self) -> None:
+        window = self.window
+        counters = {name: self.per_pe(name, getattr(window, name)) for name in _PER_PE}
+        for name, values in counters.items():
+            self.add(name, values)
+        for name, values in (
+            ("NumMsgRecv", counters["messages_received"]),
+            ("BytesMsgRecv", counters["bytes_received"]),
+            ("BytesPerPE", counters["bytes_received"]),
+            ("NumMsgSend", counters["messages_sent"]),
+            ("BytesSend", counters["bytes_sent"]),
+            ("ExternalBytePerPE", counters["external_bytes"]),
+            ("CriticalPathLength", self.per_pe("critical_path", window.critical_path)),
+        ):
+            self.extreme(name, values, window.steps)
+        self.extreme(
+            "BytesPerMsg", self.per_pe("largest_message", window.largest_message), 1, window.largest_message_id
+        )
+        self.extremes.pop("MIN_BytesPerMsg", None)
+        if (smallest := self.per_pe("smallest_message", window.smallest_message)) is not None and smallest.any():
+            at = int(np.argmin(np.where(smallest > 0, smallest, np.inf)))  # 0 stands for no message
+            self.extremes["MIN_BytesPerMsg"] = (float(smallest[at]), window.first_pe + at, window.first_pe + at)
+
+
+def record(window: Window) -> Record:
+    """The merged record of all the PEs of a window."""
+    if not (window.pes and 0 < window.steps < math.inf):
+        raise InputError(f"a window needs at least one PE and one step, not {window.pes} and {window.steps}")
+    recorder = _Recorder(window)
+    recorder.entries(recorder.times())
+    recorder.objects()
+    recorder.counters()
+    return Record(recorder.sums, recorder.extremes)
+
+
+def summarize(window: Window) -> Summary:
+    return record(window).summary(window.entry_names, window.object_names, window.class_names)

@@ -1,0 +1,113 @@
+"""What a runtime can measure in one window of steps. Times are seconds, and totals cover the whole window."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from simhpc.errors import InputError
+
+# Names by id. A function spares a runtime from naming millions of objects of which three are shown.
+Names = Sequence[str] | Mapping[int, str] | Callable[[int], str]
+
+
+@dataclass(frozen=True)
+class Entries:
+    """Entry executions, with one value per PE."""
+
+    count: ArrayLike
+    time: ArrayLike | None = None  # needed for a class; for all entries it is the busy time
+    longest: ArrayLike | None = None  # the longest single execution
+    longest_id: ArrayLike | None = None  # which entry method that was
+    overhead: ArrayLike | None = None  # of a class; by default the PE's overhead is shared out by count
+
+
+@dataclass(frozen=True)
+class Objects:
+    """The objects that ran, with one value per object."""
+
+    pe: ArrayLike
+    load: ArrayLike
+    messages: ArrayLike | None = None  # received
+    bytes: ArrayLike | None = None
+    ids: ArrayLike | None = None  # by default an object's id is its position
+
+
+@dataclass(frozen=True)
+class Window:
+    """One value per PE, or a scalar that holds for each. What is left out is undefined, and no test on it holds."""
+
+    wall: ArrayLike
+    busy: ArrayLike
+    idle: ArrayLike  # overhead is what is left of the wall time
+    steps: float = 1
+    entries: Entries | None = None  # all of them, those of the classes too
+    entries_1: Entries | None = None
+    entries_2: Entries | None = None
+    objects: Objects | None = None
+    messages_received: ArrayLike | None = None
+    bytes_received: ArrayLike | None = None
+    messages_sent: ArrayLike | None = None
+    bytes_sent: ArrayLike | None = None
+    external_bytes: ArrayLike | None = None  # received from other nodes
+    largest_message: ArrayLike | None = None
+    largest_message_id: ArrayLike | None = None  # the entry method that it triggered
+    smallest_message: ArrayLike | None = None
+    message_time: ArrayLike | None = None
+    cache_misses: ArrayLike | None = None
+    cache_accesses: ArrayLike | None = None
+    app_time: ArrayLike | None = None
+    critical_path: ArrayLike | None = None  # the longest chain of work that ends on the PE
+    compress_time: ArrayLike | None = None
+    compress_source_bytes: ArrayLike | None = None
+    compress_dest_bytes: ArrayLike | None = None
+    tuning_overhead: ArrayLike | None = None
+    first_pe: int = 0  # the number of the PE at position 0
+    entry_names: Names | None = None
+    object_names: Names | None = None
+    class_names: tuple[str, str] = ("class 1", "class 2")
+
+    @property
+    def pes(self) -> int:
+        return int(np.size(self.busy))
+
+    def part(self, start: int, stop: int) -> "Window":
+        """What the PEs at positions start to stop - 1 measured. PEs and objects keep their numbers."""
+
+        def cut(group: Any, keep: Any) -> dict[str, Any]:
+            values = {field.name: getattr(group, field.name) for field in fields(group)}
+            arrays = {name: value for name, value in values.items() if not name.endswith("names") and np.ndim(value)}
+            return {name: np.asarray(value)[keep] for name, value in arrays.items()}
+
+        span = slice(start, stop)
+        changes = cut(self, span)
+        for name in ("entries", "entries_1", "entries_2"):
+            if (entries := getattr(self, name)) is not None:
+                changes[name] = replace(entries, **cut(entries, span))
+        if self.objects is not None:
+            place = np.asarray(self.objects.pe) - self.first_pe
+            keep = np.flatnonzero((place >= start) & (place < stop))
+            changes["objects"] = replace(self.objects, **({"ids": keep} | cut(self.objects, keep)))
+        return replace(self, first_pe=self.first_pe + start, **changes)
+
+
+def column(name: str, values: ArrayLike | None, size: int) -> np.ndarray | None:
+    """A measurement as `size` checked floats."""
+    if values is None:
+        return None
+    array = np.asarray(values, dtype=np.float64)
+    if array.shape not in ((), (size,)):
+        raise InputError(f"{name} has shape {array.shape}; give one value, or {size}")
+    if array.size and not (array.min() >= 0 and array.max() < 1e100):
+        raise InputError(f"{name} holds a value that is negative or not finite")
+    return np.broadcast_to(array, size)
+
+
+def name_of(names: Names | None, number: int) -> str | None:
+    if callable(names):
+        return str(names(number))
+    if isinstance(names, Mapping):
+        return names.get(number)
+    return str(names[number]) if names is not None and 0 <= number < len(names) else None
