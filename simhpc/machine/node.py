@@ -143,7 +143,7 @@ def _data_cost(node: Node, loop: Loop, ranks_per_socket: np.ndarray, ranks_per_c
     """Rows of: seconds for data from caches, and from memory; memory bytes; accesses; misses of each level."""
     threads, slowdown, clock = _threads(node, ranks_per_socket, ranks_per_core)
     caches = list(node.caches.values())
-    levels = [traffic(cache, loop, ranks_per_socket if cache is caches[-1] else threads) for cache in caches]
+    levels = [traffic(cache, loop, threads) for cache in caches[:-1]] + [traffic(caches[-1], loop, ranks_per_socket)]
     rows = np.zeros((4 + len(caches), len(ranks_per_socket)))
     for access, seen in zip(loop.accesses, zip(*levels, strict=True), strict=True):
         # A written line that misses travels twice, in and out again.

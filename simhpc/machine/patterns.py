@@ -132,7 +132,7 @@ class _Strided:
 
 class _Stencil:
     def __init__(self, access: Stencil, line: int, way: int) -> None:
-        missing = (1,) * (3 - len(access.shape))
+        missing = (np.ones_like(access.point),) * (3 - len(access.shape))
         nx, ny, nz = (*access.shape, *missing)
         wx, wy, wz = (*(access.width or (3,) * len(access.shape)), *missing)
         ix, iy, iz = (np.maximum(n - w + 1, 0) for n, w in ((nx, wx), (ny, wy), (nz, wz)))
