@@ -5,13 +5,18 @@ After Yanhua Sun's PhD thesis (Illinois, 2015). It sees only what a real runtime
 
 from simhpc.pics.diagnosis import Diagnosis, Finding, diagnose
 from simhpc.pics.metrics import RECORD_BYTES, Record, Summary, record, summarize
+from simhpc.pics.period import balancing_period
+from simhpc.pics.points import ControlPoint
+from simhpc.pics.search import Trial
 from simhpc.pics.tree import Tree, load_trees, parse_tree, read_tree
+from simhpc.pics.tuner import Tuner
 from simhpc.pics.walk import Advice
 from simhpc.pics.window import Entries, Objects, Window
 
 __all__ = [
     "RECORD_BYTES",
     "Advice",
+    "ControlPoint",
     "Diagnosis",
     "Entries",
     "Finding",
@@ -19,7 +24,10 @@ __all__ = [
     "Record",
     "Summary",
     "Tree",
+    "Trial",
+    "Tuner",
     "Window",
+    "balancing_period",
     "diagnose",
     "load_trees",
     "parse_tree",

@@ -1,0 +1,146 @@
+"""Control points: the knobs of a program, each with a finite grid of values."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+from simhpc.errors import InputError, unknown
+from simhpc.pics.fields import EFFECTS
+
+Value = Any  # a bool, int, float or str, so that it can be saved
+MAX_GRID = 1_000_000
+DEGREES = {"perf_linear": 1, "perf_quadric": 2, "perf_cubic": 3, "perf_quartic": 4}
+STRATEGIES = (
+    "exhaustive",
+    "simple",
+    "linear",
+    "exponential",
+    "random",
+    "bisearch",
+    *DEGREES,
+    "perf_direct",
+    "perf_guide",
+)
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and abs(value) < 1e300
+
+
+@dataclass(frozen=True)
+class ControlPoint:
+    """A knob. Give it a range (`low`, `high`, `unit`, `op`), an ordered grid (`values`), or unordered `choices`.
+
+    With `values`, the start may be off the grid, like "auto"; `near` is the number that it stands for, if known.
+    `direction` is +1 if later values give more of `effect`, and -1 if less.
+    """
+
+    name: str
+    start: Value
+    low: float | None = None
+    high: float | None = None
+    _: KW_ONLY
+    values: Sequence[Value] | None = None
+    choices: Sequence[Value] | None = None
+    unit: float | None = None  # 1 to add, 2 to multiply
+    op: str = "add"
+    effect: str = "UNKNOWN"
+    direction: int = 1
+    strategy: str = "perf_guide"
+    near: float | None = None
+
+    def __post_init__(self) -> None:
+        for key, valid in (("effect", EFFECTS[1:]), ("op", ("add", "mul")), ("strategy", STRATEGIES)):
+            given = getattr(self, key)
+            match = [choice for choice in valid if choice.lower() == str(given).lower()]
+            if not match:
+                raise unknown(key, given, valid, f"control point {self.name}")
+            object.__setattr__(self, key, match[0])
+        for key in ("values", "choices"):
+            if (listed := getattr(self, key)) is not None:
+                object.__setattr__(self, key, tuple(plain(value) for value in listed))
+        for key in ("start", "low", "high", "unit", "near"):
+            object.__setattr__(self, key, plain(getattr(self, key)))
+        ranged = self.low is not None or self.high is not None
+        self._require(isinstance(self.name, str) and bool(self.name), "its name must be a text")
+        self._require(self.direction in (1, -1), "direction must be 1 or -1")
+        self._require(self.near is None or _is_number(self.near), "near must be a number")
+        self._require(
+            ranged + (self.values is not None) + (self.choices is not None) == 1,
+            "give one of low and high, values, or choices",
+        )
+        self._require(
+            all(isinstance(value, str) or _is_number(value) for value in (self.start, *self.grid)),
+            "values must be finite numbers or texts",
+        )
+        self._require(0 < len(set(self.grid)) == len(self.grid), "it needs at least one value, and none twice")
+        self._require(self.ordered or self.start in self.grid, f"the start {self.start!r} is not among its choices")
+
+    def _require(self, condition: bool, complaint: str) -> None:
+        if not condition:
+            raise InputError(f"control point {self.name}: {complaint}")
+
+    @property
+    def ordered(self) -> bool:
+        return self.choices is None
+
+    @cached_property
+    def grid(self) -> tuple[Value, ...]:
+        """Every value that a move can reach. A range holds its bounds, and whole units from the start."""
+        if (listed := self.choices if self.values is None else self.values) is not None:
+            return tuple(listed)
+        unit = self.unit if self.unit is not None else 2 if self.op == "mul" else 1
+        numbers: tuple[Any, ...] = (self.low, self.start, self.high, unit)
+        self._require(all(map(_is_number, numbers)), "start, low, high and unit must be finite numbers")
+        low, start, high, unit = numbers
+        self._require(low <= start <= high, f"the start {start} is outside {low} to {high}")
+        if self.op == "mul":
+            self._require(low > 0 and unit > 1, "multiplying needs low above 0 and a unit above 1")
+            below, above = ((math.log(bound) - math.log(start)) / math.log(unit) for bound in (low, high))
+        else:
+            self._require(unit > 0, "the unit must be above 0")
+            below, above = (low - start) / unit, (high - start) / unit
+        self._require(above - below < MAX_GRID, f"it has over {MAX_GRID:,} values; choose a larger unit")
+        steps = range(math.ceil(below), math.floor(above) + 1)
+        inner = (start * unit**k if self.op == "mul" else start + k * unit for k in steps if k)
+        whole = all(isinstance(number, int) for number in numbers[: 3 if self.op == "mul" else 4])
+        tidy = (round(value) if whole else float(f"{value:.12g}") for value in inner)
+        return tuple(sorted({start, low, high, *(value for value in tidy if low < value < high)}))
+
+    @cached_property
+    def _index(self) -> dict[Value, float]:
+        index: dict[Value, float] = {value: at for at, value in enumerate(self.grid)}
+        if self.start not in index:
+            number = self.start if _is_number(self.start) else self.near
+            rising = all(map(_is_number, self.grid)) and all(a < b for a, b in pairwise(self.grid))
+            index[self.start] = (
+                bisect_left(self.grid, number) if rising and number is not None else len(index) // 2
+            ) - 0.5
+        return index
+
+    def position(self, value: Value) -> float:
+        """A value's index in the grid. A start that is off the grid lies half-way between two."""
+        if value not in self._index:
+            raise InputError(f"control point {self.name} has no value {value!r}")
+        return self._index[value]
+
+    def value(self, position: float) -> Value:
+        return self.start if position % 1 else self.grid[int(position)]
+
+    def scale(self, position: float) -> float:
+        """Where a position lies for the search. Counts and sizes act by ratio, so a long even range is logarithmic."""
+        if self.low is None or self.op == "mul" or len(self.grid) <= 8 or self.low < 0:
+            return position
+        return math.log(self.value(position) + (0 if self.low else self.grid[1]))
+
+    def coarseness(self, position: float) -> float:
+        return self.direction * position if self.ordered and self.effect.startswith("GRAINSIZE") else 0.0
+
+
+def plain(value: Value) -> Value:
+    """A NumPy scalar as the Python one, which JSON can hold."""
+    return value.item() if hasattr(value, "item") else value

@@ -1,0 +1,287 @@
+"""The guarded search. Its next move is a pure function of the trials so far, so a saved history resumes it."""
+
+import math
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import permutations, product
+from statistics import fmean, variance
+from typing import NamedTuple
+
+from simhpc.pics.points import ControlPoint, Value
+from simhpc.pics.strategies import Line, fitted_minimum, promise, step
+from simhpc.pics.walk import Advice
+
+Place = tuple[float, ...]  # a configuration: each point's position
+REPEATS = 4  # under noise, the most measurements of one configuration
+SWEEPS = ("exhaustive", "random")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One measurement, and the move that led to it."""
+
+    settings: dict[str, Value]
+    time: float  # seconds per step; infinite if the configuration failed
+    move: str  # such as "decomp_away 0 -> 1"
+    reason: str
+    kind: str  # start, advice, climb, sweep, repeat
+    origin: dict[str, Value]  # the configuration moved from
+    advice: tuple[Advice, ...] = ()
+    conditions: tuple[str, ...] = ()
+    error: float | None = None  # the relative standard error of `time`, where several steps were timed
+
+    @property
+    def solutions(self) -> list[str]:
+        return [str(one) for one in self.advice]
+
+
+class Move(NamedTuple):
+    origin: Place
+    to: Place
+    kind: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Rules:
+    budget: int | None
+    noise: float | None
+    tolerance: float
+    reversals: int
+    random_trials: int
+    seed: int
+
+
+class Search:
+    def __init__(
+        self,
+        points: Sequence[ControlPoint],
+        allowed: Callable[[Place], bool],
+        trials: Sequence[Trial],
+        rules: Rules,
+        spent: int,
+    ) -> None:
+        self.points, self.allowed, self.trials, self.rules = points, allowed, trials, rules
+        self.left = math.inf if rules.budget is None else rules.budget - spent
+        self.path = [(self.place(trial.origin), self.place(trial.settings)) for trial in trials]
+        self.samples: dict[Place, list[float]] = {}
+        self.advice: dict[Place, tuple[Advice, ...]] = {}
+        for (_, place), trial in zip(self.path, trials, strict=True):
+            self.samples.setdefault(place, []).append(trial.time)
+            self.advice[place] = trial.advice
+        self.time = {place: fmean(times) for place, times in self.samples.items()}
+        self.start = self.path[0][1]
+        self.fastest = min(self.time, key=self.time.__getitem__)
+        self.noise = self._noise()
+        self.margin = max(rules.tolerance, self.noise or 0.0)
+
+    def place(self, settings: Mapping[str, Value]) -> Place:
+        return tuple(point.position(settings[point.name]) for point in self.points)
+
+    def _noise(self) -> float | None:
+        """The relative standard deviation of one measurement: as given, or from repeats and timed steps."""
+        if self.rules.noise is not None:
+            return self.rules.noise
+        squares = [trial.error**2 for trial in self.trials if trial.error is not None]
+        for place, times in self.samples.items():
+            if len(times) > 1 and math.isfinite(self.time[place]):
+                squares += [variance(time / self.time[place] for time in times)] * (len(times) - 1)
+        return math.sqrt(fmean(squares)) if squares else None
+
+    def doubt(self, one: Place, other: Place) -> float:
+        """The standard error of the ratio of two configurations' times."""
+        return (self.noise or 0.0) * math.sqrt(1 / len(self.samples[one]) + 1 / len(self.samples[other]))
+
+    def coarseness(self, place: Place) -> float:
+        return sum(point.coarseness(at) for point, at in zip(self.points, place, strict=True))
+
+    def best(self) -> Place:
+        """The fastest configuration; or a coarser one that ties; or the start, if noise could explain the gain."""
+        limit = min(self.time[self.fastest] * (1 + self.rules.tolerance), self.time[self.start])
+        tied = [place for place, time in self.time.items() if time <= limit]
+        best = max(tied, key=lambda place: (self.coarseness(place), -self.time[place]))
+        unproven = self.time[self.start] < self.time[best] * (1 + 1.5 * self.doubt(best, self.start))
+        return self.start if unproven else best
+
+    def next_move(self) -> Move | str:
+        """The next trial, or why there is none."""
+        if self.left <= 0:
+            return f"the budget of {self.rules.budget} trials is spent"
+        # Under noise, the last trials of a budget are better spent on making sure of the winner.
+        if self.noise and self.left <= min(REPEATS, (self.rules.budget or 0) // 5) and (repeat := self._repeat()):
+            return repeat
+        stuck = self._reversals() >= self.rules.reversals
+        for moves in (self._sweeps(), *(() if stuck else (self._advised(), self._climbs(), self._last_looks()))):
+            for move in moves:
+                if move.to not in self.time and self.allowed(move.to):
+                    return move
+        return self._repeat() or (
+            f"{self.rules.reversals} moves in a row were slower" if stuck else "no untried move is left"
+        )
+
+    def _reversals(self) -> int:
+        """How many moves were taken back since the best configuration was found."""
+        found = next(at for at, (_, place) in enumerate(self.path) if place == self.fastest)
+        limit = self.time[self.fastest] * (1 + self.margin)
+        return sum(trial.kind in ("advice", "climb") and trial.time > limit for trial in self.trials[found + 1 :])
+
+    def _with(self, changes: Mapping[int, float], origin: Place | None = None) -> Place:
+        return tuple(changes.get(axis, at) for axis, at in enumerate(origin or self.fastest))
+
+    def _axes(self) -> list[int]:
+        return [axis for axis, point in enumerate(self.points) if point.ordered and point.strategy not in SWEEPS]
+
+    def _line(self, axis: int) -> Line:
+        here, best = self.fastest[axis], self.time[self.fastest]
+        # What was measured beside a neighbour that ties holds here too, so a gain within the margin repeats nothing.
+        twins = [
+            place
+            for place, time in self.time.items()
+            if place[axis] == here and time <= best * (1 + self.margin) and len(_changed(place, self.fastest)) == 1
+        ]
+        times: dict[float, float] = {}
+        for anchor in (*twins, self.fastest):
+            for place, time in self.time.items():
+                if _changed(place, anchor) == [axis]:
+                    times[place[axis]] = max(best, time * best / self.time[anchor]) if best < math.inf else time
+        moves = [1 if to[axis] > origin[axis] else -1 for origin, to in self.path if to[axis] != origin[axis]]
+        visited = frozenset(place[axis] for place in self.time)
+        # While nothing has run at all, any finite time stands in for the best, and every side stays open.
+        return Line(self.points[axis], here, times | {here: min(best, 1e300)}, visited, moves, self.margin)
+
+    def _step(self, axis: int, sign: int) -> tuple[int, str] | None:
+        """The strategy's step, or the nearest one that the constraints allow."""
+        line = self._line(axis)
+        if (chosen := step(line, sign)) is None or self.allowed(self._with({axis: chosen[0]})):
+            return chosen
+        others = sorted(line.gap(sign), key=lambda at: abs(at - chosen[0]))
+        return next(((at, "as far as allowed") for at in others if self.allowed(self._with({axis: at}))), None)
+
+    def _failures(self, axis: int, sign: int) -> int:
+        """How often going this way from here, or past here, has been slower."""
+        here = self.fastest[axis]
+        return sum(
+            _changed(origin, to) == [axis]
+            and (to[axis] - here) * sign > 0 >= (origin[axis] - here) * sign
+            and self.time[to] >= self.time[origin]
+            for origin, to in self.path
+        )
+
+    def _sweeps(self) -> Iterator[Move]:
+        """Exhaustive and random points, which take no advice."""
+        axes = [axis for axis, point in enumerate(self.points) if point.strategy == "exhaustive"]
+        for positions in product(*(range(len(self.points[axis].grid)) for axis in axes)):
+            yield Move(self.fastest, self._with(dict(zip(axes, positions, strict=True))), "sweep", "trying every value")
+        axes = [axis for axis, point in enumerate(self.points) if point.strategy == "random"]
+        drawn = sum(trial.reason == "a random draw" for trial in self.trials)
+        if axes and drawn < self.rules.random_trials:
+            rng = random.Random(f"{self.rules.seed} {drawn}")
+            for _ in range(1000):
+                draw = {axis: rng.randrange(len(self.points[axis].grid)) for axis in axes}
+                yield Move(self.fastest, self._with(draw), "sweep", "a random draw")
+
+    def _advised(self) -> Iterator[Move]:
+        """Every advised point at once and then each alone, except where that way has been slower."""
+        steps: dict[int, tuple[int, str]] = {}
+        for advice in self.advice[self.fastest]:
+            for axis in self._axes():
+                point = self.points[axis]
+                sign = advice.direction * point.direction
+                if point.effect != advice.effect or axis in steps or self._failures(axis, sign):
+                    continue
+                if chosen := self._fitted(axis) or self._step(axis, sign):
+                    cause = f" ({', '.join(advice.because)})" if advice.because else ""
+                    steps[axis] = chosen[0], _joined(f"advised {advice}{cause}", chosen[1])
+        together = any(origin == self.fastest and len(_changed(origin, to)) > 1 for origin, to in self.path)
+        if len(steps) > 1 and not together:
+            reason = "; ".join(dict.fromkeys(why for _, why in steps.values()))
+            yield Move(self.fastest, self._with({axis: at for axis, (at, _) in steps.items()}), "advice", reason)
+        for axis, (at, why) in steps.items():
+            yield Move(self.fastest, self._with({axis: at}), "advice", _joined(why, "alone" if together else ""))
+
+    def _fitted(self, axis: int) -> tuple[int, str] | None:
+        line = self._line(axis)
+        at = fitted_minimum(line)
+        if at is None or at in line.times or not self.allowed(self._with({axis: at})):
+            return None
+        return at, "jumping to the minimum of the fitted polynomial"
+
+    def _climbs(self) -> Iterator[Move]:
+        """Moves of one point on time alone, the most promising first."""
+        came_from = next(origin for origin, to in self.path if to == self.fastest)
+        ranked: list[tuple[tuple[float, ...], int, int, str]] = []
+        for axis in self._axes():
+            line, point = self._line(axis), self.points[axis]
+            if fitted := self._fitted(axis):
+                ranked.append(((-1,), axis, *fitted))
+            for sign in (-1, 1):
+                if not (chosen := self._step(axis, sign)):
+                    continue
+                hope, failures = promise(line, sign), self._failures(axis, sign)
+                if not line.beyond(sign) and not failures and (line.here - came_from[axis]) * sign > 0:
+                    tier, why = 0, "the last move this way helped"
+                elif not any((at - line.here) * sign > 0 for at in line.visited):
+                    tier, why = 1, "this way is untried"
+                elif line.beyond(sign):
+                    tier, why = 2, "a faster value may lie between two that were tried"
+                else:
+                    tier, why = 3, "checking again, as other points have moved"
+                room = line.distance(len(point.grid) - 1 if sign > 0 else 0)
+                ranked.append(((tier, -hope, failures, -room), axis, chosen[0], _joined(why, chosen[1])))
+        for axis, point in enumerate(self.points):
+            if not point.ordered and point.strategy not in SWEEPS:
+                line = self._line(axis)
+                fresh = [at for at in range(len(point.grid)) if at not in line.times]
+                ranked += [((3 if at in line.visited else 1, 0), axis, at, "trying each choice") for at in fresh]
+        for _, axis, at, why in sorted(ranked):
+            yield Move(self.fastest, self._with({axis: at}), "climb", why)
+
+    def _last_looks(self) -> Iterator[Move]:
+        """What single steps from the fastest configuration miss: trades, plateaus and coarser ties."""
+        lines = {axis: self._line(axis) for axis in self._axes()}
+        for (one, a), (other, b) in permutations(lines.items(), 2):
+            if a.point.effect == b.point.effect and a.point.effect.startswith("GRAINSIZE"):
+                more, less = a.between(a.here, None, a.point.direction), b.between(b.here, None, -b.point.direction)
+                if more and less:
+                    reason = f"trading {a.point.name} against {b.point.name} at a like grain"
+                    yield Move(self.fastest, self._with({one: more[0], other: less[0]}), "climb", reason)
+        for (axis, line), sign in product(lines.items(), (-1, 1)):
+            side = line.beyond(sign)
+            if 0 < len(side) <= 2 and all(line.excess(at) <= self.margin for at in side):
+                rest = line.between(side[-1], None, sign)
+                for at in rest[-1:] if line.point.strategy == "perf_guide" else rest[:1]:
+                    yield Move(self.fastest, self._with({axis: at}), "climb", "looking past a tie")
+        best = self.best()
+        for axis, line in lines.items():
+            if best != self.fastest and line.point.effect.startswith("GRAINSIZE"):
+                for at in line.between(best[axis], None, line.point.direction)[:1]:
+                    yield Move(best, self._with({axis: at}, best), "climb", "a coarser grain may tie")
+
+    def _repeat(self) -> Move | None:
+        """Under noise, measure again whatever could still be the fastest."""
+        fastest = self.fastest
+        if len(self.time) == 1 or math.isinf(self.time[fastest]):
+            return None
+        if self.noise is None:
+            return Move(fastest, fastest, "repeat", "measuring the noise")
+        if self.noise < self.rules.tolerance / 4 or not self.noise:
+            return None
+        rivals = [
+            place
+            for place, time in self.time.items()
+            if place != fastest and time < self.time[fastest] * (1 + 1.5 * self.doubt(place, fastest))
+        ]
+        unsure = [place for place in (fastest, *rivals) if len(self.samples[place]) < (REPEATS if rivals else 2)]
+        if not unsure:
+            return None
+        place = min(unsure, key=lambda place: self.time[place] * (1 - self.doubt(place, place)))
+        return Move(place, place, "repeat", "noise could have decided the ranking")
+
+
+def _changed(one: Place, other: Place) -> list[int]:
+    return [axis for axis, (a, b) in enumerate(zip(one, other, strict=True)) if a != b]
+
+
+def _joined(*parts: str) -> str:
+    return ", ".join(filter(None, parts))

@@ -1,0 +1,121 @@
+"""How far each strategy moves one control point, given the times measured along it."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from simhpc.pics.points import DEGREES, ControlPoint
+
+FIT_AFTER, FIT_OVER = 5, 10  # samples before a polynomial is fitted, and how many of the latest it is fitted to
+
+
+@dataclass(frozen=True)
+class Line:
+    """The configurations that differ from the best one in a single point."""
+
+    point: ControlPoint
+    here: float  # the best configuration's position
+    times: dict[float, float]  # by position, oldest first; `here` is among them
+    visited: frozenset[float]  # positions that any trial has had, whatever the other points were
+    moves: Sequence[int]  # the direction of each move of this point so far
+    margin: float  # relative differences within this are ties
+
+    def beyond(self, sign: int) -> list[float]:
+        """The measured positions on one side, nearest first."""
+        return sorted((at for at in self.times if (at - self.here) * sign > 0), key=lambda at: at * sign)
+
+    def between(self, start: float, stop: float | None, sign: int) -> range:
+        """The grid positions after `start`, up to `stop` (not included) or the end of the grid."""
+        if sign > 0:
+            return range(math.floor(start) + 1, len(self.point.grid) if stop is None else math.ceil(stop))
+        return range(math.ceil(start) - 1, -1 if stop is None else math.floor(stop), -1)
+
+    def gap(self, sign: int) -> range:
+        """The unmeasured positions next to the best one, nearest first."""
+        return self.between(self.here, next(iter(self.beyond(sign)), None), sign)
+
+    def excess(self, position: float) -> float:
+        return self.times[position] / self.times[self.here] - 1
+
+    def distance(self, position: float) -> float:
+        return abs(self.point.scale(position) - self.point.scale(self.here))
+
+    def nearest(self, gap: range, distance: float) -> int:
+        """The position in `gap` closest to this distance from the best one."""
+        after = bisect_left(gap, distance, key=self.distance)
+        return min(gap[max(after - 1, 0) : after + 1], key=lambda at: abs(self.distance(at) - distance))
+
+
+def step(line: Line, sign: int) -> tuple[int, str] | None:
+    """The next position to try on one side, and how it was chosen; None when that side is settled."""
+    if not (gap := line.gap(sign)):
+        return None
+    strategy = line.point.strategy
+    if strategy == "perf_guide":
+        return _guided(line, gap, sign)
+    if strategy == "bisearch":
+        return gap[(len(gap) - 1) // 2], "halving the interval"
+    if strategy in ("linear", "exponential"):
+        velocity = _velocity([*line.moves, sign], strategy)
+        # Past the gap lies a slower configuration or the bound: go half-way to the one, all the way to the other.
+        reach = min(velocity, (len(gap) + 1) // 2 if line.beyond(sign) else len(gap))
+        return gap[reach - 1], f"{reach} units at once" if reach > 1 else ""
+    return gap[0], ""
+
+
+def _velocity(moves: Sequence[int], strategy: str) -> int:
+    velocity = 1
+    for before, after in pairwise(moves):
+        if strategy == "linear":
+            velocity = max(1, velocity + before * after)
+        else:
+            velocity = velocity * 2 if before == after else max(1, velocity // 2)
+    return velocity
+
+
+def fitted_minimum(line: Line) -> int | None:
+    """For the polynomial strategies: the position where the fit of the latest samples is lowest."""
+    point = line.point
+    samples = [(at, time) for at, time in line.times.items() if math.isfinite(time)][-FIT_OVER:]
+    if point.strategy not in DEGREES or len(samples) < FIT_AFTER:
+        return None
+    positions, times = np.array(samples).T
+    fit = np.polynomial.Polynomial.fit(positions, times / times.min(), DEGREES[point.strategy], full=True)[0]
+    return int(np.argmin(fit(np.arange(len(point.grid)))))
+
+
+def _guided(line: Line, gap: range, sign: int) -> tuple[int, str] | None:
+    """Go half-way into what no trial has seen; once the best is bracketed, follow a parabola."""
+    near, far = line.beyond(sign), line.beyond(-sign)
+    if near and len(line.point.grid) > 8 and promise(line, sign) < line.margin:
+        return None
+    if near and far and math.isfinite(line.excess(near[0]) + line.excess(far[0])):
+        a, b = line.distance(near[0]), line.distance(far[0])
+        rise_a, rise_b = line.excess(near[0]), line.excess(far[0])
+        if (bend := rise_a * b + rise_b * a) > 0:
+            vertex = (rise_b * a * a - rise_a * b * b) / (2 * bend)
+            # A lopsided bracket puts the vertex beside the best again and again, so keep a distance.
+            return line.nearest(gap, max(vertex, a / 3)), "narrowing in on the minimum"
+    seen = [at for at in line.visited if (at - line.here) * sign > 0]
+    edge = min(seen, key=lambda at: at * sign, default=gap[-1])
+    position = line.nearest(gap, line.distance(edge) / 2)
+    return position, "" if position == gap[0] else "half-way into the untried range"
+
+
+def promise(line: Line, sign: int) -> float:
+    """Roughly what share of the time the gap on one side could save, if time is convex along the line."""
+    near, far = line.beyond(sign), line.beyond(-sign)
+    if not near:
+        return math.inf
+    width = line.distance(near[0])
+    if far:
+        # The slope on the other side cannot steepen, and a smooth minimum gives back most of that bound.
+        return line.excess(far[0]) / line.distance(far[0]) * width / 3
+    if len(near) > 1 and math.isfinite(line.excess(near[1])):
+        slope = (line.excess(near[1]) - line.excess(near[0])) / (line.distance(near[1]) - width)
+        return (slope * width - line.excess(near[0])) / 3
+    return math.inf

@@ -1,0 +1,231 @@
+"""The tuner: ask it for settings, run them, and tell it the time and the diagnosis."""
+
+import json
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from statistics import fmean, median, stdev
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from simhpc.errors import InputError, unknown
+from simhpc.files import read_text, write_atomic
+from simhpc.pics.diagnosis import Diagnosis
+from simhpc.pics.points import ControlPoint, Value, plain
+from simhpc.pics.search import Place, Rules, Search, Trial
+from simhpc.pics.walk import Advice
+
+FORMAT = 1
+DRIFT, DRIFT_WINDOWS = 0.05, 3  # a settled search reopens when so many windows in a row are this far off
+Constraint = Callable[[Mapping[str, Value]], bool]
+
+
+class Best(NamedTuple):
+    settings: dict[str, Value]
+    time: float  # the mean of its measurements
+
+
+class Tuner:
+    """Steers control points by advice, under a guard that takes back whatever measures slower.
+
+    `constraints` are functions of the settings that must all be true. `budget` is the most trials to run.
+    `noise` is the relative standard deviation of a measurement: 0 for a simulation, None to have it measured.
+    Times within `tolerance` tie. The search gives up after `reversals` slower moves in a row, by default 8 or
+    four for each point if that is more.
+    """
+
+    def __init__(
+        self,
+        points: Iterable[ControlPoint],
+        *,
+        constraints: Sequence[Constraint] = (),
+        budget: int | None = None,
+        noise: float | None = None,
+        tolerance: float = 0.01,
+        reversals: int | None = None,
+        random_trials: int = 10,
+        seed: int = 0,
+    ) -> None:
+        self.points = tuple(points)
+        self.constraints = tuple(constraints)
+        self._searched = [point for point in self.points if point.strategy != "perf_direct"]
+        self._direct = {point.name: point.start for point in self.points if point.strategy == "perf_direct"}
+        reversals = max(8, 4 * len(self._searched)) if reversals is None else reversals
+        self.rules = Rules(budget, noise, tolerance, reversals, random_trials, seed)
+        for name, count in (("budget", budget), ("reversals", reversals), ("random_trials", random_trials)):
+            if not (isinstance(count, int) and count >= 1) and (name, count) != ("budget", None):
+                raise InputError(f"{name} must be a whole number of at least 1, not {count!r}")
+        if not (0 <= (noise or 0) <= 1 and 0 <= tolerance <= 1):
+            raise InputError("noise and tolerance are fractions from 0 to 1, such as 0.02")
+        start = {point.name: point.start for point in self.points}
+        if len(start) < len(self.points):
+            raise InputError("two control points have the same name; rename one")
+        if not all(holds(start) for holds in self.constraints):
+            raise InputError(f"the starting settings {start} break a constraint; start from others")
+        self.history: list[Trial] = []
+        self.stop_reason: str | None = None  # why the search has ended
+        self._opened = 0  # the trials before this one were measured before a drift
+        self._drifting = 0
+        self._pending = Trial(start, math.nan, "start", "the starting settings", "start", start)
+
+    @property
+    def done(self) -> bool:
+        return self.stop_reason is not None
+
+    @property
+    def converged(self) -> bool:
+        """Whether the search ended by itself, and not for want of budget."""
+        return self.done and isinstance(self._search(replace(self.rules, budget=None)).next_move(), str)
+
+    @property
+    def best(self) -> Best:
+        if not self.history:
+            raise InputError("the tuner has no best settings before its first trial")
+        search = self._search()
+        return Best(self._settings(search.best()), search.time[search.best()])
+
+    @property
+    def next_move(self) -> tuple[str, str]:
+        """The move that leads to the settings of `ask`, and its reason."""
+        return self._pending.move, self._pending.reason
+
+    def ask(self) -> dict[str, Value]:
+        """The settings to measure next or, once done, the best. It changes only after `tell` or `set`."""
+        return dict(self._pending.settings)
+
+    def tell(self, time: ArrayLike, advice: Diagnosis | Iterable[Advice | str] = ()) -> Trial:
+        """Report seconds per step (infinite if the run failed), or each step's time, for the settings of `ask`.
+
+        Leave out steps that reconfigure or balance. Once done, times are only watched for drift.
+        """
+        seconds, error = _measurement(time)
+        conditions = tuple(found.name for found in advice.conditions) if isinstance(advice, Diagnosis) else ()
+        given = advice.solutions if isinstance(advice, Diagnosis) else [advice] if isinstance(advice, str) else advice
+        solutions = tuple(Advice.parse(one) if isinstance(one, str) else one for one in given)
+        trial = replace(self._pending, time=seconds, advice=solutions, conditions=conditions, error=error)
+        if self.done:
+            if not self._drifted(seconds):
+                return trial
+            reason = f"step time drifted by over {DRIFT:.0%}, so the search reopens"
+            trial = replace(trial, move="restart", reason=reason, kind="start", origin=trial.settings)
+            self._opened, self._drifting = len(self.history), 0
+        self.history.append(trial)
+        self._decide()
+        return trial
+
+    def set(self, name: str, value: Value) -> None:
+        """Set a point whose strategy is perf_direct. A number goes to the nearest value of the grid."""
+        if name not in self._direct:
+            raise unknown("perf_direct control point", name, self._direct)
+        point = next(point for point in self.points if point.name == name)
+        value = plain(value)
+        if isinstance(value, int | float) and math.isfinite(value) and not any(isinstance(v, str) for v in point.grid):
+            value = min(point.grid, key=lambda near: abs(near - value))
+        point.position(value)
+        settings = self.ask() | {name: value}
+        if not all(holds(settings) for holds in self.constraints):
+            raise InputError(f"{name} = {value} breaks a constraint")
+        self._direct[name] = value
+        self._pending = replace(self._pending, settings=settings)
+
+    def _drifted(self, seconds: float) -> bool:
+        search = self._search()
+        off = abs(seconds / search.time[search.best()] - 1) > max(DRIFT, 3 * (search.noise or 0))
+        self._drifting = self._drifting + 1 if off else 0
+        return self._drifting >= DRIFT_WINDOWS and search.left > 0
+
+    def _settings(self, place: Place) -> dict[str, Value]:
+        found = {point.name: point.value(at) for point, at in zip(self._searched, place, strict=True)} | self._direct
+        return {point.name: found[point.name] for point in self.points}
+
+    def _search(self, rules: Rules | None = None) -> Search:
+        def allowed(place: Place) -> bool:
+            return all(holds(self._settings(place)) for holds in self.constraints)
+
+        return Search(self._searched, allowed, self.history[self._opened :], rules or self.rules, len(self.history))
+
+    def _decide(self) -> None:
+        search = self._search()
+        move = search.next_move()
+        if isinstance(move, str):
+            best = self._settings(search.best())
+            self.stop_reason, self._pending = move, Trial(best, math.nan, "keep the best", move, "repeat", best)
+            return
+        origin, settings = self._settings(move.origin), self._settings(move.to)
+        changes = [f"{name} {origin[name]} -> {value}" for name, value in settings.items() if value != origin[name]]
+        back = changes and move.origin != search.path[-1][1]
+        trial = self._opened + [place for _, place in search.path].index(move.origin) + 1
+        words = ", ".join(changes) + (f" (from trial {trial})" if back else "") if changes else f"repeat trial {trial}"
+        self.stop_reason, self._pending = None, Trial(settings, math.nan, words, move.reason, move.kind, origin)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "points": [asdict(point) for point in self.points],
+            "rules": asdict(self.rules),
+            "constraints": len(self.constraints),
+            "history": [asdict(t) | {"time": t.time if math.isfinite(t.time) else None} for t in self.history],
+            "direct": dict(self._direct),
+            "opened": self._opened,
+            "drifting": self._drifting,
+        }
+
+    @classmethod
+    def from_json(
+        cls,
+        state: Any,
+        *,
+        constraints: Sequence[Constraint] = (),
+        budget: int | None = None,
+        source: str = "the tuner's state",
+    ) -> "Tuner":
+        """Resume. Constraints are code, which isn't saved, so pass them again. `budget` replaces the saved one."""
+        try:
+            if state["format"] != FORMAT:
+                raise InputError(f"it has format {state['format']}, and this simhpc reads {FORMAT}; upgrade")
+            if state["constraints"] != len(constraints):
+                raise InputError(f"it was saved with {state['constraints']} constraints; pass the same again")
+            rules = state["rules"] | ({} if budget is None else {"budget": budget})
+            tuner = cls([ControlPoint(**point) for point in state["points"]], constraints=constraints, **rules)
+            for saved in state["history"]:
+                time = _measurement(math.inf if saved["time"] is None else saved["time"])[0]
+                advice = tuple(Advice(**one | {"because": tuple(one["because"])}) for one in saved["advice"])
+                fields = saved | {"time": time, "advice": advice, "conditions": tuple(saved["conditions"])}
+                tuner.history.append(Trial(**fields))
+            tuner._opened, tuner._drifting = int(state["opened"]), int(state["drifting"])
+            for name, value in state["direct"].items():
+                tuner.set(name, value)
+            if tuner.history:
+                tuner._decide()
+            return tuner
+        except InputError as error:
+            raise InputError(f"{source}: {error}") from None
+        except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError):
+            raise InputError(f"{source} is not a saved tuner, or is damaged") from None
+
+    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
+        write_atomic(path, json.dumps(self.to_json(), allow_nan=False) + "\n", overwrite=overwrite)
+
+    @classmethod
+    def load(cls, path: str | Path, *, constraints: Sequence[Constraint] = (), budget: int | None = None) -> "Tuner":
+        text = read_text(path, limit_mb=64)
+        try:
+            state = json.loads(text)
+        except (ValueError, RecursionError):
+            raise InputError(f"{path} is not a saved tuner, or is damaged") from None
+        return cls.from_json(state, constraints=constraints, budget=budget, source=str(path))
+
+
+def _measurement(time: ArrayLike) -> tuple[float, float | None]:
+    """A time and its relative standard error. Of several steps it is the median, which one hiccup can't move."""
+    times = np.asarray(time, dtype=float).ravel().tolist()
+    if not times or not all(seconds > 0 for seconds in times):
+        raise InputError(f"a step time must be above 0, or infinite for a failed run, not {time}")
+    if len(times) < 3 or math.isinf(max(times)):
+        return fmean(times), None
+    middle = median(times)
+    # For normal noise, the standard error of a median is 1.25 times that of a mean.
+    return middle, 1.25 * stdev(min(seconds / middle, 2.0) for seconds in times) / math.sqrt(len(times))
