@@ -1,0 +1,223 @@
+"""`auto`: one readable formula, chosen from a Bayesian average over explanations, and that average's interval."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from simhpc.modeling.evidence import Posterior, positions, posterior
+from simhpc.modeling.formula import Array, Indices, Term, evaluate, number, terms_of, text
+from simhpc.modeling.series import Block, Description, Prediction, chunks, equal_rows
+
+LEVEL = 0.9  # of the prediction interval
+HORIZONS = (2, 4, 8)  # the formula is chosen to predict this many times beyond the data
+AS_GOOD = 1.05  # of formulas whose expected error is within this factor of the least, the most probable is taken
+FLAT = 0.25  # a constant this probable is preferred to any trend
+ROUNDING = 1e-5  # profiles print about six digits, so no interval is narrower
+FOLLOWS = 0.1  # a formula within this relative error of a measurement describes it
+
+
+class _Positive:
+    """The models of series whose values are all positive."""
+
+    def __init__(self, block: Block) -> None:
+        self.block = block
+        self.scale = np.exp(np.log(block.values).mean(axis=1, keepdims=True))
+        self.logs = np.log(block.values / self.scale)
+        self.largest = block.points.max(axis=0)
+        self.posterior: Posterior = posterior(Block(block.points, np.exp(self.logs), block.errors / self.scale))
+        self.chosen = np.concatenate([self._choose(rows) for rows in self._chunks(len(HORIZONS))])
+
+    def _chunks(self, points: int) -> list[slice]:
+        return list(chunks(len(self.logs), self.posterior.coefficients[0].size * (points + len(self.block.points))))
+
+    def _choose(self, rows: slice) -> Indices:
+        steps = np.eye(len(self.largest))
+        mean, spread = self._forecast(rows, np.vstack([self.largest * horizon**steps for horizon in HORIZONS]))
+        loss = np.zeros(mean.shape[:2])
+        for at in range(mean.shape[2]):
+            apart = mean[:, :, None, at] - mean[:, None, 1:, at]
+            loss += np.sqrt(apart**2 + spread[:, None, 1:, at] ** 2).mean(axis=2)
+        found = self.posterior
+        free = np.array([bool(regime.kriging.free) for regime in found.regimes])[found.regime[rows]]
+        constant = ~free & ~found.exponents[rows].any(axis=(2, 3, 4))
+        loss[(found.flat[rows, None] >= FLAT) & ~constant] = np.inf
+        good = loss <= AS_GOOD * loss.min(axis=1, keepdims=True)
+        return np.where(good, found.probability[rows], -1).argmax(axis=1)
+
+    def _forecast(self, rows: slice, points: Array) -> tuple[Array, Array]:
+        """Each draw's log prediction and the scale of its Student's t: [series, draw, point]."""
+        found, count = self.posterior, len(self.block.points)
+        parts = found.coefficients[rows, :, :, None] * evaluate(
+            found.exponents[rows], np.vstack([self.block.points, points])
+        )
+        with np.errstate(all="ignore"):
+            curve = parts.sum(axis=2)
+            law = np.log(curve.clip(1e-100, 1e100))
+            shares = np.nan_to_num(parts / curve[:, :, None]).clip(-1e3, 1e3)
+        mean, variance = np.empty((2, *curve.shape[:2], len(points)))
+        for index in np.unique(found.regime[rows]):
+            kriging, start = found.regimes[index]
+            at = np.nonzero(found.regime[rows] == index)
+            logs, noise = self.logs[rows][at[0]], found.noise[rows][at][:, None]
+            weights, relative = kriging.at(positions(points, self.largest))
+            expected = law[at][:, count:] + (logs - law[at][:, :count])[:, start:] @ weights.T
+            squared = noise**2 * relative
+
+            # The proportions of a sum's terms are uncertain too.
+            sums = np.flatnonzero(found.coefficients[rows][at][:, 1:].any(axis=1))
+            if len(sums):
+                share = shares[at[0][sums], at[1][sums], 1:]
+                seen = share[..., start:count] @ kriging.contrasts / noise[sums, None]
+                lever = share[..., count:] - share[..., start:count] @ weights.T
+                precision = seen @ seen.mT + np.eye(share.shape[1])
+                squared[sums] += (lever * np.linalg.solve(precision, lever)).sum(axis=1)
+            if start:
+                x = np.log(self.block.points[:, 0])
+                early = np.log(points[:, 0]) < x[start]
+                joins = np.array([np.interp(np.log(points[early, 0]), x, unit) for unit in np.eye(count)])
+                expected[:, early] = logs @ joins
+                # Between two measurements of an earlier regime, anything from one to the other is possible.
+                squared[:, early] = noise**2 + (logs**2 @ joins - (logs @ joins) ** 2).clip(0) / 4
+                squared[:, early] += (x[0] - np.log(points[early, 0])).clip(0) ** 2
+            mean[at], variance[at] = expected, squared
+        return mean, np.sqrt(variance)
+
+    def predict(self, points: Array) -> Prediction:
+        logs = np.empty((3, len(self.logs), len(points)))
+        for rows in self._chunks(len(points)):
+            mean, spread = self._forecast(rows, points)
+            value = mean[np.arange(len(mean)), self.chosen[rows]]
+            low, high = _interval(mean[:, 1:], spread[:, 1:], self.posterior.freedom[rows, 1:, None])
+            logs[:, rows] = value, np.minimum(low, value - ROUNDING), np.maximum(high, value + ROUNDING)
+        return Prediction(*np.where(logs < -200, 0, np.exp(logs.clip(max=300)) * self.scale))
+
+    def terms(self, row: int, draw: int) -> list[Term]:
+        found = self.posterior
+        kriging, start = found.regimes[found.regime[row, draw]]
+        coefficients, exponents = found.coefficients[row, draw], found.exponents[row, draw].copy()
+        curve = coefficients @ evaluate(exponents, self.block.points[start:])
+        level, *slopes = kriging.to_trend @ (self.logs[row, start:] - np.log(curve))
+        exponents[0, kriging.free, 0] = slopes
+        level -= np.log(self.largest[list(kriging.free)]) @ slopes
+        return terms_of(coefficients * np.exp(level) * self.scale[row], exponents)
+
+    def describe(self, row: int, names: Sequence[str]) -> Description:
+        found, draw, points = self.posterior, self.chosen[row], self.block.points
+        kriging, start = found.regimes[found.regime[row, draw]]
+        terms = self.terms(row, draw)
+        exponents = np.array([(term.powers, term.logs) for term in terms]).mT
+        ratio = np.array([term.coefficient for term in terms]) @ evaluate(exponents, points) / self.block.values[row]
+        missed = np.flatnonzero(~(np.abs(ratio - 1) <= max(FOLLOWS, 3 * found.noise[row, draw])))
+        family = "power law" if kriging.free else "normal form" if exponents.any() else "constant"
+
+        notes = []
+        if start:
+            note = f"the behaviour changes: the formula holds from {names[0]} = {number(points[start, 0])} on"
+            if start >= 3:
+                earlier = _Positive(self.block.take(np.array([row]), slice(start)))
+                note += f"; before that, {text(earlier.terms(0, earlier.chosen[0]), names)}"
+            notes.append(note)
+        elif kriging.departure.axes and len(missed):
+            notes.append("the formula describes the largest runs; at smaller ones, predictions follow the measurements")
+        scores = {
+            "mape_pct": 100 * np.abs(ratio[start:] - 1).mean(),
+            "noise_pct": 100 * found.noise[row, draw],
+            "trend_probability": 1 - min(found.flat[row], 1),
+        }
+        return Description(text(terms, names), family, terms, scores, notes, self._rivals(row, names))
+
+    def _rivals(self, row: int, names: Sequence[str]) -> list[str]:
+        """The formulas of up to two other laws that hold a tenth of the posterior each."""
+        found = self.posterior
+        laws = [
+            (found.regimes[regime].kriging.free, exponents.tobytes())
+            for regime, exponents in zip(found.regime[row], found.exponents[row], strict=True)
+        ]
+        shares = {law: laws[1:].count(law) / len(laws[1:]) for law in laws if law != laws[self.chosen[row]]}
+        rivals = sorted((law for law in shares if shares[law] >= 0.1), key=lambda law: -shares[law])[:2]
+        return [text(self.terms(row, laws.index(law)), names) for law in rivals]
+
+
+def _interval(mean: Array, spread: Array, freedom: Array) -> Array:
+    """The central interval of an even mixture of Student's t along axis 1, by bisection.
+
+    Each t is replaced by the one with 2 degrees of freedom and about the same 95% point, whose CDF is algebraic.
+    """
+    freedom = freedom + 1
+    width = spread * (1.645 + 1.524 / freedom + 1.42 / freedom**2 + 1.4 / freedom**3)
+    width = width.clip(1e-12)
+    tail = np.array([-LEVEL, LEVEL])[:, None, None]
+    low = np.stack([(mean - width).min(axis=1), (mean + width).min(axis=1)])
+    high = np.stack([(mean - width).max(axis=1), (mean + width).max(axis=1)])
+    squared = 2 * (width / 2.92) ** 2
+    for _ in range(20):
+        middle = (low + high) / 2
+        apart = middle[:, :, None] - mean
+        below = (apart / np.sqrt(squared + apart**2)).mean(axis=2) < tail
+        low, high = np.where(below, middle, low), np.where(below, high, middle)
+    return (low + high) / 2
+
+
+class AutoFits:
+    """Relative error means nothing at a zero, so each series is fitted on its positive values."""
+
+    def __init__(self, block: Block) -> None:
+        self.block = block
+        positive = block.values > 0
+        self.parts: list[tuple[Indices, Indices, _Positive]] = []
+        self.home: dict[int, tuple[Indices, _Positive, int]] = {}
+        for rows in equal_rows(positive):
+            at = np.flatnonzero(positive[rows[0]])
+            ended = block.points.shape[1] == 1 and not positive[rows[0], -2:].any()
+            if len(at) >= 3 and not ended:
+                some = block.take(rows, at)
+                axes = np.flatnonzero(np.ptp(some.points, axis=0))
+                fits = _Positive(some._replace(points=some.points[:, axes]))
+                self.parts.append((rows, axes, fits))
+                self.home |= {row: (axes, fits, index) for index, row in enumerate(rows.tolist())}
+        values = block.values.clip(0)
+        self.last, self.highest = values[:, -1], values.max(axis=1)
+
+    def predict(self, points: Array) -> Prediction:
+        # With too few positive values for a law, the last one is repeated and the interval allows linear growth.
+        growth = (points / self.block.points.max(axis=0)).clip(1).prod(axis=1)
+        value, high = np.outer(self.last, np.ones(len(points))), np.outer(self.highest, growth)
+        found = np.stack([value, np.zeros_like(value), high])
+        for rows, axes, fits in self.parts:
+            found[:, rows] = fits.predict(points[:, axes])
+        zero = self.block.values <= 0
+        for axis in range(points.shape[1]):
+            # Zero wherever a parameter is at most some value, as messages are on one rank.
+            x = self.block.points[:, axis]
+            first = np.where(zero, np.inf, x).min(axis=1, keepdims=True)
+            found[
+                :, points[:, axis] <= np.where(x < first, x, -np.inf).max(axis=1, keepdims=True) * (first < np.inf)
+            ] = 0
+            zero = zero & (x >= first)
+        found[1, zero.any(axis=1)] = 0
+        return Prediction(*found)
+
+    def describe(self, row: int, names: Sequence[str]) -> Description:
+        zeros = int((self.block.values[row] <= 0).sum())
+        count = f"zero or less at {zeros} of {len(self.block.points)} points"
+        if row not in self.home:
+            terms = terms_of(self.last[row : row + 1], np.zeros((1, len(names), 2)))
+            notes = (
+                [f"{count}, which leaves no law to fit: the last value is repeated"]
+                if self.block.values[row].any()
+                else []
+            )
+            return Description(text(terms, names), "constant", terms, notes=notes)
+        axes, fits, index = self.home[row]
+        description = fits.describe(index, [names[axis] for axis in axes])
+        description.terms[:] = [widened(term, axes, len(names)) for term in description.terms]
+        if zeros:
+            description.notes.append(f"{count}; fitted on the others")
+        return description
+
+
+def widened(term: Term, axes: Indices, parameters: int) -> Term:
+    """A term in some of the parameters, as one in all of them."""
+    exponents = np.zeros((2, parameters))
+    exponents[:, axes] = term.powers, term.logs
+    return Term(term.coefficient, tuple(exponents[0].tolist()), tuple(exponents[1].tolist()))

@@ -1,0 +1,135 @@
+"""Fit every series of a tidy table with one of the four methods."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from simhpc.errors import InputError, unknown
+from simhpc.modeling.auto import AutoFits, widened
+from simhpc.modeling.extrap import SearchSpace, fit_extrap
+from simhpc.modeling.families import CACHE_MISS, CALL_COUNT, fit_families
+from simhpc.modeling.formula import Array, Indices
+from simhpc.modeling.series import Block, Description, Fits, Prediction, gather
+
+METHODS = ("auto", "extrap", "call-count", "cache-miss")
+MAX_POINTS = 1500  # of one series: the work grows with their cube
+MAX_PARAMETERS = 6
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str = "auto"
+    space: SearchSpace = field(default_factory=SearchSpace)  # of extrap
+    variant: str = "computed"  # of call-count
+
+    def __post_init__(self) -> None:
+        if self.name not in METHODS:
+            raise unknown("method", self.name, METHODS)
+        if self.variant not in CALL_COUNT:
+            raise unknown("variant", self.variant, CALL_COUNT)
+        if self.space != SearchSpace() and self.name != "extrap":
+            raise InputError("the options for exponents and logarithms are Extra-P's; add --method extrap")
+        if self.variant != "computed" and self.name != "call-count":
+            raise InputError("--variant chooses between the call-count paper's formulas; add --method call-count")
+
+    @property
+    def fewest_points(self) -> int:
+        return 3 if self.name in ("auto", "extrap") else 2
+
+    def fitter(self, parameters: Sequence[str]) -> Callable[[Block], Fits]:
+        if self.name == "auto":
+            return AutoFits
+        if self.name == "extrap":
+            return lambda block: fit_extrap(block, self.space)
+        if len(parameters) > 1:
+            raise InputError(
+                f"{self.name} fits one parameter, but {' and '.join(parameters)} vary; "
+                f"hold the others still, as in --where {parameters[-1]}=VALUE, or use --method auto"
+            )
+        if self.name == "call-count":
+            return lambda block: fit_families(block, CALL_COUNT[self.variant])
+        return lambda block: fit_families(block, CACHE_MISS["size" if "size" in parameters[0].lower() else "ranks"])
+
+
+@dataclass(frozen=True)
+class _Part:
+    rows: Indices
+    block: Block
+    axes: Indices  # the parameters that vary in it
+    fits: Fits | None  # None with too few points
+
+
+class Models:
+    """One model for each row of `series`, unless `fitted` says that it had too few points."""
+
+    def __init__(self, series: pd.DataFrame, parameters: Sequence[str], parts: list[_Part]) -> None:
+        self.series, self.parameters, self._parts = series, list(parameters), parts
+        self.fitted = np.zeros(len(series), bool)
+        self.point_counts = np.zeros(len(series), int)
+        self._home = np.zeros((len(series), 2), int)
+        for number, part in enumerate(parts):
+            self.fitted[part.rows] = part.fits is not None
+            self.point_counts[part.rows] = len(part.block.points)
+            self._home[part.rows, 0], self._home[part.rows, 1] = number, np.arange(len(part.rows))
+
+    def predict(self, points: Array | Sequence[Sequence[float]]) -> Prediction:
+        """At [point, parameter]. NaN without a model, or off the only value that a series has of some parameter."""
+        points = np.asarray(points, float).reshape(-1, len(self.parameters))
+        found = np.full((3, len(self.series), len(points)), np.nan)
+        for part in self._parts:
+            if part.fits is not None and len(points):
+                known = np.delete(points == part.block.points[0], part.axes, axis=1).all(axis=1)
+                found[:, part.rows] = np.where(known, part.fits.predict(points[:, part.axes]), np.nan)
+        return Prediction(*np.where(np.isfinite(found), found, np.nan))
+
+    def measured(self, row: int) -> Block:
+        number, index = self._home[row]
+        return self._parts[number].block.take(slice(index, index + 1))
+
+    def describe(self, row: int) -> Description:
+        number, index = self._home[row]
+        part = self._parts[number]
+        if not self.fitted[row] or part.fits is None:
+            raise ValueError(f"series {row} has no model")
+        description = part.fits.describe(index, [self.parameters[axis] for axis in part.axes])
+        still = [
+            f"measured at {name} = {part.block.points[0, axis]:g} only, so other values cannot be predicted"
+            for axis, name in enumerate(self.parameters)
+            if axis not in part.axes
+        ]
+        terms = [widened(term, part.axes, len(self.parameters)) for term in description.terms]
+        return replace(description, terms=terms, notes=description.notes + still)
+
+
+def fit_models(
+    table: pd.DataFrame,
+    *,
+    parameters: Sequence[str],
+    keys: Sequence[str] = ("callpath", "metric"),
+    method: Method | str = "auto",
+    measure: str = "mean",
+    fewest_points: int | None = None,
+) -> Models:
+    """Model the column `value` over `parameters`, for each distinct `keys`. Repeated points are repetitions."""
+    method = Method(method) if isinstance(method, str) else method
+    if len(parameters) > MAX_PARAMETERS:
+        raise InputError(f"{', '.join(parameters)} all vary; at most {MAX_PARAMETERS} may, so fix some with --where")
+    for name in parameters:
+        if method.name != "extrap" and (table[name] <= 0).any():
+            raise InputError(f"{method.name} needs positive values of {name}; leave the others out, or add an offset")
+    fitter = method.fitter(parameters)
+    series, blocks = gather(table, keys, parameters, measure)
+    parts = []
+    for rows, block in blocks:
+        if len(block.points) > MAX_POINTS:
+            raise InputError(
+                f"{' '.join(map(str, series.iloc[rows[0]]))} has {len(block.points)} distinct points of "
+                f"{', '.join(parameters)}; the limit is {MAX_POINTS}, so choose some with --where"
+            )
+        axes = np.flatnonzero(np.ptp(block.points, axis=0)) if len(block.points) > 1 else np.arange(len(parameters))
+        enough = len(block.points) >= (fewest_points or method.fewest_points)
+        fits = fitter(block._replace(points=block.points[:, axes])) if enough else None
+        parts.append(_Part(rows, block, axes, fits))
+    return Models(series, parameters, parts)

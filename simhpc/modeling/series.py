@@ -1,0 +1,109 @@
+"""From a tidy table to arrays, and what every method returns for such arrays."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import pandas as pd
+
+from simhpc.errors import unknown
+from simhpc.modeling.formula import Array, Indices, Term
+
+MEASURES = {"mean": "mean", "median": "median", "minimum": "min", "maximum": "max"}
+CHUNK = 1 << 18  # numbers in one intermediate array: enough to hide NumPy's overhead, few enough for the cache
+
+
+class Block(NamedTuple):
+    """Series that were measured at the same points."""
+
+    points: Array  # [point, parameter], distinct and sorted
+    values: Array  # [series, point], with repetitions reduced to one number
+    errors: Array  # [series, point], the standard error of that number; NaN without repetitions
+
+    def take(self, rows: Indices | slice = slice(None), at: Indices | slice = slice(None)) -> "Block":
+        return Block(self.points[at], self.values[rows][:, at], self.errors[rows][:, at])
+
+
+class Prediction(NamedTuple):
+    """Each is [series, point]. NaN stands for "none": only `auto` has intervals."""
+
+    value: Array
+    low: Array
+    high: Array
+
+    @classmethod
+    def bare(cls, value: Array) -> "Prediction":
+        return cls(value, np.full_like(value, np.nan), np.full_like(value, np.nan))
+
+
+@dataclass(frozen=True)
+class Description:
+    formula: str
+    family: str
+    terms: list[Term] = field(default_factory=list)  # empty where the formula is not in the normal form
+    scores: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    alternatives: list[str] = field(default_factory=list)
+
+
+class Fits(Protocol):
+    """The models of a block's series."""
+
+    def predict(self, points: Array) -> Prediction: ...
+
+    def describe(self, row: int, names: Sequence[str]) -> Description: ...
+
+
+def chunks(count: int, numbers_each: int) -> Iterator[slice]:
+    step = max(1, CHUNK // max(numbers_each, 1))
+    return (slice(start, start + step) for start in range(0, count, step))
+
+
+def lines(points: Array, axis: int) -> list[Indices]:
+    """The groups of points that differ in one parameter only, each in rising order of it."""
+    _, line = np.unique(np.delete(points, axis, axis=1), axis=0, return_inverse=True)
+    order = np.lexsort((points[:, axis], line))
+    return np.split(order, np.flatnonzero(np.diff(line[order])) + 1)
+
+
+def equal_rows(flags: np.ndarray) -> list[Indices]:
+    """The row numbers of a boolean matrix, grouped by equal rows."""
+    groups: dict[bytes, list[int]] = {}
+    for row, packed in enumerate(np.packbits(flags, axis=1)):
+        groups.setdefault(packed.tobytes(), []).append(row)
+    return [np.array(rows) for rows in groups.values()]
+
+
+def gather(
+    table: pd.DataFrame, keys: Sequence[str], parameters: Sequence[str], measure: str = "mean"
+) -> tuple[pd.DataFrame, list[tuple[Indices, Block]]]:
+    """The distinct `keys`, one row for each series, and the blocks with the rows that they hold.
+
+    Values that are not finite are left out, so a series may be in no block.
+    """
+    if measure not in MEASURES:
+        raise unknown("measure", measure, MEASURES)
+    series = table.groupby(list(keys), sort=True, dropna=False, observed=True).ngroup().to_numpy()
+    names = table[list(keys)].iloc[np.unique(series, return_index=True)[1]].reset_index(drop=True)
+    point = table.groupby(list(parameters), sort=True).ngroup().to_numpy()
+    points = table[list(parameters)].to_numpy(float)[np.unique(point, return_index=True)[1]]
+
+    values = table["value"].to_numpy(float)
+    finite = np.isfinite(values)
+    cell, values = (series * len(points) + point)[finite], values[finite]
+    order = np.lexsort((values, cell))  # so that the order of rows cannot change a sum's last digit
+    cells = pd.Series(values[order]).groupby(cell[order], sort=False)
+    reduced = cells.agg(MEASURES[measure])
+    value, error = reduced.to_numpy(), cells.sem().to_numpy()
+    series, point = np.divmod(reduced.index.to_numpy(), len(points))
+
+    bounds = np.searchsorted(series, np.arange(len(names) + 1))
+    alike: dict[bytes, list[int]] = {}
+    for row in np.flatnonzero(np.diff(bounds)).tolist():
+        alike.setdefault(point[bounds[row] : bounds[row + 1]].tobytes(), []).append(row)
+    blocks = []
+    for rows in alike.values():
+        at = bounds[rows][:, None] + np.arange(bounds[rows[0] + 1] - bounds[rows[0]])
+        blocks.append((np.array(rows), Block(points[point[at[0]]], value[at], error[at])))
+    return names, blocks
