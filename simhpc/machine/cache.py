@@ -69,9 +69,17 @@ class _Walk:
     def reuses(self) -> tuple[np.ndarray, np.ndarray]:
         """The counts and times of the returns to a line within the loop, one row for each kind."""
         rows = [(count * self.runs, time) for count, time in self.pattern.reuses()]
-        rows.append((self.pattern.lines * np.maximum(self.runs - self.access.blocks, 0), np.ones_like(self.runs)))
-        counts, times = (np.vstack(column) for column in zip(*rows, strict=True))
-        return counts, np.minimum(times / np.maximum(self.runs, TINY), 1)
+        shares, laps = self.pattern.laps()
+        rows.append((shares * self.pattern.lines * np.maximum(self.runs - self.access.blocks, 0), laps))
+        counts, times = zip(*(np.broadcast_arrays(*row) for row in rows), strict=True)
+        return np.vstack(counts), np.minimum(np.vstack(times) / np.maximum(self.runs, TINY), 1)
+
+    def first_touches(self) -> tuple[np.ndarray, np.ndarray]:
+        """The same for the first touch of each line, were the loop to follow itself at once."""
+        shares, laps = self.pattern.laps()
+        counts = shares * self.pattern.lines * np.minimum(self.access.blocks, self.runs)
+        times = np.where(self.access.blocks > 1, 1, laps / np.maximum(self.runs, 1))
+        return np.atleast_2d(counts), np.atleast_2d(times)
 
     def footprint(self, time: Size) -> Footprint:
         runs = time * self.runs
@@ -117,13 +125,13 @@ def traffic(cache: Cache, loop: Loop, sharers: Size = 1) -> list[Traffic]:
     results = []
     for walk in walks:
         counts, times = walk.reuses()
-        first = walk.pattern.lines * np.minimum(walk.access.blocks, walk.runs)
         working_set = loop.working_set if walk.access.working_set is None else walk.access.working_set
         if working_set is None:
-            counts, times = np.vstack([counts, first]), np.vstack([times, np.ones_like(first)])
+            first, laps = walk.first_touches()
+            counts, times = np.vstack([counts, first]), np.vstack([times, laps])
             misses: Size = 0.0
         else:
-            misses = first * _first_touch_miss_chance(cache, walk, working_set, sharers)
+            misses = _first_misses(cache, walk, working_set, sharers)
         prints = [other.footprint(times) for other in walks]
         copies = [np.maximum(other.arrays * sharers - (other is walk), 0) for other in walks]
         chance = _miss_chance(cache, prints[walks.index(walk)], zip(prints, copies, strict=True))
@@ -133,11 +141,12 @@ def traffic(cache: Cache, loop: Loop, sharers: Size = 1) -> list[Traffic]:
     return results
 
 
-def _first_touch_miss_chance(cache: Cache, walk: _Walk, working_set: Size, sharers: Size) -> Size:
+def _first_misses(cache: Cache, walk: _Walk, working_set: Size, sharers: Size) -> Size:
+    counts, times = walk.first_touches()
     working_set = np.minimum(working_set, LARGEST)
     own_bytes = walk.pattern.bytes * walk.access.blocks * walk.arrays
-    own = walk.footprint(np.minimum(working_set / np.maximum(own_bytes, TINY), 1)[None])
+    own = walk.footprint(np.minimum(working_set / np.maximum(own_bytes, TINY), times))
     lines = np.maximum(working_set - own_bytes, 0) / cache.line / _OTHER_ARRAYS
     rest = scattered(lines) if cache.hashed else Footprint(lines)
     others = [(own, np.maximum(walk.arrays * sharers - 1, 0)), (rest, _OTHER_ARRAYS * sharers)]
-    return np.reshape(_miss_chance(cache, own, others), -1)
+    return (counts * _miss_chance(cache, own, others)).sum(axis=0)

@@ -2,11 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field
 
 from simhpc.errors import InputError
 from simhpc.machine.cache import Cache, traffic
@@ -49,16 +47,6 @@ class Node(BaseModel):
     l3: Cache | None = Field(None, description="Third cache, if there is one")
     memory: Memory = Field(description="Memory of one socket")
 
-    @model_validator(mode="after")
-    def _lines_grow(self) -> Self:
-        for (inner_name, inner), (outer_name, outer) in pairwise(self.caches.items()):
-            if outer.line < inner.line:
-                raise ValueError(
-                    f"{inner_name}.line is {inner.line} B but {outer_name}.line only {outer.line} B; "
-                    f"make {outer_name}.line at least as large"
-                )
-        return self
-
     @property
     def cores(self) -> int:
         return self.sockets * self.cores_per_socket
@@ -95,7 +83,7 @@ def cost(node: Node, work: Work, ranks_per_socket: Size, ranks_per_core: int = 1
         )
     loops = work.loops
     inputs = [ranks_per_socket, work.flops, work.operations, work.divisions, work.chain]
-    inputs += [size for loop in loops for size in _sizes(loop)]
+    inputs += [size for loop in loops for size in (loop.times, *_arrays(loop))]
     shapes = {np.shape(size) for size in inputs} - {()}
     if len(shapes) > 1:
         lengths = " and ".join(str(length) for length, *_ in sorted(shapes))
@@ -103,7 +91,7 @@ def cost(node: Node, work: Work, ranks_per_socket: Size, ranks_per_core: int = 1
     shape = shapes.pop() if shapes else ()
 
     totals = np.zeros((4 + len(node.caches), 1))
-    for loop in loops:
+    for loop in loops if shape != (0,) else ():
         totals = totals + _per_distinct_rank(node, loop, ranks_per_socket, ranks_per_core) * loop.times
     cache_seconds, memory_seconds, memory_bytes, accesses, *misses = totals
     data = (cache_seconds + memory_seconds) / work.bandwidth_share
@@ -151,27 +139,28 @@ def _data_cost(node: Node, loop: Loop, ranks_per_socket: np.ndarray, ranks_per_c
         loads_and_stores = 2 if access.mode == "update" else 1
         rows[3] += seen[0].references * loads_and_stores
         # What reaches each level: lines of the level before, or at first the references themselves.
-        arriving, unit, ways = seen[0].references, access.element, loads_and_stores
+        arriving, unit, moves = seen[0].references, access.element, loads_and_stores
         misses: Size = np.inf
         cycles_per_byte = 0.0
         for level, (cache, met) in enumerate(zip(caches, seen, strict=True)):
-            misses = np.minimum(misses, met.misses)
+            per_line = cache.line / unit
+            misses = np.minimum(misses / np.minimum(per_line, 1), met.misses)
             rows[4 + level] += misses
-            missed = np.minimum(misses * np.where(met.irregular < 1, np.maximum(cache.line / unit, 1), 1), arriving)
+            missed = np.minimum(misses * np.where(met.irregular < 1, per_line, np.minimum(per_line, 1)), arriving)
             served = arriving - missed
             # Transfers between levels don't overlap (the ECM model), and a thread waits for what isn't in flight.
             cycles_per_byte += 1 / cache.bytes_per_cycle
             waits = met.irregular / node.outstanding_misses + (level > 0) * (1 - met.irregular) / node.prefetched_lines
-            cycles = np.maximum(ways * unit * cycles_per_byte * threads, waits * cache.latency_cycles * slowdown)
+            cycles = np.maximum(moves * unit * cycles_per_byte * threads, waits * cache.latency_cycles * slowdown)
             rows[0] += served * cycles / clock
-            arriving, unit, ways = misses, cache.line, trips
+            arriving, unit, moves = misses, cache.line, trips
         if access.mode == "write" and not node.memory.write_allocate:
-            ways = 1
+            moves = 1
         irregular = seen[-1].irregular
-        waits = irregular / node.outstanding_misses + (1 - irregular) * ways / node.prefetched_lines
-        on_chip = ways * unit * cycles_per_byte * threads / clock
+        waits = irregular / node.outstanding_misses + (1 - irregular) * moves / node.prefetched_lines
+        on_chip = moves * unit * cycles_per_byte * threads / clock
         rows[1] += misses * np.maximum(on_chip, waits * node.memory.latency * slowdown)
-        rows[2] += misses * ways * unit
+        rows[2] += misses * moves * unit
     rows[1] = np.maximum(rows[1], rows[2] * ranks_per_socket / node.memory.bandwidth)
     return rows
 
@@ -182,18 +171,16 @@ def _map_sizes(loop: Loop, change: Callable[[Size], Size]) -> Loop:
     return replace(loop, accesses=accesses, working_set=working_set, times=1)
 
 
-def _sizes(loop: Loop) -> list[Size]:
-    return [loop.times, *(size for part in (loop, *loop.accesses) for size in _own_sizes(part))]
-
-
-def _own_sizes(part: object) -> list[np.ndarray]:
-    values = [item for value in vars(part).values() for item in (value if isinstance(value, tuple | list) else [value])]
-    return [value for value in values if isinstance(value, np.ndarray)]
+def _arrays(loop: Loop) -> list[np.ndarray]:
+    """The sizes that differ by rank, but for `times`."""
+    values = [loop.working_set, *(value for access in loop.accesses for value in vars(access).values())]
+    sizes = [item for value in values for item in (value if isinstance(value, tuple | list) else [value])]
+    return [size for size in sizes if isinstance(size, np.ndarray)]
 
 
 def _per_distinct_rank(node: Node, loop: Loop, ranks_per_socket: Size, ranks_per_core: int) -> np.ndarray:
     """`_data_cost` with a column for each rank, or one for all, evaluating ranks with the same sizes once."""
-    columns = {id(size): size for size in (ranks_per_socket, *_sizes(loop)[1:]) if np.ndim(size)}
+    columns = {id(size): size for size in (ranks_per_socket, *_arrays(loop)) if np.ndim(size)}
     first, inverse = _distinct(list(columns.values()))
     batches = []
     for start in range(0, len(first), _BATCH):

@@ -4,15 +4,16 @@ Everything here is about one pass over one block of one array. Time is the fract
 over distinct ranks, and a time may have one more axis in front.
 """
 
-from typing import NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 import numpy as np
 
 from simhpc.machine.work import Access, Buckets, Gather, Size, Stencil, Stream, Strided
 
 TINY = 1e-30
-# Random gaps between two touches of a line are sampled in this many equally likely ranges.
-_EDGES = np.linspace(0, 1, 33)[:, None]
+# Random gaps between two touches of a line are sampled at these quantiles.
+_QUANTILES = (np.arange(32)[:, None] + 0.5) / 32
 _SPARSE = 1024.0
 
 
@@ -33,17 +34,23 @@ def scattered(lines: Size) -> Footprint:
     return Footprint(lines * _SPARSE, 1.0, 1 / _SPARSE)
 
 
-class Pattern(Protocol):
-    bytes: Size  # of the data itself
+class Pattern(ABC):
+    bytes: Size  # what the data counts for in a working set
     references: Size
     lines: Size  # distinct ones
-    irregular: Size  # the share of lines that a prefetcher can't foresee
+    irregular: Size = 0.0  # the share of lines that a prefetcher can't foresee
 
+    @abstractmethod
     def reuses(self) -> list[tuple[Size, Size]]:
         """The touches of lines that the pass has touched before, as (how many, how long before)."""
 
+    @abstractmethod
     def footprint(self, time: Size) -> Footprint:
         """What a stretch of the pass touches."""
+
+    def laps(self) -> tuple[Size, Size]:
+        """The time from a line's last touch in a pass to its first in the next, as (share of the lines, time)."""
+        return 1.0, 1.0
 
 
 def _ratio(a: Size, b: Size) -> Size:
@@ -79,12 +86,11 @@ class _Convergents:
         return np.clip(covered / self.way, TINY, 1)
 
 
-class _Stream:
+class _Stream(Pattern):
     def __init__(self, access: Stream, line: int) -> None:
         self.bytes = access.bytes
         self.references = access.bytes / access.element
         self.lines = access.bytes / line
-        self.irregular: Size = 0.0
 
     def reuses(self) -> list[tuple[Size, Size]]:
         return [(np.maximum(self.references - self.lines, 0), _ratio(1, self.references))]
@@ -93,7 +99,7 @@ class _Stream:
         return Footprint(np.maximum(self.lines * time, 1))
 
 
-class _Strided:
+class _Strided(Pattern):
     def __init__(self, access: Strided, line: int, way: int) -> None:
         self.access, self.line = access, line
         self.stride = np.maximum(access.stride, access.run)
@@ -130,29 +136,33 @@ class _Strided:
         return Footprint(np.maximum(runs * run_lines, 1), spread)
 
 
-class _Stencil:
+class _Stencil(Pattern):
     def __init__(self, access: Stencil, line: int, way: int) -> None:
-        missing = (np.ones_like(access.point),) * (3 - len(access.shape))
-        nx, ny, nz = (*access.shape, *missing)
-        wx, wy, wz = (*(access.width or (3,) * len(access.shape)), *missing)
+        missing: list[Size] = [np.ones_like(access.point)] * (3 - len(access.shape))
+        nx, ny, nz = [*access.shape, *missing]
+        width: list[Size] = [*(access.width or [3] * len(access.shape))]
+        wx, wy, wz = width + missing
         ix, iy, iz = (np.maximum(n - w + 1, 0) for n, w in ((nx, wx), (ny, wy), (nz, wz)))
         self.line, self.depth, self.iy, self.iz = line, wz, iy, iz
         self.folding = _Convergents(nx * ny * access.point, way)
         self.points = ix * iy * iz
-        self.row_lines = nx * access.point / line * (self.points > 0)
-        # The rows touched while sweeping one row, one plane and the whole grid.
+        row = nx * access.point / line * (self.points > 0)
+        # Off its own row, a star leaves the ends of the rows alone.
+        inner = row if access.box else np.minimum(row, (ix * access.point + line - access.element) / line)
+        # The lines touched while sweeping one row, one plane and the whole grid.
         if access.box:
-            neighbours, self.rows = wx * wy * wz, (wy * wz, ny * wz, ny * nz)
+            neighbours, self.streams = wx * wy * wz, wy * wz
+            self.of_plane, self.lines = row * ny * wz, row * ny * nz
         else:
-            neighbours, self.rows = wx + wy + wz - 2, (wy + wz - 1, ny + iy * (wz - 1), ny * iz + iy * (wz - 1))
+            neighbours, self.streams = wx + wy + wz - 2, wy + wz - 1
+            middle, outer = row * iy + inner * (wy - 1), inner * iy * (wz - 1)
+            self.of_plane, self.lines = middle + outer, middle * iz + outer
+        self.of_row = row + inner * (self.streams - 1)
         self.references = self.points * neighbours * access.point / access.element
-        self.lines = self.rows[2] * self.row_lines
-        self.bytes = self.lines * line
-        self.irregular: Size = 0.0
+        self.bytes = nx * ny * nz * access.point
 
     def reuses(self) -> list[tuple[Size, Size]]:
-        by_row = self.rows[0] * self.iy * self.iz * self.row_lines
-        by_plane = self.rows[1] * self.iz * self.row_lines
+        by_row, by_plane = self.of_row * self.iy * self.iz, self.of_plane * self.iz
         return [
             (np.maximum(self.references - by_row, 0), _ratio(1, self.points)),
             (np.maximum(by_row - by_plane, 0), _ratio(1, self.iy * self.iz)),
@@ -161,58 +171,67 @@ class _Stencil:
 
     def footprint(self, time: Size) -> Footprint:
         planes = time * self.iz
-        swept = planes * self.iy
-        rows = (
-            self.rows[0] * np.minimum(swept, 1)
-            + self.depth * np.clip(swept - 1, 0, np.maximum(self.iy - 1, 0))
-            + (self.rows[2] - self.rows[1]) * np.clip(_ratio(planes - 1, self.iz - 1), 0, 1)
+        rows = planes * self.iy
+        lines = (
+            self.of_row * np.minimum(rows, 1)
+            + (self.of_plane - self.of_row) * np.clip(_ratio(rows - 1, self.iy - 1), 0, 1)
+            + (self.lines - self.of_plane) * np.clip(_ratio(planes - 1, self.iz - 1), 0, 1)
         )
-        lines = np.maximum(rows * self.row_lines, self.rows[0])
+        lines = np.maximum(lines, self.streams)
         return Footprint(lines, self.folding.spread(self.depth, lines / self.depth * self.line))
 
 
-def _random_reuses(total: Size, count: Size, targets: Size) -> tuple[Size, Size]:
-    """`total` returns among `count` touches that each pick one of `targets`, by the gap since the last pick."""
-    reach = -np.expm1(-count / targets)
-    gap = -targets * np.log1p(-(_EDGES[1:] + _EDGES[:-1]) / 2 * reach)
-    time = np.minimum(_ratio(gap, count), 1)
-    # A long gap fits into the pass less often than a short one.
-    weight = 1 - time
-    return total * _ratio(weight, weight.sum(axis=0)), time
+class _Random(Pattern):
+    """Each touch picks one of some targets, `rate` times each on average, so gaps are exponential."""
+
+    rate: Size
+    touches: Size
+
+    def _gaps(self) -> np.ndarray:
+        return -np.log1p(_QUANTILES * np.expm1(-self.rate)) / np.maximum(self.rate, TINY)
+
+    def reuses(self) -> list[tuple[Size, Size]]:
+        gaps = self._gaps()
+        # A long gap fits into the pass less often than a short one.
+        weight = 1 - gaps
+        return [(np.maximum(self.touches - self.lines, 0) * _ratio(weight, weight.sum(axis=0)), gaps)]
 
 
-class _Gather:
+class _Gather(_Random):
     def __init__(self, access: Gather, line: int) -> None:
+        self.bytes = access.bytes
         self.references = access.count * (access.bytes > 0)
         self.table = np.maximum(np.ceil(access.bytes / line), 1)
-        self.width = np.maximum(access.element / line, 1)
+        width = np.maximum(access.element / line, 1)
+        self.touches = self.references * width
+        self.rate = self.touches / self.table
         self.lines = self.footprint(1.0).lines
-        self.bytes = self.lines * line
-        self.irregular = 1 / self.width
-
-    def reuses(self) -> list[tuple[Size, Size]]:
-        touches = self.references * self.width
-        return [_random_reuses(touches - self.lines, touches, self.table)]
+        self.irregular = 1 / width
 
     def footprint(self, time: Size) -> Footprint:
-        return Footprint(self.table, 1.0, -np.expm1(-time * self.references * self.width / self.table))
+        return Footprint(self.table, 1.0, -np.expm1(-time * self.rate))
+
+    def laps(self) -> tuple[Size, Size]:
+        gaps = self._gaps()
+        touched_once = _ratio(self.rate * np.exp(-self.rate), -np.expm1(-self.rate))
+        # The end of the pass falls into a long gap more often than into a short one.
+        shares = np.vstack([(1 - touched_once) * _ratio(gaps, gaps.sum(axis=0)), touched_once])
+        return shares, np.vstack([gaps, np.ones_like(touched_once)])
 
 
-class _Buckets:
+class _Buckets(_Random):
     def __init__(self, access: Buckets, line: int) -> None:
         self.bytes = access.bytes
-        self.references = access.bytes / access.element
+        self.touches = self.references = access.bytes / access.element
         self.lines = access.bytes / line
-        self.cursors = np.maximum(access.cursors, 1)
-        self.irregular: Size = 1.0
-
-    def reuses(self) -> list[tuple[Size, Size]]:
-        return [_random_reuses(np.maximum(self.references - self.lines, 0), self.references, self.cursors)]
+        self.cursors = np.maximum(np.minimum(access.cursors, self.lines), 1)
+        self.rate = self.references / self.cursors
+        self.irregular = 1.0
 
     def footprint(self, time: Size) -> Footprint:
-        visited = -self.cursors * np.expm1(-time * self.references / self.cursors)
+        visited = -self.cursors * np.expm1(-time * self.rate)
         advanced = (time * self.references - visited) * _ratio(self.lines, self.references)
-        return scattered(np.minimum(visited + advanced, self.lines))
+        return Footprint(self.lines, 1.0, np.minimum(_ratio(visited + advanced, self.lines), 1))
 
 
 def pattern(access: Access, line: int, way: int) -> Pattern:
