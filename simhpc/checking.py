@@ -1,0 +1,108 @@
+"""Turning loose input (TOML files, `--set` values) into checked descriptions, with one plain message on failure."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from simhpc.errors import InputError, unknown
+from simhpc.files import read_text
+
+TOML_LIMIT_MB = 1
+NESTING_LIMIT = 16
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class Description(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+def read_toml(path: Path, newest_format: int) -> dict[str, Any]:
+    """A machine or workload file with its keys in lower case. A file that states no `format` has format 1."""
+    try:
+        table = _lower(tomllib.loads(read_text(path, TOML_LIMIT_MB)), path, depth=0)
+    except InputError:
+        raise
+    except RecursionError:
+        raise InputError(f"{path} is nested more than {NESTING_LIMIT} deep") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML: {error}; text and quantities go in straight quotes") from None
+    version = table.pop("format", 1)
+    if version not in range(1, newest_format + 1):
+        raise InputError(f"{path} has format {version!r}, and this simhpc reads up to {newest_format}; upgrade it")
+    return table
+
+
+def _lower(value: Any, path: Path, depth: int) -> Any:
+    if depth > NESTING_LIMIT:
+        raise RecursionError
+    if isinstance(value, list):
+        return [_lower(item, path, depth + 1) for item in value]
+    if not isinstance(value, dict):
+        return value
+    lowered = {key.lower(): _lower(item, path, depth + 1) for key, item in value.items()}
+    if len(lowered) < len(value):
+        raise InputError(f"{path} gives a key twice, in different letter case, among {', '.join(value)}; keep one")
+    return lowered
+
+
+def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested tables as one, with dotted keys."""
+    flat = {}
+    for key, value in table.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {prefix + key: value}
+    return flat
+
+
+def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """The inverse of `flatten`. No key may be the start of another."""
+    table: dict[str, Any] = {}
+    for path, value in flat.items():
+        *parents, last = path.split(".")
+        inner = table
+        for parent in parents:
+            inner = inner.setdefault(parent, {})
+        inner[last] = value
+    return table
+
+
+def keys_of(model: type[BaseModel], prefix: str = "") -> dict[str, Any]:
+    """Every dotted key that a description takes, with its pydantic field."""
+    keys = {}
+    for name, field in model.model_fields.items():
+        path = prefix + (field.alias or name)
+        tables = list(_models_in(field.annotation))
+        for table in tables:
+            keys |= keys_of(table, f"{path}.")
+        if not tables:
+            keys[path] = field
+    return keys
+
+
+def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _models_in(argument)
+
+
+def checked(model: type[Model], flat: Mapping[str, Any], where: str, prefix: str = "") -> Model:
+    """The description with these dotted keys. `where` and `prefix` say where the user wrote them."""
+    valid = keys_of(model)
+    for key in flat:
+        if key not in valid:
+            raise unknown("key", prefix + key, [prefix + name for name in valid], where)
+    try:
+        return model.model_validate(nest(flat))
+    except ValidationError as errors:
+        first = errors.errors()[0]
+        path = ".".join(part for part in first["loc"] if isinstance(part, str))
+        key = next((name for name in valid if f"{path}.".startswith(f"{name}.")), path)
+        if first["type"] == "missing":
+            raise InputError(f"{where}: {prefix}{key} is missing; give it a value") from None
+        reason = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        subject = f"{prefix}{key} = {flat[key]!r}: " if key in flat else f"{prefix}{key}: " if key else ""
+        raise InputError(f"{where}: {subject}{reason}") from None

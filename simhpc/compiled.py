@@ -1,0 +1,71 @@
+"""How simhpc uses Numba. Every kernel also runs as plain Python, under NUMBA_DISABLE_JIT=1."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.cpython.unsafe.numbers import leading_zeros
+from numba.extending import intrinsic, overload
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """A compiled function that Python calls. It is cached on disk, and leaves other threads free to run."""
+    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+
+
+def hot_kernel(function: Function) -> Function:
+    """A kernel that makes no arrays. It goes without reference counts, which would double the event loop's time."""
+    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function))
+
+
+def inlined(function: Function) -> Function:
+    """A part of a kernel that makes no arrays. A real call would copy every array of its named tuples."""
+    return cast(Function, numba.njit(cache=True, error_model="numpy", _nrt=False, forceinline=True)(function))
+
+
+def highest_bit(value: int) -> int:
+    """The place of the highest one bit of a positive int64."""
+    return int(value).bit_length() - 1
+
+
+@overload(highest_bit, inline="always")
+def _highest_bit(value):  # type: ignore[no-untyped-def]  # Numba compares the signatures, annotations too
+    return lambda value: 63 - leading_zeros(value)
+
+
+def prefetch(array: Any, index: int) -> None:
+    """Ask the processor to fetch `array[index]` into its cache. An index out of range does no harm."""
+
+
+@overload(prefetch, inline="always")
+def _prefetch(array, index):  # type: ignore[no-untyped-def]
+    return lambda array, index: _llvm_prefetch(array, index)
+
+
+@intrinsic
+def _llvm_prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        offset = context.cast(builder, arguments[1], index, numba.int64)
+        address = builder.bitcast(builder.gep(data, [offset]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])  # to read, into every level, as data
+
+    return numba.void(array, index), generate
+
+
+def records(dtype: np.dtype, count: int) -> Any:
+    """Zeroed records whose fields are attributes, the first at the start of a cache line."""
+    raw = np.zeros(count * dtype.itemsize + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + count * dtype.itemsize].view(dtype).view(np.recarray)
+
+
+def record_type(**fields: type) -> np.dtype:
+    return np.dtype(list(fields.items()), align=True)

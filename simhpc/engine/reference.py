@@ -1,0 +1,260 @@
+"""The model, stated in SimPy. It is the specification of the fast engine, and its oracle.
+
+A PE takes its most urgent ready task, pays for scheduling it and for receiving its messages, works, and sends. It is
+never interrupted. Links and ports serve messages in the order in which they were sent.
+
+**Ties.** At one instant, arrivals come first. Then the PEs act by number, and then the tasks on interfaces, by task and
+instance. Of a PE's ready tasks the first has the lowest priority, then the earliest arrival, then the lowest task and
+instance.
+"""
+
+import heapq
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Generator
+from dataclasses import dataclass, field
+from functools import cache
+
+import numpy as np
+import simpy
+from simpy.events import EventPriority
+
+from simhpc.engine.model import MESSAGE, RUN, TALLY, TRACE_LIMIT, Hardware, Options, Outcome, draw, wire_bytes
+from simhpc.errors import InputError
+from simhpc.machine.allocation import Allocation
+from simhpc.machine.routes import route
+from simhpc.program.graph import CLOCK_LIMIT, CLOCK_MESSAGE, PICOSECONDS, Edges, Graph, Protocol, Tasks
+
+Process = Generator[simpy.Event, None, None]
+ARRIVAL = 0  # the first turn of an instant
+
+
+class Turn(simpy.Event):
+    """An event with a stated place among those of its instant."""
+
+    def __init__(self, env: simpy.Environment, turn: int) -> None:
+        super().__init__(env)
+        self.turn = turn
+
+    def at(self, when: int) -> "Turn":
+        if when > CLOCK_LIMIT:
+            raise InputError(CLOCK_MESSAGE)
+        self._ok, self._value = True, None
+        self.env.schedule(self, EventPriority(self.turn), when - self.env.now)
+        return self
+
+
+@dataclass
+class Task:
+    number: int
+    group: Tasks
+    pe: int
+    cost: int
+    priority: int
+    edges: list[tuple[Edges, "Task", int]] = field(default_factory=list)
+    inputs: list[Counter[int]] = field(default_factory=list)  # for each edge, its arrivals at each instance
+
+
+@dataclass
+class Join:
+    """An instance that some of its inputs have been sent to."""
+
+    missing: int
+    ready: int = 0
+    receive_overhead: int = 0
+
+
+def ps(seconds: float) -> int:
+    return round(seconds * PICOSECONDS)
+
+
+class Network:
+    def __init__(self, allocation: Allocation) -> None:
+        self.allocation = allocation
+        self.hardware = Hardware.of(allocation)
+        self.free: dict[tuple[str, int], int] = defaultdict(int)
+        self.route = cache(self._route)
+
+    def _route(self, source: int, target: int) -> list[int]:
+        links = np.empty(self.allocation.topology.longest_route, np.int64)
+        return links[: route(self.allocation.topology, source, target, links)].tolist()
+
+    def send(
+        self, protocol: Protocol, source: int, target: int, nbytes: int, now: int, clock: int
+    ) -> tuple[int, int, int, int]:
+        """Send from a task that ended at `now`, whose earlier messages keep its PE until `clock`.
+
+        Returns when the PE is done with the message, when it has left, when it arrives, and the receiver's overhead.
+        """
+        where, hardware = self.allocation, self.hardware
+        if source == target:
+            tiers, latency, uses = protocol.same_pe, 0, {}
+        elif where.node_of[source] == where.node_of[target]:
+            tiers, latency = protocol.same_node, hardware.local_latency
+            uses = {("copy", target): nbytes * hardware.copy}
+            uses["socket", int(where.socket_of[target])] = nbytes * hardware.socket
+        else:
+            adapter = int(where.adapter_of[source])
+            links = self.route(adapter, int(where.adapter_of[target]))
+            tiers, latency = protocol.network, hardware.latency + len(links) * hardware.hop_latency
+            uses = dict.fromkeys([("link", link) for link in links], wire_bytes(hardware, nbytes) * hardware.link)
+            uses["injection", adapter] = nbytes * hardware.injection
+
+        tier = next(tier for tier in tiers if nbytes <= tier.limit)
+        overhead = ps(tier.send) + int(nbytes * (tier.send_per_byte * PICOSECONDS))
+        departure = left = clock + overhead
+        for resource, duration in uses.items() if tier.queued else ():
+            # Every resource starts on the message at once, as under cut-through, and none is held idle for it.
+            self.free[resource] = max(self.free[resource], now) + int(duration)
+            left = max(left, departure + int(duration), self.free[resource] + overhead)
+        arrival = left + (1 + 2 * tier.round_trips) * latency
+        return departure, left, arrival, ps(tier.receive) + int(nbytes * (tier.receive_per_byte * PICOSECONDS))
+
+
+class Simulation:
+    def __init__(self, graph: Graph, allocation: Allocation, options: Options) -> None:
+        self.env = simpy.Environment()
+        self.options = options
+        self.network = Network(allocation)
+        self.tasks = _tasks_of(graph)
+        self.joins: dict[tuple[int, int], Join] = {}
+        self.queues: list[list[tuple[int, int, int, int, int]]] = [[] for _ in range(graph.pes)]
+        self.asleep: dict[int, Turn] = {}
+
+        self.traced = set(np.asarray(options.traced).tolist())
+        self.free = np.zeros(graph.pes, np.int64)
+        self.tally = np.zeros((graph.task_count, len(TALLY)))
+        self.completed = np.zeros(graph.task_count, np.int32)
+        self.watched = {group.index: np.zeros(group.loop.count, np.int64) for group in graph.tasks if group.watched}
+        self.end = self.messages = self.done = 0
+        self.runs: list[tuple[int, ...]] = []
+        self.sends: list[tuple[int, ...]] = []
+
+        for pe in range(graph.pes):
+            self.env.process(self.scheduler(pe))
+            self.env.step()  # it starts, finds nothing and falls asleep
+        for task in self.tasks:
+            fed = set().union(*task.inputs)
+            for instance in set(range(task.group.loop.count)) - fed:
+                self.become_ready(task, instance, Join(0))
+
+    def scheduler(self, pe: int) -> Process:
+        env, queue, turn = self.env, self.queues[pe], ARRIVAL + 1 + pe
+        while True:
+            if not queue:
+                self.asleep[pe] = Turn(env, turn)
+                yield self.asleep[pe]
+            _, _, number, instance, receive_overhead = heapq.heappop(queue)
+            task, start = self.tasks[number], int(env.now)
+            work = start + ps(task.group.overhead) + receive_overhead
+            end = work + self.duration(task, instance)
+            yield Turn(env, turn).at(end)
+            free = self.release(task, instance)
+            self.observe(task, instance, start, work, end, free)
+            if free > end:
+                yield Turn(env, turn).at(free)
+
+    def duration(self, task: Task, instance: int) -> int:
+        group = task.group
+        scale = 1.0 if group.scale is None else group.scale[instance]
+        if group.jitter:
+            scale *= 1 + group.jitter * draw(self.options.seed, task.number, instance)
+        return int(task.cost * scale)
+
+    def release(self, task: Task, instance: int) -> int:
+        """Follow the edges of an instance that ends now. Returns when its last message is handed over."""
+        now = clock = left = int(self.env.now)
+        for edges, target, nbytes in task.edges:
+            to = instance if edges.to is None else int(edges.to[instance])
+            if to < 0:
+                continue
+            if not edges.protocol:
+                self.deliver(target, to, left if edges.after_send else clock, 0)
+                continue
+            if edges.scale is not None:
+                nbytes = int(nbytes * edges.scale[instance])
+            clock, left, arrival, overhead = self.network.send(edges.protocol, task.pe, target.pe, nbytes, now, clock)
+            self.deliver(target, to, arrival, overhead)
+            self.messages += edges.protocol.counted
+            if task.pe in self.traced:
+                self.sends.append((task.number, instance, target.number, to, nbytes, clock, arrival))
+        self.completed[task.number] += 1
+        self.done += 1
+        self.end = max(self.end, clock)
+        if task.group.watched:
+            self.watched[task.group.index][instance] = max(self.watched[task.group.index][instance], clock)
+        return clock
+
+    def deliver(self, task: Task, instance: int, arrival: int, receive_overhead: int) -> None:
+        key = task.number, instance
+        if key not in self.joins:
+            self.joins[key] = Join(sum(arrivals[instance] for arrivals in task.inputs))
+        join = self.joins[key]
+        join.missing -= 1
+        join.ready = max(join.ready, arrival)
+        join.receive_overhead += receive_overhead
+        if join.missing == 0:
+            self.become_ready(task, instance, self.joins.pop(key))
+
+    def become_ready(self, task: Task, instance: int, join: Join) -> None:
+        if not task.group.on_core:
+            end = join.ready + ps(task.group.overhead) + join.receive_overhead + self.duration(task, instance)
+            turn = ARRIVAL + 1 + len(self.queues) + (task.number << 32 | instance)
+            Turn(self.env, turn).at(end).callbacks.append(lambda _: self.release(task, instance))
+        elif join.ready > self.env.now:
+            Turn(self.env, ARRIVAL).at(join.ready).callbacks.append(lambda _: self.enqueue(task, instance, join))
+        else:
+            self.enqueue(task, instance, join)
+
+    def enqueue(self, task: Task, instance: int, join: Join) -> None:
+        offsets = task.group.priority_offset
+        priority = task.priority + (0 if offsets is None else int(offsets[instance]))
+        heapq.heappush(self.queues[task.pe], (priority, join.ready, task.number, instance, join.receive_overhead))
+        if task.pe in self.asleep:
+            self.asleep.pop(task.pe).at(join.ready)
+
+    def observe(self, task: Task, instance: int, start: int, work: int, end: int, free: int) -> None:
+        spans = np.diff([self.free[task.pe], start, work, end, free])
+        self.tally[task.number] += spans * task.group.loop.weights[instance]
+        self.free[task.pe] = free
+        if task.pe in self.traced:
+            self.runs.append((task.number, instance, start, work, end, free))
+
+
+def _tasks_of(graph: Graph) -> list[Task]:
+    tasks = [
+        Task(group.first + index, group, int(group.pe[index]), ps(group.seconds[index]), int(group.priority[index]))
+        for group in graph.tasks
+        for index in range(len(group))
+    ]
+    for edges in graph.edges:
+        arrivals = Counter(range(edges.source.loop.count) if edges.to is None else edges.to.tolist())
+        for source, target, nbytes in zip(edges.sources, edges.targets, edges.nbytes.tolist(), strict=True):
+            task = tasks[edges.target.first + target]
+            tasks[edges.source.first + source].edges.append((edges, task, nbytes))
+            task.inputs.append(arrivals)
+    return tasks
+
+
+def run(graph: Graph, allocation: Allocation, options: Options) -> Outcome:
+    simulation = Simulation(graph, allocation, options)
+    draw(0, 0, 0), wire_bytes(simulation.network.hardware, 0), simulation.network.route(0, 0)  # load before timing
+    env, instances = simulation.env, graph.instances
+    start = time.perf_counter()
+    while env.peek() < math.inf:
+        env.step()
+        if simulation.done % 4096 == 0:
+            options.progress(simulation.done / instances)
+    wall_s = time.perf_counter() - start
+    return Outcome(
+        end=simulation.end,
+        free=simulation.free,
+        tally=simulation.tally.view(TALLY)[:, 0].view(np.recarray),
+        completed=simulation.completed,
+        watched=simulation.watched,
+        messages=simulation.messages,
+        runs=np.array(simulation.runs[:TRACE_LIMIT], RUN).view(np.recarray),
+        sends=np.array(simulation.sends[:TRACE_LIMIT], MESSAGE).view(np.recarray),
+        wall_s=wall_s,
+    )

@@ -1,0 +1,196 @@
+"""A graph packed for the fast engine: one cache line for each task, and a task's edges side by side."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simhpc.compiled import hot_kernel, record_type, records
+from simhpc.engine.model import picoseconds
+from simhpc.errors import InputError
+from simhpc.program.graph import PICOSECONDS, Edges, Graph, Protocol, Tasks
+
+i32, i64, f64 = np.int32, np.int64, np.float64
+
+TASK = record_type(
+    cost=i64,
+    # The join of one live instance, if `missing` is not 0. Those of others are `spilled` to a hash table.
+    ready=i64,
+    receive_overhead=i64,
+    instance=i32,
+    missing=i32,
+    spilled=i32,
+    completed=i32,
+    first_edge=i32,
+    end_edge=i32,
+    first_input=i32,  # in `inputs`, which has an instance's number of incoming edges
+    pe=i32,
+    priority=i32,
+    group=i32,
+)
+EDGE = record_type(nbytes=i64, target=i32, channel=i32)
+GROUP = record_type(overhead=i64, jitter=f64, first_instance=i32, on_core=np.bool_)
+INSTANCE = record_type(weight=f64, scale=f64, priority=i64, end=i64)
+# What a group of edges shares. `first_tier` is by distance: the same PE, the same node, the network.
+CHANNEL = np.dtype([("first_firing", i32), ("kind", i32), ("counted", i32), ("first_tier", i32, 3)], align=True)
+FIRING = record_type(scale=f64, to=i64)
+TIER = record_type(
+    limit=f64, send=i64, send_per_byte=f64, receive=i64, receive_per_byte=f64, crossings=i64, queued=np.bool_
+)
+MESSAGE, SIGNAL, AFTER_SEND = range(3)
+
+
+class Tables(NamedTuple):
+    tasks: Any
+    edges: Any
+    groups: Any
+    instances: Any
+    channels: Any
+    firings: Any
+    tiers: Any
+    inputs: NDArray[np.int32]
+
+
+class _Shelf:
+    """Rows of one table, stored once for each key."""
+
+    def __init__(self, dtype: np.dtype) -> None:
+        self.parts, self.first, self.rows = [np.zeros(0, dtype)], dict[Hashable, int](), 0
+
+    def add(self, key: Hashable, make: Callable[..., Any], *arguments: Any) -> int:
+        if key not in self.first:
+            self.first[key] = self.rows
+            self.parts.append(np.asarray(make(*arguments), self.parts[0].dtype))
+            self.rows += len(self.parts[-1])
+        return self.first[key]
+
+    def table(self) -> Any:
+        table = np.concatenate(self.parts, dtype=self.parts[0].dtype)
+        return table.view(np.recarray) if table.dtype.names else table
+
+
+def pack(graph: Graph) -> tuple[Tables, NDArray[np.int64]]:
+    """The tables, and rows of (task, instance) for what has no inputs and so starts the window."""
+    if max(graph.task_count, graph.edge_count) >= 2**31:
+        raise InputError("a task graph may have at most 2**31 tasks and as many edges; use fewer cores")
+    incoming: dict[int, list[Edges]] = defaultdict(list)
+    degree = np.zeros(graph.task_count + 1, i32)
+    for edges in graph.edges:
+        incoming[edges.target.index].append(edges)
+        _count(degree[1:][edges.source.span], edges.source_index)
+    first_edge = np.cumsum(degree, out=degree)
+
+    tasks, groups = records(TASK, graph.task_count), records(GROUP, len(graph.tasks))
+    instances, inputs = _Shelf(INSTANCE), _Shelf(np.dtype(i32))
+    starts = [np.zeros((0, 2), i64)]
+    for group in graph.tasks:
+        key = group.index if group.watched else (id(group.loop), id(group.scale), id(group.priority_offset))
+        first_instance = instances.add(key, _instances, group)
+        groups[group.index] = picoseconds(group.overhead), group.jitter, first_instance, group.on_core
+        pattern, needs = _inputs(group, incoming[group.index])
+        first_input = inputs.add(needs.tobytes(), needs.ravel) + pattern * group.loop.count
+        columns = picoseconds(group.seconds), first_input, np.array(group.pe), np.array(group.priority)
+        _fill_tasks(tasks[group.span], group.index, first_edge[group.span], *columns)
+        for row in np.flatnonzero((needs == 0).any(axis=1)):
+            free = np.meshgrid(group.first + np.flatnonzero(pattern == row), np.flatnonzero(needs[row] == 0))
+            starts.append(np.stack(free, axis=-1).reshape(-1, 2))
+
+    packed = records(EDGE, graph.edge_count)
+    channels, firings, tiers = _Shelf(CHANNEL), _Shelf(FIRING), _Shelf(TIER)
+    for edges in graph.edges:
+        first_firing = firings.add((edges.source.loop.count, id(edges.to), id(edges.scale)), _firings, edges)
+        channel = channels.add((first_firing, edges.protocol, edges.after_send), _channel, edges, first_firing, tiers)
+        columns = edges.sources + edges.source.first, edges.targets + edges.target.first, np.array(edges.nbytes)
+        _fill_edges(packed, first_edge, channel, *columns)
+    tasks.end_edge = first_edge[:-1]
+    small = (shelf.table() for shelf in (instances, channels, firings, tiers, inputs))
+    return Tables(tasks, packed, groups, *small), np.concatenate(starts)
+
+
+def _count(counts: NDArray[np.int32], index: NDArray[np.int32] | None) -> None:
+    if index is None:
+        counts += 1
+    else:
+        np.add.at(counts, index, i32(1))
+
+
+def _inputs(group: Tasks, incoming: list[Edges]) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
+    """How many edges lead to each instance: a table of the distinct patterns, and each task's row in it."""
+    counts: dict[Hashable, NDArray[np.int32]] = defaultdict(lambda: np.zeros(len(group), i32))
+    arrivals = {}
+    for edges in incoming:
+        key = id(edges.to), edges.source.loop.count
+        to = np.arange(edges.source.loop.count) if edges.to is None else edges.to
+        arrivals[key] = np.bincount(to[to >= 0], minlength=group.loop.count)
+        _count(counts[key], edges.target_index)
+    pattern, needs = np.zeros(len(group), i64), np.zeros((1, group.loop.count), i64)
+    for key, count in counts.items():
+        base = int(count.max()) + 1
+        pattern = pattern * base + count
+        if len(needs) * base <= 4 * len(group):
+            seen = np.zeros(len(needs) * base, bool)
+            seen[pattern] = True
+            distinct, pattern = np.flatnonzero(seen), (np.cumsum(seen) - 1)[pattern]
+        else:
+            distinct, pattern = np.unique(pattern, return_inverse=True)
+        needs = needs[distinct // base] + np.outer(distinct % base, arrivals[key])
+    return pattern, needs.astype(i32)
+
+
+def _instances(group: Tasks) -> Any:
+    rows = records(INSTANCE, group.loop.count)
+    rows.weight = group.loop.weights
+    rows.scale = 1 if group.scale is None else group.scale
+    rows.priority = 0 if group.priority_offset is None else group.priority_offset
+    return rows
+
+
+def _firings(edges: Edges) -> Any:
+    rows = records(FIRING, edges.source.loop.count)
+    rows.scale = 1 if edges.scale is None else edges.scale
+    rows.to = np.arange(len(rows)) if edges.to is None else edges.to
+    return rows
+
+
+def _channel(edges: Edges, first_firing: int, tiers: _Shelf) -> list[tuple]:
+    protocol = edges.protocol
+    if not protocol:
+        return [(first_firing, AFTER_SEND if edges.after_send else SIGNAL, 0, (0, 0, 0))]
+    first_tier = [tiers.add((protocol, distance), _tiers, protocol, distance) for distance in range(3)]
+    return [(first_firing, MESSAGE, protocol.counted, first_tier)]
+
+
+def _tiers(protocol: Protocol, distance: int) -> list[tuple]:
+    tiers = (protocol.same_pe, protocol.same_node, protocol.network)[distance]
+    if tiers[-1].limit != np.inf:
+        raise InputError("the last tier of a protocol must have no limit")
+    return [
+        (
+            tier.limit,
+            picoseconds(tier.send),
+            tier.send_per_byte * PICOSECONDS,
+            picoseconds(tier.receive),
+            tier.receive_per_byte * PICOSECONDS,
+            1 + 2 * tier.round_trips,
+            tier.queued,
+        )
+        for tier in tiers
+    ]
+
+
+@hot_kernel
+def _fill_tasks(tasks: Any, group: int, first_edge: Any, cost: Any, first_input: Any, pe: Any, priority: Any) -> None:
+    for index in range(len(tasks)):
+        task = tasks[index]
+        task.cost, task.first_edge, task.first_input = cost[index], first_edge[index], first_input[index]
+        task.pe, task.priority, task.group = pe[index], priority[index], group
+
+
+@hot_kernel
+def _fill_edges(edges: Any, next_edge: Any, channel: int, sources: Any, targets: Any, nbytes: Any) -> None:
+    for index in range(len(sources)):
+        edge = edges[next_edge[sources[index]]]
+        next_edge[sources[index]] += 1
+        edge.nbytes, edge.target, edge.channel = nbytes[index], targets[index], channel

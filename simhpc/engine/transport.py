@@ -1,0 +1,82 @@
+"""The fast engine's messages: `reference.Network`, compiled."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simhpc.compiled import inlined
+from simhpc.engine.model import Hardware, wire_bytes
+from simhpc.machine.allocation import Allocation
+from simhpc.machine.routes import Topology, route
+
+
+class Fabric(NamedTuple):
+    hardware: Hardware
+    topology: Topology
+    ranks_per_node: int
+    sockets: int
+    path: NDArray[np.int64]
+    # When each resource has served all that it was given.
+    copy_free: NDArray[np.int64]
+    socket_free: NDArray[np.int64]
+    injection_free: NDArray[np.int64]
+    link_free: NDArray[np.int64]
+
+
+def new_fabric(allocation: Allocation) -> Fabric:
+    topology, sockets = allocation.topology, allocation.machine.node.sockets
+    sizes = topology.longest_route, allocation.pes, allocation.nodes * sockets, allocation.nodes * topology.ports
+    arrays = (np.zeros(size, np.int64) for size in (*sizes, topology.links))
+    return Fabric(Hardware.of(allocation), topology, allocation.ranks_per_node, sockets, *arrays)
+
+
+@inlined
+def send(
+    fabric: Fabric, tiers: Any, channel: Any, source: int, target: int, nbytes: int, now: int, clock: int
+) -> tuple[int, int, int, int]:
+    hardware, ports = fabric.hardware, fabric.topology.ports
+    source_node, source_slot = _place(fabric, source)
+    target_node, target_slot = _place(fabric, target)
+    distance = int(source != target) + int(source_node != target_node)
+    index = channel.first_tier[distance]
+    while nbytes > tiers[index].limit:
+        index += 1
+    tier = tiers[index]
+
+    latency = longest = served = 0
+    if distance == 2:
+        adapter, other = source_node, target_node
+        if ports > 1:
+            adapter, other = adapter * ports + source_slot % ports, other * ports + target_slot % ports
+        hops = route(fabric.topology, adapter, other, fabric.path)
+        latency = hardware.latency + hops * hardware.hop_latency
+        if tier.queued:
+            injection, wire = int(nbytes * hardware.injection), int(wire_bytes(hardware, nbytes) * hardware.link)
+            longest, served = max(injection, wire), _book(fabric.injection_free, adapter, now, injection)
+            for hop in range(hops):
+                served = max(served, _book(fabric.link_free, fabric.path[hop], now, wire))
+    elif distance == 1:
+        latency = hardware.local_latency
+        if tier.queued:
+            copy, shared = int(nbytes * hardware.copy), int(nbytes * hardware.socket)
+            socket = target_node * fabric.sockets + target_slot % fabric.sockets
+            longest = max(copy, shared)
+            served = max(_book(fabric.copy_free, target, now, copy), _book(fabric.socket_free, socket, now, shared))
+
+    overhead = tier.send + int(nbytes * tier.send_per_byte)
+    left = max(clock + longest, served) + overhead
+    return clock + overhead, left, left + tier.crossings * latency, tier.receive + int(nbytes * tier.receive_per_byte)
+
+
+@inlined
+def _place(fabric: Fabric, pe: int) -> tuple[int, int]:
+    # Unsigned 32-bit division is several times quicker than Python's floored one.
+    node = np.int64(np.uint32(pe) // np.uint32(fabric.ranks_per_node))
+    return node, pe - node * fabric.ranks_per_node
+
+
+@inlined
+def _book(free: NDArray[np.int64], resource: int, now: int, duration: int) -> int:
+    free[resource] = max(free[resource], now) + duration
+    return free[resource]

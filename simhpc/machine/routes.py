@@ -1,0 +1,137 @@
+"""Topologies as arithmetic: dimension-order routes on a torus, up-and-down routes on a fat tree.
+
+A route is a list of link numbers. A link has one direction, so each cable is two links.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simhpc.compiled import inlined
+from simhpc.machine.network import FatTree, Torus
+
+
+class Topology(NamedTuple):
+    """A job's part of the network. A torus has `ports` = 1, and a fat tree has no `axes`."""
+
+    links: int
+    longest_route: int
+    ports: int
+    # Rows of (size, stride, wraps), in routing order, and each node's coordinates in that order.
+    axes: NDArray[np.int64]
+    coordinates: NDArray[np.int16]
+    rails: int = 1
+    leaf_nodes: int = 1
+    leaf_uplinks: int = 1
+    pod_leaves: int = 1
+    pod_uplinks: int = 1
+    first_leaf_link: int = 0
+    first_pod_link: int = 0
+
+
+def partition(torus: Torus, nodes: int) -> tuple[int, ...]:
+    return next(shape for shape in torus.shapes if math.prod(shape) >= nodes)
+
+
+def torus_topology(torus: Torus, nodes: int) -> Topology:
+    """Nodes are numbered with the last dimension varying fastest, as in Blue Gene/Q's ABCDET order."""
+    shape = partition(torus, nodes)
+    axes = [
+        (size, math.prod(shape[axis + 1 :]), size >= torus.mesh_below or axis == len(shape) - 1)
+        for axis, size in enumerate(shape)
+    ]
+    # Longest first, where wrapping halves the length and a mesh wins a tie (IBM's firmware, fw_nd.c).
+    axes.sort(key=lambda axis: (-axis[0] / (2 if axis[2] else 1), axis[2]))
+    table = np.array(axes, dtype=np.int64)
+    coordinates = (np.arange(nodes)[:, None] // table[:, 1] % table[:, 0]).astype(np.int16)
+    return Topology(math.prod(shape) * 2 * len(shape), sum(shape), 1, table, coordinates)
+
+
+def fat_tree_topology(tree: FatTree, nodes: int) -> Topology:
+    leaves = math.ceil(nodes / tree.leaf_nodes) * tree.rails
+    pods = math.ceil(leaves / tree.pod_leaves)
+    first_leaf_link = 2 * nodes * tree.ports
+    first_pod_link = first_leaf_link + 2 * leaves * tree.leaf_uplinks
+    return Topology(
+        links=first_pod_link + 2 * pods * tree.leaf_uplinks * tree.pod_uplinks,
+        longest_route=6,
+        ports=tree.ports,
+        axes=np.zeros((0, 3), np.int64),
+        coordinates=np.zeros((0, 0), np.int16),
+        rails=tree.rails,
+        leaf_nodes=tree.leaf_nodes,
+        leaf_uplinks=tree.leaf_uplinks,
+        pod_leaves=tree.pod_leaves,
+        pod_uplinks=tree.pod_uplinks,
+        first_leaf_link=first_leaf_link,
+        first_pod_link=first_pod_link,
+    )
+
+
+@inlined
+def route(topology: Topology, source: int, target: int, links: NDArray[np.int64]) -> int:
+    """Write the links from one adapter (node * ports + port) to another node's into `links`; return their number."""
+    if len(topology.axes):
+        return _torus_route(topology, source, target, links)
+    return _fat_tree_route(topology, source, target, links)
+
+
+@inlined
+def _torus_route(topology: Topology, source: int, target: int, links: NDArray[np.int64]) -> int:
+    dimensions = len(topology.axes)
+    node, hops = source, 0
+    for axis in range(dimensions):
+        here = np.int64(topology.coordinates[source, axis])
+        distance = topology.coordinates[target, axis] - here
+        if distance == 0:
+            continue
+        size, stride = topology.axes[axis, 0], topology.axes[axis, 1]
+        if topology.axes[axis, 2]:
+            distance += size if distance < 0 else 0
+            # Half-way round, odd nodes go down, so that both directions carry the same load.
+            if 2 * distance + (here & 1) > size:
+                distance -= size
+        way = 1 if distance > 0 else -1
+        for _ in range(abs(distance)):
+            links[hops] = (node * dimensions + axis) * 2 + (way < 0)
+            hops += 1
+            there = here + way
+            there = 0 if there == size else size - 1 if there < 0 else there
+            node += (there - here) * stride
+            here = there
+    return hops
+
+
+@inlined
+def _leaf(topology: Topology, adapter: int) -> tuple[int, int]:
+    """An adapter's leaf switch, and its number when adapters are counted leaf by leaf."""
+    node, port = divmod(adapter, topology.ports)
+    group, place = divmod(node, topology.leaf_nodes)
+    per_rail = topology.ports // topology.rails
+    leaf = group * topology.rails + port // per_rail
+    return leaf, (leaf * topology.leaf_nodes + place) * per_rail + port % per_rail
+
+
+@inlined
+def _fat_tree_route(topology: Topology, source: int, target: int, links: NDArray[np.int64]) -> int:
+    """The target's number picks the way up (D-mod-k: Zahavi, 2010). Even links go up and odd ones down."""
+    source_leaf, _ = _leaf(topology, source)
+    target_leaf, number = _leaf(topology, target)
+    links[0] = 2 * source
+    hops = 1
+    if source_leaf != target_leaf:
+        rest, column = divmod(number, topology.leaf_uplinks)
+        links[1] = topology.first_leaf_link + 2 * (source_leaf * topology.leaf_uplinks + column)
+        hops = 2
+        if source_leaf // topology.pod_leaves != target_leaf // topology.pod_leaves:
+            for down, leaf in enumerate((source_leaf, target_leaf)):
+                switch = leaf // topology.pod_leaves * topology.leaf_uplinks + column
+                uplink = switch * topology.pod_uplinks + rest % topology.pod_uplinks
+                links[2 + down] = topology.first_pod_link + 2 * uplink + down
+            hops = 4
+        links[hops] = topology.first_leaf_link + 2 * (target_leaf * topology.leaf_uplinks + column) + 1
+        hops += 1
+    links[hops] = 2 * target + 1
+    return hops + 1

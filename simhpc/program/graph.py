@@ -1,0 +1,233 @@
+"""The task graph: arrays of tasks and edges, written a group at a time.
+
+Loops are never unrolled. A task stands for all its iterations, which are called *instances*, and an edge says which
+instance of its target follows each instance of its source. Nested loops number their instances in one flat sequence.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from simhpc.errors import InputError
+
+PICOSECONDS = 10**12
+CLOCK_LIMIT = 106 * 86_400 * PICOSECONDS  # just under 2**63
+CLOCK_MESSAGE = "the simulated clock would pass 106 days, the most it can count; run fewer steps or a smaller problem"
+
+
+class Tier(NamedTuple):
+    """What a message of up to `limit` bytes costs, in seconds, besides its time in the hardware."""
+
+    limit: float = np.inf
+    send: float = 0.0
+    send_per_byte: float = 0.0
+    receive: float = 0.0
+    receive_per_byte: float = 0.0
+    round_trips: int = 0  # handshakes between the two adapters before the data leaves
+    queued: bool = True  # whether it takes its turn on the links; if not, it pays their latency only
+
+
+class Protocol(NamedTuple):
+    """Tiers by rising limit, the last without one, for each distance that a message can go."""
+
+    same_pe: tuple[Tier, ...] = (Tier(),)
+    same_node: tuple[Tier, ...] = (Tier(),)
+    network: tuple[Tier, ...] = (Tier(),)
+    counted: bool = True  # whether profiles count these messages; not so for a handshake
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """The instances of a group of tasks. An instance's weight is how many real iterations it stands for."""
+
+    weights: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, count: int) -> "Loop":
+        return cls(np.ones(count))
+
+    @property
+    def count(self) -> int:
+        return len(self.weights)
+
+    def shifted(self, distance: int) -> NDArray[np.int32]:
+        """The `to` of an edge that leads to a later instance of this loop."""
+        to = np.arange(distance, self.count + distance, dtype=np.int32)
+        return np.where(to < self.count, to, np.int32(-1))
+
+
+ONCE = Loop.of(1)
+
+
+@dataclass(frozen=True, eq=False)
+class Tasks:
+    """A group of tasks that share a name and a loop. See `Graph.add_tasks`."""
+
+    index: int
+    first: int
+    name: str
+    loop: Loop
+    pe: NDArray[np.int32]
+    seconds: NDArray[np.float64]
+    priority: NDArray[np.int32]
+    overhead: float
+    on_core: bool
+    jitter: float
+    scale: NDArray[np.float64] | None
+    priority_offset: NDArray[np.int64] | None
+    watched: bool
+
+    def __len__(self) -> int:
+        return len(self.pe)
+
+    @cached_property
+    def span(self) -> slice:
+        """Where this group is in any array over all tasks."""
+        return slice(self.first, self.first + len(self))
+
+
+@dataclass(frozen=True, eq=False)
+class Edges:
+    """A group of edges between two groups of tasks. See `Graph.add_edges`."""
+
+    source: Tasks
+    target: Tasks
+    source_index: NDArray[np.int32] | None
+    target_index: NDArray[np.int32] | None
+    nbytes: NDArray[np.int64]
+    protocol: Protocol | None
+    to: NDArray[np.int32] | None
+    scale: NDArray[np.float64] | None
+    after_send: bool
+
+    def __len__(self) -> int:
+        return len(self.nbytes)
+
+    @property
+    def sources(self) -> NDArray[np.int32]:
+        return np.arange(len(self), dtype=np.int32) if self.source_index is None else self.source_index
+
+    @property
+    def targets(self) -> NDArray[np.int32]:
+        return np.arange(len(self), dtype=np.int32) if self.target_index is None else self.target_index
+
+
+@dataclass
+class Graph:
+    """Arrays given to a graph are kept, not copied: passing one array to many groups saves memory."""
+
+    pes: int
+    tasks: list[Tasks] = field(default_factory=list)
+    edges: list[Edges] = field(default_factory=list)
+    task_count: int = 0
+    edge_count: int = 0
+
+    @property
+    def instances(self) -> int:
+        return sum(len(group) * group.loop.count for group in self.tasks)
+
+    def add_tasks(
+        self,
+        name: str,
+        pe: ArrayLike,
+        seconds: ArrayLike = 0.0,
+        *,
+        loop: Loop = ONCE,
+        priority: ArrayLike = 0,
+        overhead: float = 0.0,
+        on_core: bool = True,
+        jitter: float = 0.0,
+        scale: ArrayLike | None = None,
+        priority_offset: ArrayLike | None = None,
+        watched: bool = False,
+    ) -> Tasks:
+        """Add one task for each entry of `pe`. An instance is ready when all the edges that lead to it have arrived.
+
+        `seconds` and `priority` (lower runs first) are scalars or one value a task; `overhead` is the cost of
+        scheduling an instance. A task that is not `on_core` runs on its PE's network interface: it queues for nothing,
+        and with no `seconds` it is a pure join. Each instance's time is drawn within a share `jitter` of `seconds`.
+        `scale` multiplies the time and `priority_offset` adds to the priority, with one value an instance. For a
+        `watched` group the engine records when the last task ends each instance.
+        """
+        pe = np.atleast_1d(np.asarray(pe, dtype=np.int32))
+        seconds = np.asarray(seconds, dtype=np.float64)
+        if len(pe) and not 0 <= pe.min() <= pe.max() < self.pes:
+            raise InputError(f"{name}: PEs must be from 0 to {self.pes - 1}, not {pe.min()} to {pe.max()}")
+        if not np.all(seconds >= 0) or not 0 <= jitter <= 1:
+            raise InputError(f"{name}: a time must be a number that is not negative, with a jitter from 0 to 1")
+        scale = _per_instance(scale, loop, np.float64)
+        longest = seconds.max(initial=0) * (1 + jitter) * (1 if scale is None else max(scale.max(initial=0), 1))
+        if (longest + overhead) * PICOSECONDS >= CLOCK_LIMIT:
+            raise InputError(f"{name}: {CLOCK_MESSAGE}")
+        group = Tasks(
+            index=len(self.tasks),
+            first=self.task_count,
+            name=name,
+            loop=loop,
+            pe=pe,
+            seconds=np.broadcast_to(seconds, pe.shape),
+            priority=np.broadcast_to(np.asarray(priority, dtype=np.int32), pe.shape),
+            overhead=overhead,
+            on_core=on_core,
+            jitter=jitter,
+            scale=scale,
+            priority_offset=_per_instance(priority_offset, loop, np.int64),
+            watched=watched,
+        )
+        self.tasks.append(group)
+        self.task_count += len(group)
+        return group
+
+    def add_edges(
+        self,
+        source: Tasks,
+        target: Tasks,
+        source_index: ArrayLike | None = None,
+        target_index: ArrayLike | None = None,
+        *,
+        nbytes: ArrayLike = 0,
+        protocol: Protocol | None = None,
+        to: ArrayLike | None = None,
+        scale: ArrayLike | None = None,
+        after_send: bool = False,
+    ) -> None:
+        """Add an edge from task `source_index[i]` of one group to task `target_index[i]` of another, for each i.
+
+        An index of None is the whole group in order. With a `protocol` an edge is a message of `nbytes`; without, it
+        is a signal, which costs nothing. A task releases its edges in the order they were added. A signal that is
+        `after_send` waits until the message just before it has left. `to[k]` is the instance of the target that
+        follows instance k of the source, or -1 for none; None is the same instance. `scale[k]` multiplies `nbytes`.
+        """
+        sources, targets = _indices(source_index, source), _indices(target_index, target)
+        count = len(source if sources is None else sources)
+        if count != len(target if targets is None else targets):
+            raise InputError(f"edges from {source.name} to {target.name} need as many sources as targets")
+        nbytes = np.asarray(nbytes)
+        if not np.all((nbytes >= 0) & (nbytes < 1 << 50)):
+            raise InputError(f"a message from {source.name} to {target.name} must have from 0 to 2**50 bytes")
+        to = _per_instance(to, source.loop, np.int32)
+        if (source.loop.count - 1 if to is None else to.max(initial=-1)) >= target.loop.count:
+            raise InputError(f"an edge from {source.name} leads past the last instance of {target.name}")
+        if count:
+            sizes = np.broadcast_to(nbytes.astype(np.int64, copy=False), count)
+            scale = _per_instance(scale, source.loop, np.float64)
+            self.edges.append(Edges(source, target, sources, targets, sizes, protocol, to, scale, after_send))
+            self.edge_count += count
+
+
+def _per_instance(values: ArrayLike | None, loop: Loop, dtype: type) -> NDArray | None:
+    if values is not None and np.shape(values) != (loop.count,):
+        raise InputError(f"expected one value for each of {loop.count} instances, not shape {np.shape(values)}")
+    return None if values is None else np.asarray(values, dtype=dtype)
+
+
+def _indices(index: ArrayLike | None, group: Tasks) -> NDArray[np.int32] | None:
+    if index is None:
+        return None
+    index = np.atleast_1d(np.asarray(index, dtype=np.int32))
+    if len(index) and not 0 <= index.min() <= index.max() < len(group):
+        raise InputError(f"{group.name} has tasks 0 to {len(group) - 1}, not {index.min()} to {index.max()}")
+    return index
