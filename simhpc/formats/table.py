@@ -9,6 +9,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import groupby, islice
 from pathlib import Path
@@ -50,11 +51,11 @@ class Cells:
         self.names = list(columns)
         self._separator = separator
         self._columns = columns
+        self._keys = {column_key(name): name for name in columns} | {name: name for name in columns}
 
     def find(self, *names: str) -> str | None:
         """The header's spelling of the first of these columns that is present."""
-        keys = {column_key(name): name for name in self.names} | {name: name for name in self.names}
-        return next((keys[key] for name in names for key in (name, column_key(name)) if key in keys), None)
+        return next((self._keys[key] for name in names for key in (name, column_key(name)) if key in self._keys), None)
 
     def require(self, name: str) -> str:
         found = self.find(name)
@@ -70,9 +71,8 @@ class Cells:
     def numeric_share(self, name: str) -> float:
         """The share of numbers among the cells that are not blank or NaN; 0 when there are none."""
         name = self.require(name)
-        parsed = self._numerals[name]
-        numbers = [parsed[cell] is not None for cell in self._columns[name] if cell.lower() not in MISSING]
-        return sum(numbers) / max(len(numbers), 1)
+        counts = {cell: count for cell, count in Counter(self._columns[name]).items() if cell.lower() not in MISSING}
+        return sum(count for cell, count in counts.items() if self._numerals[name][cell]) / max(sum(counts.values()), 1)
 
     def numbers(self, name: str, *, missing: bool = False) -> np.ndarray:
         """A column as floats. With `missing`, blanks and NaN give NaN, and infinities pass."""
@@ -216,24 +216,24 @@ def _rows(lines: list[str], separator: str, source: str, *, trim: bool = True) -
 
 
 def _separator(lines: list[str], source: str) -> str:
-    """The separator that gives the longest run of equally wide rows. Commas lose ties: they may be decimal marks."""
+    """The separator that gives the longest run of equally wide rows, then the most numbers. Commas lose ties."""
 
-    def widths(separator: str) -> list[int]:
-        found = []
-        try:
+    def sample(separator: str) -> list[list[str]]:
+        rows: list[list[str]] = []
+        with suppress(InputError):  # Reported by the full reading, if this separator is the right one.
             for _, cells in islice(_rows(lines, separator, source, trim=False), SAMPLE_ROWS):
-                found.append(len(cells))
-        except InputError:
-            pass  # Reported by the full reading, if this separator is the right one.
-        return found
+                rows.append(cells)
+        return rows
 
-    def run(separator: str) -> int:
-        return max((len(list(same)) for width, same in groupby(widths(separator)) if width > 1), default=0)
+    def score(separator: str) -> tuple[int, int]:
+        rows = sample(separator)
+        run = max((len(list(same)) for width, same in groupby(map(len, rows)) if width > 1), default=0)
+        return run, sum(numeral(cell) is not None for cell in rows[-1]) if run else 0
 
-    best = max("\t;,", key=run)
-    if run(best):
+    best = max("\t;,", key=score)
+    if score(best)[0]:
         return best
-    return " " if run(" ") == len(widths(" ")) > 1 else ","
+    return " " if score(" ")[0] == len(sample(" ")) > 1 else ","
 
 
 def _header_position(rows: list[Row], expect: set[str]) -> int:

@@ -11,9 +11,9 @@ from simhpc.formats.table import read_table, table_text, write_table
 CLEAN = {"ranks": [8, 1024], "name": ["a b", "c"], "time_s": [1234.5, 0.25]}
 
 
-def read(tmp_path, text, **options):
+def read(tmp_path, content, **options):
     path = tmp_path / "t.csv"
-    path.write_bytes(text.encode())
+    path.write_bytes(content.encode())
     return read_table(path, **options)
 
 
