@@ -1,7 +1,7 @@
 """A diagnosis: the conditions that hold in a window, and the advice that follows."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -145,3 +145,18 @@ def diagnose(
     advice = [one for level in levels for one in level.advice.values() if one.effect != "PERFGOOD"]
     advice.sort(key=lambda one: (one.level, -one.gain))
     return Diagnosis(summary, tuple(found.values()), tuple(advice), loaded, tuple(levels))
+
+
+def joint_advice(phases: Iterable[Diagnosis]) -> tuple[Advice, ...]:
+    """One set of advice for the phases of a step. Rank decides a conflict, and then the time at stake."""
+    phases = list(phases)
+    times = [phase.summary.step_time or 1.0 for phase in phases]
+    offers = [
+        replace(one, gain=one.gain * time / sum(times))
+        for phase, time in zip(phases, times, strict=True)
+        for one in phase.solutions
+    ]
+    chosen: dict[str, Advice] = {}
+    for one in sorted(offers, key=lambda one: (one.level, -one.gain)):
+        chosen.setdefault(one.effect, one)
+    return tuple(chosen.values())

@@ -155,7 +155,7 @@ class _Recorder:
         for key, find in ((f"MAX_{name}", np.argmax), (f"MIN_{name}", np.argmin)):
             if values is not None and key in NUMBER:
                 at = int(find(values))
-                owner = pe = self.window.first_pe + at
+                owner = pe = self.window.pe(at)
                 if key in MAXIMA and MAXIMA[key][1] == "entry":
                     owner = -1 if ids is None else int(np.broadcast_to(ids, values.shape)[at])
                 self.extremes[key] = (float(values[at]) / per, owner, pe)
@@ -171,7 +171,7 @@ class _Recorder:
         if (over := np.flatnonzero(used > wall * 1.01)).size:
             at = over[0]
             raise InputError(
-                f"on PE {window.first_pe + at} busy and idle time add up to {used[at]:g} s, "
+                f"on PE {window.pe(at)} busy and idle time add up to {used[at]:g} s, "
                 f"more than the wall time of {wall[at]:g} s; check their units"
             )
         wall = np.maximum(wall, used)
@@ -255,7 +255,7 @@ class _Recorder:
         self.extremes.pop("MIN_BytesPerMsg", None)
         if (smallest := self.per_pe("smallest_message", window.smallest_message)) is not None and smallest.any():
             at = int(np.argmin(np.where(smallest > 0, smallest, np.inf)))  # 0 stands for no message
-            self.extremes["MIN_BytesPerMsg"] = (float(smallest[at]), window.first_pe + at, window.first_pe + at)
+            self.extremes["MIN_BytesPerMsg"] = (float(smallest[at]), window.pe(at), window.pe(at))
 
 
 def record(window: Window) -> Record:

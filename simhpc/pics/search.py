@@ -4,7 +4,7 @@ import math
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import permutations, product
+from itertools import chain, permutations, product
 from statistics import fmean, variance
 from typing import NamedTuple
 
@@ -111,14 +111,18 @@ class Search:
         # Under noise, the last trials of a budget are better spent on making sure of the winner.
         if self.noise and self.left <= min(REPEATS, (self.rules.budget or 0) // 5) and (repeat := self._repeat()):
             return repeat
+        stuck = f"{self.rules.reversals} moves in a row were slower"
+        reason = stuck if self._reversals() >= self.rules.reversals else "no untried move is left"
+        return next(self.untried(), None) or self._repeat() or reason
+
+    def untried(self) -> Iterator[Move]:
+        """The moves to configurations that are allowed and not yet measured, the most promising first."""
         stuck = self._reversals() >= self.rules.reversals
-        for moves in (self._sweeps(), *(() if stuck else (self._advised(), self._climbs(), self._last_looks()))):
-            for move in moves:
-                if move.to not in self.time and self.allowed(move.to):
-                    return move
-        return self._repeat() or (
-            f"{self.rules.reversals} moves in a row were slower" if stuck else "no untried move is left"
-        )
+        seen = set(self.time)
+        for move in chain(self._sweeps(), *(() if stuck else (self._advised(), self._climbs(), self._last_looks()))):
+            if move.to not in seen and self.allowed(move.to):
+                seen.add(move.to)
+                yield move
 
     def _reversals(self) -> int:
         """How many moves were taken back since the best configuration was found."""

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
+from itertools import islice
 from pathlib import Path
 from statistics import fmean, median, stdev
 from typing import Any, NamedTuple
@@ -13,14 +14,15 @@ from numpy.typing import ArrayLike
 
 from simhpc.errors import InputError, unknown
 from simhpc.files import read_text, write_atomic
-from simhpc.pics.diagnosis import Diagnosis
+from simhpc.pics.diagnosis import Diagnosis, joint_advice
 from simhpc.pics.points import ControlPoint, Value, plain
-from simhpc.pics.search import Place, Rules, Search, Trial
+from simhpc.pics.search import Move, Place, Rules, Search, Trial
 from simhpc.pics.walk import Advice
 
 FORMAT = 1
 DRIFT, DRIFT_WINDOWS = 0.05, 3  # a settled search reopens when so many windows in a row are this far off
 Constraint = Callable[[Mapping[str, Value]], bool]
+Advised = Diagnosis | Iterable[Diagnosis | Advice | str]  # several diagnoses are those of a step's phases
 
 
 class Best(NamedTuple):
@@ -96,18 +98,14 @@ class Tuner:
         """The settings to measure next or, once done, the best. It changes only after `tell` or `set`."""
         return dict(self._pending.settings)
 
-    def tell(self, time: ArrayLike, advice: Diagnosis | Iterable[Advice | str] = ()) -> Trial:
+    def tell(self, time: ArrayLike, advice: Advised = ()) -> Trial:
         """Report seconds per step (infinite if the run failed), or each step's time, for the settings of `ask`.
 
         Leave out steps that reconfigure or balance. Once done, times are only watched for drift.
         """
-        seconds, error = _measurement(time)
-        conditions = tuple(found.name for found in advice.conditions) if isinstance(advice, Diagnosis) else ()
-        given = advice.solutions if isinstance(advice, Diagnosis) else [advice] if isinstance(advice, str) else advice
-        solutions = tuple(Advice.parse(one) if isinstance(one, str) else one for one in given)
-        trial = replace(self._pending, time=seconds, advice=solutions, conditions=conditions, error=error)
+        trial = _measured(self._pending, time, advice)
         if self.done:
-            if not self._drifted(seconds):
+            if not self._drifted(trial.time):
                 return trial
             reason = f"step time drifted by over {DRIFT:.0%}, so the search reopens"
             trial = replace(trial, move="restart", reason=reason, kind="start", origin=trial.settings)
@@ -115,6 +113,28 @@ class Tuner:
         self.history.append(trial)
         self._decide()
         return trial
+
+    def ask_groups(self, count: int) -> list[dict[str, Value]]:
+        """Up to `count` different settings for groups of PEs to try at once. Spare groups should run the first."""
+        return [dict(trial.settings) for trial in self._batch(count)]
+
+    def tell_groups(self, results: Sequence[tuple[ArrayLike, Advised]]) -> list[Trial]:
+        """Report a time and advice for each of the settings of `ask_groups`, in its order."""
+        batch = self._batch(len(results))
+        if len(batch) != len(results):
+            raise InputError(f"{len(results)} results were told, for {len(batch)} settings")
+        if len(batch) == 1:
+            return [self.tell(*results[0])]
+        trials = [_measured(trial, *result) for trial, result in zip(batch, results, strict=True)]
+        self.history += trials
+        self._decide()
+        return trials
+
+    def _batch(self, count: int) -> list[Trial]:
+        if self.done or self._pending.kind in ("start", "repeat"):
+            return [self._pending]
+        search = self._search()
+        return [self._trial(move, search) for move in islice(search.untried(), int(max(1, min(count, search.left))))]
 
     def set(self, name: str, value: Value) -> None:
         """Set a point whose strategy is perf_direct. A number goes to the nearest value of the grid."""
@@ -153,13 +173,18 @@ class Tuner:
         if isinstance(move, str):
             best = self._settings(search.best())
             self.stop_reason, self._pending = move, Trial(best, math.nan, "keep the best", move, "repeat", best)
-            return
+        else:
+            self.stop_reason, self._pending = None, self._trial(move, search)
+
+    def _trial(self, move: Move, search: Search) -> Trial:
         origin, settings = self._settings(move.origin), self._settings(move.to)
-        changes = [f"{name} {origin[name]} -> {value}" for name, value in settings.items() if value != origin[name]]
-        back = changes and move.origin != search.path[-1][1]
-        trial = self._opened + [place for _, place in search.path].index(move.origin) + 1
-        words = ", ".join(changes) + (f" (from trial {trial})" if back else "") if changes else f"repeat trial {trial}"
-        self.stop_reason, self._pending = None, Trial(settings, math.nan, words, move.reason, move.kind, origin)
+        number = self._opened + [place for _, place in search.path].index(move.origin) + 1
+        words = ", ".join(f"{name} {origin[name]} -> {new}" for name, new in settings.items() if new != origin[name])
+        if not words:
+            words = f"repeat trial {number}"
+        elif move.origin != search.path[-1][1]:
+            words = f"back to trial {number}, then {words}"
+        return Trial(settings, math.nan, words, move.reason, move.kind, origin)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -219,11 +244,20 @@ class Tuner:
         return cls.from_json(state, constraints=constraints, budget=budget, source=str(path))
 
 
+def _measured(pending: Trial, time: ArrayLike, advice: Advised) -> Trial:
+    seconds, error = _measurement(time)
+    given = [advice] if isinstance(advice, Diagnosis | str) else list(advice)
+    phases = [one for one in given if isinstance(one, Diagnosis)]
+    loose = (Advice.parse(one) if isinstance(one, str) else one for one in given if not isinstance(one, Diagnosis))
+    conditions = tuple(dict.fromkeys(found.name for phase in phases for found in phase.conditions))
+    return replace(pending, time=seconds, error=error, advice=(*joint_advice(phases), *loose), conditions=conditions)
+
+
 def _measurement(time: ArrayLike) -> tuple[float, float | None]:
     """A time and its relative standard error. Of several steps it is the median, which one hiccup can't move."""
     times = np.asarray(time, dtype=float).ravel().tolist()
     if not times or not all(seconds > 0 for seconds in times):
-        raise InputError(f"a step time must be above 0, or infinite for a failed run, not {time}")
+        raise InputError(f"a step time must be above 0, or infinite for a failed run, not {time!r}")
     if len(times) < 3 or math.isinf(max(times)):
         return fmean(times), None
     middle = median(times)

@@ -64,7 +64,7 @@ class Window:
     compress_source_bytes: ArrayLike | None = None
     compress_dest_bytes: ArrayLike | None = None
     tuning_overhead: ArrayLike | None = None
-    first_pe: int = 0  # the number of the PE at position 0
+    pe_ids: ArrayLike | None = None  # the PEs' numbers in rising order, if not 0, 1, 2 and so on
     entry_names: Names | None = None
     object_names: Names | None = None
     class_names: tuple[str, str] = ("class 1", "class 2")
@@ -73,24 +73,33 @@ class Window:
     def pes(self) -> int:
         return int(np.size(self.busy))
 
-    def part(self, start: int, stop: int) -> "Window":
-        """What the PEs at positions start to stop - 1 measured. PEs and objects keep their numbers."""
+    def pe(self, position: int) -> int:
+        return position if self.pe_ids is None else int(np.ravel(self.pe_ids)[position])
 
-        def cut(group: Any, keep: Any) -> dict[str, Any]:
-            values = {field.name: getattr(group, field.name) for field in fields(group)}
-            arrays = {name: value for name, value in values.items() if not name.endswith("names") and np.ndim(value)}
-            return {name: np.asarray(value)[keep] for name, value in arrays.items()}
+    def split(self, spans: Sequence[tuple[int, int]]) -> list["Window"]:
+        """What the PEs at each (start, stop) of positions measured. PEs and objects keep their numbers."""
+        ids = np.arange(self.pes) if self.pe_ids is None else np.asarray(self.pe_ids)
+        homes = np.asarray(self.objects.pe if self.objects else [])
+        order = np.argsort(homes, kind="stable")
+        homes = homes[order]
+        parts = []
+        for start, stop in spans:
+            span = slice(start, stop)
+            changes: dict[str, Any] = _cut(self, span) | {"pe_ids": ids[span]}
+            for name in ("entries", "entries_1", "entries_2"):
+                if (entries := getattr(self, name)) is not None:
+                    changes[name] = replace(entries, **_cut(entries, span))
+            if self.objects:
+                first, last = np.searchsorted(homes, np.array([ids[start], ids[stop - 1] + 1], dtype=homes.dtype))
+                keep = order[first:last]
+                changes["objects"] = replace(self.objects, **({"ids": keep} | _cut(self.objects, keep)))
+            parts.append(replace(self, **changes))
+        return parts
 
-        span = slice(start, stop)
-        changes = cut(self, span)
-        for name in ("entries", "entries_1", "entries_2"):
-            if (entries := getattr(self, name)) is not None:
-                changes[name] = replace(entries, **cut(entries, span))
-        if self.objects is not None:
-            place = np.asarray(self.objects.pe) - self.first_pe
-            keep = np.flatnonzero((place >= start) & (place < stop))
-            changes["objects"] = replace(self.objects, **({"ids": keep} | cut(self.objects, keep)))
-        return replace(self, first_pe=self.first_pe + start, **changes)
+
+def _cut(group: Any, keep: slice | np.ndarray) -> dict[str, Any]:
+    values = {field.name: getattr(group, field.name) for field in fields(group) if not field.name.endswith("names")}
+    return {name: np.asarray(value)[keep] for name, value in values.items() if np.ndim(value)}
 
 
 def column(name: str, values: ArrayLike | None, size: int) -> np.ndarray | None:

@@ -1,0 +1,120 @@
+"""`.pics` files, in which Charm++'s PICS logs each analysis. Files of up to 256 MB are read."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from simhpc.errors import InputError
+from simhpc.files import read_text, write_atomic
+from simhpc.pics import Diagnosis, Summary
+from simhpc.pics.fields import FIELDS, MAXIMA
+
+_PERCENT = {1, 2, 3, 4, 28, 30, 32, 34, 68, 69, 70}  # written times 100
+# Charm++ prints 0 in the fields that it never measures, and seconds in some that it calls percentages.
+_NEVER_FILLED = (20, *range(22, 27), 39, 42, 43, 45, *range(47, 58), *range(64, 68), *range(72, 77))
+_NOT_FRACTIONS = (4, 30, 34, 69, 71)
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """One window of one group of PEs."""
+
+    number: int
+    phases: Sequence[Summary | Diagnosis]  # a diagnosis also writes its conditions and solutions
+    clock: float = 0.0  # seconds since the start
+    steps: int = 1  # application steps so far
+    root: int = 0
+    points: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # the current value and the pending one
+
+    @property
+    def summaries(self) -> list[Summary]:
+        return [phase.summary if isinstance(phase, Diagnosis) else phase for phase in self.phases]
+
+
+def pics_text(analyses: Sequence[Analysis]) -> str:
+    names = sorted({name for analysis in analyses for name in analysis.points})
+    words = {name: "_".join(name.split()) for name in names}
+    lines = [f"CPSIZE {len(names)} ", *(f"CP {words[name]}   " for name in names)] if names else []
+    for one in analyses:
+        lines.append(f"NEWITER {one.number} {one.root} {len(one.phases)} {round(one.clock * 1e6)} {one.steps}")
+        for summary in one.summaries:
+            for index, name in enumerate(FIELDS):
+                value = summary[name]
+                # Six decimals would turn a short time into 0, so it gets as many as it needs.
+                digits = 6 if not 0 < value < 1e-3 else min(3 - math.floor(math.log10(value)), 15)
+                lines.append(
+                    f"{index} {name} " + (f"{value * 100:.1f}" if index in _PERCENT else f"{value:.{digits}f}")
+                )
+        lines += [f"CP {words[name]}   {now:f}  {pending:f}" for name, (now, pending) in sorted(one.points.items())]
+        for phase in one.phases:
+            if isinstance(phase, Diagnosis):
+                lines += [line for level in phase.levels for line in level.lines]
+    return "\n".join(lines) + "\n"
+
+
+def write_pics(path: str | Path, analyses: Sequence[Analysis], *, overwrite: bool = False) -> None:
+    write_atomic(path, pics_text(analyses), overwrite=overwrite)
+
+
+def read_pics(path: str | Path) -> list[Analysis]:
+    return parse_pics(read_text(path), str(path))
+
+
+def parse_pics(text: str, source: str) -> list[Analysis]:
+    """The measurements of each analysis. The conditions and solutions in the file are passed over."""
+    blocks: list[tuple[int, list[int], list[float], dict[str, tuple[float, float]]]] = []
+    for number, line in enumerate(text.split("\n"), start=1):
+        words = line.split()
+        where = f"{source}, line {number}"
+        try:
+            match words:
+                case [] | ["Condition" | "Solution" | "CPSIZE", *_] | ["CP", _]:
+                    pass
+                case ["NEWITER", *head] if len(head) == 5 and all(len(word) < 20 for word in head):
+                    blocks.append((number, [int(word) for word in head], [], {}))
+                case ["CP", name, now, pending] if blocks and math.isfinite(float(now) + float(pending)):
+                    blocks[-1][3][name] = (float(now), float(pending))
+                case [index, name, value] if blocks and index.isdigit():
+                    due = len(blocks[-1][2]) % len(FIELDS)
+                    if (index, name.lower()) != (str(due), FIELDS[due].lower()):
+                        raise InputError(f"{where}: expected field {due} {FIELDS[due]}; the file is cut or edited")
+                    blocks[-1][2].append(float(value) / (100 if due in _PERCENT else 1))
+                case _:
+                    raise ValueError
+        except InputError:
+            raise
+        except ValueError:
+            raise InputError(f"{where}: {line.strip()[:60]!r} is not a line of a .pics file") from None
+    if not blocks:
+        raise InputError(f"{source} has no NEWITER line; PICS writes nothing before its warm-up ends, so run longer")
+    analyses = []
+    for number, (count, root, phases, clock, steps), values, points in blocks:
+        if not values or len(values) != phases * len(FIELDS):
+            raise InputError(
+                f"{source}, line {number}: analysis {count} has {len(values)} of its {phases * len(FIELDS)} fields; "
+                "if the run was cut short, delete that analysis"
+            )
+        summaries = [_summary(values[at : at + len(FIELDS)]) for at in range(0, len(values), len(FIELDS))]
+        analyses.append(Analysis(count, summaries, clock / 1e6, steps, root, points))
+    return analyses
+
+
+def _summary(numbers: list[float]) -> Summary:
+    if not any(numbers[index] for index in _NEVER_FILLED):
+        numbers = [math.nan if at in _NEVER_FILLED + _NOT_FRACTIONS else x for at, x in enumerate(numbers)]
+    values = {name: x for name, x in zip(FIELDS, numbers, strict=True) if abs(x) < 1e100}
+    utilization, load = values.get("AVG_UtilizationPercentage", 0), values.get("AVG_LoadPerPE", 0)
+    step = load / utilization if utilization > 1e-9 and load > 0 else None
+    # The file has no overhead per class, so it is shared out by the number of entries.
+    count = values.get("AVG_NumInvocations", 0)
+    per_entry = values.get("AVG_OverheadPercentage", math.nan) * step / count if step and count > 0 else math.nan
+    for k in ("", "_1", "_2"):
+        if not values.get(f"AVG_NumInvocations{k}"):
+            values.pop(f"AVG_EntryMethodDuration{k}", None)
+        if (whole := per_entry + values.get(f"AVG_EntryMethodDuration{k}", math.nan)) > 0:
+            values[f"AVG_OverheadShare{k}"] = per_entry / whole
+    places = {name: int(values[owner]) for name, (owner, kind) in MAXIMA.items() if kind == "pe" and owner in values}
+    if "MaxEntryPE" in values:
+        places["MAX_EntryMethodDuration"] = int(values["MaxEntryPE"])
+    return Summary(values, step_time=step, places=places)
