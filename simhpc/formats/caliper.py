@@ -91,12 +91,12 @@ def parse_caliper_json(document: Any, path: Path) -> Profile:
         ):
             raise InputError(f"{path}: nodes/{len(callpaths)} precedes its parent or is nested over {MAX_DEPTH} deep")
         callpaths.append((*(() if node.parent is None else callpaths[node.parent]), str(node.label)))
-    if any(len(row) != len(split.columns) for row in [split.column_metadata, *split.data]):
+    if {len(split.column_metadata), *map(len, split.data)} != {len(split.columns)}:
         raise InputError(f"{path}: column_metadata and each row of data need one entry for each of the columns")
     metadata = dict(zip(split.columns, split.column_metadata, strict=True))
     units = {name: str(column.get("attribute.unit")) for name, column in metadata.items() if column.get("is_value")}
     tree = "path" if "path" in metadata else next((name for name in metadata if name not in units), "path")
-    by_index: dict[object, CallPath] = dict(enumerate(callpaths)) | {None: ()}  # type: ignore[assignment]
+    by_index: dict[object, CallPath] = dict([(None, ()), *enumerate(callpaths)])
     records = [dict(zip(split.columns, row, strict=True)) for row in split.data]
     for position, record in enumerate(records):
         if record.get(tree) not in by_index:

@@ -8,10 +8,10 @@ import struct
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from simhpc.errors import InputError
 from simhpc.files import MB
@@ -74,9 +74,14 @@ class _Line(_Model):
     value: list[Value]
 
 
+def _fraction(value: object) -> object:
+    match = re.fullmatch(r"(-?\d{1,30})/([1-9]\d{0,30})", value) if isinstance(value, str) else None
+    return int(match[1]) / int(match[2]) if match else value
+
+
 class _Summary(_Model):
-    coordinate: list[float]
-    mean: Value
+    coordinate: list[Annotated[float, BeforeValidator(_fraction)]]
+    mean: Annotated[Value, BeforeValidator(_fraction)]
     values: tuple[int, int] | None = None  # The chunk and position of the raw values, if they were kept.
 
 

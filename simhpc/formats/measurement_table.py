@@ -17,7 +17,7 @@ from simhpc.formats.experiment import (
     tied_to_ranks,
     tied_warning,
 )
-from simhpc.formats.numerals import numeral
+from simhpc.formats.numerals import MISSING, numeral
 from simhpc.formats.table import Cells, column_key, parse_cells
 
 CALLPATH_NAMES = ("callpath", "call_path", "function", "region", "routine", "series", "kernel", "name")
@@ -136,9 +136,11 @@ class _Layout:
             self.metrics.append(name)
         elif find_parameters and (key in RANK_NAMES or (is_parameter_name(key) and share > 0.5)):
             self._add_parameter(name)
-        elif find_parameters and key == "bytes" and not self.has_callpath:  # A message size; a function's is a metric.
-            self._add_parameter(name)
-        elif not self.tidy and _METRIC.search(key) and any(text[:1].isdigit() for text in texts):
+        elif (
+            not self.tidy
+            and _METRIC.search(key)
+            and any(text[:1].isdigit() or text.lower() in MISSING - {""} for text in set(texts))
+        ):
             self.metrics.append(name)
         elif share <= 0.5 or (self.tidy and (share < 1 or "" in texts)):
             if share > 0.5:
@@ -236,6 +238,15 @@ class _Layout:
         if len(twice):
             self.warnings.append(f"{self.source}: listed twice in one run, and taken as repetitions: {some(twice)}")
 
+    def _check_last_row(self, rows: pd.DataFrame) -> None:
+        """A spreadsheet's row of totals would pass for a point."""
+        last, above = rows.iloc[-1], rows.iloc[:-1]
+        titled = any(str(cell).casefold() in ("total", "sum") for cell in last)
+        if titled and len(above) > 1 and any(last[name] == above[name].sum() for name in self.parameters):
+            raise InputError(
+                f"{self.source}, line {self.cells.lines[-1]}: a row of totals is no measurement; delete it"
+            )
+
     def measurements(self) -> Measurements:
         columns = self._value_columns()
         if not columns:
@@ -244,6 +255,7 @@ class _Layout:
                 "a table needs a parameter such as ranks and a metric such as time"
             )
         rows = pd.DataFrame(self.keys)
+        self._check_last_row(rows)
         self._check_repetitions(rows)
         usable = self._usable_rows(rows)
         parameters = self.parameters + sorted({parameter for parameter, _ in self.point_columns.values()})

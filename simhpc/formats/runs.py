@@ -84,10 +84,11 @@ def combine_profiles(profiles: list[Profile], source: str) -> Measurements:
     rank_words = _rank_words(profiles, names, warnings)
     runs = []
     for profile, name in zip(profiles, names, strict=True):
-        claimed = next((int(name.numbers[word]) for word in rank_words if word in name.numbers), None)
+        claims = [name.numbers[word] for word in rank_words if word in name.numbers]
+        claimed = max(claims, key=lambda claim: claim != profile.ranks, default=None)
         if profile.ranks and claimed is not None and claimed != profile.ranks:
             warnings.append(
-                f"left out {profile.path}: its name says {claimed} ranks but it holds {profile.ranks}; "
+                f"left out {profile.path}: its name says {claimed:.10g} ranks but it holds {profile.ranks}; "
                 "rename it, or run again without the files of an earlier run"
             )
             continue
@@ -122,7 +123,8 @@ def _rank_words(profiles: list[Profile], names: list[RunName], warnings: list[st
         differing = [profile for number, profile in known if number != profile.ranks]
         parallel = any(profile.ranks != 1 for _, profile in known)
         likely = word.lower() == "p" and parallel
-        if word.lower() in RANK_NAMES or (parallel and not differing) or (likely and len(differing) < len(known)):
+        follows = len({number for number, _ in known}) > 1 and not differing and word != "size"
+        if word.lower() in RANK_NAMES or follows or (likely and len(differing) < len(known)):
             words.append(word)
         elif likely:
             held = some(f"{profile.path} holds {profile.ranks}" for profile in differing)

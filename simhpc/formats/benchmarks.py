@@ -1,0 +1,26 @@
+"""The output of OSU, the Intel MPI Benchmarks and STREAM, told apart by content."""
+
+from pathlib import Path
+
+from simhpc.errors import InputError
+from simhpc.files import read_text
+from simhpc.formats.benchmark_table import Benchmark
+from simhpc.formats.imb import parse_imb
+from simhpc.formats.osu import parse_osu
+from simhpc.formats.stream import parse_stream
+
+__all__ = ["Benchmark", "read_benchmark"]
+
+LIMIT_MB = 32
+
+
+def read_benchmark(path: str | Path) -> list[Benchmark]:
+    """Every table in a file, in order. The file may be a job's whole log, with several programs' output."""
+    text = read_text(path, LIMIT_MB)
+    found = [benchmark for parse in (parse_osu, parse_imb, parse_stream) for benchmark in parse(text, str(path))]
+    if not found:
+        raise InputError(
+            f"{path} has no table of OSU, Intel MPI Benchmarks or STREAM results; "
+            "give the program's output as it was printed, with its title and header lines"
+        )
+    return sorted(found, key=lambda benchmark: benchmark.line)
