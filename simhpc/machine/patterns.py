@@ -178,7 +178,10 @@ class _Stencil(Pattern):
             + (self.lines - self.of_plane) * np.clip(_ratio(planes - 1, self.iz - 1), 0, 1)
         )
         lines = np.maximum(lines, self.streams)
-        return Footprint(lines, self.folding.spread(self.depth, lines / self.depth * self.line))
+        # The stretches in the stencil's planes may fold onto the same sets, until they join up into one.
+        return Footprint(
+            lines, np.where(planes < 1, self.folding.spread(self.depth, lines / self.depth * self.line), 1)
+        )
 
 
 class _Random(Pattern):
