@@ -1,12 +1,13 @@
 """How simhpc uses Numba. Every kernel also runs as plain Python, under NUMBA_DISABLE_JIT=1."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
+from numba.core import cgutils, event
 from numba.cpython.unsafe.numbers import leading_zeros
 from numba.extending import intrinsic, overload
 
@@ -69,3 +70,22 @@ def records(dtype: np.dtype, count: int) -> Any:
 
 def record_type(**fields: type) -> np.dtype:
     return np.dtype(list(fields.items()), align=True)
+
+
+@contextmanager
+def when_compiling(announce: Callable[[], None]) -> Iterator[None]:
+    """Call `announce` once, if any kernel has to be compiled in this block."""
+
+    class Listener(event.Listener):
+        told = False
+
+        def on_start(self, _: event.Event) -> None:
+            if not self.told:
+                self.told = True
+                announce()
+
+        def on_end(self, _: event.Event) -> None:
+            pass
+
+    with event.install_listener("numba:compile", Listener()):
+        yield

@@ -1,0 +1,79 @@
+"""One run of a program: where it runs, how it is simulated, and what the engine has done for it so far."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import psutil
+
+from simhpc.engine import Options, Outcome, simulate
+from simhpc.errors import InputError
+from simhpc.machine.allocation import Allocation
+from simhpc.machine.node import Cost, cost
+from simhpc.machine.work import Work
+from simhpc.program.graph import Graph
+
+# Peak memory of building, packing and running a window, measured on NAMD and MPI programs.
+BYTES_PER_TASK = {"fast": 170, "simpy": 1500}
+BYTES_PER_EDGE = {"fast": 32, "simpy": 200}
+BYTES_PER_ITERATION = 400
+
+Progress = Callable[[str, float], None]  # what is being done, and the share of it that is done
+
+
+def no_progress(stage: str, done: float) -> None:
+    pass
+
+
+@dataclass
+class Job:
+    allocation: Allocation
+    seed: int = 0
+    steps: int | None = None  # None leaves it to the workload
+    engine: str = "fast"
+    shortcuts: bool = True
+    traced: Sequence[int] = ()  # PEs whose tasks and messages are logged in the measured window
+    progress: Progress = no_progress
+
+    windows: int = 0
+    simulated_messages: int = 0
+    engine_wall_s: float = 0.0
+
+    @property
+    def pes(self) -> int:
+        return self.allocation.pes
+
+    def simulate(self, graph: Graph, stage: str = "simulating", *, traced: bool = True) -> Outcome:
+        self.progress(stage, 0.0)
+        seed = int(np.random.SeedSequence([self.seed, self.windows]).generate_state(1)[0])
+        options = Options(seed, self.traced if traced else (), partial(self.progress, stage))
+        outcome = simulate(graph, self.allocation, options, self.engine)
+        self.windows += 1
+        self.simulated_messages += outcome.messages
+        self.engine_wall_s += outcome.wall_s
+        return outcome
+
+    def cost(self, work: Work, pe: np.ndarray | None = None) -> Cost:
+        """The cost of `work` on each of the PEs `pe` (by default all), while the node's other PEs do the like."""
+        sharing = self.allocation.ranks_per_socket
+        sharing = sharing[0] if sharing.min() == sharing.max() else sharing if pe is None else sharing[pe]
+        return cost(self.allocation.machine.node, work, sharing, int(self.allocation.ranks_per_core.max()))
+
+    def check_fits(self, tasks: float, edges: float, iterations: float = 0, *, shrink: str = "cores") -> None:
+        """Refuse a window of this size before it is built, if memory can't hold it.
+
+        `shrink` is what its size grows with: "cores", or another setting and its value, as in "atoms=92224".
+        """
+        needed = tasks * BYTES_PER_TASK[self.engine] + edges * BYTES_PER_EDGE[self.engine]
+        available = psutil.virtual_memory().available
+        if iterations * BYTES_PER_ITERATION > available / 2:
+            most = available / 2 / BYTES_PER_ITERATION
+            raise InputError(f"{iterations:,.0f} iterations would not fit in memory; about {most:,.0f} would")
+        if needed > available:
+            name, _, value = shrink.partition("=")
+            fitting = (float(value) if value else self.pes) * available / needed
+            raise InputError(
+                f"this run needs about {needed / 1e9:,.1f} GB of memory and {available / 1e9:,.1f} GB is free; "
+                f"it would fit with up to about {float(f'{0.9 * fitting:.2g}'):,.0f} {name}"
+            )

@@ -1,0 +1,58 @@
+"""What a run of a program measured."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from simhpc.engine import Outcome
+from simhpc.machine.allocation import Allocation
+from simhpc.pics import Window
+from simhpc.program.graph import Graph
+
+FUNCTION_COLUMNS = ["name", "calls", "exclusive_s", "bytes_sent", "l1_misses", "l2_misses", "l3_misses"]
+
+
+@dataclass(frozen=True)
+class Profile:
+    time_s: float  # of the timed region, or else of the steps
+    total_s: float  # with set-up and balancing
+    step_s: float
+    steps: int
+    simulated_steps: int
+    window: Window  # what PICS may see of the timed steps
+    functions: pd.DataFrame  # FUNCTION_COLUMNS, summed over PEs and the whole program
+    graph: Graph  # of the measured window
+    outcome: Outcome
+    shortcuts: tuple[str, ...] = ()  # each in a sentence
+    details: dict[str, Any] = field(default_factory=dict)  # what the workload adds to the result, as JSON values
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """The messages of each task, counted with the weights of the instances that send them."""
+
+    messages_sent: NDArray[np.float64]
+    bytes_sent: NDArray[np.float64]
+    messages_received: NDArray[np.float64]
+    bytes_received: NDArray[np.float64]
+    external_bytes: NDArray[np.float64]  # received from another node
+
+
+def traffic(graph: Graph, allocation: Allocation) -> Traffic:
+    totals = Traffic(*np.zeros((5, graph.task_count)))
+    for edges in graph.edges:
+        if not (edges.protocol and edges.protocol.counted):
+            continue
+        weights = edges.source.loop.weights * (1 if edges.to is None else edges.to >= 0)
+        nbytes = edges.nbytes * (weights.sum() if edges.scale is None else weights @ edges.scale)
+        sources, targets = edges.sources, edges.targets
+        external = allocation.node_of[edges.source.pe[sources]] != allocation.node_of[edges.target.pe[targets]]
+        np.add.at(totals.messages_sent[edges.source.span], sources, weights.sum())
+        np.add.at(totals.bytes_sent[edges.source.span], sources, nbytes)
+        np.add.at(totals.messages_received[edges.target.span], targets, weights.sum())
+        np.add.at(totals.bytes_received[edges.target.span], targets, nbytes)
+        np.add.at(totals.external_bytes[edges.target.span], targets, nbytes * external)
+    return totals
