@@ -1,0 +1,116 @@
+"""A user's NAMD file as a workload, and the tuned copy of it."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from simhpc.apps.namd.patches import patch_grid
+from simhpc.apps.namd.pme_layout import pme_layout
+from simhpc.apps.namd.settings import PENCIL_AXES, TWO_AWAY, NamdSettings, namd_settings, resolve
+from simhpc.errors import InputError, unknown
+from simhpc.files import check_new, write_atomic
+from simhpc.formats.namd import read_namd
+from simhpc.formats.namd_input import NamdInput
+from simhpc.formats.namd_write import open_config, rewrite
+
+_WRITTEN = {"decomp_away", *TWO_AWAY, "pme_pencils", *PENCIL_AXES, "unload_pme", "ldb_period", "first_ldb_step"}
+
+
+class LoadedNamd(NamedTuple):
+    settings: NamdSettings
+    notes: list[str]  # what was assumed; for standard error
+    pes: int | None  # the PE count of a log's run
+
+
+def load_namd(path: str | Path, overrides: Mapping[str, object] | None = None) -> LoadedNamd:
+    """The settings of a configuration or log, with the user's on top."""
+    overrides = overrides or {}
+    for key in overrides:
+        if key not in NamdSettings.model_fields:
+            raise unknown("NAMD setting", key, NamdSettings.model_fields)
+    found = read_namd(path)
+    found.require(overrides)
+    try:
+        values = found.settings | _choices_in_log(found, overrides)
+        return LoadedNamd(namd_settings(values, overrides), found.notes, found.pes)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _choices_in_log(log: NamdInput, overrides: Mapping[str, object]) -> dict[str, Any]:
+    """A log does not say which choices were automatic. Keep those that NAMD's rules would not have made."""
+    if log.pes is None:
+        return {}
+    supplied = {name: overrides[name] for name in log.missing if name in overrides}
+    try:
+        logged = namd_settings(log.settings | supplied)
+    except InputError:
+        return {}  # the user's values may mend it; if not, it is reported with them
+    kept: dict[str, Any] = {}
+    away = log.observed.get("away")
+    if away and patch_grid(logged, log.pes).away != away:
+        kept |= {axis: number == 2 for axis, number in zip(TWO_AWAY, away, strict=True)}
+        log.notes.append(f"keeping the log's {' by '.join(f'{n}-away' for n in away)}; --set decomp_away=auto frees it")
+    shape = patch_grid(namd_settings(log.settings | supplied | kept), log.pes).shape
+    if log.observed.get("patch_grid", shape) != shape:
+        ours, theirs = ("x".join(map(str, grid)) for grid in (shape, log.observed["patch_grid"]))
+        log.notes.append(f"the log has {theirs} patches, where the rules of NAMD 2.10's CPU build give {ours}")
+
+    layout = pme_layout(logged, log.pes)
+    pencils, slabs = log.observed.get("pencils"), log.observed.get("slabs")
+    if layout and pencils and (True, pencils) != (layout.pencils, layout.counts):
+        kept |= {"pme_pencils": 1, **dict(zip(PENCIL_AXES, pencils, strict=True))}
+        log.notes.append(f"keeping the log's {'x'.join(map(str, pencils))} pencils; --set pme_pencils=auto frees them")
+    elif layout and slabs and (False, slabs) != (layout.pencils, layout.counts[:2]):
+        kept["pme_pencils"] = 0
+        as_slabs = pme_layout(namd_settings(log.settings | supplied | kept), log.pes)
+        if as_slabs and as_slabs.counts[:2] != slabs:
+            kept["pme_processors"] = max(slabs)
+        log.notes.append(f"keeping the log's {slabs[0]} PME slabs")
+    return kept
+
+
+def check_config_target(source: str | Path, target: str | Path, overwrite: bool = False) -> None:
+    """Refuse what `write_config` is sure to refuse. Call it before steering, so that no work is wasted."""
+    _, config = open_config(Path(source))
+    if os.path.exists(target):
+        inputs = {str(source), *config.trace.files}
+        inputs |= {
+            os.path.join(config.trace.folder, one.value)
+            for assignments in config.assignments.values()
+            for one in assignments
+            if isinstance(one.value, str)
+        }
+        if any(os.path.exists(name) and os.path.samefile(name, target) for name in inputs):
+            raise InputError(
+                f"{target} is one of the run's own input files, which are never changed; choose a new name"
+            )
+    check_new(target, overwrite)
+
+
+def write_config(
+    source: str | Path, target: str | Path, settings: NamdSettings, pes: int, *, overwrite: bool = False
+) -> list[str]:
+    """Write a copy of the configuration `source` that runs `settings` on `pes` PEs. Returns notes for the user."""
+    check_config_target(source, target, overwrite)
+    tuned = resolve(settings, pes)
+    content, _, notes = rewrite(source, tuned.model_dump())
+
+    found = read_namd(source)
+    supplied = settings.model_dump(include=set(found.missing))
+    try:
+        original = resolve(namd_settings(found.settings | supplied), pes)
+    except InputError:
+        notes.append("only the control points were written; the file still needs the values given with --set")
+    else:
+        simulated_only = {"load_drift", "compress_short", "compress_long"}
+        before, after = (one.model_dump(exclude=_WRITTEN | simulated_only) for one in (original, tuned))
+        if differing := [name for name in before if before[name] != after[name]]:
+            notes.append(f"not written, though simulated with other values than the file's: {', '.join(differing)}")
+    if Path(target).parent.resolve() != Path(source).parent.resolve():
+        notes.append(
+            f"NAMD finds input files from a configuration's folder: move {target} to {Path(source).parent} to run it"
+        )
+    write_atomic(target, content, overwrite=overwrite)
+    return notes
