@@ -109,7 +109,8 @@ class ControlPoint:
         inner = (start * unit**k if self.op == "mul" else start + k * unit for k in steps if k)
         whole = all(isinstance(number, int) for number in numbers[: 3 if self.op == "mul" else 4])
         tidy = (round(value) if whole else float(f"{value:.12g}") for value in inner)
-        return tuple(sorted({start, low, high, *(value for value in tidy if low < value < high)}))
+        found = sorted({start, low, high, *(value for value in tidy if low < value < high)})
+        return tuple(found if whole else map(float, found))
 
     @cached_property
     def _index(self) -> dict[Value, float]:

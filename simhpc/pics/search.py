@@ -13,7 +13,8 @@ from simhpc.pics.strategies import Line, fitted_minimum, promise, step
 from simhpc.pics.walk import Advice
 
 Place = tuple[float, ...]  # a configuration: each point's position
-REPEATS = 4  # under noise, the most measurements of one configuration
+REPEATS = 4  # under noise, how often each contender for the best is measured
+RIVAL = 1.25  # a distant configuration within this factor of the best gets a second look
 SWEEPS = ("exhaustive", "random")
 
 
@@ -101,7 +102,7 @@ class Search:
         limit = min(self.time[self.fastest] * (1 + self.rules.tolerance), self.time[self.start])
         tied = [place for place, time in self.time.items() if time <= limit]
         best = max(tied, key=lambda place: (self.coarseness(place), -self.time[place]))
-        unproven = self.time[self.start] < self.time[best] * (1 + 1.5 * self.doubt(best, self.start))
+        unproven = self.time[self.start] < self.time[best] * (1 + 2 * self.doubt(best, self.start))
         return self.start if unproven else best
 
     def next_move(self) -> Move | str:
@@ -119,7 +120,15 @@ class Search:
         """The moves to configurations that are allowed and not yet measured, the most promising first."""
         stuck = self._reversals() >= self.rules.reversals
         seen = set(self.time)
-        for move in chain(self._sweeps(), *(() if stuck else (self._advised(), self._climbs(), self._last_looks()))):
+        guarded = (
+            self._advised(),
+            self._family_moves(),
+            self._climbs(),
+            self._last_looks(),
+            self._other_valleys(),
+            self._around_constraints(),
+        )
+        for move in chain(self._sweeps(), *(() if stuck else guarded)):
             if move.to not in seen and self.allowed(move.to):
                 seen.add(move.to)
                 yield move
@@ -129,6 +138,9 @@ class Search:
         found = next(at for at, (_, place) in enumerate(self.path) if place == self.fastest)
         limit = self.time[self.fastest] * (1 + self.margin)
         return sum(trial.kind in ("advice", "climb") and trial.time > limit for trial in self.trials[found + 1 :])
+
+    def _came_from(self) -> Place:
+        return next(origin for origin, to in self.path if to == self.fastest)
 
     def _with(self, changes: Mapping[int, float], origin: Place | None = None) -> Place:
         return tuple(changes.get(axis, at) for axis, at in enumerate(origin or self.fastest))
@@ -154,10 +166,10 @@ class Search:
         # While nothing has run at all, any finite time stands in for the best, and every side stays open.
         return Line(self.points[axis], here, times | {here: min(best, 1e300)}, visited, moves, self.margin)
 
-    def _step(self, axis: int, sign: int) -> tuple[int, str] | None:
+    def _step(self, axis: int, sign: int, advised: bool = False) -> tuple[int, str] | None:
         """The strategy's step, or the nearest one that the constraints allow."""
         line = self._line(axis)
-        if (chosen := step(line, sign)) is None or self.allowed(self._with({axis: chosen[0]})):
+        if (chosen := step(line, sign, advised)) is None or self.allowed(self._with({axis: chosen[0]})):
             return chosen
         others = sorted(line.gap(sign), key=lambda at: abs(at - chosen[0]))
         return next(((at, "as far as allowed") for at in others if self.allowed(self._with({axis: at}))), None)
@@ -194,15 +206,64 @@ class Search:
                 sign = advice.direction * point.direction
                 if point.effect != advice.effect or axis in steps or self._failures(axis, sign):
                     continue
-                if chosen := self._fitted(axis) or self._step(axis, sign):
+                if chosen := self._fitted(axis) or self._step(axis, sign, advised=True):
                     cause = f" ({', '.join(advice.because)})" if advice.because else ""
                     steps[axis] = chosen[0], _joined(f"advised {advice}{cause}", chosen[1])
-        together = any(origin == self.fastest and len(_changed(origin, to)) > 1 for origin, to in self.path)
+        joint = self._with({axis: at for axis, (at, _) in steps.items()})
+        together = len(steps) > 1 and self._blocked(joint)
         if len(steps) > 1 and not together:
-            reason = "; ".join(dict.fromkeys(why for _, why in steps.values()))
-            yield Move(self.fastest, self._with({axis: at for axis, (at, _) in steps.items()}), "advice", reason)
+            yield Move(self.fastest, joint, "advice", "; ".join(dict.fromkeys(why for _, why in steps.values())))
         for axis, (at, why) in steps.items():
             yield Move(self.fastest, self._with({axis: at}), "advice", _joined(why, "alone" if together else ""))
+
+    def _blocked(self, joint: Place) -> bool:
+        """Whether moving several of these points this way has been slower already."""
+        return any(
+            len(axes := _changed(place, self.fastest)) > 1
+            and all((place[axis] - self.fastest[axis]) * (joint[axis] - self.fastest[axis]) > 0 for axis in axes)
+            for place in self.time
+        )
+
+    def _families(self) -> list[list[int]]:
+        """Points that set the same grain, like the sides of a block."""
+        axes: dict[str, list[int]] = {}
+        for axis in self._axes():
+            axes.setdefault(self.points[axis].effect, []).append(axis)
+        return [family for effect, family in axes.items() if effect.startswith("GRAINSIZE") and len(family) > 1]
+
+    def _family_moves(self) -> Iterator[Move]:
+        """Without advice, a grain that several points set is found sooner by moving them together."""
+        advised = {advice.effect for advice in self.advice[self.fastest]}
+        for family, sign in product(self._families(), (-1, 1)):
+            if self.points[family[0]].effect in advised or len(_changed(self._came_from(), self.fastest)) == 1:
+                continue
+            ways = {axis: sign * self.points[axis].direction for axis in family}
+            steps = {axis: self._step(axis, way) for axis, way in ways.items() if not self._failures(axis, way)}
+            joint = self._with({axis: chosen[0] for axis, chosen in steps.items() if chosen})
+            if len(_changed(joint, self.fastest)) > 1 and not self._blocked(joint):
+                yield Move(self.fastest, joint, "climb", f"trying a {'coarser' if sign > 0 else 'finer'} grain overall")
+
+    def _other_valleys(self) -> Iterator[Move]:
+        """A close rival at quite another grain may lie beside a second minimum, as where blocks fit a cache."""
+        for family in self._families():
+            for place in sorted(self.time, key=self.time.__getitem__):
+                ways = {axis: 1 if place[axis] > self.fastest[axis] else -1 for axis in _changed(place, self.fastest)}
+                apart = abs(self.coarseness(place) - self.coarseness(self.fastest))
+                if self.time[place] < self.time[self.fastest] * RIVAL and apart >= 2 and set(ways) <= set(family):
+                    axis = max(ways, key=lambda axis: ways[axis] * -place[axis])
+                    for at in self._line(axis).between(place[axis], None, ways[axis])[:1]:
+                        yield Move(place, self._with({axis: at}, place), "climb", "a second minimum may lie beyond")
+                    break
+
+    def _around_constraints(self) -> Iterator[Move]:
+        """Where a constraint bars a move, make it anyway, with the least change of another point that allows it."""
+        for (axis, point), (other, partner) in permutations(enumerate(self.points), 2):
+            nearby = range(math.ceil(self.fastest[axis] - 1), math.floor(self.fastest[axis] + 1) + 1)
+            for at in nearby if point.ordered else range(len(point.grid)):
+                if 0 <= at < len(point.grid) and not self.allowed(self._with({axis: at})):
+                    ways = sorted(range(len(partner.grid)), key=lambda to: abs(to - self.fastest[other]))
+                    if found := next(filter(self.allowed, (self._with({axis: at, other: to}) for to in ways)), None):
+                        yield Move(self.fastest, found, "climb", f"{partner.name} gives way to satisfy a constraint")
 
     def _fitted(self, axis: int) -> tuple[int, str] | None:
         line = self._line(axis)
@@ -213,7 +274,7 @@ class Search:
 
     def _climbs(self) -> Iterator[Move]:
         """Moves of one point on time alone, the most promising first."""
-        came_from = next(origin for origin, to in self.path if to == self.fastest)
+        came_from = self._came_from()
         ranked: list[tuple[tuple[float, ...], int, int, str]] = []
         for axis in self._axes():
             line, point = self._line(axis), self.points[axis]
@@ -253,6 +314,8 @@ class Search:
         for (axis, line), sign in product(lines.items(), (-1, 1)):
             side = line.beyond(sign)
             if 0 < len(side) <= 2 and all(line.excess(at) <= self.margin for at in side):
+                if any((at - side[-1]) * sign > 0 for at in line.visited):
+                    continue
                 rest = line.between(side[-1], None, sign)
                 for at in rest[-1:] if line.point.strategy == "perf_guide" else rest[:1]:
                     yield Move(self.fastest, self._with({axis: at}), "climb", "looking past a tie")
@@ -267,20 +330,25 @@ class Search:
         fastest = self.fastest
         if len(self.time) == 1 or math.isinf(self.time[fastest]):
             return None
-        if self.noise is None:
+        # One repeat shows whether there is noise; it takes a few to say how much.
+        rough = self.rules.noise is None and len(self.trials) - len(self.time) < 3
+        if self.noise is None or (self.noise and rough and all(trial.error is None for trial in self.trials)):
             return Move(fastest, fastest, "repeat", "measuring the noise")
         if self.noise < self.rules.tolerance / 4 or not self.noise:
             return None
-        rivals = [
-            place
-            for place, time in self.time.items()
-            if place != fastest and time < self.time[fastest] * (1 + 1.5 * self.doubt(place, fastest))
-        ]
-        unsure = [place for place in (fastest, *rivals) if len(self.samples[place]) < (REPEATS if rivals else 2)]
-        if not unsure:
-            return None
-        place = min(unsure, key=lambda place: self.time[place] * (1 - self.doubt(place, place)))
-        return Move(place, place, "repeat", "noise could have decided the ranking")
+        start, count = self.start, {place: len(times) for place, times in self.samples.items()}
+        if self.trials[0].move == "restart" and count[start] == 1:
+            return Move(start, start, "repeat", "the drift may have passed")
+        close = [p for p, time in self.time.items() if time < self.time[fastest] * (1 + 1.5 * self.doubt(p, fastest))]
+        unsure = [place for place in close if count[place] < (REPEATS if close[1:] else 2)]
+        if unsure and len(self.trials) - len(count) < REPEATS * (1 + len(self.points)):
+            place = min(unsure, key=lambda place: self.time[place] * (1 - self.doubt(place, place)))
+            return Move(place, place, "repeat", "noise could have decided the ranking")
+        place = min(fastest, start, key=count.__getitem__)
+        worthwhile = self.time[start] > self.time[fastest] * (1 + self.rules.tolerance)
+        if worthwhile and self.best() == start and count[place] < 2 * REPEATS:
+            return Move(place, place, "repeat", "noise could explain the gain over the start")
+        return None
 
 
 def _changed(one: Place, other: Place) -> list[int]:

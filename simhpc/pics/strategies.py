@@ -50,13 +50,13 @@ class Line:
         return min(gap[max(after - 1, 0) : after + 1], key=lambda at: abs(self.distance(at) - distance))
 
 
-def step(line: Line, sign: int) -> tuple[int, str] | None:
+def step(line: Line, sign: int, advised: bool) -> tuple[int, str] | None:
     """The next position to try on one side, and how it was chosen; None when that side is settled."""
     if not (gap := line.gap(sign)):
         return None
     strategy = line.point.strategy
     if strategy == "perf_guide":
-        return _guided(line, gap, sign)
+        return _guided(line, gap, sign, advised)
     if strategy == "bisearch":
         return gap[(len(gap) - 1) // 2], "halving the interval"
     if strategy in ("linear", "exponential"):
@@ -88,7 +88,7 @@ def fitted_minimum(line: Line) -> int | None:
     return int(np.argmin(fit(np.arange(len(point.grid)))))
 
 
-def _guided(line: Line, gap: range, sign: int) -> tuple[int, str] | None:
+def _guided(line: Line, gap: range, sign: int, advised: bool) -> tuple[int, str] | None:
     """Go half-way into what no trial has seen; once the best is bracketed, follow a parabola."""
     near, far = line.beyond(sign), line.beyond(-sign)
     if near and len(line.point.grid) > 8 and promise(line, sign) < line.margin:
@@ -102,7 +102,7 @@ def _guided(line: Line, gap: range, sign: int) -> tuple[int, str] | None:
             return line.nearest(gap, max(vertex, a / 3)), "narrowing in on the minimum"
     seen = [at for at in line.visited if (at - line.here) * sign > 0]
     edge = min(seen, key=lambda at: at * sign, default=gap[-1])
-    position = line.nearest(gap, line.distance(edge) / 2)
+    position = line.nearest(gap, line.distance(edge) * (0.51 if advised else 0.5))  # advice rounds up
     return position, "" if position == gap[0] else "half-way into the untried range"
 
 

@@ -36,7 +36,7 @@ class Tuner:
     `constraints` are functions of the settings that must all be true. `budget` is the most trials to run.
     `noise` is the relative standard deviation of a measurement: 0 for a simulation, None to have it measured.
     Times within `tolerance` tie. The search gives up after `reversals` slower moves in a row, by default 8 or
-    four for each point if that is more.
+    five for each point if that is more.
     """
 
     def __init__(
@@ -55,7 +55,7 @@ class Tuner:
         self.constraints = tuple(constraints)
         self._searched = [point for point in self.points if point.strategy != "perf_direct"]
         self._direct = {point.name: point.start for point in self.points if point.strategy == "perf_direct"}
-        reversals = max(8, 4 * len(self._searched)) if reversals is None else reversals
+        reversals = max(8, 5 * len(self._searched)) if reversals is None else reversals
         self.rules = Rules(budget, noise, tolerance, reversals, random_trials, seed)
         for name, count in (("budget", budget), ("reversals", reversals), ("random_trials", random_trials)):
             if not (isinstance(count, int) and count >= 1) and (name, count) != ("budget", None):
@@ -221,8 +221,10 @@ class Tuner:
                 fields = saved | {"time": time, "advice": advice, "conditions": tuple(saved["conditions"])}
                 tuner.history.append(Trial(**fields))
             tuner._opened, tuner._drifting = int(state["opened"]), int(state["drifting"])
-            for name, value in state["direct"].items():
-                tuner.set(name, value)
+            for point in tuner.points:
+                if point.name in tuner._direct:
+                    tuner._direct[point.name] = point.value(point.position(state["direct"][point.name]))
+            tuner._pending = replace(tuner._pending, settings=tuner.ask() | tuner._direct)
             if tuner.history:
                 tuner._decide()
             return tuner
