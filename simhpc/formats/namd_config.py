@@ -3,6 +3,8 @@
 import math
 import re
 from collections.abc import Callable
+from difflib import get_close_matches
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -193,6 +195,10 @@ def read_config(path: Path) -> NamdInput:
     attempt("hgroup_cutoff", _hydrogen_groups)
     attempt("pme_grid", _pme_grid)
     _settle(found, config.trace.gaps)
+    # NAMD has hundreds of keywords that do not matter here, so only a near miss can be told from one of them.
+    for name, (first, *_) in islice(config.assignments.items(), 1000):
+        if name not in KEYWORDS and (near := get_close_matches(name[:40], KEYWORDS, n=1, cutoff=0.92)):
+            found.notes.append(f"{first.call.command.where} is ignored; is it a misspelling of {KEYWORDS[near[0]]}?")
     return found
 
 

@@ -41,17 +41,21 @@ _OBSERVED = {
     "pencils": f"PME using {_INT} x {_INT} x {_INT} pencil grid.*",
 }
 # A launcher may put its own label, such as a rank, before each line.
-_INFO = re.compile(rb"^[^#\n]{0,40}?\bInfo: (.*)", re.MULTILINE | re.IGNORECASE)
+_INFO = re.compile(r"^[^#\n]{0,40}?\bInfo:(.*)", re.MULTILINE | re.IGNORECASE)
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+
+
+def _info_lines(block: bytes) -> list[str]:
+    return [" ".join(line.split()) for line in _INFO.findall(_COLOUR.sub("", block.decode(errors="replace")))]
 
 
 def is_log(head: bytes) -> bool:
-    starts = (b"NAMD ", b"RUNNING ON ", b"STEPS PER CYCLE", b"PATCH GRID IS")
-    return any(match[1].strip().upper().startswith(starts) for match in _INFO.finditer(head))
+    starts = ("NAMD ", "RUNNING ON ", "STEPS PER CYCLE", "PATCH GRID IS")
+    return any(line.upper().startswith(starts) for line in _info_lines(head))
 
 
 def read_log(path: Path) -> NamdInput:
-    lines = (line for block in islice(blocks(path), HEAD_MB) for line in _INFO.findall(block))
-    text = b"\n".join(b" ".join(line.split()) for line in lines).decode(errors="replace")
+    text = "\n".join(line for block in islice(blocks(path), HEAD_MB) for line in _info_lines(block))
     # A job that restarts appends to its log: read the first run alone.
     banners = [match.start() for match in re.finditer(r"^NAMD \S+ for ", text, re.MULTILINE)]
     text = text[: banners[1]] if len(banners) > 1 else text

@@ -31,7 +31,7 @@ class Source:
     """The text of a script. Line ends become plain without moving any character, so offsets fit the original."""
 
     def __init__(self, text: str, name: str, *, computed: bool = False):
-        for old, new in (("\\\r\n", "\\\n "), ("\r\n", " \n"), ("\r", "\n"), ("\ufeff", " ")):
+        for old, new in (("\\\r\n", "\\\n "), ("\r\n", " \n"), ("\r", "\n"), ("\ufeff", " "), ("\xa0", " ")):
             text = text.replace(old, new)
         self.text = text
         self.name = name

@@ -89,6 +89,7 @@ def test_a_configuration_with_its_files():
     [
         lambda text: b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n"),
         lambda text: text.replace(b"\n", b"\r"),
+        lambda text: re.sub(rb"(cycle|CYCLE) +", b"\\1\xc2\xa0", text),
         lambda text: b"# caf\xe9\n\n" + text.replace(b"  ", b"\t").rstrip(),
     ],
 )
@@ -123,6 +124,11 @@ def test_ways_to_write_a_keyword(config, line):
 )
 def test_keywords(config, lines, expected):
     assert resolve(load_namd(config(BASE + lines)).settings, 64).model_dump(include=set(expected)) == expected
+
+
+def test_a_misspelt_keyword_is_pointed_out(config):
+    (note,) = load_namd(config(BASE + "pairlistdst 14\nlangevinPistonTemp 300\nbincoordinates a")).notes
+    assert note.endswith("line 6 is ignored; is it a misspelling of pairlistdist?")
 
 
 def test_an_open_system_is_measured_from_its_coordinates(config):
@@ -216,6 +222,7 @@ TUNED_LINE = re.compile(rb"^(twoAway[XYZ]|PMEPencils|ldbPeriod|firstLdbStep) .*\
 def test_real_configurations_rewritten_and_read_again(data, tmp_path, name):
     source = data / "namd" / name
     original = source.read_bytes()
+    assert load_namd(source, REAL_CONFIGS[name]).notes == []
     assert {path.name for path in source.parent.glob("*.namd")} == set(REAL_CONFIGS)
     for turn, (away, pencils, cycles) in enumerate([(2, 8, 2), (0, 0, 30), (3, "auto", 200)]):
         period = cycles * load_namd(source, REAL_CONFIGS[name]).settings.steps_per_cycle
