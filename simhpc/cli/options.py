@@ -17,6 +17,16 @@ Settings = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A workload setting, or machine.PATH=VALUE.")
 ]
 Seed = Annotated[int, typer.Option("--seed", help="Seed of every random choice.")]
+Steps = Annotated[int | None, typer.Option("--steps", help="Steps to time; by default the workload's own number.")]
+Full = Annotated[bool, typer.Option("--full", help="Take no shortcuts: simulate every iteration and message.")]
+Trees = Annotated[
+    list[Path] | None,
+    typer.Option("--tree", metavar="FILE", help="Your own decision tree; repeat, highest rank first."),
+]
+Thresholds = Annotated[
+    list[str] | None,
+    typer.Option("--threshold", metavar="CONDITION=VALUE", help="Another limit, such as High_Idle=0.2."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 OutFolder = Annotated[Path | None, typer.Option("--out", metavar="DIR", help="Keep the result in this folder.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an output that exists already.")]

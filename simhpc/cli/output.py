@@ -20,6 +20,19 @@ def warn(text: str) -> None:
     print(printable(text, keep_newlines=True), file=sys.stderr)
 
 
+def duration(seconds: float) -> str:
+    unit, scale = next((pair for pair in (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)) if seconds >= pair[1]), ("ns", 1e-9))
+    return f"{seconds / scale:,.{max(3 - len(str(int(seconds / scale))), 0)}f} {unit}" if seconds else "0"
+
+
+def short(count: float) -> str:
+    """A count in a few characters."""
+    for suffix, scale in (("T", 1e12), ("G", 1e9), ("M", 1e6)):
+        if count >= scale:
+            return f"{count / scale:,.1f}{suffix}"
+    return f"{count:,.0f}" if count >= 100 or count == int(count) else f"{count:.3g}"
+
+
 def print_json(result: dict[str, Any]) -> None:
     print(json.dumps(result, allow_nan=False))
 

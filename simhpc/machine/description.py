@@ -11,7 +11,7 @@ from simhpc.checking import Description, checked, flatten, keys_of, read_toml
 from simhpc.errors import InputError, unknown
 from simhpc.machine.network import Network, SharedMemory
 from simhpc.machine.node import Node
-from simhpc.machine.software import Charm, Mpi
+from simhpc.machine.software import Charm, Mpi, Namd
 
 FORMAT = 1
 EXTENDS_LIMIT = 16
@@ -26,6 +26,7 @@ class Machine(Description):
     shared_memory: SharedMemory
     mpi: Mpi
     charm: Charm
+    namd: Namd
 
     def values(self) -> dict[str, Any]:
         """Every field by its dotted key, in SI units."""

@@ -24,3 +24,7 @@ class Charm(Description):
     task_overhead: Seconds = Field(description="Core time to schedule one entry method")
     copy_bandwidth: Bandwidth = Field(description="Rate at which a core packs or unpacks a message")
     eager_limit: Bytes = Field(description="A larger message to another node waits for a handshake")
+
+
+class Namd(Description):
+    flop_share: float = Field(ge=1e-6, le=1, description="Share of a core's peak that this machine's NAMD build reaches")

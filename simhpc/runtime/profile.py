@@ -1,7 +1,7 @@
 """What a run of a program measured."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,14 @@ from simhpc.pics import Window
 from simhpc.program.graph import Graph
 
 FUNCTION_COLUMNS = ["name", "calls", "exclusive_s", "bytes_sent", "l1_misses", "l2_misses", "l3_misses"]
+
+
+class Balancing(NamedTuple):
+    """The first period between two balancings of the timed steps, as a runtime would measure it."""
+
+    cost: float  # seconds
+    step_times: tuple[float, ...]
+    at: tuple[float, ...]  # the steps since the last balancing at which those were measured
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,7 @@ class Profile:
     outcome: Outcome
     shortcuts: tuple[str, ...] = ()  # each in a sentence
     details: dict[str, Any] = field(default_factory=dict)  # what the workload adds to the result, as JSON values
+    balancing: Balancing | None = None
 
 
 @dataclass(frozen=True)

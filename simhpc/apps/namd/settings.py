@@ -78,6 +78,7 @@ class NamdSettings(BaseModel):
     barostat: Literal["none", "langevin", "berendsen"] = Field("none", description="Pressure control")
     flexible_cell: bool = Field(False, description="The barostat scales each axis separately")
 
+    pair_flops: float = Field(60.0, gt=0, le=1e6, description="Cost of an atom pair inside the cutoff")
     timestep: float = Field(1.0, gt=0, le=1000, description="Femtoseconds per step")
     steps_per_cycle: int = Field(20, ge=1, le=10_000, description="Steps between atom migrations")
     pairlists_per_cycle: int = Field(2, ge=1, le=10_000, description="Pair list builds per cycle")

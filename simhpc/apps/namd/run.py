@@ -1,0 +1,143 @@
+"""A NAMD run: its first balancing passes, and then the timed steps."""
+
+import math
+
+import numpy as np
+
+from simhpc.apps.namd import costs, schedule
+from simhpc.apps.namd.costs import MEGA, Flops
+from simhpc.apps.namd.patches import half_shell, patch_grid
+from simhpc.apps.namd.pme_layout import pme_layout
+from simhpc.apps.namd.settings import NamdSettings
+from simhpc.apps.namd.step import Step
+from simhpc.apps.namd.system import System
+from simhpc.program.objects import Codec, Steps
+from simhpc.runtime.charm import Runtime
+from simhpc.runtime.phase import Phase
+
+WHOLE_CYCLE_TASKS = 2_000_000  # a cycle with fewer is simulated whole
+DRIFT_PER_WINDOW = 0.04  # the most that loads change, in the mean, over the steps that one window stands for
+
+
+def charm(runtime: Runtime, settings: NamdSettings, flops: Flops | None = None) -> None:
+    run = Run(runtime, settings, flops or Flops())
+    run.settle()
+    for current in runtime.windows(settings):
+        run.system.settings = current
+        run.timed_steps()
+
+
+class Run:
+    def __init__(self, runtime: Runtime, settings: NamdSettings, flops: Flops) -> None:
+        self.runtime, job = runtime, runtime.job
+        self.tasks = _tasks(settings, job.pes)
+        job.check_fits(self.tasks, 3 * self.tasks, shrink=f"atoms={settings.atoms}")
+        self.system = System(settings, job.allocation, job.seed, flops)
+        self.kernels = costs.kernels(
+            job.allocation.machine.namd.flop_share, self.system.atoms.mean(), settings.pair_flops
+        )
+        flop_seconds = float(np.max(job.cost(self.kernels.grid).seconds)) / MEGA
+        self.codec = Codec(costs.COMPRESSED_SHARE, costs.COMPRESS_FLOPS_PER_BYTE * flop_seconds)
+        self.now = 0.0
+        runtime.class_names = ("short-range", "PME")
+        runtime.details["patch_grid"] = list(self.system.grid.shape)
+        if layout := self.system.layout:
+            runtime.details["pme_grid"] = list(layout.grid)
+            runtime.details["pme_pencil_grid" if layout.pencils else "pme_slabs"] = list(
+                layout.counts[: 2 + layout.pencils]
+            )
+
+    def settle(self) -> None:
+        """NAMD's start: split at step F, place greedily at 2F, and refine at 3F and 4F."""
+        system, first = self.system, self.system.settings.first_ldb_step
+        if system.settings.balancer == "none":
+            return
+        measured = self._measure(2 * first)
+        load = system.split(measured.load(system.computes.chares), measured.pe_load.mean())
+        self._balance(measured, "greedy", load)
+        for _ in range(2):
+            del measured
+            measured = self._measure(first)
+            self._balance(measured, "refine")
+
+    def timed_steps(self) -> None:
+        runtime, settings = self.runtime, self.system.settings
+        balances, period = settings.balancer != "none", settings.ldb_period
+        if not settings.load_drift:
+            steps = runtime.steps(settings.steps_per_cycle)
+            phase = self._run(steps)
+            if balances and steps >= period:
+                cost = self._balance(phase, "refine")
+                runtime.spend(cost * (steps // period - 1))
+        else:
+            left = runtime.steps(period)
+            while left:
+                span = min(left, period)
+                windows = math.ceil(span * settings.load_drift / 1000 / DRIFT_PER_WINDOW)
+                windows = max(windows, 2) if runtime.job.shortcuts else span
+                windows = min(windows, math.ceil(span / settings.steps_per_cycle))
+                for _ in range(windows):
+                    phase = self._run(span / windows)
+                if balances and span == period:
+                    self._balance(phase, "refine", timed=True)
+                left -= span
+        runtime.details["movable_computes"] = len(self.system.computes.chares)
+        runtime.details["ns_per_day"] = round(settings.timestep * 1e-6 * 86_400 / runtime.step_s, 3)
+
+    def _measure(self, steps: int) -> Phase:
+        if not self.runtime.job.shortcuts:
+            return self._window(schedule.whole_cycle(self.system.settings, steps), timed=False)
+        self.runtime.shortcuts.append("The balancers work from one step with PME and one without.")
+        return self._window(schedule.with_and_without_pme(self.system.settings, steps), timed=False)
+
+    def _run(self, steps: float) -> Phase:
+        runtime, settings = self.runtime, self.system.settings
+        cycle = settings.steps_per_cycle
+        if not runtime.job.shortcuts and not settings.load_drift:
+            runtime.job.check_fits(0, 0, steps)
+            plan = schedule.every_step(round(steps))
+        elif not runtime.job.shortcuts or self.tasks * cycle <= WHOLE_CYCLE_TASKS:
+            plan = schedule.whole_cycle(settings, steps)
+            if runtime.job.shortcuts and steps != cycle:
+                runtime.shortcuts.append(f"One cycle of {cycle} steps stands for all that have the same loads.")
+        else:
+            plan = schedule.one_of_each(settings, steps)
+            runtime.shortcuts.append(f"{len(plan.numbers)} steps, one of each kind, stand for the cycle of {cycle}.")
+        if settings.load_drift and runtime.job.shortcuts:
+            runtime.shortcuts.append(
+                f"Drifting loads are held still while they change by up to {DRIFT_PER_WINDOW:.0%}."
+            )
+        return self._window(plan, timed=True)
+
+    def _window(self, plan: Steps, timed: bool) -> Phase:
+        steps = plan.weights.sum()
+        self.now += steps
+        return self.runtime.run(Step(self.system, self.kernels, self.codec, self.now - steps / 2), plan, timed=timed)
+
+    def _balance(self, measured: Phase, strategy: str, load: np.ndarray | None = None, timed: bool = False) -> float:
+        system, settings = self.system, self.system.settings
+        return self.runtime.balance(
+            system.computes.chares,
+            measured,
+            strategy,
+            load=load,
+            reads=system.computes.reads,
+            held=system.pinned_reads(),
+            allowed=system.open_pes(),
+            group_size=settings.hybrid_group_size if settings.balancer == "hybrid" else None,
+            timed=timed,
+        )
+
+
+def _tasks(settings: NamdSettings, pes: int) -> float:
+    """About how many tasks a step has once it is balanced, before any array is made."""
+    grid, layout = patch_grid(settings, pes), pme_layout(settings, pes)
+    computes = grid.count * (1.6 * len(half_shell(grid)) + 5)
+    proxies = min(computes, 8 * grid.count + 4 * pes)
+    messages = 0.0
+    if layout:
+        reach = settings.patch_size - settings.cutoff + settings.pme_order
+        sides = zip(grid.edges[: 1 + layout.pencils], layout.counts, settings.widths, strict=False)
+        overlapped = math.prod(min(count, (edge + reach) / width * count + 1) for edge, count, width in sides)
+        messages = 2 * (grid.count * overlapped + (1 + layout.pencils) * math.prod(layout.counts))
+    return computes + 3 * proxies + 30 * grid.count + messages

@@ -1,0 +1,281 @@
+"""The message-driven way to write a program, after Charm++: arrays of objects, their entry methods, and messages.
+
+A `Program` is the template of one time step. Steps overlap: an entry runs as soon as its messages of that step are in.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from simhpc.errors import InputError
+from simhpc.machine.allocation import Allocation
+from simhpc.machine.node import Cost
+from simhpc.machine.work import Work
+from simhpc.program.graph import Graph, Loop, Protocol, Tasks, Tier
+
+STEP_PRIORITY = 1 << 31  # an earlier step goes first, whatever the entries' own priorities
+FAN_OUT = 4
+
+
+@dataclass(eq=False)
+class Chares:
+    """An array of objects. A balancer changes `pe` between windows."""
+
+    name: str
+    pe: NDArray[np.int32]
+    state_bytes: ArrayLike = 0  # what travels when an object migrates
+    pics_class: int = 0  # 1 or 2 puts its entries in that class of PICS's metrics
+
+    def __post_init__(self) -> None:
+        self.pe = np.atleast_1d(np.asarray(self.pe, dtype=np.int32))
+        if self.pics_class not in (0, 1, 2):
+            raise InputError(f"{self.name}: pics_class must be 0, 1 or 2, not {self.pics_class!r}")
+
+    def __len__(self) -> int:
+        return len(self.pe)
+
+
+class Steps(NamedTuple):
+    """The steps that are simulated, and how many real ones each stands for."""
+
+    numbers: NDArray[np.int64]
+    weights: NDArray[np.float64]
+
+
+class Codec(NamedTuple):
+    """Compression of messages to other PEs."""
+
+    ratio: float  # packed size over original size
+    seconds_per_byte: float  # of the original, at each end
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """An entry method of some objects: one task for each."""
+
+    tasks: Tasks
+    chares: Chares
+    owner: NDArray[np.int32] | None  # each task's object, if not the one at its own position
+    positions: NDArray[np.int64]  # of the simulated steps in which it runs
+    counts: dict[str, float]  # cache accesses and misses by level of one step, summed over the tasks
+
+    def __len__(self) -> int:
+        return len(self.tasks)
+
+
+class Program:
+    def __init__(self, allocation: Allocation, steps: Steps, cost: Callable[[Work, np.ndarray], Cost]) -> None:
+        self.steps = steps.numbers
+        self.graph = Graph(allocation.pes)
+        self.entries: list[Entry] = []
+        self._weights, self._cost, self._software = steps.weights, cost, allocation.machine.charm
+        self._loops: dict[bytes, Loop] = {}
+
+    def entry(
+        self,
+        chares: Chares,
+        name: str,
+        work: Work | ArrayLike = 0.0,
+        *,
+        times: ArrayLike = 1.0,
+        when: ArrayLike | None = None,
+        scale: ArrayLike | None = None,
+        priority: ArrayLike = 0,
+        jitter: float = 0.0,
+        owner: ArrayLike | None = None,
+        paces: bool = True,
+    ) -> Entry:
+        """An entry method that each object runs once a step, when all that is sent to it in that step has arrived.
+
+        It does `work` (or takes so many seconds) `times` times; both may vary by object. `when` (a mask) and `scale`
+        (of the time) have a value for each of `self.steps`. With `owner`, there is one task for each object named
+        there. A step has ended when all the entries that set its pace have; turn `paces` off for side work.
+        """
+        owners = None if owner is None else _checked(owner, len(chares), name)
+        pe = chares.pe if owners is None else chares.pe[owners]
+        if any(
+            np.shape(value) not in ((), pe.shape) for value in (times, priority, 0 if isinstance(work, Work) else work)
+        ):
+            raise InputError(f"{chares.name}::{name}: give one number, or one for each of its {len(pe)} objects")
+        counts = {}
+        if isinstance(work, Work):
+            cost = self._cost(work, pe)
+            for key, count in {"accesses": cost.accesses, **cost.misses}.items():
+                counts[key] = float(np.broadcast_to(np.multiply(count, times), pe.shape).sum())
+            work = cost.seconds
+        positions = self._positions(when)
+        if (key := positions.tobytes()) not in self._loops:
+            self._loops[key] = Loop(self._weights[positions])
+        tasks = self.graph.add_tasks(
+            f"{chares.name}::{name}",
+            pe,
+            np.multiply(work, times),
+            loop=self._loops[key],
+            priority=priority,
+            overhead=self._software.task_overhead,
+            jitter=jitter,
+            scale=self._per_step(scale, positions),
+            priority_offset=positions * STEP_PRIORITY,
+            watched=paces,
+        )
+        self.entries.append(Entry(tasks, chares, owners, positions, counts))
+        return self.entries[-1]
+
+    def after(
+        self,
+        source: Entry,
+        target: Entry,
+        source_index: ArrayLike | None = None,
+        target_index: ArrayLike | None = None,
+        *,
+        later: int = 0,
+    ) -> None:
+        """Make `target` wait for `source` of `later` steps before, at no cost. It is for entries of one PE."""
+        self.graph.add_edges(source.tasks, target.tasks, source_index, target_index, to=_to(source, target, later))
+
+    def send(
+        self,
+        source: Entry,
+        target: Entry,
+        source_index: ArrayLike | None = None,
+        target_index: ArrayLike | None = None,
+        *,
+        nbytes: ArrayLike,
+        later: int = 0,
+        when: ArrayLike | None = None,
+        scale: ArrayLike | None = None,
+        unpack: Work | ArrayLike = 0.0,
+        times: ArrayLike = 1.0,
+        priority: ArrayLike = 0,
+        codec: Codec | None = None,
+    ) -> None:
+        """Send a message from object `source_index[i]` to object `target_index[i]`, for each i; None is all in order.
+
+        Each message triggers a short entry of its own, which does `unpack` `times` times at this `priority`, and
+        `target` runs after all of them, `later` steps on. `when` and `scale` (of `nbytes`) vary by the sender's step.
+        """
+        index = np.arange(len(target)) if target_index is None else _checked(target_index, len(target), "target_index")
+        sending = np.zeros(len(self.steps), bool)
+        sending[np.intersect1d(source.positions, self._positions(when))] = True
+        owner = index if target.owner is None else target.owner[index]
+        name = f"receive from {source.tasks.name.rpartition('::')[2]}"
+        arrival = self.entry(
+            target.chares,
+            name,
+            unpack,
+            times=times,
+            when=sending,
+            priority=priority,
+            owner=owner,
+            paces=source.tasks.watched,
+        )
+        self._message(source, arrival, source_index, None, nbytes, scale, codec)
+        self.after(arrival, target, None, index, later=later)
+
+    def deliver(self, source: Entry, target: Entry, source_index: ArrayLike, *, nbytes: ArrayLike) -> None:
+        """Send one message from object `source_index[i]` that triggers object i of `target` itself."""
+        self._message(source, target, source_index, None, nbytes, None, None)
+
+    def multicast(
+        self,
+        source: Entry,
+        target: Entry,
+        root: ArrayLike = 0,
+        *,
+        nbytes: ArrayLike,
+        fan_out: int | None = FAN_OUT,
+        scale: ArrayLike | None = None,
+        codec: Codec | None = None,
+    ) -> None:
+        """Send from object `root[i]` of `source` to object i of `target`, through a tree of each root's targets.
+
+        A target passes the message on when it has run, so it should be short. With `fan_out` None there is no tree.
+        `nbytes` is one size, or one for each root.
+        """
+        roots = np.broadcast_to(_checked(root, len(source), "root"), len(target))
+        sizes = np.broadcast_to(nbytes, len(source))
+        remote = np.flatnonzero(target.tasks.pe != source.tasks.pe[roots])
+        members, parents = _forest(roots[remote], fan_out or len(target))
+        members = remote[members]
+        direct = np.concatenate([members[parents < 0], np.flatnonzero(target.tasks.pe == source.tasks.pe[roots])])
+        self._message(source, target, roots[direct], direct, sizes[roots[direct]], scale, codec)
+        relayed = members[parents >= 0]
+        self._message(target, target, members[parents[parents >= 0]], relayed, sizes[roots[relayed]], scale, codec)
+
+    def reduce(self, source: Entry, target: Entry, *, nbytes: int, later: int = 0, fan_out: int = FAN_OUT) -> None:
+        """Combine a contribution from every object of `source`, PE by PE up a tree, for the first one of `target`."""
+        pes, place = np.unique(source.tasks.pe, return_inverse=True)
+        running = np.isin(np.arange(len(self.steps)), source.positions)
+        combine = self.entry(Chares("reduction", pes), "combine", when=running, paces=False)
+        self.after(source, combine, None, place)
+        children = np.arange(1, len(pes))
+        self._message(combine, combine, children, (children - 1) // fan_out, nbytes, None, None)
+        self._message(combine, target, 0, 0, nbytes, None, None, later)
+
+    def _message(
+        self,
+        source: Entry,
+        target: Entry,
+        source_index: ArrayLike | None,
+        target_index: ArrayLike | None,
+        nbytes: ArrayLike,
+        scale: ArrayLike | None,
+        codec: Codec | None,
+        later: int = 0,
+    ) -> None:
+        software, per_byte = self._software, 1 / self._software.copy_bandwidth
+        if codec:
+            nbytes, per_byte = np.multiply(nbytes, codec.ratio), per_byte + codec.seconds_per_byte / codec.ratio
+        # A copied message costs both cores time. Above the limit the receiver's adapter fetches it after a handshake.
+        copied = Tier(np.inf, software.send_overhead, per_byte, software.receive_overhead, per_byte)
+        packing = per_byte - 1 / software.copy_bandwidth
+        fetched = copied._replace(send_per_byte=packing, receive_per_byte=packing, round_trips=1)
+        protocol = Protocol(
+            same_node=(copied._replace(queued=False),), network=(copied._replace(limit=software.eager_limit), fetched)
+        )
+        self.graph.add_edges(
+            source.tasks,
+            target.tasks,
+            source_index,
+            target_index,
+            nbytes=nbytes,
+            protocol=protocol,
+            to=_to(source, target, later),
+            scale=self._per_step(scale, source.positions),
+        )
+
+    def _positions(self, when: ArrayLike | None) -> NDArray[np.int64]:
+        every = np.arange(len(self.steps))
+        return every if when is None else np.flatnonzero(self._per_step(when, every))
+
+    def _per_step(self, values: ArrayLike | None, positions: NDArray[np.int64]) -> NDArray | None:
+        if values is not None and np.shape(values) != self.steps.shape:
+            raise InputError("`when` and `scale` need a value for each of program.steps, as in program.steps % 4 == 0")
+        return None if values is None else np.asarray(values)[positions]
+
+
+def _to(source: Entry, target: Entry, later: int) -> NDArray[np.int32]:
+    """For each instance of `source`, the instance of `target` that is `later` steps on, if there is one."""
+    if later < 0:
+        raise InputError(f"later = {later}: a message cannot go to an earlier step")
+    wanted = source.positions + later
+    return np.where(np.isin(wanted, target.positions), np.searchsorted(target.positions, wanted), -1).astype(np.int32)
+
+
+def _checked(index: ArrayLike, count: int, name: str) -> NDArray[np.int32]:
+    index = np.atleast_1d(np.asarray(index, dtype=np.int32))
+    if len(index) and not 0 <= index.min() <= index.max() < count:
+        raise InputError(f"{name}: objects are numbered 0 to {count - 1}, not {index.min()} to {index.max()}")
+    return index
+
+
+def _forest(roots: NDArray[np.int32], fan_out: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Members in the order of their roots, and each one's parent in that order; -1 for a child of the root itself."""
+    members = np.argsort(roots, kind="stable")
+    sizes = np.bincount(roots)
+    first = np.repeat(np.cumsum(sizes) - sizes, sizes)
+    parent = (np.arange(len(members)) - first) // fan_out - 1
+    return members, np.where(parent < 0, -1, first + parent)
