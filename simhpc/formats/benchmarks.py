@@ -1,5 +1,6 @@
 """The output of OSU, the Intel MPI Benchmarks and STREAM, told apart by content."""
 
+import re
 from pathlib import Path
 
 from simhpc.errors import InputError
@@ -11,12 +12,15 @@ from simhpc.formats.stream import parse_stream
 
 __all__ = ["Benchmark", "read_benchmark"]
 
-LIMIT_MB = 32
+LIMIT_MB = 16
+
+# What srun --label and mpirun --tag-output put before each line.
+_RANK_TAG = re.compile(r"^(?: {0,6}\d{1,7}:(?= |$)|\[\d+,\d+\]<stdout>:)", re.M)
 
 
 def read_benchmark(path: str | Path) -> list[Benchmark]:
     """Every table in a file, in order. The file may be a job's whole log, with several programs' output."""
-    text = read_text(path, LIMIT_MB)
+    text = _RANK_TAG.sub("", read_text(path, LIMIT_MB))
     found = [benchmark for parse in (parse_osu, parse_imb, parse_stream) for benchmark in parse(text, str(path))]
     if not found:
         raise InputError(

@@ -156,7 +156,7 @@ def _metric(name: str, unit: str, values: list[float]) -> tuple[str, float]:
     elif base.endswith(".ns"):
         divisor = 1e9
     else:  # Old releases counted whole microseconds and named no unit.
-        divisor = 1e6 if "duration" in base and all(value.is_integer() for value in values) else 1.0
+        divisor = 1e6 if "duration" in base and not any(value % 1 > 0 for value in values) else 1.0
     return f"{'inclusive_' if inclusive else ''}time{suffix}", divisor
 
 

@@ -24,7 +24,9 @@ class _Block:
 
 
 def is_extrap_text(head: str) -> bool:
-    return all(re.search(rf"^[ \t]*{word}[ \t]+[^\s,;]", head, re.I | re.M) for word in ("PARAMETER", "POINTS"))
+    return all(
+        re.search(rf"^[ \t]*{word}[ \t]+[^\s,;]", head, re.I | re.M) for word in ("PARAMETER", "(POINTS|REGION)")
+    )
 
 
 def parse_extrap_text(text: str, source: str) -> Measurements:

@@ -1,6 +1,7 @@
 """Measurements in CSV, tidy or wide: which columns are parameters, labels and metrics."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 
 from simhpc.errors import InputError
 from simhpc.formats.experiment import (
+    MAX_PARAMETERS,
     RANK_NAMES,
     SERIES,
     Measurements,
@@ -30,7 +32,7 @@ _SIZE = re.compile(
     r"[pnmkxyz]|n[xyz]|(\w+_)?size|(n|n_|num_)?(iterations|steps|atoms|particles|cells|elements|tasks|workers)"
 )
 _METRIC = re.compile(
-    r"(?:^|_)(time|runtime|walltime|elapsed|duration|seconds|secs?|[mnuμ]?s|[mu]sec|calls|visits|misses|exclusive"
+    r"(?:^|_)(time|runtime|walltime|elapsed|duration|seconds|secs?|[mnuμ]?s|[mu]sec|calls|visits|misses|self|exclusive"
     r"|inclusive|latency|bandwidth|[mg]?flops|mops|cycles|instructions|speedup|efficiency|energy|memory|sent|received"
     r"|min|max|avg|mean|median|sum|pct|value)(?:_|$)"
 )
@@ -51,7 +53,7 @@ def is_parameter_name(name: str) -> bool:
 
 def parse_measurement_table(text: str, source: str, parameters: Sequence[str] | None = None) -> Measurements:
     """`parameters` names the parameter columns, where their names and values should not decide."""
-    cells = parse_cells(text, source)
+    cells = parse_cells(unicodedata.normalize("NFC", text), source)
     return _Layout(cells, parameters).measurements()
 
 
@@ -159,21 +161,23 @@ class _Layout:
     def _add_parameter(self, name: str) -> None:
         self.keys[name] = self.cells.numbers(self.headers[name])
         self.parameters.append(name)
+        check_parameters(self.source, self.parameters)
 
     def _add_label(self, name: str) -> None:
         self.keys[name] = self.cells.text(self.headers[name])
         self.labels.append(name)
+        if len(self.labels) > MAX_PARAMETERS:
+            raise InputError(f"{self.source} has more than the limit of {MAX_PARAMETERS} columns of text")
 
     def _place_by_values(self, names: list[str]) -> None:
         """A column of unknown name is a parameter if it has a few values that tell equal rows apart, else a metric."""
         columns = {name: self.cells.numbers(self.headers[name], missing=True) for name in names}
         whole = {name: bool(np.all(column == np.round(column))) for name, column in columns.items()}
         guessed = []
+        groups = self._groups() if names else []
         for position, name in enumerate(sorted(names, key=lambda name: not whole[name])):
-            rows = pd.DataFrame(self.keys)
-            told = rows.assign(**{name: columns[name]}).drop_duplicates()
-            separates = len(told) > len(rows.drop_duplicates())
-            few = 2 * len(np.unique(columns[name])) <= len(rows)
+            separates = len(set(zip(groups, columns[name].tolist(), strict=True))) > len(set(groups))
+            few = 2 * len(np.unique(columns[name])) <= len(groups)
             needed = not self.parameters and not self.point_columns and (separates or not self.has_callpath)
             spare = self.metrics or self.point_columns or position < len(names) - 1
             beside_value = "value" in self.metrics and whole[name]
@@ -181,13 +185,18 @@ class _Layout:
             if spare and complete and (needed or beside_value or (whole[name] and separates and few)):
                 self._add_parameter(name)
                 guessed.append(name)
+                groups = self._groups()
             else:
                 self.metrics.append(name)
         if guessed and self.metrics != ["value"]:
             self.warnings.append(
-                f"{self.source}: took {', '.join(guessed)} for parameters, going by the values; "
+                f"{self.source}: taken as parameters, going by their values: {', '.join(guessed)}; "
                 "a table with the columns callpath, metric and value leaves no doubt"
             )
+
+    def _groups(self) -> list[int]:
+        """For each row, a number that it shares with the rows that have the same keys."""
+        return pd.DataFrame(self.keys).groupby(list(self.keys)).ngroup().tolist()
 
     def _value_columns(self) -> list[dict[str, object]]:
         """For each column of values: its numbers, and what its header says about them."""
@@ -238,6 +247,16 @@ class _Layout:
         if len(twice):
             self.warnings.append(f"{self.source}: listed twice in one run, and taken as repetitions: {some(twice)}")
 
+    def _check_spelling(self, rows: pd.DataFrame) -> None:
+        """Names are exact, as functions may differ only in case; but in a typed table that is more often a slip."""
+        spellings: dict[tuple[str, str], list[str]] = {}
+        for column in rows.select_dtypes(exclude="number"):
+            for name in rows[column].unique():
+                folded = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+                spellings.setdefault((column, folded), []).append(name)
+        if alike := [" and ".join(map(repr, names)) for names in spellings.values() if len(names) > 1]:
+            self.warnings.append(f"{self.source}: spelled almost alike, and kept apart: {some(alike)}")
+
     def _check_last_row(self, rows: pd.DataFrame) -> None:
         """A spreadsheet's row of totals would pass for a point."""
         last, above = rows.iloc[-1], rows.iloc[:-1]
@@ -256,10 +275,11 @@ class _Layout:
             )
         rows = pd.DataFrame(self.keys)
         self._check_last_row(rows)
+        self._check_spelling(rows)
         self._check_repetitions(rows)
         usable = self._usable_rows(rows)
         parameters = self.parameters + sorted({parameter for parameter, _ in self.point_columns.values()})
         parameters.sort(key=lambda name: (name not in RANK_NAMES, name))  # The order of the columns changes nothing.
         check_parameters(self.source, parameters)
-        table = pd.concat([rows.assign(**column)[usable] for column in columns], ignore_index=True)
+        table = pd.concat([pd.DataFrame(self.keys | column)[usable] for column in columns], ignore_index=True)
         return checked(self.source, table, parameters, sorted(self.labels), self.warnings)

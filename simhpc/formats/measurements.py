@@ -88,7 +88,11 @@ def _folder_inputs(folder: Path) -> list[tuple[Path, str]]:
             continue
         if kind in _PROFILES or file.suffix.lower() == ".cali":
             profiles.append((file, kind if kind in _PROFILES else "cali"))
-        elif kind == "text" or file.suffix.lower() in (".csv", ".tsv", ".json", ".jsonl", ".extra-p"):
+        elif (
+            kind == "text"
+            or (kind, file.suffix) == ("json", ".txt")
+            or file.suffix.lower() in (".csv", ".tsv", ".json", ".jsonl", ".extra-p")
+        ):
             others.append((file, kind))
     if not profiles and not others:
         raise InputError(f"{folder} holds no Cube, TAU or Caliper profiles, and no CSV or Extra-P files")
@@ -145,7 +149,8 @@ def _add_named_parameters(tables: dict[Path, Measurements]) -> None:
         if None in numbers or len(set(numbers)) == 1 or word in taken or not (bare or is_parameter_name(word.lower())):
             continue
         for number, (path, part) in zip(numbers, list(tables.items()), strict=True):
-            table = part.table.assign(**{word: number})
+            table = part.table.copy()
+            table[word] = number
             tables[path] = checked(str(path), table, [*part.parameters, word], part.labels, part.warnings)
 
 

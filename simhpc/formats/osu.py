@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from simhpc.errors import InputError
 from simhpc.formats.benchmark_table import Benchmark, row_numbers, si_table
 
-_TITLE = re.compile(r"#?\s*(OSU \S+ (.{1,80}?) Test\b.*)", re.I)
+_TITLE = re.compile(r"\b(OSU \S{1,20} (.{1,80}?) Test\b.*)", re.I)
 _COUNT = re.compile(r"(pairs|window size): *(\d{1,9})", re.I)
 _HEADER = re.compile(r"#?\s*(size\b|(avg )?latency ?\(us\)|overall\(us\))", re.I)
 _COLUMN = re.compile(r"size|(?:[\w.]{1,12} ){0,2}?[\w.]{1,12} ?\([\w/%]{1,9}\)|\S+")
@@ -49,7 +49,7 @@ def parse_osu(text: str, source: str) -> list[Benchmark]:
     for number, raw in enumerate(text.split("\n"), start=1):
         words = raw.split()
         line = " ".join(words)
-        if title := _TITLE.match(line):
+        if title := _TITLE.search(line):
             sections.append(section := _Section(title[1], _kind(title[2].lower()), number))
         elif section is None or not words:
             continue

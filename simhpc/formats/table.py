@@ -5,6 +5,7 @@
 
 import csv
 import io
+import math
 import re
 import unicodedata
 from collections import Counter
@@ -34,7 +35,7 @@ _SPREADSHEET_ERROR = re.compile(r"#(N/A|(DIV/0|VALUE|REF|NUM|NULL)!|NAME\?)")
 _INNER_FORMULA = re.compile(r"""(?<=[;\t])(?=['" ]*[=+\-@])""")
 _INNER_GUARD = re.compile(r"""(?<=[;\t])'(?=['" ]*[=+\-@])""")
 
-Row = tuple[int, list[str]]
+Row = tuple[int, tuple[str, ...]]
 
 
 def column_key(name: str) -> str:
@@ -65,12 +66,17 @@ class Cells:
 
     def text(self, name: str) -> list[str]:
         cells = self._columns[self.require(name)]
-        plain = {cell: _unguard(cell) for cell in set(cells)}
-        return [plain[cell] for cell in cells]
+        return [_unguard(cell) for cell in cells]
 
     def numeric_share(self, name: str) -> float:
         """The share of numbers among the cells that are not blank or NaN; 0 when there are none."""
-        name = self.require(name)
+        return self._shares[self.require(name)]
+
+    @cached_property
+    def _shares(self) -> dict[str, float]:
+        return {name: self._share(name) for name in self.names}
+
+    def _share(self, name: str) -> float:
         counts = {cell: count for cell, count in Counter(self._columns[name]).items() if cell.lower() not in MISSING}
         return sum(count for cell, count in counts.items() if self._numerals[name][cell]) / max(sum(counts.values()), 1)
 
@@ -78,13 +84,14 @@ class Cells:
         """A column as floats. With `missing`, blanks and NaN give NaN, and infinities pass."""
         name = self.require(name)
         cells = self._columns[name]
-        mark = self._decimal_mark(name)
+        doubtful = any(number and number.doubtful_mark for number in self._numerals[name].values())
+        mark = self._decimal_mark(name) if doubtful else None
         values = {}
         for cell, parsed in self._numerals[name].items():
             value = None if parsed is None else parsed.read(mark)
             if missing and cell.lower() in MISSING:
                 value = np.nan
-            elif value is None or not (missing or np.isfinite(value)):
+            elif value is None or not (missing or math.isfinite(value)):
                 where = f"{self.source}, line {self.lines[cells.index(cell)]}"
                 raise InputError(f"{where}: {_not_a_number(name, cell, parsed)}")
             values[cell] = value
@@ -109,12 +116,15 @@ class Cells:
 
     def _decimal_mark(self, name: str) -> str | None:
         """The mark that settles 1,234 and 1.234 in this column, if the file shows one."""
-        marks = self._marks.get(name) or self._file_marks - ({","} if self._separator == "," else set())
+        own = self._marks.get(name)
+        marks = own or self._file_marks - ({","} if self._separator == "," else set())
+        cells = [cell for cell, number in self._numerals[name].items() if number]
+        counts = self._separator == ";" and any(len(cell) == 3 and cell.isdigit() for cell in cells)
+        if counts and not own and marks != {","} and any("." in cell for cell in cells):
+            return None  # 512 and 1.024
         if marks:
             return next(iter(marks)) if len(marks) == 1 else None
-        cells = [cell for cell, number in self._numerals[name].items() if number]
-        grouped = self._separator == ";" and any(len(cell) == 3 and cell.isdigit() for cell in cells)  # 512 and 1.024
-        return None if grouped or any("," in cell for cell in cells) else "."
+        return None if any("," in cell for cell in cells) else "."
 
 
 def _not_a_number(name: str, cell: str, parsed: Numeral | None) -> str:
@@ -194,7 +204,7 @@ def _rows(lines: list[str], separator: str, source: str, *, trim: bool = True) -
         nonlocal start
         for number, line in enumerate(lines, start=1):
             if not start:
-                if _is_comment(line):
+                if not line or _is_comment(line):
                     continue
                 start = number
             yield line + "\n"
@@ -210,7 +220,7 @@ def _rows(lines: list[str], separator: str, source: str, *, trim: bool = True) -
             if any(cells[1:]) or (cells and cells[0] and not cells[0].startswith("# ")):
                 while trim and not cells[-1]:
                     cells.pop()
-                yield line, cells
+                yield line, tuple(cells)
     except csv.Error as error:
         raise InputError(f"{source}, line {start}: {error}; look for an unclosed quotation mark") from None
 
@@ -218,8 +228,8 @@ def _rows(lines: list[str], separator: str, source: str, *, trim: bool = True) -
 def _separator(lines: list[str], source: str) -> str:
     """The separator that gives the longest run of equally wide rows, then the most numbers. Commas lose ties."""
 
-    def sample(separator: str) -> list[list[str]]:
-        rows: list[list[str]] = []
+    def sample(separator: str) -> list[tuple[str, ...]]:
+        rows: list[tuple[str, ...]] = []
         with suppress(InputError):  # Reported by the full reading, if this separator is the right one.
             for _, cells in islice(_rows(lines, separator, source, trim=False), SAMPLE_ROWS):
                 rows.append(cells)
@@ -250,12 +260,12 @@ def _header_position(rows: list[Row], expect: set[str]) -> int:
     return at
 
 
-def _commented_header(above: list[str], first: list[str], separator: str) -> Row | None:
+def _commented_header(above: list[str], first: Sequence[str], separator: str) -> Row | None:
     """The header in a comment directly above a row of data, as NumPy and gnuplot have it."""
     if not above or not _is_comment(above[-1]) or not numeral(first[0]):
         return None
     names = [name.strip(' "') for name in above[-1].lstrip("# ").split(separator.strip(" ") or None)]
-    return (len(above), names) if len(names) == len(first) else None
+    return (len(above), tuple(names)) if len(names) == len(first) else None
 
 
 def _columns(header: Row, body: list[Row], source: str) -> dict[str, Sequence[str]]:
@@ -268,9 +278,10 @@ def _columns(header: Row, body: list[Row], source: str) -> dict[str, Sequence[st
                 f"{source}, line {line}: {len(cells)} cells, but the header (line {header[0]}) has {len(names)}; "
                 "name every column, and put quotation marks around a name or number that holds the separator"
             )
-        cells.extend([""] * (len(names) - len(cells)))
+    padded = [cells + ("",) * (len(names) - len(cells)) for _, cells in body]
     columns: dict[str, Sequence[str]] = {}
-    for position, (name, column) in enumerate(zip(names, zip(*(cells for _, cells in body), strict=True), strict=True)):
+    for position, name in enumerate(names):
+        column = [cells[position] for cells in padded]
         where = f"{source}, line {header[0]}"
         if name in columns:
             raise InputError(f"{where}: two columns are named {name!r}; rename one")

@@ -56,6 +56,12 @@ def test_one_log_with_all_three(tmp_path):
     assert [(each.kind, rows(each)) for each in read_benchmark(tmp_path / "job.log")] == apart
 
 
+@pytest.mark.parametrize("tag", [" 0: ", "[1,0]<stdout>:"])
+def test_lines_tagged_by_the_launcher(tmp_path, tag):
+    (tmp_path / "out").write_text("".join(tag + line for line in (FIXTURES / "imb.txt").read_text().splitlines(True)))
+    assert list(map(rows, read_benchmark(tmp_path / "out"))) == list(map(rows, read_benchmark(FIXTURES / "imb.txt")))
+
+
 @pytest.mark.parametrize(
     ("name", "old", "new", "message"),
     [

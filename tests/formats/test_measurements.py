@@ -63,6 +63,7 @@ def test_wide_table_has_seconds_and_no_repetition_parameter():
         ("ranks,run1,run2\n8,1,2\n16,5,3", ["ranks"], [], ["value"]),
         ("ranks,time,time_std,notes\n8,1,0.1,cold\n16,5,0.2,", ["ranks"], [], ["time"]),
         ("ranks,order,time\n8,1,1\n8,2,4\n16,1,2\n16,2,3", ["ranks", "order"], [], ["time"]),
+        ("ranks,self,other\n8,1,2\n16,3,4", ["ranks"], [], ["self", "other"]),
         ("width,cost\n10,1.5\n20,2.5", ["width"], [], ["cost"]),
         ("bytes,time_us\n1,1.5\n2,2.5", ["bytes"], [], ["time_s"]),
         ("ranks,bytes\n1,15\n2,25", ["ranks"], [], ["bytes"]),
@@ -78,6 +79,10 @@ def test_wide_table_has_seconds_and_no_repetition_parameter():
 def test_roles_of_columns(read, text, parameters, labels, metrics):
     found = read(text)
     assert (found.parameters, found.labels, list(found.table["metric"].unique())) == (parameters, labels, metrics)
+
+
+def test_names_that_differ_only_in_case_are_pointed_out(read):
+    assert "'solve' and 'SOLVE'" in read("ranks,function,time\n8,solve,1\n16,SOLVE,2").warnings[0]
 
 
 def test_parameters_can_be_named(read):

@@ -174,6 +174,13 @@ def test_caliper_json_counts_a_rank_without_the_region_as_zero(tmp_path):
     assert values(read_measurements(tmp_path / "np4.json"), "main->solve", "inclusive_time") == [(4, 0.5)]
 
 
+def test_a_nan_in_caliper_json_leaves_the_unit_alone(tmp_path):
+    (tmp_path / "run.json").write_text((FIXTURES / "caliper.json").read_text().replace("1000000", "NaN"))
+    found = read_measurements(tmp_path / "run.json")
+    assert values(found, "main->solve", "time") == [(2, 1.5)]
+    assert "'main' (time)" in found.warnings[0]
+
+
 def test_cube_values_are_exclusive_and_per_rank(tmp_path):
     cubex(tmp_path / "app.p2.r1", 2)
     cubex(tmp_path / "app.p4.r1", 4, threads=2)

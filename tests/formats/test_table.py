@@ -42,6 +42,7 @@ def test_saved_forms_give_the_clean_table(tmp_path, text):
     [
         ("ranks;time\n8;1,234\n", r"line 2: '1,234'.*1.234 or 1234.*decimal point"),
         ("ranks;time\n512;3\n1.024;2\n", r"line 3: '1.024'"),
+        ("ranks;time\n512;3.5\n1.024;2\n", r"line 3: '1.024'"),
         ("ranks,time\n8,1\n\n16,#DIV/0!\n", r"line 4: '#DIV/0!' in column 'time'"),
         ("ranks,time\n#DIV/0!,1\n8,1\n", r"line 2"),
         ("ranks,time\n8,\n4,1\n", r"line 2: column 'time' is empty"),
