@@ -36,12 +36,12 @@ _METRIC = re.compile(
     r"|inclusive|latency|bandwidth|[mg]?flops|mops|cycles|instructions|speedup|efficiency|energy|memory|sent|received"
     r"|min|max|avg|mean|median|sum|pct|value)(?:_|$)"
 )
-_REPETITION = re.compile(r"(rep|repetition|repeat|replicate|run|trial|sample)(_?(id|no|nr|number|index))?|r|seed")
+_REPETITION = re.compile(r"(rep|repetition|repeat|replicate|run|trial|sample)(_?(id|no|nr|number|index))?|seed")
 _REPEATED = re.compile(r"(?:(.+)_)?(?:rep|repetition|run|trial)_?\d+")
 _NOTE = re.compile(
-    r"(source_)?(file|filename|path)|source|notes?|comments?|remarks?|date|timestamp|host(name)?|(job_?)?id|job|index"
-    r"|unnamed_\d+|(\w+_)?(std|stdev|stddev|sd|stderr)"
+    r"notes?|comments?|remarks?|date|timestamp|(job_?)?id|job|index|unnamed_\d+|(\w+_)?(std|stdev|stddev|sd|stderr)"
 )
+_ORIGIN = re.compile(r"(source_)?(file|filename|path)|source|host(name)?")
 _POINT_HEADER = re.compile(r"(?:([a-z_]+?)(?:_?=_?|_)?)?(\d+(?:\.\d+)?)(?:_?([a-z]+))?")
 _TIME_UNIT = re.compile(r"(?<![a-z0-9])(?<!per_)(ms|msec|us|μs|usec|ns)(?![a-z0-9])(?!_per_day)")
 _SECONDS = {"m": 1e3, "u": 1e6, "μ": 1e6, "n": 1e9}
@@ -88,15 +88,19 @@ class _Layout:
         if "metric" in self.headers:
             self.keys["metric"] = self._names(self.headers["metric"])
         named = None if chosen is None or self.point_columns else {cells.require(name) for name in chosen}
-        undecided = []
+        undecided, origins = [], []
         for name, header in self.headers.items():
             if header == callpath or name in (*SERIES, "profiled_ranks", *self.point_columns):
                 continue
             if named and header in named:
                 self._add_parameter(name)
+            elif _ORIGIN.fullmatch(column_key(name)):
+                origins.append(name)
             elif not self._place(name, find_parameters=named is None):
                 undecided.append(name)
         self._place_by_values(undecided)
+        for name in origins:
+            self._place_origin(name)
         if named is None and not self.tidy:
             placement = [name for name in self.parameters if _PLACEMENT.fullmatch(name) and name not in RANK_NAMES]
             tied = tied_to_ranks(pd.DataFrame(self.keys), placement)
@@ -193,6 +197,15 @@ class _Layout:
                 f"{self.source}: taken as parameters, going by their values: {', '.join(guessed)}; "
                 "a table with the columns callpath, metric and value leaves no doubt"
             )
+
+    def _place_origin(self, name: str) -> None:
+        """A file or host is a label if each has a curve of its own, and only a note if it names single runs."""
+        points = pd.DataFrame(
+            {key: self.keys[key] for key in self.parameters} | {name: self.cells.text(self.headers[name])}
+        )
+        counts = points.drop_duplicates()[name].value_counts()
+        if len(counts) > 1 and (self.point_columns or counts.min() > 1):
+            self._add_label(name)
 
     def _groups(self) -> list[int]:
         """For each row, a number that it shares with the rows that have the same keys."""

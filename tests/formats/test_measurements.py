@@ -64,6 +64,8 @@ def test_wide_table_has_seconds_and_no_repetition_parameter():
         ("ranks,time,time_std,notes\n8,1,0.1,cold\n16,5,0.2,", ["ranks"], [], ["time"]),
         ("ranks,order,time\n8,1,1\n8,2,4\n16,1,2\n16,2,3", ["ranks", "order"], [], ["time"]),
         ("ranks,self,other\n8,1,2\n16,3,4", ["ranks"], [], ["self", "other"]),
+        ("ranks,file,time\n8,a,1\n16,a,2\n8,b,3\n16,b,4", ["ranks"], ["file"], ["time"]),
+        ("ranks,file,time\n8,a,1\n16,b,2\n8,c,3\n16,d,4", ["ranks"], [], ["time"]),
         ("width,cost\n10,1.5\n20,2.5", ["width"], [], ["cost"]),
         ("bytes,time_us\n1,1.5\n2,2.5", ["bytes"], [], ["time_s"]),
         ("ranks,bytes\n1,15\n2,25", ["ranks"], [], ["bytes"]),
