@@ -6,6 +6,26 @@ from simhpc.checking import Description
 from simhpc.units import Bandwidth, Bytes, Seconds
 
 
+class Collectives(Description):
+    """Where the library changes its algorithm. The defaults are MPICH's."""
+
+    bcast_limit: Bytes = Field(12_288, description="A longer broadcast is scattered and then gathered by all")
+    reduce_limit: Bytes = Field(2048, description="A longer reduction is done in pieces (Rabenseifner)")
+    allgather_limit: Bytes = Field(81_920, description="An allgather with a longer result goes round a ring")
+    bruck_limit: Bytes = Field(256, description="Largest block of an all-to-all that is forwarded (Bruck)")
+    alltoall_limit: Bytes = Field(32_768, description="Longer blocks of an all-to-all go to one peer at a time")
+    alltoall_window: int = Field(32, ge=1, le=4096, description="Peers to which shorter blocks go at once")
+
+
+class Offload(Description):
+    """Barriers, broadcasts and reductions over all ranks that the routers carry out."""
+
+    overhead: Seconds = Field(description="Core time at each end of a broadcast or reduction")
+    barrier_overhead: Seconds = Field(description="Core time at each end of a barrier")
+    hop_latency: Seconds = Field(description="Time for combining, added to that of each hop")
+    reduce_bandwidth: Bandwidth = Field(description="Rate at which a reduction passes through the nodes")
+
+
 class Mpi(Description):
     send_overhead: Seconds = Field(description="Core time to send a short message to another node")
     receive_overhead: Seconds = Field(description="Core time to match and receive it")
@@ -16,6 +36,8 @@ class Mpi(Description):
     copy_bandwidth: Bandwidth = Field(description="Rate at which a core copies eager data to or from a buffer")
     local_overhead: Seconds = Field(description="Core time at each end of a message within a node")
     local_eager_limit: Bytes = Field(description="The eager limit within a node")
+    collectives: Collectives = Collectives.model_validate({})
+    offload: Offload | None = None
 
 
 class Charm(Description):
@@ -27,4 +49,7 @@ class Charm(Description):
 
 
 class Namd(Description):
-    flop_share: float = Field(ge=1e-6, le=1, description="Share of a core's peak that this machine's NAMD build reaches")
+    flop_share: float = Field(
+        ge=1e-6, le=1, description="Share of a core's peak that this machine's NAMD build reaches"
+    )
+    fft_flop_share: float = Field(ge=1e-6, le=1, description="The same for its FFTs")

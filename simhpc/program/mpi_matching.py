@@ -1,0 +1,98 @@
+"""Pairing sends with receives as MPI does: in order, for each sender, receiver, tag and communicator."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simhpc.errors import InputError
+from simhpc.program.mpi_record import ALL, Match, Post, Ranks, Receive, Send, index, positions
+
+
+@dataclass
+class Matcher:
+    """The open messages of one loop body. Each table says which ranks of a post still lack a partner, or a wait."""
+
+    unmatched: dict[Post, NDArray[np.bool_]] = field(default_factory=dict)
+    unwaited: dict[Post, NDArray[np.bool_]] = field(default_factory=dict)
+    posts: set[Post] = field(default_factory=set)
+
+    def post(self, post: Post) -> None:
+        self.posts.add(post)
+        if not len(post.ranks):
+            return
+        others = [other for other in self.unmatched if type(other) is not type(post) and other.context == post.context]
+        self.unmatched[post], self.unwaited[post] = np.ones((2, len(post.ranks)), bool)
+        for other in others:
+            send, receive = (post, other) if isinstance(post, Send) else (other, post)
+            assert isinstance(send, Send) and isinstance(receive, Receive)
+            self._pair(send, receive)
+            if post not in self.unmatched:
+                break
+
+    def _pair(self, send: Send, receive: Receive) -> None:
+        place = np.minimum(positions(receive.ranks, send.peer), len(receive.ranks) - 1)
+        fits = self.unmatched[send] & (receive.peer[place] == send.ranks)
+        if not fits.any():
+            return
+        fits &= self.unmatched[receive][place] & (receive.ranks[place] == send.peer) & (receive.tag[place] == send.tag)
+        if not fits.any():
+            return
+        if len(too_long := np.flatnonzero(fits & (send.nbytes > receive.nbytes[place]))):
+            first = too_long[0]
+            raise InputError(
+                f"a message is longer than its receive: {_describe(send, first)}, "
+                f"but {_describe(receive, place[first])}; make the sizes agree"
+            )
+        match = Match(send, receive, ALL if fits.all() else np.flatnonzero(fits))
+        for post, matched in (send, match.which), (receive, place[match.which]):
+            post.matches.append(match)
+            self.unmatched[post][matched] = False
+            if not self.unmatched[post].any():
+                del self.unmatched[post]
+
+    def wait(self, post: Post, waiting: NDArray[np.bool_]) -> Ranks:
+        """The ranks among `waiting` whose request this wait completes."""
+        if post not in self.posts:
+            raise InputError(
+                f"the request of {post.call} at {post.line} is waited for in another loop or timed region; "
+                "wait for it where it starts"
+            )
+        if post not in self.unwaited:
+            return post.ranks[:0]
+        done = self.unwaited[post] & waiting[index(post.ranks)]
+        self.unwaited[post] &= ~done
+        if not self.unwaited[post].any():
+            del self.unwaited[post]
+        return post.ranks if done.all() else post.ranks[done]
+
+    def check_closed(self, when: str) -> None:
+        for post, open_ranks in self.unmatched.items():
+            first = int(np.argmax(open_ranks))
+            lacking = "receive" if isinstance(post, Send) else "send"
+            raise InputError(
+                f"{_describe(post, first)}, and no {lacking} matches it {when}{self._nearest(post, first)}; "
+                "make the peers, tags and communicators agree"
+            )
+        for post, open_ranks in self.unwaited.items():
+            raise InputError(f"{_describe(post, int(np.argmax(open_ranks)))}, and has not waited for it {when}")
+
+    def _nearest(self, post: Post, entry: int) -> str:
+        """The open counterpart that was most likely meant."""
+        candidates = []
+        for other, open_ranks in self.unmatched.items():
+            if type(other) is not type(post):
+                likeness = open_ranks * (1 + 2 * (other.ranks == post.peer[entry]) + (other.peer == post.ranks[entry]))
+                candidates.append((likeness.max(), other, int(np.argmax(likeness))))
+        if not candidates:
+            return ""
+        _, other, place = max(candidates, key=lambda candidate: candidate[0])
+        return f": {_describe(other, place)}" + (" on another communicator" if other.context != post.context else "")
+
+
+def _describe(post: Post, entry: int) -> str:
+    verb, way = ("sends", "to") if isinstance(post, Send) else ("receives", "from")
+    return (
+        f"rank {post.ranks[entry]} {verb} {post.nbytes[entry]:,} B {way} rank {post.peer[entry]} "
+        f"with tag {post.tag[entry]} ({post.call} at {post.line})"
+    )

@@ -1,0 +1,173 @@
+"""The record of an MPI program: a small tree of operations, each for many ranks at once. It knows no machine.
+
+`ranks` is always a rising array of world ranks, and an operation's other arrays have one entry for each of those.
+An MPI call is a `Region` of its name around what it does: MPI_Send holds a `Send` and a `Wait`.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simhpc.machine.work import Work
+
+Ranks = NDArray[np.int32]
+Selection = NDArray[np.intp] | slice
+ALL = slice(None)
+
+
+@dataclass(frozen=True, eq=False)
+class Compute:
+    ranks: Ranks
+    work: Work | None  # its own arrays have an entry for every world rank
+    seconds: NDArray[np.float64]  # besides the work
+    times: NDArray[np.float64]
+    jitter: float
+
+
+@dataclass(frozen=True, eq=False)
+class Post:
+    """The start of a send or receive. A `Wait` in the same loop body completes it."""
+
+    call: str
+    ranks: Ranks
+    peer: Ranks
+    nbytes: NDArray[np.int64]  # of a receive: the size of its buffer
+    tag: NDArray[np.int64]
+    context: int = 0  # which communicator
+    line: str = ""
+    matches: list["Match"] = field(default_factory=list, repr=False)
+
+
+class Send(Post):
+    pass
+
+
+class Receive(Post):
+    pass
+
+
+class Match(NamedTuple):
+    """The messages `which` of a send are taken by one receive."""
+
+    send: Send
+    receive: Receive
+    which: Selection
+
+
+@dataclass(frozen=True, eq=False)
+class Wait:
+    call: str
+    completes: Sequence[tuple[Post, Ranks]]
+
+
+@dataclass(frozen=True, eq=False)
+class Collective:
+    """One collective in communicators of equal size: each row of `members` has the world ranks of one, in order."""
+
+    call: str
+    members: NDArray[np.int32]
+    # A rank's block. For MPI_Alltoallv, a table by world rank and target, in which either axis may have length 1.
+    nbytes: int | NDArray[np.float64]
+    root: int = 0
+
+    @property
+    def sent(self) -> float | NDArray[np.float64]:
+        """The size of each member's send buffer, in the order of `members.ravel()`."""
+        size = self.members.shape[1]
+        if isinstance(self.nbytes, np.ndarray):
+            totals = self.nbytes[:, :size].sum(axis=1) * (size if self.nbytes.shape[1] == 1 else 1)
+            return np.rint(totals[self.members.ravel()] if len(totals) > 1 else totals[0])
+        return self.nbytes * (size if self.call in ("MPI_Alltoall", "MPI_Reduce_scatter_block") else 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """A function. Its body runs once, and stands for all its `calls`."""
+
+    name: str
+    ranks: Ranks
+    calls: NDArray[np.float64]
+    body: list["Operation"] = field(default_factory=list)
+
+
+@dataclass(frozen=True, eq=False)
+class Repeat:
+    count: int
+    main: bool = False  # its iterations are the program's steps
+    extend: bool = True  # whether a few iterations may stand for the rest
+    body: list["Operation"] = field(default_factory=list)
+
+
+@dataclass(frozen=True, eq=False)
+class Timed:
+    body: list["Operation"] = field(default_factory=list)
+
+
+Operation = Compute | Send | Receive | Wait | Collective | Region | Repeat | Timed
+
+
+@dataclass(frozen=True)
+class Program:
+    size: int
+    main: Region
+    steps: int | None  # None without a main loop
+    timed: bool  # whether it has a timed region
+
+
+class Visit(NamedTuple):
+    operation: Operation
+    function: str  # the innermost region around it
+    times: int  # the product of the counts of the loops around it
+
+
+def walk(operation: Operation, function: str = "", times: int = 1) -> Iterator[Visit]:
+    """Every operation once, in program order."""
+    yield Visit(operation, function, times)
+    if isinstance(operation, Region | Repeat | Timed):
+        function = operation.name if isinstance(operation, Region) else function
+        times *= operation.count if isinstance(operation, Repeat) else 1
+        for inner in operation.body:
+            yield from walk(inner, function, times)
+
+
+class Counts(NamedTuple):
+    """Of one function over the whole program, with one value a rank."""
+
+    calls: NDArray[np.float64]
+    bytes_sent: NDArray[np.float64]
+    bytes_posted: NDArray[np.float64]  # the sizes of its receive buffers
+
+
+def count(program: Program) -> dict[str, Counts]:
+    """Calls and bytes by function, in the order of first calls. They are exact, whatever a simulation leaves out."""
+    counts: dict[str, Counts] = defaultdict(lambda: Counts(*np.zeros((3, program.size))))
+    for operation, _, times in walk(program.main):
+        match operation:
+            case Region(name, ranks, calls):
+                counts[name].calls[index(ranks)] += calls * float(times)
+            case Send(call, ranks, _, nbytes):
+                counts[call].bytes_sent[index(ranks)] += nbytes * float(times)
+            case Receive(call, ranks, _, nbytes):
+                counts[call].bytes_posted[index(ranks)] += nbytes * float(times)
+            case Collective(call, members):
+                counts[call].bytes_sent[members.ravel()] += operation.sent * float(times)
+    return {name: counted for name, counted in counts.items() if counted.calls.any()}
+
+
+def is_prefix(ranks: Ranks) -> bool:
+    """Whether these are ranks 0, 1, 2 and so on, so that a rank is its own position."""
+    return not len(ranks) or ranks[-1] == len(ranks) - 1
+
+
+def index(ranks: Ranks) -> Ranks | slice:
+    """The quickest way to pick these ranks from an array over all."""
+    return slice(len(ranks)) if is_prefix(ranks) else ranks
+
+
+def positions(ranks: Ranks, wanted: Ranks) -> NDArray[np.integer]:
+    """Where each of `wanted` is in `ranks`, if it is there."""
+    return wanted if is_prefix(ranks) else np.searchsorted(ranks, wanted)
