@@ -1,5 +1,6 @@
 """Comparing a kernel with measured runs: `from npb.npb_data import ...`."""
 
+import re
 from functools import cache
 from importlib import import_module
 
@@ -12,6 +13,7 @@ from simhpc.program.mpi import record
 from simhpc.program.mpi_record import Compute, count, walk
 
 LEFT_OUT = r"timer_|print_|check_timer_flag|MPI_Wtime"
+TAU_MAINS = {".TAU_application", "CG", "EMBAR", "FT", "MG_MPI", "MPBT", "MPSP", "APPLU"}
 
 
 @cache
@@ -82,3 +84,20 @@ def l1_errors(data, kernel, least_share=0.1):
             model = ours.get(row.function, 0)
             rows.append((problem_class, ranks, row.function, row.l1d_misses, model, model / row.l1d_misses - 1))
     return pd.DataFrame(rows, columns=["class", "ranks", "function", "measured", "model", "error"])
+
+
+def tau_mismatches(data, kernel, skipped=()):
+    """Every mean number of calls on TSUBAME3 that ours doesn't equal to the six digits printed, as text."""
+    rows = table(data / "npb-tsubame3-tau/calls.csv").rename(columns={"benchmark": "kernel"})
+    rows = rows[(rows.status == "ok") & rows["class"].isin(list("ABCD")) & (rows.ranks <= 256)]
+    wrong = []
+    for (problem_class, ranks), run in _runs(rows, kernel):
+        ours = counted(kernel, problem_class, int(ranks))
+        for row in run.itertuples():
+            name = re.sub(r"^(double|int|void)_|\(.*", "", row.function)
+            name = "main" if name in TAU_MAINS else name if name.startswith("MPI_") else name.lower()
+            if name not in skipped and not re.match(LEFT_OUT, name):
+                mean = ours[name].calls.mean() if name in ours else 0
+                if float(f"{mean:.6g}") != float(f"{row.calls:.6g}"):
+                    wrong.append(f"{kernel} {problem_class} {ranks} {name}: {mean:.6g} for {row.calls:.6g}")
+    return wrong
