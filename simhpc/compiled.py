@@ -8,7 +8,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, event
-from numba.cpython.unsafe.numbers import leading_zeros
+from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 from numba.extending import intrinsic, overload
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -37,6 +37,15 @@ def highest_bit(value: int) -> int:
 @overload(highest_bit, inline="always")
 def _highest_bit(value):  # type: ignore[no-untyped-def]  # Numba compares the signatures, annotations too
     return lambda value: 63 - leading_zeros(value)
+
+
+def lowest_bit(value: int) -> int:
+    return highest_bit(int(value) & -int(value))
+
+
+@overload(lowest_bit, inline="always")
+def _lowest_bit(value):  # type: ignore[no-untyped-def]
+    return lambda value: trailing_zeros(value)
 
 
 def prefetch(array: Any, index: int) -> None:

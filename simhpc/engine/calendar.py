@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.compiled import highest_bit, inlined, record_type, records
+from simhpc.compiled import highest_bit, inlined, lowest_bit, record_type, records
 
 DIGIT_BITS = 6
 DIGITS = 1 << DIGIT_BITS
@@ -88,8 +88,8 @@ def refill(calendar: Calendar) -> None:
         while not calendar.occupied[level]:
             level += 1
         bits, shift = calendar.occupied[level], level * DIGIT_BITS
-        digit = DIGITS - 1 if bits & -bits < 0 else highest_bit(bits & -bits)
-        calendar.occupied[level] = bits & (bits - 1)
+        digit = lowest_bit(bits)
+        calendar.occupied[level] ^= np.int64(1) << digit
         bucket = calendar.buckets[level * DIGITS + digit]
         count, chunk = np.int64(bucket.events), bucket.chunk
         bucket.events = 0

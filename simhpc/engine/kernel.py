@@ -147,7 +147,7 @@ def _release(state: State, task: int, instance: int, now: int) -> int:
         if firing.to < 0:
             continue
         if channel.kind == MESSAGE:
-            nbytes, target = int(edge.nbytes * firing.scale), tables.tasks[edge.target].pe
+            nbytes, target = int(edge.bytes * firing.scale), tables.tasks[edge.target].pe
             clock, left, arrival, owed = send(
                 state.fabric, tables.tiers, channel, source.pe, target, nbytes, now, clock
             )
@@ -161,7 +161,7 @@ def _release(state: State, task: int, instance: int, now: int) -> int:
                     edge.target,
                     firing.to,
                 )
-                row.nbytes, row.departure, row.arrival = nbytes, clock, arrival
+                row.bytes, row.departure, row.arrival = nbytes, clock, arrival
                 status.sends += 1
         else:
             arrival, owed = clock if channel.kind == SIGNAL else left, 0

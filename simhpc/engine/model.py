@@ -23,7 +23,7 @@ MESSAGE = record_type(
     source_instance=np.int32,
     target=np.int32,
     target_instance=np.int32,
-    nbytes=np.int64,
+    bytes=np.int64,
     departure=np.int64,
     arrival=np.int64,
 )

@@ -30,7 +30,7 @@ TASK = record_type(
     priority=i32,
     group=i32,
 )
-EDGE = record_type(nbytes=i64, target=i32, channel=i32)
+EDGE = record_type(bytes=i64, target=i32, channel=i32)
 GROUP = record_type(overhead=i64, jitter=f64, first_instance=i32, on_core=np.bool_)
 INSTANCE = record_type(weight=f64, scale=f64, priority=i64, end=i64)
 # What a group of edges shares. `first_tier` is by distance: the same PE, the same node, the network.
@@ -193,4 +193,4 @@ def _fill_edges(edges: Any, next_edge: Any, channel: int, sources: Any, targets:
     for index in range(len(sources)):
         edge = edges[next_edge[sources[index]]]
         next_edge[sources[index]] += 1
-        edge.nbytes, edge.target, edge.channel = nbytes[index], targets[index], channel
+        edge.bytes, edge.target, edge.channel = nbytes[index], targets[index], channel

@@ -1,0 +1,180 @@
+"""Properties of both engines on random graphs, machines and placements."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from simhpc.engine import Hardware, Options, simulate
+from simhpc.machine.allocation import allocate
+from simhpc.machine.description import load_machine
+from simhpc.machine.routes import route
+from simhpc.program.graph import Graph, Loop, Protocol, Tier
+
+BGQ, TSUBAME = load_machine("bgq"), load_machine("tsubame3")
+# Few values, and zero among them, so that ties are common.
+times = st.sampled_from([0.0, 1e-6, 2e-6, 3.3e-6, 1e-3])
+rates = st.sampled_from([1e8, 1e9, 3.7e9])
+tiers = st.builds(
+    Tier, st.just(np.inf), times, st.sampled_from([0, 3e-10]), times, st.just(1e-10), st.integers(0, 1), st.booleans()
+)
+tier_lists = st.one_of(st.tuples(tiers), st.tuples(tiers.map(lambda tier: tier._replace(limit=1000)), tiers))
+protocols = st.builds(Protocol, tier_lists, tier_lists, tier_lists)
+
+
+@st.composite
+def allocations(draw):
+    changes = {
+        "network.latency": draw(times),
+        "network.hop_latency": draw(times),
+        "network.link_bandwidth": draw(rates),
+        "network.injection_bandwidth": draw(rates),
+        "shared_memory.latency": draw(times),
+        "shared_memory.socket_bandwidth": draw(rates),
+    }
+    if draw(st.booleans()):
+        changes["network.torus.shape"] = draw(st.lists(st.integers(1, 5), min_size=1, max_size=3))
+        machine = BGQ.changed(changes)
+    else:
+        tree = {
+            "nodes": 12,
+            "leaf_nodes": 2,
+            "leaf_uplinks": draw(st.integers(1, 3)),
+            "pod_leaves": 4,
+            "pod_uplinks": 2,
+        }
+        machine = TSUBAME.changed(changes | {f"network.fat_tree.{key}": value for key, value in tree.items()})
+    per_node = draw(st.integers(1, 4))
+    return allocate(machine, draw(st.integers(1, min(machine.network.nodes * per_node, 24))), per_node)
+
+
+@st.composite
+def problems(draw, weighted=True):
+    """Edges go to a later group or a later iteration, so there is no deadlock."""
+    allocation = draw(allocations())
+    rng, graph = np.random.default_rng(draw(st.integers(0, 2**32))), Graph(allocation.pes)
+    count = draw(st.integers(1, 6))
+    loop = Loop(rng.choice([0.0, 1.0, 2.5], count)) if weighted else Loop.of(count)
+    for number in range(draw(st.integers(1, 5))):
+        size = draw(st.integers(1, 30))
+        graph.add_tasks(
+            f"group {number}",
+            rng.integers(allocation.pes, size=size),
+            rng.choice([0, 1e-6, 1e-6, 5e-6, 2e-4], size),
+            loop=loop,
+            priority=rng.integers(3, size=size),
+            overhead=draw(times),
+            on_core=draw(st.integers(0, 3)) > 0,
+            jitter=draw(st.sampled_from([0, 0, 0.3])),
+            scale=draw(st.sampled_from([None, rng.random(count)])),
+            priority_offset=draw(st.sampled_from([None, np.arange(count)])),
+            watched=draw(st.booleans()),
+        )
+    for _ in range(draw(st.integers(1, 10))):
+        source, target = draw(st.sampled_from(graph.tasks)), draw(st.sampled_from(graph.tasks))
+        to = np.arange(count) + rng.integers(source.index >= target.index, 3, count) * draw(st.integers(1, 2))
+        size, protocol = draw(st.integers(1, 40)), draw(st.one_of(protocols, protocols, st.none()))
+        graph.add_edges(
+            source,
+            target,
+            rng.integers(len(source), size=size),
+            rng.integers(len(target), size=size),
+            nbytes=rng.choice([0, 8, 1000, 1001, 70_000], size),
+            protocol=protocol,
+            to=np.where(to < count, to, -1) if source.index >= target.index or draw(st.booleans()) else None,
+            scale=draw(st.sampled_from([None, rng.random(count) * 2])),
+            after_send=draw(st.booleans()),
+        )
+    return graph, allocation
+
+
+def traced(problem, engine="fast", seed=0):
+    return simulate(*problem, Options(seed, traced=range(problem[0].pes)), engine)
+
+
+def as_bytes(outcome):
+    arrays = outcome.free, outcome.tally, outcome.completed, outcome.runs, outcome.sends, *outcome.watched.values()
+    return outcome.end, outcome.messages, [np.asarray(array).tobytes() for array in arrays]
+
+
+@settings(max_examples=150)
+@given(problems(), st.integers(0, 2**32))
+def test_the_engines_agree_exactly(problem, seed):
+    assert as_bytes(traced(problem, "fast", seed)) == as_bytes(traced(problem, "simpy", seed))
+
+
+def test_the_engines_agree_where_the_queues_must_split_and_grow():
+    rng, allocation = np.random.default_rng(0), allocate(BGQ, 512)
+    graph, loop = Graph(512), Loop.of(6)
+    source = graph.add_tasks("source", np.arange(512), 1e-6, loop=loop)
+    middle = graph.add_tasks("middle", rng.integers(512, size=1500), 10 ** rng.uniform(-9, 0, 1500), loop=loop)
+    sink = graph.add_tasks("sink", rng.integers(512, size=1500), 1e-3, loop=loop, on_core=False)
+    graph.add_edges(source, source, to=loop.shifted(1))
+    graph.add_edges(source, middle, rng.integers(512, size=1500), nbytes=100, protocol=Protocol())
+    graph.add_edges(source, sink, rng.integers(512, size=1500))
+    graph.add_edges(middle, sink, nbytes=5000, protocol=Protocol())
+    assert as_bytes(traced((graph, allocation), "fast")) == as_bytes(traced((graph, allocation), "simpy"))
+
+
+@given(problems(weighted=False))
+def test_busy_idle_and_overhead_add_up_to_the_wall_time(problem):
+    outcome, graph = traced(problem), problem[0]
+    pe, tally = np.concatenate([group.pe for group in graph.tasks]), outcome.tally
+    busy, overhead = np.bincount(pe, tally.busy, graph.pes), np.bincount(pe, tally.received + tally.sent, graph.pes)
+    idle = np.bincount(pe, tally.waited, graph.pes) + outcome.end - outcome.free
+    assert np.array_equal(busy + idle + overhead, np.full(graph.pes, outcome.end))
+    assert min(tally[name].min() for name in tally.dtype.names) >= 0
+    for one in range(graph.pes):
+        runs = outcome.runs[pe[outcome.runs.task] == one]
+        assert np.all(runs.start[1:] >= runs.free[:-1])
+
+
+@given(problems())
+def test_every_message_arrives_once_and_no_sooner_than_its_route_allows(problem):
+    outcome, (graph, allocation) = traced(problem), problem
+    expected = Counter()
+    for edges in filter(lambda edges: edges.protocol, graph.edges):
+        firings = enumerate(range(edges.source.loop.count) if edges.to is None else edges.to)
+        ends = list(zip(edges.source.first + edges.sources, edges.target.first + edges.targets, strict=True))
+        expected.update((source, k, target, to) for k, to in firings if to >= 0 for source, target in ends)
+    assert Counter(row[:4] for row in outcome.sends.tolist()) == expected
+
+    pe, hardware = np.concatenate([group.pe for group in graph.tasks]), Hardware.of(allocation)
+    starts = {(run.task, run.instance): run.start for run in outcome.runs}
+    always_queued = all(tier.queued for edges in graph.edges if edges.protocol for tier in edges.protocol.network)
+    links = np.empty(allocation.topology.longest_route, np.int64)
+    for message in outcome.sends[:100]:
+        source, target = pe[message.source], pe[message.target]
+        least = hardware.local_latency * (source != target)
+        if allocation.node_of[source] != allocation.node_of[target]:
+            adapters = int(allocation.adapter_of[source]), int(allocation.adapter_of[target])
+            least = hardware.latency + route(allocation.topology, *adapters, links) * hardware.hop_latency
+            least += int(message.bytes * hardware.link) * always_queued
+        assert message.arrival >= message.departure + least
+        assert starts.get((message.target, message.target_instance), message.arrival) >= message.arrival
+
+
+@settings(max_examples=20)
+@given(problems(), st.integers(0, 2**32))
+def test_a_seed_gives_the_same_bytes(problem, seed):
+    assert as_bytes(traced(problem, seed=seed)) == as_bytes(traced(problem, seed=seed))
+
+
+def test_jitter_is_uniform_and_follows_the_seed():
+    graph = Graph(1000)
+    graph.add_tasks("work", np.arange(1000), 1e-4, jitter=0.1)
+    one, other = (simulate(graph, allocate(BGQ, 1000), Options(seed)).free / 1e8 for seed in (1, 2))
+    assert np.allclose(np.quantile(one, [0, 0.25, 0.5, 0.75, 1]), [0.9, 0.95, 1, 1.05, 1.1], atol=0.01)
+    assert abs(np.corrcoef(one, other)[0, 1]) < 0.1
+
+
+def test_the_kernels_also_run_uncompiled():
+    selected = f"{__file__.replace('agreement', 'by_hand')}", "-k", "fast and not clock", "-p", "no:cacheprovider"
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", *selected], env=os.environ | {"NUMBA_DISABLE_JIT": "1"}, capture_output=True
+    )
+    assert done.returncode == 0, done.stdout.decode()

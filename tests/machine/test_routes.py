@@ -1,0 +1,95 @@
+"""Arithmetic routes against NetworkX's own graphs and shortest paths."""
+
+import math
+from collections import Counter
+from itertools import groupby, pairwise, permutations
+
+import networkx as nx
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from simhpc.machine.allocation import allocate
+from simhpc.machine.description import load_machine
+from simhpc.machine.graphs import as_graph, link_ends
+from simhpc.machine.network import FatTree, Torus
+from simhpc.machine.routes import fat_tree_topology, partition, route, torus_topology
+
+
+def links(topology, source, target):
+    found = np.empty(topology.longest_route, np.int64)
+    return found[: route(topology, source, target, found)].tolist()
+
+
+def path(topology, source, target):
+    ends = [link_ends(topology, link) for link in links(topology, source, target)]
+    assert all(one[1] == other[0] for one, other in pairwise(ends))
+    return [ends[0][0], *(end for _, end in ends)]
+
+
+@given(st.lists(st.integers(2, 6), min_size=1, max_size=4), st.integers(0, 7), st.data())
+def test_torus_routes_are_shortest_paths_one_dimension_at_a_time(shape, mesh_below, data):
+    nodes = math.prod(shape)
+    topology = torus_topology(Torus(shape=shape, mesh_below=mesh_below), nodes)
+    wraps = [size >= mesh_below for size in shape[:-1]] + [True]
+    grid = nx.grid_graph([1, *shape[::-1]], periodic=[False, *wraps[::-1]])
+    grid = nx.relabel_nodes(grid, lambda place: f"node {np.ravel_multi_index(place[:-1], shape)}")
+    assert nx.utils.edges_equal(nx.Graph(as_graph(topology)).edges, grid.edges)
+
+    source, target = data.draw(st.lists(st.integers(0, nodes - 1), min_size=2, max_size=2, unique=True))
+    visited = path(topology, source, target)
+    assert (visited[0], visited[-1]) == (f"node {source}", f"node {target}")
+    assert nx.is_path(grid, visited)
+    assert len(visited) - 1 == nx.shortest_path_length(grid, visited[0], visited[-1])
+    places = np.array([np.unravel_index(int(name.split()[1]), shape) for name in visited])
+    axes = [axis for axis, _ in groupby(np.flatnonzero(hop)[0] for hop in np.diff(places, axis=0))]
+    lengths = [shape[axis] / (1 + wraps[axis]) for axis in axes]
+    assert len(set(axes)) == len(axes)
+    assert lengths == sorted(lengths, reverse=True)
+
+
+@settings(max_examples=30)
+@given(
+    st.integers(2, 30),
+    st.sampled_from([(1, 1), (2, 1), (2, 2), (4, 2)]),
+    st.lists(st.integers(1, 4), min_size=4, max_size=4),
+    st.data(),
+)
+def test_fat_tree_routes_are_shortest_paths(nodes, adapters, sizes, data):
+    names = ("ports", "rails", "leaf_nodes", "leaf_uplinks", "pod_leaves", "pod_uplinks")
+    tree = FatTree(nodes=nodes, **dict(zip(names, (*adapters, *sizes), strict=True)))
+    topology = fat_tree_topology(tree, nodes)
+    ends = data.draw(st.lists(st.integers(0, nodes * tree.ports - 1), min_size=2, max_size=2, unique=True))
+    visited = path(topology, *ends)
+    assert [visited[0], visited[-1]] == [f"node {end // tree.ports} port {end % tree.ports}" for end in ends]
+    assert len(visited) - 1 == nx.shortest_path_length(as_graph(topology), visited[0], visited[-1])
+
+
+def test_tsubame3_has_full_bisection():
+    topology = allocate(load_machine("tsubame3"), 540 * 28).topology
+    adapters = 540 * 4
+    for shift in (36, 36 * 30):
+        used = Counter(link for one in range(adapters) for link in links(topology, one, (one + shift) % adapters))
+        assert max(used.values()) == 1
+    assert {len(links(topology, 0, other)) - 1 for other in range(4, adapters)} == {1, 3, 5}
+
+
+def test_uniform_traffic_loads_both_directions_of_a_ring_alike():
+    topology = torus_topology(Torus(shape=[8]), 8)
+    used = Counter(link for pair in permutations(range(8), 2) for link in links(topology, *pair))
+    assert set(used.values()) == {8}
+
+
+@pytest.mark.parametrize(
+    ("nodes", "shape"),
+    [
+        (1, (1,) * 5),
+        (33, (2, 2, 4, 2, 2)),
+        (512, (4, 4, 4, 4, 2)),
+        (4096, (4, 4, 8, 16, 2)),
+        (49152, (8, 12, 16, 16, 2)),
+    ],
+)
+def test_a_job_gets_the_smallest_partition_that_holds_it(nodes, shape):
+    assert partition(load_machine("bgq").network.torus, nodes) == shape
