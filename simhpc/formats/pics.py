@@ -114,6 +114,7 @@ def _summary(numbers: list[float]) -> Summary:
             values.pop(f"AVG_EntryMethodDuration{k}", None)
         if (whole := per_entry + values.get(f"AVG_EntryMethodDuration{k}", math.nan)) > 0:
             values[f"AVG_OverheadShare{k}"] = per_entry / whole
+    values["AVG_NumMsgPerActivePE"] = values.get("AVG_NumMsgRecv", math.nan)
     places = {name: int(values[owner]) for name, (owner, kind) in MAXIMA.items() if kind == "pe" and owner in values}
     if "MaxEntryPE" in values:
         places["MAX_EntryMethodDuration"] = int(values["MaxEntryPE"])

@@ -41,7 +41,8 @@ FIELDS = (
     "MaxEntryPE",
 )
 # overhead / (overhead + work), for all entries and for each class: unlike field 2, it isn't diluted by idle time.
-EXTRA_FIELDS = ("AVG_OverheadShare", "AVG_OverheadShare_1", "AVG_OverheadShare_2")
+# Likewise, the messages received by the mean PE that takes any part: unused PEs make no receiver hot.
+EXTRA_FIELDS = ("AVG_OverheadShare", "AVG_OverheadShare_1", "AVG_OverheadShare_2", "AVG_NumMsgPerActivePE")
 NUMBER = {name: number for number, name in enumerate(FIELDS + EXTRA_FIELDS)}
 
 EFFECTS = (

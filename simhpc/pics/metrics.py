@@ -27,7 +27,7 @@ _PER_PE = (
 )
 _CLASSES = ("", "_1", "_2")
 _SUMS = (
-    *("pes", "pe_steps", "wall", "busy", "idle_share", "overhead_share", "busy_share", "app_share"),
+    *("pes", "pe_steps", "active_steps", "wall", "busy", "idle_share", "overhead_share", "busy_share", "app_share"),
     *(name + suffix for name in ("count", "time", "overhead") for suffix in _CLASSES),
     *("objects", "object_steps", "object_load", "object_messages", "object_bytes"),
     *_PER_PE,
@@ -106,6 +106,7 @@ class Record:
             "BytesPerObject": ratio("object_bytes", "object_steps"),
             "NumMsgsPerObject": ratio("object_messages", "object_steps"),
             "NumMsgPerPE": ratio("messages_received", "pe_steps"),
+            "NumMsgPerActivePE": ratio("messages_received", "active_steps"),
             "CacheMissRate": ratio("cache_misses", "cache_accesses"),
             "BytesPerPE": ratio("bytes_received", "pe_steps"),
             "ExternalBytePerPE": ratio("external_bytes", "pe_steps"),
@@ -212,7 +213,7 @@ class _Recorder:
                     longest_in_class = np.maximum(longest_in_class, longest)
             elif longest is not None:
                 # Field 58 is for entries in neither class: an entry that a class accounts for isn't blamed twice.
-                longest = np.where(longest > longest_in_class * (1 + 1e-9), longest, 0.0)
+                longest = np.where(np.isclose(longest, longest_in_class, rtol=1e-9, atol=0), 0.0, longest)
             self.extreme(f"EntryMethodDuration{k}", longest, ids=entries.longest_id)
         self.extreme("NumInvocations", everything, window.steps)
 
@@ -239,6 +240,9 @@ class _Recorder:
         counters = {name: self.per_pe(name, getattr(window, name)) for name in _PER_PE}
         for name, values in counters.items():
             self.add(name, values)
+        signs = (window.busy, counters["messages_received"], counters["messages_sent"])
+        active = sum(np.asarray(values) for values in signs if values is not None)
+        self.sums["active_steps"] = float(np.count_nonzero(active) * window.steps)
         for name, values in (
             ("NumMsgRecv", counters["messages_received"]),
             ("BytesMsgRecv", counters["bytes_received"]),

@@ -88,7 +88,8 @@ class Search:
         for place, times in self.samples.items():
             if len(times) > 1 and math.isfinite(self.time[place]):
                 squares += [variance(time / self.time[place] for time in times)] * (len(times) - 1)
-        return math.sqrt(fmean(squares)) if squares else None
+        # A few repeats often understate the noise, so it is widened about as Student's t would.
+        return math.sqrt(fmean(squares)) * (1 + 2 / len(squares)) if squares else None
 
     def doubt(self, one: Place, other: Place) -> float:
         """The standard error of the ratio of two configurations' times."""

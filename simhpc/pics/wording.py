@@ -28,6 +28,7 @@ _FACTS = {
 _YARDSTICKS = {
     "AVG_LoadPerPE": "the mean PE's work per step",
     "AVG_NumMsgRecv": "the mean PE's message count",
+    "AVG_NumMsgPerActivePE": "the mean active PE's count",
     "AVG_NumMsgsPerObject": "the mean object's",
     "AVG_BytesPerObject": "the mean object's",
     "AVG_BytesMsgRecv": "all that it receives",
@@ -41,6 +42,12 @@ _REMEDIES = {  # for down, then up
     "LDBFREQUENCY": ("Balance the load less often", "Balance the load better or more often"),
     "NODESIZE": ("Put fewer PEs on a node", "Keep more of the traffic within a node"),
     "MESSAGESIZE": ("Send large messages in smaller parts", "Send fewer, larger messages"),
+}
+# With one object to a PE, as in MPI, there is nothing to merge or to migrate.
+_RANK_REMEDIES = {
+    "UP GRAINSIZE": "Do more work between messages, as with a larger problem or fewer PEs.",
+    "UP LDBFREQUENCY": "Divide the work more evenly between the PEs.",
+    "Down GRAINSIZE": "Split the work into smaller pieces, which can be shared out and overlapped with messages.",
 }
 
 
@@ -89,12 +96,17 @@ def describe(node: Condition, summary: Summary) -> str:
         return f"{fact} ({_LIMITS[node.cmp]} {amount(node.field, node.limit).replace('.0%', '%')})."
     if node.other and node.op == "DIV":
         yardstick = f"{_YARDSTICKS.get(node.other, node.other)} of {amount(node.other, summary[node.other])}"
-        return f"{fact}, {_digits(node.measure(summary))} times {yardstick} ({_LIMITS[node.cmp]} {node.limit:g})."
+        ratio = f"{node.measure(summary):.2f}" if node.measure(summary) < 10 else _digits(node.measure(summary))
+        even = (node.field, node.other) == ("MAX_LoadPerPE", "AVG_LoadPerPE") and node.cmp in ("LT", "NGT")
+        ending = ", so the load is even." if even else "."
+        return f"{fact}, {ratio} times {yardstick} ({_LIMITS[node.cmp]} {node.limit:g}){ending}"
     other = f" and {node.other} is {amount(node.other, summary[node.other])}" if node.other else ""
     return f"{fact}{other}, so {node}."
 
 
 def remedy(advice: Advice, summary: Summary) -> str:
+    if summary["AVG_NumObjectsPerPE"] == 1 and str(advice) in _RANK_REMEDIES:
+        return _RANK_REMEDIES[str(advice)]
     base, kind = _split_class(advice.effect, summary)
     down, up = _REMEDIES.get(base, ("Lower the points of unknown effect", "Raise the points of unknown effect"))
     return (up if advice.direction > 0 else down).format(kind=kind) + "."

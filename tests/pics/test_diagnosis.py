@@ -111,3 +111,13 @@ def test_the_phase_with_more_time_at_stake_wins_a_conflict():
         for seconds in (1e-3, 1.0)
     ]
     assert grain == [1, -1]
+
+
+def test_unused_pes_make_no_receiver_hot():
+    pair = np.isin(np.arange(256), (0, 255))
+    assert not diagnose(Window(1, pair * 0.1, 0.9, messages_received=pair)).finding("Hot_Receiver")
+
+
+def test_ranks_are_not_told_to_migrate():
+    ranks = Window(1, [0.7, 0.95], [0.28, 0.03], objects=Objects([0, 1], [0.7, 0.95]))
+    assert "Divide the work more evenly" in diagnose(ranks).lines()[-1]
