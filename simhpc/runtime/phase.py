@@ -46,11 +46,11 @@ class Phase:
         return float(self.step_times @ self.plan.weights)
 
     def load(self, chares: Chares) -> NDArray[np.float64]:
-        """The time of each object's entries in a mean step."""
+        """The time of each object's entries in a mean step, with that of starting them."""
         total = np.zeros(len(chares))
         for entry in self.program.entries:
             if entry.chares is chares:
-                total += _by_object(entry, self.outcome.tally.busy)
+                total += _by_object(entry, self.outcome.tally.busy) + _by_object(entry, self.outcome.tally.received)
         return total / PICOSECONDS / self.steps
 
     @cached_property

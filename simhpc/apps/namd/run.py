@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from simhpc.apps.namd import costs, schedule
-from simhpc.apps.namd.costs import MEGA, Flops
 from simhpc.apps.namd.patches import half_shell, patch_grid
 from simhpc.apps.namd.pme_layout import pme_layout
 from simhpc.apps.namd.settings import NamdSettings
@@ -19,8 +18,8 @@ WHOLE_CYCLE_TASKS = 2_000_000  # a cycle with fewer is simulated whole
 DRIFT_PER_WINDOW = 0.04  # the most that loads change, in the mean, over the steps that one window stands for
 
 
-def charm(runtime: Runtime, settings: NamdSettings, flops: Flops | None = None) -> None:
-    run = Run(runtime, settings, flops or Flops())
+def charm(runtime: Runtime, settings: NamdSettings) -> None:
+    run = Run(runtime, settings)
     run.settle()
     for current in runtime.windows(settings):
         run.system.settings = current
@@ -28,16 +27,14 @@ def charm(runtime: Runtime, settings: NamdSettings, flops: Flops | None = None) 
 
 
 class Run:
-    def __init__(self, runtime: Runtime, settings: NamdSettings, flops: Flops) -> None:
+    def __init__(self, runtime: Runtime, settings: NamdSettings) -> None:
         self.runtime, job = runtime, runtime.job
         self.tasks = _tasks(settings, job.pes)
         job.check_fits(self.tasks, 3 * self.tasks, shrink=f"atoms={settings.atoms}")
-        self.system = System(settings, job.allocation, job.seed, flops)
-        self.kernels = costs.kernels(
-            job.allocation.machine.namd.flop_share, self.system.atoms.mean(), settings.pair_flops
-        )
-        flop_seconds = float(np.max(job.cost(self.kernels.grid).seconds)) / MEGA
-        self.codec = Codec(costs.COMPRESSED_SHARE, costs.COMPRESS_FLOPS_PER_BYTE * flop_seconds)
+        self.system = System(settings, job.allocation, job.seed)
+        machine = job.allocation.machine
+        self.kernels = costs.kernels(machine.namd, max(self.system.atoms.mean(), 1), settings.pair_flops)
+        self.codec = Codec(costs.COMPRESSED_SHARE, costs.COMPRESS_CYCLES_PER_BYTE / machine.node.clock)
         self.now = 0.0
         runtime.class_names = ("short-range", "PME")
         runtime.details["patch_grid"] = list(self.system.grid.shape)

@@ -36,7 +36,7 @@ class Step:
     def __call__(self, program: Program) -> None:
         system = self.system
         self.program, self.kind = program, kinds(system.settings, program.steps)
-        flops = system.atoms * system.flops.integrate_atom
+        flops = system.atoms * system.settings.integrate_flops
         integrate = program.entry(system.patches, "integrate", self.kernels.atoms, times=flops / MEGA)
         publish = program.entry(system.patches, "send positions")
         program.after(integrate, publish)
@@ -50,7 +50,7 @@ class Step:
     def _migration(self, integrate: Entry, publish: Entry) -> None:
         """A patch hears from all 26 neighbours before it goes on. Its lists for one PE travel together."""
         system, program, when = self.system, self.program, self.kind.migration
-        times = system.atoms * system.flops.migrate_atom / MEGA
+        times = system.atoms * costs.MIGRATION_FLOPS / MEGA
         sort = program.entry(system.patches, "find migrants", self.kernels.atoms, times=times, when=when)
         program.after(integrate, sort)
         neighbours = migration_neighbours(system.grid)
@@ -140,17 +140,17 @@ class Step:
             scale=np.where(kind.pme & (system.settings.pme_frequency > 1), 2, 1),
             later=1,
             unpack=self.kernels.atoms,
-            times=atoms * remote * (system.flops.force_atom / MEGA),
+            times=atoms * remote * (costs.FORCE_FLOPS / MEGA),
             priority=FORCES + urgency,
             codec=codec,
         )
 
     def _long_range(self, integrate: Entry, publish: Entry) -> None:
         """Charges go to the grid, through the transposes and back, and return as potential."""
-        system, program, when, flops = self.system, self.program, self.kind.pme, self.system.flops
+        system, program, when = self.system, self.program, self.kind.pme
         assert system.layout
         codec, work = self.codec if system.settings.compress_long else None, self.kernels.grid
-        splines = system.atoms * (flops.spline_atom + flops.spline_point * system.settings.pme_order**3) / MEGA
+        splines = system.atoms * (costs.SPLINE_FLOPS + costs.SPLINE_POINT_FLOPS * system.settings.pme_order**3) / MEGA
         charges = Chares("PME compute", system.patches.pe, pics_class=LONG_RANGE)
         spread = program.entry(charges, "spread", self.kernels.atoms, times=splines, when=when, priority=SPREAD)
         gather = program.entry(
@@ -172,14 +172,14 @@ class Step:
         points = np.minimum(np.bincount(parcels.of_read, overlaps.points), whole)
         nbytes = HEADER_BYTES + np.minimum(np.bincount(parcels.of_read, overlaps.bytes), 4 * whole)
 
-        def transform(chares: Chares, name: str, nominal: np.ndarray, priority: int) -> Entry:
-            return program.entry(chares, name, work, times=nominal * flops.fft / MEGA, when=when, priority=priority)
+        def transform(chares: Chares, name: str, flops: np.ndarray, priority: int) -> Entry:
+            return program.entry(chares, name, work, times=flops / MEGA, when=when, priority=priority)
 
         def exchange(source: Entry, target: Entry, ends: tuple, nbytes: object, points: object, priority: int) -> None:
             # Each sender starts with another receiver, or all would wait for the same one.
             order = np.argsort((ends[1] * (len(source) / len(target)) - ends[0]) % len(source), kind="stable")
             nbytes, points = (np.broadcast_to(value, len(order))[order] for value in (nbytes, points))  # type: ignore[call-overload]
-            times = points * (flops.grid_point / MEGA)  # type: ignore[operator]
+            times = points * (costs.GRID_POINT_FLOPS / MEGA)  # type: ignore[operator]
             program.send(
                 source,
                 target,
@@ -196,7 +196,9 @@ class Step:
         forward = [transform(chares, "forward FFT", stage.fft_flops, GRID) for chares, stage in outer]
         backward = [transform(chares, "backward FFT", stage.fft_flops, GRID) for chares, stage in outer]
         # The innermost stage transforms both ways, with the reciprocal sum in between.
-        middle = transform(system.pme[-1], "convolve", 2 * stages[-1].fft_flops + 20 * stages[-1].points, GRID)
+        middle = transform(
+            system.pme[-1], "convolve", 2 * stages[-1].fft_flops + costs.CONVOLUTION_FLOPS * stages[-1].points, GRID
+        )
         exchange(submit, forward[0], (parcels.pe, parcels.datum), nbytes, points, GRID)
         exchange(backward[0], collect, (parcels.datum, parcels.pe), nbytes, points, POTENTIAL)
         down, up = pairwise([*forward, middle]), pairwise([*backward, middle])

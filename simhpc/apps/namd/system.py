@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.apps.namd.costs import TERM_FLOPS, TERM_REACH, Flops
+from simhpc.apps.namd.costs import COMPUTE_FLOPS, TERM_FLOPS, TERM_REACH
 from simhpc.apps.namd.density import patch_contents
 from simhpc.apps.namd.patches import BONDED_KINDS, nonbonded_computes, patch_grid, upstream_patches, usable_pes
 from simhpc.apps.namd.pme_layout import pme_layout
@@ -32,8 +32,8 @@ class Computes:
 
 
 class System:
-    def __init__(self, settings: NamdSettings, allocation: Allocation, seed: int, flops: Flops) -> None:
-        self.settings, self.flops, self.pes, self.seed = settings, flops, allocation.pes, seed
+    def __init__(self, settings: NamdSettings, allocation: Allocation, seed: int) -> None:
+        self.settings, self.pes, self.seed = settings, allocation.pes, seed
         self.grid = patch_grid(settings, self.pes)
         self.layout = pme_layout(settings, self.pes)
         self.atoms, solute = patch_contents(settings, self.grid, seed)
@@ -52,7 +52,7 @@ class System:
         terms = np.array(
             [getattr(settings, kind) * each * shares.get(kind, solute) for kind, each in TERM_FLOPS.items()]
         )
-        self.spanning_flops = (1 - in_patch) * terms.sum(axis=0) + BONDED_KINDS * flops.compute
+        self.spanning_flops = (1 - in_patch) * terms.sum(axis=0) + BONDED_KINDS * COMPUTE_FLOPS
         self.computes = self._computes(in_patch * terms)
 
     def _widest_stage(self) -> int:
@@ -71,7 +71,7 @@ class System:
         return [Chares(stage.name, part, pics_class=LONG_RANGE) for stage, part in zip(stages, parts, strict=True)]
 
     def _computes(self, terms: NDArray[np.float64]) -> Computes:
-        found, flops = nonbonded_computes(self.grid, self.atoms, self.settings.cutoff), self.flops
+        found = nonbonded_computes(self.grid, self.atoms, self.settings.cutoff)
         own = np.tile(np.arange(self.grid.count, dtype=np.int32), BONDED_KINDS)
         alone, atoms = found.offset == 0, self.atoms.astype(np.float32)
         read = atoms[found.a] + atoms[found.b] * ~alone
@@ -80,7 +80,7 @@ class System:
             Chares("compute", np.concatenate([pe, self.patches.pe[own]]), pics_class=SHORT_RANGE),
             np.column_stack([np.concatenate([found.a, own]), np.concatenate([found.b, own])]),
             np.concatenate([found.pairs * self.settings.pair_flops, terms.ravel()], dtype=np.float32),
-            flops.compute + np.concatenate([flops.compute_atom * read, np.zeros(len(own))], dtype=np.float32),
+            COMPUTE_FLOPS + np.concatenate([self.settings.atom_flops * read, np.zeros(len(own))], dtype=np.float32),
             len(found.a),
         )
 
