@@ -26,6 +26,10 @@ def command(
         list[str] | None,
         typer.Option(metavar="KEY=VALUE", help="Fit only these rows, such as class=B or ranks=8,16,32."),
     ] = None,
+    parameters: Annotated[
+        str | None,
+        typer.Option(metavar="LIST", help="The parameter columns of a CSV file, if they are guessed wrongly."),
+    ] = None,
     top: Annotated[int, typer.Option(min=0, help="Functions to print for each metric; 0 prints all.")] = 10,
     measure: Annotated[str, typer.Option(help="Of repetitions: mean, median, minimum or maximum.")] = "mean",
     variant: Annotated[str, typer.Option(help="call-count: the paper's formulas as computed or printed.")] = "computed",
@@ -55,7 +59,7 @@ def command(
 
     if out:
         store.check_folder(out, overwrite)
-    rows: dict[str, Any] = {"metric": metric, "where": options.pairs("--where", where)}
+    rows: dict[str, Any] = {"metric": metric, "where": options.pairs("--where", where), "parameters": parameters}
     cautions: list[str] = []
     if export:
         check_new(export, overwrite)
@@ -113,7 +117,8 @@ def _print(result: dict[str, Any], top: int) -> None:
         headers = ["function", "largest run"]
         for point in points:
             headers += [_point(point).replace(", ", "\n"), *["90% interval"] * intervals]
-        rows, notes = [], {}
+        rows = []
+        notes: dict[str, int] = {}
         for model in shown:
             marks = "".join(f" [{notes.setdefault(note, len(notes) + 1)}]" for note in _notes(model))
             row = [_short(model["callpath"]), _number(model["measured"]["value"][-1])]

@@ -4,14 +4,23 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from simhpc.modeling.evidence import Posterior, positions, posterior
+from simhpc.modeling.departures import NOISE
+from simhpc.modeling.evidence import positions
 from simhpc.modeling.formula import Array, Indices, Term, evaluate, number, terms_of, text
+from simhpc.modeling.laws import behind
+from simhpc.modeling.posterior import posterior
 from simhpc.modeling.series import Block, Description, Prediction, chunks, equal_rows
 
 LEVEL = 0.9  # of the prediction interval
 HORIZONS = (2, 4, 8)  # the formula is chosen to predict this many times beyond the data
-AS_GOOD = 1.05  # of formulas whose expected error is within this factor of the least, the most probable is taken
-FLAT = 0.25  # a constant this probable is preferred to any trend
+BEHIND = 0.5  # and, with this weight, to pass through the second largest run
+LEAN = 0.7  # in relative error, too much costs more than too little: up to (1 + LEAN) / (1 - LEAN) times
+AS_GOOD = 1.01  # of formulas whose expected error is within this factor of the least, the most probable is taken
+FLAT = 0.9  # a constant this probable is preferred to any trend
+# Real programs meet new bottlenecks that no measurement hints at. A series that departs from its law by more than
+# about ROUGH gets this much more standard deviation of its logarithm for each doubling beyond the data.
+SURPRISE = 0.1
+ROUGH = 0.01
 ROUNDING = 1e-5  # profiles print about six digits, so no interval is narrower
 FOLLOWS = 0.1  # a formula within this relative error of a measurement describes it
 
@@ -24,7 +33,8 @@ class _Positive:
         self.scale = np.exp(np.log(block.values).mean(axis=1, keepdims=True))
         self.logs = np.log(block.values / self.scale)
         self.largest = block.points.max(axis=0)
-        self.posterior: Posterior = posterior(Block(block.points, np.exp(self.logs), block.errors / self.scale))
+        with np.errstate(all="ignore"):  # a law that cannot hold gives NaN, and so no weight
+            self.posterior = posterior(Block(block.points, np.exp(self.logs), block.errors / self.scale))
         self.chosen = np.concatenate([self._choose(rows) for rows in self._chunks(len(HORIZONS))])
 
     def _chunks(self, points: int) -> list[slice]:
@@ -32,11 +42,13 @@ class _Positive:
 
     def _choose(self, rows: slice) -> Indices:
         steps = np.eye(len(self.largest))
-        mean, spread = self._forecast(rows, np.vstack([self.largest * horizon**steps for horizon in HORIZONS]))
+        points = np.vstack([behind(self.block.points), *(self.largest * horizon**steps for horizon in HORIZONS)])
+        mean, spread, formula = (part.astype(np.float32) for part in self._forecast(rows, points))
         loss = np.zeros(mean.shape[:2])
-        for at in range(mean.shape[2]):
-            apart = mean[:, :, None, at] - mean[:, None, 1:, at]
-            loss += np.sqrt(apart**2 + spread[:, None, 1:, at] ** 2).mean(axis=2)
+        for at in range(len(points)):
+            apart = formula[:, :, None, at] - mean[:, None, 1:, at]
+            error = np.sqrt(apart**2 + spread[:, None, 1:, at] ** 2) * (1 + LEAN * np.tanh(apart))
+            loss += error.mean(axis=2) * (BEHIND if at < len(steps) else 1)
         found = self.posterior
         free = np.array([bool(regime.kriging.free) for regime in found.regimes])[found.regime[rows]]
         constant = ~free & ~found.exponents[rows].any(axis=(2, 3, 4))
@@ -44,8 +56,8 @@ class _Positive:
         good = loss <= AS_GOOD * loss.min(axis=1, keepdims=True)
         return np.where(good, found.probability[rows], -1).argmax(axis=1)
 
-    def _forecast(self, rows: slice, points: Array) -> tuple[Array, Array]:
-        """Each draw's log prediction and the scale of its Student's t: [series, draw, point]."""
+    def _forecast(self, rows: slice, points: Array) -> tuple[Array, Array, Array]:
+        """Each draw's log prediction, the scale of its Student's t, and the log of its formula: [series, draw, point]."""
         found, count = self.posterior, len(self.block.points)
         parts = found.coefficients[rows, :, :, None] * evaluate(
             found.exponents[rows], np.vstack([self.block.points, points])
@@ -54,20 +66,22 @@ class _Positive:
             curve = parts.sum(axis=2)
             law = np.log(curve.clip(1e-100, 1e100))
             shares = np.nan_to_num(parts / curve[:, :, None]).clip(-1e3, 1e3)
-        mean, variance = np.empty((2, *curve.shape[:2], len(points)))
+        mean, variance, formula = np.empty((3, *curve.shape[:2], len(points)))
         for index in np.unique(found.regime[rows]):
             kriging, start = found.regimes[index]
             at = np.nonzero(found.regime[rows] == index)
             logs, noise = self.logs[rows][at[0]], found.noise[rows][at][:, None]
             weights, relative = kriging.at(positions(points, self.largest))
-            expected = law[at][:, count:] + (logs - law[at][:, :count])[:, start:] @ weights.T
+            ahead, residuals = law[at][:, count:], (logs - law[at][:, :count])[:, start:]
+            expected = ahead + residuals @ weights.T
+            formula[at] = ahead + residuals @ (kriging.basis(positions(points, self.largest)) @ kriging.to_trend).T
             squared = noise**2 * relative
 
             # The proportions of a sum's terms are uncertain too.
             sums = np.flatnonzero(found.coefficients[rows][at][:, 1:].any(axis=1))
             if len(sums):
                 share = shares[at[0][sums], at[1][sums], 1:]
-                seen = share[..., start:count] @ kriging.contrasts / noise[sums, None]
+                seen = share[..., start:count] @ kriging.contrasts() / noise[sums, None]
                 lever = share[..., count:] - share[..., start:count] @ weights.T
                 precision = seen @ seen.mT + np.eye(share.shape[1])
                 squared[sums] += (lever * np.linalg.solve(precision, lever)).sum(axis=1)
@@ -80,13 +94,17 @@ class _Positive:
                 squared[:, early] = noise**2 + (logs**2 @ joins - (logs @ joins) ** 2).clip(0) / 4
                 squared[:, early] += (x[0] - np.log(points[early, 0])).clip(0) ** 2
             mean[at], variance[at] = expected, squared
-        return mean, np.sqrt(variance)
+        return mean, np.sqrt(variance), formula
 
     def predict(self, points: Array) -> Prediction:
         logs = np.empty((3, len(self.logs), len(points)))
         for rows in self._chunks(len(points)):
-            mean, spread = self._forecast(rows, points)
+            mean, spread, _ = self._forecast(rows, points)
             value = mean[np.arange(len(mean)), self.chosen[rows]]
+            doublings = positions(points, self.largest).clip(0).sum(axis=1)
+            steps = np.array([regime.kriging.departure.step for regime in self.posterior.regimes])
+            noise = np.median(self.posterior.noise[rows] * steps[self.posterior.regime[rows]], axis=1)[:, None, None]
+            spread = np.sqrt(spread**2 + (SURPRISE * np.tanh(noise / ROUGH) * doublings) ** 2)
             low, high = _interval(mean[:, 1:], spread[:, 1:], self.posterior.freedom[rows, 1:, None])
             logs[:, rows] = value, np.minimum(low, value - ROUNDING), np.maximum(high, value + ROUNDING)
         return Prediction(*np.where(logs < -200, 0, np.exp(logs.clip(max=300)) * self.scale))
@@ -117,7 +135,7 @@ class _Positive:
                 earlier = _Positive(self.block.take(np.array([row]), slice(start)))
                 note += f"; before that, {text(earlier.terms(0, earlier.chosen[0]), names)}"
             notes.append(note)
-        elif kriging.departure.axes and len(missed):
+        elif kriging.departure != NOISE and len(missed):
             notes.append("the formula describes the largest runs; at smaller ones, predictions follow the measurements")
         scores = {
             "mape_pct": 100 * np.abs(ratio[start:] - 1).mean(),
@@ -143,14 +161,14 @@ def _interval(mean: Array, spread: Array, freedom: Array) -> Array:
 
     Each t is replaced by the one with 2 degrees of freedom and about the same 95% point, whose CDF is algebraic.
     """
-    freedom = freedom + 1
-    width = spread * (1.645 + 1.524 / freedom + 1.42 / freedom**2 + 1.4 / freedom**3)
+    freedom = freedom + 3
+    width = spread * (1.645 + 1.524 / freedom + 3.42 / freedom**2 + 1.4 / freedom**3)
     width = width.clip(1e-12)
     tail = np.array([-LEVEL, LEVEL])[:, None, None]
     low = np.stack([(mean - width).min(axis=1), (mean + width).min(axis=1)])
     high = np.stack([(mean - width).max(axis=1), (mean + width).max(axis=1)])
     squared = 2 * (width / 2.92) ** 2
-    for _ in range(20):
+    for _ in range(16):
         middle = (low + high) / 2
         apart = middle[:, :, None] - mean
         below = (apart / np.sqrt(squared + apart**2)).mean(axis=2) < tail
@@ -175,13 +193,13 @@ class AutoFits:
                 fits = _Positive(some._replace(points=some.points[:, axes]))
                 self.parts.append((rows, axes, fits))
                 self.home |= {row: (axes, fits, index) for index, row in enumerate(rows.tolist())}
-        values = block.values.clip(0)
-        self.last, self.highest = values[:, -1], values.max(axis=1)
 
     def predict(self, points: Array) -> Prediction:
-        # With too few positive values for a law, the last one is repeated and the interval allows linear growth.
-        growth = (points / self.block.points.max(axis=0)).clip(1).prod(axis=1)
-        value, high = np.outer(self.last, np.ones(len(points))), np.outer(self.highest, growth)
+        # With too few positive values for a law, the nearest one is repeated and the interval allows linear growth.
+        measured, values = self.block.points, self.block.values.clip(0)
+        nearest = (np.log(points[:, None] / measured) ** 2).sum(axis=2).argmin(axis=1)
+        growth = (points / measured.max(axis=0)).clip(1).prod(axis=1)
+        value, high = values[:, nearest], np.outer(values.max(axis=1), growth)
         found = np.stack([value, np.zeros_like(value), high])
         for rows, axes, fits in self.parts:
             found[:, rows] = fits.predict(points[:, axes])
@@ -201,9 +219,9 @@ class AutoFits:
         zeros = int((self.block.values[row] <= 0).sum())
         count = f"zero or less at {zeros} of {len(self.block.points)} points"
         if row not in self.home:
-            terms = terms_of(self.last[row : row + 1], np.zeros((1, len(names), 2)))
+            terms = terms_of(self.block.values[row, -1:].clip(0), np.zeros((1, len(names), 2)))
             notes = (
-                [f"{count}, which leaves no law to fit: the last value is repeated"]
+                [f"{count}, which leaves no law to fit: the nearest value is repeated"]
                 if self.block.values[row].any()
                 else []
             )

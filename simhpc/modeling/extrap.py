@@ -81,7 +81,7 @@ def _smape(model: Array, values: Array) -> Array:
 
 def _matters(term: Array, values: Array) -> np.ndarray:
     """Whether a term is more than negligible somewhere. As in Extra-P, 0/0 counts as yes."""
-    return ~(np.abs(term) < NEGLIGIBLE * np.abs(values)).all(axis=-1) & term.any(axis=-1)
+    return np.asarray(~(np.abs(term) < NEGLIGIBLE * np.abs(values)).all(axis=-1) & term.any(axis=-1))
 
 
 def _constant(values: Array, terms: int, parameters: int) -> ExtrapFits:
@@ -110,9 +110,12 @@ def _one_parameter(x: Array, values: Array, space: SearchSpace) -> ExtrapFits:
         return fits
     # A fold's line is linear in the values, so one product gives every fold of every term: [point, term, fold].
     others = 1 - np.eye(count)
-    folds = np.linalg.pinv(np.stack([np.ones_like(columns), columns], axis=-1)[:, None] * others[..., None], rtol=None)
+    folds = np.linalg.pinv(
+        np.stack([np.ones_like(columns), columns], axis=-1)[:, None] * others[..., None],
+        rtol=count * np.finfo(float).eps,
+    )
     to_intercept, to_slope = (folds[:, :, part].reshape(-1, count).T for part in (0, 1))
-    whole = np.linalg.pinv(np.stack([np.ones_like(columns), columns], axis=-1), rtol=None)
+    whole = np.linalg.pinv(np.stack([np.ones_like(columns), columns], axis=-1), rtol=count * np.finfo(float).eps)
 
     for rows in chunks(len(values), 8 * columns.size):
         y = values[rows]
@@ -168,7 +171,7 @@ def _several_parameters(points: Array, values: Array, space: SearchSpace) -> Ext
         x, line = _averaged_line(points, values, axis)
         along.append(_one_parameter(x, line, space) if len(x) > 1 else _constant(line, 2, 1))
     factors = np.stack([line.exponents[:, 1, 0] for line in along], axis=1)
-    varying = factors.any(axis=2)
+    varying = np.abs(factors).sum(axis=2) > 0
 
     for group in equal_rows(varying):
         axes = tuple(np.flatnonzero(varying[group[0]]).tolist())

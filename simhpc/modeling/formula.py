@@ -18,7 +18,7 @@ class Term(NamedTuple):
 
 
 def evaluate(exponents: Array, points: Array) -> Array:
-    """Terms without their coefficients. `exponents[..., parameter]` is (i, j); the last axis of the result is points."""
+    """Terms without their coefficients. `exponents[..., parameter]` is (i, j); the result ends with [point]."""
     values = np.ones((*exponents.shape[:-2], len(points)))
     with np.errstate(all="ignore"):
         for axis, x in enumerate(points.T):

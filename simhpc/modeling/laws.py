@@ -10,11 +10,19 @@ from simhpc.modeling.formula import Array, evaluate
 
 CONSTANT = (0.0, 0.0)
 # Work shared evenly, surfaces of 2D and 3D blocks, trees, and loops over all ranks or pairs: what sums are made of.
-COMMON = ((-1, 0), (-2 / 3, 0), (-1 / 2, 0), (-1 / 3, 0), (-1, 1), (0, 1), (0, 2), (1 / 3, 0), (1 / 2, 0), (1, 0), (1, 1), (2, 0), (3, 0))  # fmt: skip
+COMMON = (
+    *((i, 0) for i in (-1, -2 / 3, -1 / 2, -1 / 3)),
+    *((-1, 1), (0, 1), (0, 2)),
+    *((1 / 3, 0), (1 / 2, 0), (1, 0), (1, 1), (2, 0), (3, 0)),
+)
 # Prior weight of each shape. The rest goes to power laws with a free exponent.
 PRIOR = {"constant": 0.25, "term": 0.25, "constant + term": 0.2, "two terms": 0.05, "constant + two terms": 0.05}
-NEGATIVE = 2.0  # cost of a negative coefficient, as -log prior like every cost here
-TERM = 1.5  # cost of one more term in several parameters
+# Costs are minus the log of a prior weight.
+NEGATIVE = 1.0  # of a negative coefficient
+TERM = 2.0  # of one more term in several parameters
+# Of a log-log slope just beyond the data that differs by one from that of the last step, and of all the data.
+TURN = (4.0, 8.0)
+AHEAD = 4.0  # "just beyond" is this factor
 FAR = 2.0**30  # a law must still be positive this many times beyond the data
 BEAM = 24  # sums of each length that the search over several parameters keeps
 
@@ -29,10 +37,9 @@ class Laws(NamedTuple):
 def cost(exponents: Array) -> Array:
     """How unusual each factor x^i * log2(x)^j is in real programs."""
     i, j = exponents[..., 0], exponents[..., 1]
-    among = lambda *values: np.isclose(i[..., None], values).any(axis=-1)  # noqa: E731
-    power = np.select(
-        [among(0, 1, -1), among(1 / 2, -1 / 2, 2), among(1 / 3, -1 / 3, 2 / 3, -2 / 3, 3 / 2, 3)], [0, 1, 2], 4
-    )
+    power = np.full(i.shape, 4.0)
+    for price, powers in enumerate(((0, 1, -1), (1 / 2, -1 / 2, 2), (1 / 3, -1 / 3, 2 / 3, -2 / 3, 3 / 2, 3))):
+        power[np.isin(i, powers)] = price
     return power + np.select([j == 0, j == 1, j == 2], [0, 0.5, 2.5], 4) + 1.5 * ((i != 0) & (j != 0))
 
 
@@ -74,10 +81,43 @@ def solve(gram: list[list[Array]], right: list[Array]) -> list[Array]:
     return right
 
 
-def far_points(points: Array) -> Array:
-    """Far beyond the data in each parameter, and in all at once."""
-    steps = np.unique(np.vstack([np.eye(points.shape[1]), np.ones(points.shape[1])]), axis=0)
-    return points.max(axis=0) * FAR**steps
+def behind(points: Array) -> Array:
+    """The largest run, with each parameter in turn at its second largest value."""
+    largest, second = np.array([np.unique(x)[:-3:-1] for x in points.T]).T
+    return np.asarray(np.where(np.eye(len(largest)), second, largest))
+
+
+def probes(points: Array) -> Array:
+    """Where `implausibility` looks at a law.
+
+    The largest run; from there along each parameter one step back, all the way back, just ahead and far ahead; and
+    far ahead in all parameters at once.
+    """
+    largest, steps = points.max(axis=0), np.eye(points.shape[1])
+    smallest = np.where(steps, points.min(axis=0), largest)
+    return np.vstack([largest, behind(points), smallest, largest * AHEAD**steps, largest * FAR**steps, largest * FAR])
+
+
+def implausibility(coefficients: Array, at_probes: Array, probed: Array) -> Array:
+    """The cost of fitted sums for subtracting and for turning as the data end; NaN if they ever turn negative.
+
+    There are two: with the turn measured from the slope of the last step, and from that over all the data.
+    """
+    parameters, logs = probed.shape[1], np.log(at_probes)
+
+    def slope(probe: int, axis: int) -> Array:
+        at = 1 + probe * parameters + axis
+        return (logs[..., at] - logs[..., 0]) / np.log(probed[at, axis] / probed[0, axis])
+
+    base = NEGATIVE * sum(coefficients[..., term] < 0 for term in range(coefficients.shape[-1]))
+    for far in range(1 + 3 * parameters, len(probed)):
+        base = base + 0 * logs[..., far]
+    total = np.array([base, base])
+    for axis, back in product(range(parameters), (0, 1)):
+        # In a sparse design the way back may not have been measured, and a law need not be positive there.
+        turn = np.abs(slope(2, axis) - slope(back, axis))
+        total[back] += TURN[back] * np.where(np.isnan(turn), 1, turn)
+    return total
 
 
 def fit_sums(columns: Array, values: Array) -> Array:

@@ -59,7 +59,7 @@ def parse_points(predict: Point | Iterable[Point] | None) -> list[dict[str, Any]
                 key = name if equals else key
                 if not key or not value or (equals and key in values) or (value[0] == "0" and value[1:2].isdigit()):
                     raise InputError(
-                        f"--predict {given}: expected NAME=VALUE, such as ranks=4096 or ranks=4096,size=16"
+                        f"--predict {given!s}: expected NAME=VALUE, such as ranks=4096 or ranks=4096,size=16"
                     )
                 values.setdefault(key, []).append(value)
         if len(points) + math.prod(map(len, values.values())) > MAX_PREDICTIONS:

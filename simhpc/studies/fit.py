@@ -63,14 +63,16 @@ class FitResult:
 
     @cached_property
     def _ranked(self) -> dict[int, Description]:
-        rows = np.flatnonzero(self.fitted.fitted)
+        rows = np.flatnonzero(self.fitted.fitted).tolist()
         if self.points:
             cost = self._predicted.value[rows, -1]
         else:
             cost = np.array([self.fitted.measured(row).values[0, -1] for row in rows])
         series = self.fitted.series.iloc[rows]
         is_time = series["metric"].str.contains(r"time|_m?s$|sec", case=False)
-        order = series.assign(**{" later": ~is_time, " cheaper": -cost}).sort_values(
+        # Exclusive time leads, as it is the one that tells where a run is spent.
+        later = 2 * ~is_time + series["metric"].str.contains("incl|total", case=False)
+        order = series.assign(**{" later": later, " cheaper": -cost}).sort_values(
             [" later", "metric", *self.question.labels, " cheaper"], kind="stable"
         )
         return {row: self.fitted.describe(row) for row in order.index}
@@ -162,7 +164,7 @@ class FitResult:
                 "at": others,
             },
             "models": [model(row, description) for row, description in self._ranked.items()],
-            "skipped": [named(row) for row in np.flatnonzero(~self.fitted.fitted)],
+            "skipped": [named(row) for row in np.flatnonzero(~self.fitted.fitted).tolist()],
             "warnings": self.warnings,
         }
 
@@ -185,7 +187,15 @@ def _renamed(given: Mapping[str, Any], aliases: Mapping[str, str]) -> dict[str, 
     return {aliases.get(key.lower(), key): value for key, value in given.items()}
 
 
-def _load(source: Any, metric: str | Sequence[str] | None, where: Mapping[str, Any] | None) -> _Source:
+def _load(
+    source: Any,
+    metric: str | Sequence[str] | None,
+    where: Mapping[str, Any] | None,
+    parameters: str | Sequence[str] | None,
+) -> _Source:
+    names = [name.strip() for name in parameters.split(",")] if isinstance(parameters, str) else parameters
+    if names and (isinstance(source, pd.DataFrame) or hasattr(source, "table")):
+        raise InputError("parameters names the columns of CSV files; from a table, drop the other columns instead")
     paths: list[Path] = []
     if isinstance(source, pd.DataFrame):
         source = _Source(source, [], [], {})
@@ -194,7 +204,7 @@ def _load(source: Any, metric: str | Sequence[str] | None, where: Mapping[str, A
         if not listed or not all(isinstance(path, str | os.PathLike) for path in listed):
             raise InputError("fit takes one or more paths, a DataFrame, or a result that has a table")
         paths = [Path(path) for path in listed]
-        source = read_measurements(paths)
+        source = read_measurements(paths, parameters=names)
     aliases = getattr(source, "aliases", {})
     table = select(tidy(source.table), _renamed(where or {}, aliases) | ({"metric": metric} if metric else {}))
     return _Source(table, [str(path.resolve()) for path in paths], list(getattr(source, "warnings", [])), aliases)
@@ -256,6 +266,7 @@ def fit(
     method: str = "auto",
     metric: str | Sequence[str] | None = None,
     where: Mapping[str, Any] | None = None,
+    parameters: str | Sequence[str] | None = None,
     measure: str = "mean",
     variant: str = "computed",
     negative_exponents: bool = False,
@@ -267,7 +278,8 @@ def fit(
     """Fit a scaling model to every call path and metric, and predict them at other scales.
 
     `source` is one or more paths of profiles or tables, a tidy DataFrame, or a result with a `table`, such as a
-    sweep's. `predict` is a point such as `{"ranks": 1024}`, or a list of them. `measure` reduces repetitions.
+    sweep's. `predict` is a point such as `{"ranks": 1024}`, or a list of them. `parameters` names the
+    parameter columns of CSV files. `measure` reduces repetitions.
     `variant` belongs to the method `call-count`, and the options after it to `extrap`. See docs/fitting.md.
     """
     space = SearchSpace(
@@ -278,7 +290,7 @@ def fit(
         retain_default_exponents,
     )
     chosen, asked = Method(method, space, variant), parse_points(predict)
-    table, paths, warnings, aliases = _load(source, metric, where)
+    table, paths, warnings, aliases = _load(source, metric, where, parameters)
     try:
         question = pose(table, [_renamed(point, aliases) for point in asked], one_parameter=_is_paper(method))
         keys = [*question.labels, "callpath", "metric"]
@@ -292,6 +304,7 @@ def fit(
         "method": method,
         "metric": metric,
         "where": {key: np.asarray(value).tolist() for key, value in (where or {}).items()},
+        "parameters": parameters,
         "measure": measure,
         "variant": variant,
         **vars(space),
@@ -305,25 +318,26 @@ def export_measurements(
     *,
     metric: str | Sequence[str] | None = None,
     where: Mapping[str, Any] | None = None,
+    parameters: str | Sequence[str] | None = None,
     overwrite: bool = False,
 ) -> list[str]:
     """Write what `fit` would read as Extra-P text or JSON, or as CSV. Returns the warnings."""
-    table, paths, warnings, _ = _load(source, metric, where)
+    table, paths, warnings, _ = _load(source, metric, where, parameters)
     if str(Path(path).resolve()) in paths:
         raise InputError(f"{path} is an input; export to another name")
     runs = table.drop(columns=["callpath", "metric", "value"])
-    parameters = list(runs.select_dtypes("number"))
-    labels = [name for name in runs if name not in parameters]
+    numbers = list(runs.select_dtypes("number"))
+    labels = [name for name in runs if name not in numbers]
     if Path(path).suffix.lower() != ".csv":
         # Extra-P wants several values of each parameter, and every series at every point.
-        parameters = [name for name in parameters if runs[name].nunique() > 1] or parameters
-        splitting = [name for name in labels if parameters and runs.groupby(parameters)[name].nunique().max() > 1]
+        numbers = [name for name in numbers if runs[name].nunique() > 1] or numbers
+        splitting = [name for name in labels if numbers and runs.groupby(numbers)[name].nunique().max() > 1]
         keys = [*splitting, "callpath", "metric"]
-        points = table.assign(value=table.groupby(parameters).ngroup() if parameters else 0)
+        points = table.assign(value=table.groupby(numbers).ngroup() if numbers else 0)
         partial = points.groupby(keys)["value"].transform("nunique") < points["value"].nunique()
         if partial.any():
             left_out = _names(table.loc[partial, keys].drop_duplicates())
             warnings.append(f"Extra-P refuses series that lack a point, so {path} leaves out {left_out}")
-    measurements = checked(str(path), table, parameters, labels)
+    measurements = checked(str(path), table, numbers, labels)
     write_measurements(measurements, path, overwrite=overwrite, drop_incomplete=True)
     return warnings + measurements.warnings

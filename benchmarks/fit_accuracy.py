@@ -1,0 +1,144 @@
+"""How well each fitter predicts the largest run of real series from the smaller ones.
+
+python benchmarks/fit_accuracy.py DATA_FOLDER
+
+docs/fitting.md lists the data sets and their authors.
+"""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from simhpc.formats.measurements import read_measurements
+from simhpc.modeling import Method, SearchSpace, fit_models
+from simhpc.modeling.papers import CLASS_SIZES
+
+
+class Case(NamedTuple):
+    name: str
+    table: pd.DataFrame  # the parameters, `series` and `value`
+    parameters: list[str]
+    left_out: list[str]  # runs with the largest value of all of these are to be predicted
+
+    def split(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        largest = self.table[self.left_out] == self.table.groupby("series")[self.left_out].transform("max")
+        last = largest.all(axis=1)
+        actual = self.table[last].groupby(["series", *self.parameters], as_index=False)["value"].mean()
+        return self.table[~last], actual[actual["value"] > 0]
+
+
+def _case(name: str, table: pd.DataFrame, keys: list[str], value: str, parameters: list[str], *left_out: str) -> Case:
+    series = table[keys].astype(str).agg("/".join, axis=1) if len(keys) > 1 else table[keys[0]]
+    tidy = table[parameters].assign(series=series, value=table[value])
+    return Case(name, tidy, parameters, list(left_out or parameters[:1]))
+
+
+def design_cases(data: Path) -> Iterator[Case]:
+    """The sets that were looked at while `auto` was designed."""
+    sets = pd.read_csv(data / "npb-tsubame3-tau/prediction_sets.csv", comment="#")
+    for name in ("run_time", "function_time", "calls"):
+        yield _case(f"NPB {name.replace('_', ' ')}", sets[sets["set"] == name], ["series"], "value", ["ranks"])
+
+    ft = pd.read_csv(data / "sweeps-tsubame3-tau/ft.csv", comment="#")
+    ft = ft.groupby(["size", "iterations", "ranks", "repetition", "function"], as_index=False).sum()
+    small = ft[ft["size"] <= 512]  # the larger sizes ran at three rank counts only
+    yield _case("FT time, ranks", small, ["function", "size", "iterations"], "exclusive_ms", ["ranks"])
+    yield _case("FT time, 3 parameters", small, ["function"], "exclusive_ms", ["ranks", "size", "iterations"])
+
+    lulesh = pd.read_csv(data / "lulesh-quartz-caliper/regions.csv", comment="#")
+    yield _case("LULESH, ranks", lulesh, ["region", "size"], "avg_s", ["ranks"])
+    yield _case("LULESH, 2 parameters", lulesh, ["region"], "avg_s", ["ranks", "size"])
+    yield _case("LULESH, largest run", lulesh, ["region"], "avg_s", ["ranks", "size"], "ranks", "size")
+
+    relearn = _profiles(data / "relearn-extrap/relearn_data.txt")
+    yield _case("RELeARN, ranks", relearn, ["callpath", "n"], "value", ["p"])
+    yield _case("RELeARN, 2 parameters", relearn, ["callpath"], "value", ["p", "n"])
+    yield _case("RELeARN, largest run", relearn, ["callpath"], "value", ["p", "n"], "p", "n")
+
+
+def check_cases(data: Path) -> Iterator[Case]:
+    """Series, or directions, that were first scored once the design was fixed."""
+    npb = pd.read_csv(data / "npb-tsubame3-tau/profile_mean.csv", comment="#")
+    npb = npb[npb["class"].isin(list(CLASS_SIZES))].assign(size=lambda table: table["class"].map(CLASS_SIZES))
+    class_a = npb[(npb["class"] == "A") & (npb["exclusive_ms"] >= 1)]
+    yield _case("NPB class A time, ranks", class_a, ["benchmark", "function"], "exclusive_ms", ["ranks"])
+    at_64 = npb[npb["ranks"] == 64]
+    yield _case("NPB calls, class D from A-C", at_64, ["benchmark", "function"], "calls", ["size"])
+    timed = at_64[at_64["exclusive_ms"] >= 1]
+    yield _case("NPB time, class D from A-C", timed, ["benchmark", "function"], "exclusive_ms", ["size"])
+
+    ft = pd.read_csv(data / "sweeps-tsubame3-tau/ft.csv", comment="#")
+    ft = ft.groupby(["size", "iterations", "ranks", "repetition", "function"], as_index=False).sum()
+    small, parameters = ft[ft["size"] <= 512], ["ranks", "size", "iterations"]
+    yield _case("FT calls, 3 parameters", small, ["function"], "calls", parameters)
+    yield _case("FT time, largest size", small, ["function"], "exclusive_ms", parameters, "size")
+    yield _case("FT time, whole sweep", ft, ["function"], "exclusive_ms", parameters)
+    lulesh = pd.read_csv(data / "lulesh-quartz-caliper/regions.csv", comment="#")
+    yield _case("LULESH, largest size", lulesh, ["region"], "avg_s", ["ranks", "size"], "size")
+    hatchet = _profiles(*sorted((data / "lulesh-caliper-json").glob("*.json")))
+    yield _case("LULESH (Hatchet), ranks", hatchet, ["callpath", "metric"], "value", ["ranks"])
+
+
+def _profiles(*paths: Path) -> pd.DataFrame:
+    return read_measurements(list(paths)).table
+
+
+def score(case: Case, method: Method, effort: bool = False) -> pd.DataFrame:
+    """The left-out points with their `error` in percent. With `effort`, value x ranks is what is fitted."""
+    training, actual = case.split()
+    ranks = case.parameters[0]
+    if effort:
+        training = training.assign(value=training["value"] * training[ranks])
+    models = fit_models(training, parameters=case.parameters, keys=["series"], method=method)
+    points, column = np.unique(actual[case.parameters].to_numpy(float), axis=0, return_inverse=True)
+    row = pd.Index(models.series["series"]).get_indexer(actual["series"])
+    value, low, high = (part[row, column] / (actual[ranks] if effort else 1) for part in models.predict(points))
+    scored = actual.assign(predicted=value, error=100 * np.abs(value / actual["value"] - 1))
+    scored = scored.assign(covered=actual["value"].between(low, high), width=high / np.maximum(low, 1e-300))
+    return scored[(row >= 0) & np.isfinite(value)]
+
+
+PEERS = {
+    "Extra-P default": (Method("extrap"), False),
+    "negative exponents": (Method("extrap", SearchSpace(negative_exponents=True)), False),
+    "value x ranks": (Method("extrap"), True),
+}
+
+
+def false_trends(method: str, noise: float, points: int = 5, series: int = 2000) -> float:
+    """The percentage of flat series with uniform noise that get a model other than a constant."""
+    values = 100 * (1 + noise * np.random.default_rng(0).uniform(-1, 1, series * points))
+    table = pd.DataFrame(
+        {
+            "series": np.repeat(np.arange(series), points),
+            "p": np.tile(4 * 2 ** np.arange(points), series),
+            "value": values,
+        }
+    )
+    models = fit_models(table, parameters=["p"], keys=["series"], method=method)
+    return 100 * float(np.mean([models.describe(row).family != "constant" for row in range(series)]))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", type=Path, help="the folder of third-party measurements")
+    data = parser.parse_args().data
+    for title, cases in (("Design sets", design_cases), ("Check sets", check_cases)):
+        print(f"\n| {title} | Points | auto | Covered | {' | '.join(PEERS)} |\n|{'---|' * (4 + len(PEERS))}")
+        for case in cases(data):
+            ours = score(case, Method())
+            errors = [ours["error"], *(score(case, *peer)["error"] for peer in PEERS.values())]
+            cells = [" / ".join(f"{x:.1f}" if x < 100 else f"{x:.0f}" for x in (e.median(), e.mean())) for e in errors]
+            covered = f"{100 * ours['covered'].mean():.0f}%"
+            print(f"| {case.name} | {len(ours)} | {cells[0]} | {covered} | {' | '.join(cells[1:])} |", flush=True)
+    print("\nTrends found in flat series of five points")
+    for noise in (0.01, 0.05, 0.1):
+        print(f"  ±{noise:.0%}: auto {false_trends('auto', noise):.1f}%, extrap {false_trends('extrap', noise):.1f}%")
+
+
+if __name__ == "__main__":
+    main()

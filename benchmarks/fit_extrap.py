@@ -1,0 +1,123 @@
+"""simhpc beside Extra-P 4.2.5: whether `extrap` picks the same terms, and the CPU time of each.
+
+python benchmarks/fit_extrap.py EXTRAP_PYTHON [--data DATA_FOLDER]
+
+Extra-P needs NumPy 1, so EXTRAP_PYTHON is the interpreter of an environment with `extrap==4.2.5`. Both sides are
+timed from measurements in memory to fitted models. With a data folder, the real series are compared too.
+"""
+
+import argparse
+import json
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from fit_accuracy import design_cases
+
+from simhpc.modeling import Method, SearchSpace, fit_models
+from simhpc.modeling.extrap import DEFAULT_TERMS
+
+PEER = """
+import json, sys, time, warnings
+from extrap.entities.coordinate import Coordinate
+from extrap.entities.measurement import Measurement
+from extrap.modelers import multi_parameter, single_parameter
+
+warnings.simplefilter("ignore")
+job = json.load(sys.stdin)
+series = [[Measurement(Coordinate(*point), None, None, [value]) for point, value in one] for one in job["series"]]
+parameters = len(job["series"][0][0][0])
+modeler = single = single_parameter.Default()
+single.allow_negative_exponents = job["negative"]
+if parameters > 1:
+    modeler = multi_parameter.Default()
+    modeler.single_parameter_modeler = single
+start = time.process_time()
+models = modeler.model(series)
+seconds = time.process_time() - start
+
+def exponents(term):
+    found = [[0.0, 0.0] for _ in range(parameters)]
+    for axis, factor in getattr(term, "parameter_term_pairs", [(0, term)]):
+        for simple in factor.simple_terms:
+            found[axis][simple.term_type == "logarithm"] = float(simple.exponent)
+    return found
+
+terms = [[exponents(term) for term in model.hypothesis.function.compound_terms] for model in models]
+json.dump({"seconds": seconds, "terms": terms}, sys.stdout)
+"""
+
+
+def synthetic(series: int) -> pd.DataFrame:
+    """Random default terms at five points, with 5% noise."""
+    rng, p = np.random.default_rng(1), 4.0 * 2 ** np.arange(5)
+    i, j = np.array(DEFAULT_TERMS)[rng.integers(len(DEFAULT_TERMS), size=series)].T[..., None]
+    values = rng.uniform(1, 100, (series, 1)) + rng.uniform(1, 100, (series, 1)) * p**i * np.log2(p) ** j
+    values *= rng.uniform(0.95, 1.05, values.shape)
+    return pd.DataFrame({"series": np.repeat(np.arange(series), 5), "p": np.tile(p, series), "value": values.ravel()})
+
+
+def compare(python: str, table: pd.DataFrame, parameters: list[str], negative: bool) -> tuple[int, int, float]:
+    """How many series get the same terms, how many there are, and Extra-P's CPU seconds."""
+    method = Method("extrap", SearchSpace(negative_exponents=negative))
+    models = fit_models(table, parameters=parameters, keys=["series"], method=method)
+    rows = np.flatnonzero(models.fitted)
+    blocks = [models.measured(row) for row in rows]
+    job = {
+        "negative": negative,
+        "series": [[*zip(b.points.tolist(), b.values[0].tolist(), strict=True)] for b in blocks],
+    }
+    peer = json.loads(
+        subprocess.run(
+            [python, "-c", PEER], input=json.dumps(job), stdout=subprocess.PIPE, text=True, check=True
+        ).stdout
+    )
+    same = 0
+    for row, theirs in zip(rows, peer["terms"], strict=True):
+        ours = [np.transpose([term.powers, term.logs]) for term in models.describe(row).terms]
+        ours, theirs = (
+            {tuple(np.round(term, 6).ravel()) for term in terms if np.any(term)} for terms in (ours, theirs)
+        )
+        same += ours == theirs
+    return same, len(rows), peer["seconds"]
+
+
+def seconds(table: pd.DataFrame, method: str) -> float:
+    """The median of three fits, each with a prediction."""
+    times = []
+    for _ in range(3):
+        start = time.process_time()
+        fit_models(table, parameters=["p"], keys=["series"], method=method).predict([[1024]])
+        times.append(time.process_time() - start)
+    return float(np.median(times))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("python", help="the interpreter of an environment with extrap==4.2.5")
+    parser.add_argument("--data", type=Path, help="the folder of third-party measurements")
+    parser.add_argument("--series", type=int, default=2000, help="synthetic series to time")
+    arguments = parser.parse_args()
+
+    table = synthetic(arguments.series)
+    same, count, peer = compare(arguments.python, table, ["p"], negative=False)
+    print(f"{count} synthetic series: the same term on {same}; Extra-P {peer:.1f} s")
+    for method in ("extrap", "auto"):
+        ours = seconds(table, method)
+        print(f"  {method}: {ours:.3f} s, {peer / ours:.0f} times faster", flush=True)
+    if arguments.data:
+        total = np.zeros(2, int)
+        for case in design_cases(arguments.data):
+            for negative in (False, True) if case.name.startswith("NPB") else (False,):
+                same, count, _ = compare(arguments.python, case.split()[0], case.parameters, negative)
+                print(
+                    f"{case.name}{', negative exponents' * negative}: the same terms on {same} of {count}", flush=True
+                )
+                total += same, count
+        print(f"Real series: {total[0]} of {total[1]}, {100 * total[0] / total[1]:.2f}%")
+
+
+if __name__ == "__main__":
+    main()
