@@ -102,7 +102,7 @@ class BlockSolver(Solver):
         # After each pivot's division, a product and an update lead to the next.
         pivots = {"divisions": PIVOTS * points, "chain": 3 * PIVOTS * points}
         return {
-            "lhsabinit": self.work(Stream(blocks, mode="write", arrays=2, working_set=far), operations=blocks / 4),
+            "lhsabinit": self.work(Stream(blocks, mode="write", arrays=2, working_set=far), copied=blocks),
             "solve_cell": self.work(
                 *building,
                 Loop([Stream(jacobians / 2, arrays=2)], times=lines, working_set=second),
@@ -130,6 +130,6 @@ class BlockSolver(Solver):
             read = [field.face(box, axis, 1, since=cell) for field in fields]
             written = [field.face(box, axis, 1, "write", self.solve_bytes) for field in fields]
             outgoing, incoming = Stream(size, mode="write", working_set=cell + 4 * size), Stream(size, working_set=cell)
-            works[f"send_{info}"] = self.work(*read, outgoing, operations=size / 8)
-            works[f"unpack_{info}"] = self.work(*written, incoming, operations=size / 8)
+            works[f"send_{info}"] = self.work(*read, outgoing, copied=size)
+            works[f"unpack_{info}"] = self.work(*written, incoming, copied=size)
         return works

@@ -6,12 +6,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.machine.work import Access, Loop, Mode, Size, Stencil, Stream, Strided
+from simhpc.apps.npb.common import Settings
+from simhpc.machine.work import Access, Loop, Mode, Size, Stencil, Stream, Strided, Work
 
 AXES = "xyz"
 SMALLEST_PART = 3  # points along an axis; the benchmarks abort below it
 # Bytes of padding that come in with a row, on average, as its ends fall anywhere in lines of 64 B.
 ROW_ENDS = 56
+# Operations that small boxes feel, set from cachegrind's instruction counts on classes S to A.
+ROW_START = 2  # finding the start of a row in one array
+MOVE = 3  # copying a double: a load, a store and an index
 
 Box = Sequence[Size]  # points along x, y and z
 
@@ -38,6 +42,24 @@ def turning(accesses: Sequence[Access], farthest: Size, nearest: Size = 0, times
     return [Loop(accesses, times=times / len(shares), working_set=nearest + (farthest - nearest) * s) for s in shares]
 
 
+def grid_work(settings: Settings, *accesses: Access | Loop, copied: Size = 0, **arithmetic: Size) -> Work:
+    """Nested loops over boxes, which besides their arithmetic start rows and copy so many bytes."""
+    operations = ROW_START * sum(_rows(access) for access in accesses) + MOVE * copied / 8
+    return settings.work(accesses=accesses, operations=operations, **arithmetic)
+
+
+def _rows(access: Access | Loop) -> Size:
+    rows: Size = 1
+    match access:
+        case Loop():
+            return access.times * sum(_rows(inner) for inner in access.accesses)
+        case Stencil(shape=(_, ny, nz), width=(_, wy, wz)):
+            rows = (ny - wy + 1) * (nz - wz + 1)
+        case Strided():
+            rows = np.where(access.columns > 1, access.columns, access.runs)
+    return rows * access.blocks * access.passes * access.arrays
+
+
 @dataclass(frozen=True)
 class Field:
     """So many `arrays`, allocated with `row` points along x and `rows` along y, of `point` bytes each.
@@ -58,7 +80,8 @@ class Field:
         return self.arrays * self.point * self._fetched(box[0]) * box[1] * box[2]
 
     def sweep(self, box: Box, mode: Mode = "read", since: Size | None = None) -> Access:
-        return Stream(self.bytes(box) / self.arrays, mode=mode, arrays=self.arrays, working_set=since)
+        row = self.point * self._fetched(box[0])
+        return Stream(row, blocks=box[1] * box[2], mode=mode, arrays=self.arrays, working_set=since)
 
     def stencil(self, box: Box, axis: int, width: int, mode: Mode = "read", since: Size | None = None) -> Access:
         """A sweep in memory order that touches `width` neighbouring points along an axis."""

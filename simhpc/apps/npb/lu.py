@@ -1,5 +1,6 @@
 """LU: symmetric over-relaxation, whose two sweeps cross a 2D grid of ranks as wavefronts, plane by plane."""
 
+from functools import partial
 from math import isqrt
 from typing import Any, NamedTuple
 
@@ -7,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simhpc.apps.npb.common import Settings, check_ranks, start
-from simhpc.apps.npb.grid import SMALLEST_PART, Field, along, split, turning, volume
-from simhpc.machine.work import COLD, Access, Loop, Mode, Size, Stream, Work
+from simhpc.apps.npb.grid import SMALLEST_PART, Box, Field, along, grid_work, split, turning, volume
+from simhpc.machine.work import COLD, Loop, Mode, Size, Stream, Work
 from simhpc.program.mpi import Comm
 
 GRID = 12, 33, 64, 102, 162, 408, 1020, 2560
@@ -39,7 +40,7 @@ class Copies(NamedTuple):
 
 class Relaxation:
     def __init__(self, comm: Comm, settings: Settings) -> None:
-        self.comm, self.settings = comm, settings
+        self.comm, self.settings, self.work = comm, settings, partial(grid_work, settings)
         self.n = n = settings.pick(*GRID)
         ranks_y = next(y for y in range(isqrt(comm.size), 0, -1) if comm.size % y == 0)
         ranks_x = comm.size // ranks_y
@@ -63,7 +64,7 @@ class Relaxation:
         self.copy = self.work(
             field.sweep(self.full, since=4 * self.array),
             field.sweep(self.full, "write", 2.5 * self.array),
-            operations=5 * volume(self.full),
+            copied=VECTOR * volume(self.full),
         )
         self.scale = self.work(field.sweep(inner, "update", 2 * self.array), flops=5 * points)
         update = turning([field.sweep(inner, "update"), field.sweep(inner)], 2 * self.array)
@@ -71,17 +72,14 @@ class Relaxation:
         self.norm = self.work(field.sweep(inner, since=2 * self.array), flops=10 * points)
         self.triangles = {lower: self._triangle(lower) for lower in (True, False)}
 
-    def work(self, *accesses: Access | Loop, **arithmetic: Any) -> Work:
-        return self.settings.work(accesses=accesses, **arithmetic)
-
     # The work
 
-    def _copies(self, axis: int, layers: int, box: list[Any], since: Size) -> Copies:
+    def _copies(self, axis: int, layers: int, box: Box, since: Size) -> Copies:
         nbytes = VECTOR * volume(along(box, axis, layers))
 
         def copy(mode: Mode, buffer_mode: Mode, data_since: Size) -> Work:
             face = self.field.face(box, axis, layers, mode, data_since)
-            return self.work(face, Stream(nbytes, mode=buffer_mode, working_set=since), operations=nbytes / 8)
+            return self.work(face, Stream(nbytes, mode=buffer_mode, working_set=since), copied=nbytes)
 
         return Copies(copy("read", "write", since / 2), copy("write", "read", 4 * self.array), nbytes)
 

@@ -6,16 +6,16 @@ for the mean cell, and a rank does as many times that as its own cells have poin
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simhpc.apps.npb.common import Settings, check_ranks, start
-from simhpc.apps.npb.grid import AXES, SMALLEST_PART, Field, along, split, volume
-from simhpc.machine.work import COLD, Access, Loop, Size, Stream, Work
+from simhpc.apps.npb.grid import AXES, SMALLEST_PART, Field, along, grid_work, split, volume
+from simhpc.machine.work import COLD, Loop, Size, Stream, Work
 from simhpc.program.mpi import Comm
 
 STAGE_BY_STAGE = 1024  # ranks. The messages of a sweep grow as ranks ** 1.5, so above this like stages form a loop.
@@ -68,7 +68,7 @@ class Solver(ABC):
     matrix: Field
 
     def __init__(self, comm: Comm, settings: Settings, n: int) -> None:
-        self.comm, self.settings, self.n = comm, settings, n
+        self.comm, self.work = comm, partial(grid_work, settings)
         self.cells = cells = Partition(n, comm.rank)
         self.q = q = cells.q
         self.side = n // q + 1  # of a cell as allocated
@@ -117,9 +117,6 @@ class Solver(ABC):
         comm.reduce(8)
         comm.barrier()
         comm.call("MPI_Finalize")
-
-    def work(self, *accesses: Access | Loop, **arithmetic: Any) -> Work:
-        return self.settings.work(accesses=accesses, **arithmetic)
 
     def call(self, name: str, work: Work, times: Size, calls: Size = 1) -> None:
         """The `calls` together do the work so many `times`."""
@@ -249,7 +246,7 @@ class Solver(ABC):
         incoming = Stream(size, working_set=2 * self.face_buffers)
         pack = [Loop([u.face(full, axis, 2, since=self.update_bytes), outgoing]) for axis in range(3)]
         unpack = [Loop([u.face(full, axis, 2, "write", self.step_bytes), incoming]) for axis in range(3)]
-        return self.work(*pack, operations=3 * size / 8), self.work(*unpack, operations=3 * size / 8)
+        return self.work(*pack, copied=3 * size), self.work(*unpack, copied=3 * size)
 
     @cached_property
     def _compute_rhs(self) -> Work:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from simhpc.apps.npb.common import Settings
 from simhpc.apps.npb.grid import AXES, Field, along, turning, volume
 from simhpc.apps.npb.multipartition import Solver, check_squares
-from simhpc.machine.work import Loop, Mode, Size, Stream, Work
+from simhpc.machine.work import Loop, Size, Stream, Work
 from simhpc.program.mpi import Comm
 
 GRID = 12, 36, 64, 102, 162, 408, 1020, 2560
@@ -107,16 +107,20 @@ class ScalarSolver(Solver):
                 ]
             ),
         ]
-        # Each point updates the next two. The first factor serves three components, and two more serve one each.
-        rows = along(box, axis, box[axis] - 2)
-        factor = five.stencil(rows, axis, 3, "update", 18 * one)
-        eliminating = [
-            Loop([factor, self.rhs.only(components).stencil(rows, axis, 3, "update", far)], times=factors)
-            for components, factors in ((3, 1), (1, 2))
+        # Each point updates the next two, which touches the five diagonals at 1, 2, 3, 2 and 1 of the three points.
+        rows, fresh = along(box, axis, box[axis] - 2), 18 * one
+        factor = [
+            self.matrix.only(diagonals).stencil(rows, axis, width, "update", fresh)
+            for diagonals, width in ((2, 1), (2, 2), (1, 3))
         ]
+        eliminating = []
+        for components, factors in (3, 1), (1, 2):  # the first factor serves three components, and two more one each
+            solved = self.rhs.only(components).stencil(rows, axis, 3, "update", far)
+            last_rows = self.matrix.only(4 + components).face(inner, axis, 2, "update", (5 + components) * one)
+            eliminating += [Loop([*factor, solved], times=factors), Loop([last_rows], times=factors)]
         # Only along x does the innermost loop carry the recurrence.
         solve = self.work(*eliminating, flops=58 * points, divisions=3 * points, chain=3 * 3 * points * (axis == 0))
-        pack, unpack = self._ends(axis, self.matrix.only(6 + 5), FORWARD_BYTES, flops=66, since=20 * one)
+        pack, unpack = self._ends(axis, FORWARD_BYTES, arrays=15 + 5, flops=66)
         return Sweep(pack, unpack, self.work(*building, flops=30 * volume(inner)), solve)
 
     def _backward(self, axis: int) -> Sweep:
@@ -135,15 +139,16 @@ class ScalarSolver(Solver):
         else:
             state = [self.u.only(1).sweep(inner), self.scalars.only(6).sweep(inner)]
             transform = self.work(solved, *state, flops=27 * volume(inner), working_set=self.step_bytes)
-        pack, unpack = self._ends(axis, self.rhs, BACKWARD_BYTES, flops=40, since=11 * one)
+        pack, unpack = self._ends(axis, BACKWARD_BYTES, arrays=6 + 5, flops=40)
         return Sweep(pack, unpack, transform, solve)
 
-    def _ends(self, axis: int, field: Field, line_bytes: int, flops: int, since: Size) -> tuple[Work, Work]:
-        """The last two layers into the buffer, and the buffer worked into the next cell's first two."""
+    def _ends(self, axis: int, line_bytes: int, arrays: int, flops: int) -> tuple[Work, Work]:
+        """The last two layers into the buffer, and the buffer worked into the first two of so many `arrays`."""
         lines = self.inner[0] ** 2
-
-        def copy(mode: Mode, buffer_mode: Mode, flops: int) -> Work:
-            accesses = field.face(self.inner, axis, 2, mode), Stream(line_bytes * lines, mode=buffer_mode)
-            return self.work(*accesses, flops=flops * lines, operations=line_bytes * lines / 8, working_set=since)
-
-        return copy("read", "write", 0), copy("update", "read", flops)
+        size, since = line_bytes * lines, arrays * self.component
+        sent = self.matrix.only(line_bytes // 16).face(self.inner, axis, 2)
+        updated = self.matrix.only(arrays).face(self.inner, axis, 2, "update")
+        return (
+            self.work(sent, Stream(size, mode="write"), copied=size, working_set=since),
+            self.work(updated, Stream(size), flops=flops * lines, copied=size, working_set=since),
+        )
