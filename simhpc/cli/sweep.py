@@ -1,0 +1,108 @@
+"""`simhpc sweep`."""
+
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from simhpc.cli import options
+from simhpc.cli.output import duration, print_json, print_table, say, warn
+
+if TYPE_CHECKING:
+    from simhpc.studies.sweep import SweepResult
+
+SHOWN = 60  # points
+
+
+def command(
+    workload: options.Workload,
+    machine: options.Machine,
+    cores: Annotated[list[str], typer.Option(metavar="N1,N2", help="Counts of PEs or MPI ranks, such as 8,16,32.")],
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=V1,V2", help="Values of a workload setting, or of machine.PATH."),
+    ] = None,
+    steps: options.Steps = None,
+    seed: options.Seed = 0,
+    full: options.Full = False,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.csv", help="Write the table here. If stopped, the same command resumes."),
+    ] = None,
+    overwrite: options.Overwrite = False,
+    workers: Annotated[
+        int | None, typer.Option(help="Local processes; by default one for each core. 0 uses this one.")
+    ] = None,
+    memory: Annotated[
+        str | None, typer.Option(metavar="SIZE", help="What local points may take together; by default 80% of free.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Use this Dask cluster, such as tcp://node1:8786.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Simulate every combination of core counts and settings, for a table that `fit` reads."""
+    from simhpc.cli.progress import showing_progress
+    from simhpc.studies.sweep import FailedPoints, SweepInterrupted, sweep
+
+    try:
+        with showing_progress() as progress, warnings.catch_warnings():
+            warnings.simplefilter("ignore", FailedPoints)  # printed below
+            result = sweep(
+                workload,
+                machine=machine,
+                cores=",".join(cores),
+                settings=options.pairs("--set", settings),
+                steps=steps,
+                seed=seed,
+                shortcuts=not full,
+                out=out,
+                overwrite=overwrite,
+                workers=workers,
+                memory=memory,
+                scheduler=scheduler,
+                progress=progress,
+            )
+        code = 0 if result.complete else 1
+    except SweepInterrupted as stop:
+        result, code = stop.result, 130
+    if as_json:
+        print_json(result.to_json())
+    elif result.measured:
+        _show(result)
+    for line in result.warnings:
+        warn(line)
+    if code:
+        kept = f" They are kept in {result.kept_in}; the same command does the rest." if result.kept_in else ""
+        warn(f"{'Stopped: ' * (code == 130)}{len(result.measured)} of {len(result.plan.points)} points finished.{kept}")
+    raise typer.Exit(code)
+
+
+def _show(result: "SweepResult") -> None:
+    plan = result.plan
+    fixed = {key: values[0] for key, values in plan.axes.items() if len(values) == 1}
+    varied = [key for key in plan.axes if key not in fixed]
+    say(", ".join([f"{plan.workload} on {plan.machine}", *(f"{key}={value}" for key, value in fixed.items())]))
+    # Settings are compared at equal cores; with none, the core counts are.
+    first: dict[int, float | None] = {}
+    rows = []
+    for index, point in enumerate(plan.points[:SHOWN]):
+        times = result.times_of(index)
+        base = first.setdefault(point.cores if varied else 0, times.get("time_s"))
+        row = [*(point.settings[key] for key in varied), f"{point.cores:,}"]
+        if times:
+            speedup = f"{base / times['time_s']:,.2f}" if base and times["time_s"] else "-"
+            rows.append([*row, duration(times["time_s"]), duration(times["step_s"]), speedup])
+        else:
+            rows.append([*row, "failed" if index in result.errors else "-", "-", "-"])
+    print_table([*varied, "ranks", "time", "step", "speed-up"], rows, align="l" * len(varied) + "rrrr")
+    if len(plan.points) > SHOWN:
+        say(f"and {len(plan.points) - SHOWN:,} more points; --out or --json gives all")
+    if varied:
+        against = ", ".join(f"{key}={plan.axes[key][0]}" for key in varied)
+        say(f"Speed-up is over {against} on as many ranks.")
+    if result.out:
+        resumed = f", {result.resumed:,} of them from an earlier run" * bool(result.resumed)
+        count = len(result.measured)
+        say(f"Wrote {result.out}: {len(result.table):,} rows for {count:,} point{'s' * (count != 1)}{resumed}.")
