@@ -12,13 +12,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from simhpc.machine.allocation import Allocation
 from simhpc.program.mpi_record import ALL, Collective, Match, Post, Ranks, Receive, Send, Wait
-from simhpc.program.mpi_steps import Busy, Cycle, Join, Sample, Step
+from simhpc.program.mpi_steps import Busy, Cycle, Join, Rounds, Step
 
 Team = NDArray[np.int32]
 Steps = Iterator[Step]
 
-SAMPLED_MESSAGES = 1_000_000  # an all-to-all with more is simulated for about so many
-LEAST_ROUNDS = 4
+SAMPLED_MESSAGES = 3_000_000  # a larger all-to-all is simulated for about so many, or for its least rounds
+LEAST_ROUNDS = 10
+DRAINING_ROUNDS = 2
+ORDERED_RANKS = 1024
 BRUCK_RANKS = 8
 OFFLOADED = ("MPI_Barrier", "MPI_Bcast", "MPI_Reduce", "MPI_Allreduce")
 
@@ -187,8 +189,8 @@ class Library:
         """Each member sends straight to the one 1, 2, 3... places on, to `window` of them at a time."""
         size = team.shape[1]
         places = np.broadcast_to(np.arange(size), team.shape)
-        if self.allocation.machine.network.torus:
-            # Equal shifts would crowd onto one axis, so a library for a torus takes the ranks in a scrambled order.
+        # On a torus equal shifts would crowd onto one axis, and among very many ranks they fall out of step anyway.
+        if scrambled := self.allocation.machine.network.torus or size > ORDERED_RANKS:
             places = np.random.default_rng(0).permuted(places, axis=1)
             team = np.take_along_axis(team, places, axis=1)
         sizes = np.broadcast_to(table, (self.allocation.pes, max(size, table.shape[1])))
@@ -196,28 +198,30 @@ class Library:
         def blocks(shift: int) -> ArrayLike:
             return table[0, 0] if table.size == 1 else sizes[team, np.roll(places, -shift, axis=1)]
 
-        def batch(first: int) -> list[Step]:
-            posts: list[Send | Receive] = []
-            for shift in range(first, min(first + window, size)):
-                senders, receivers, nbytes = team, np.roll(team, -shift, axis=1), blocks(shift)
-                if table.size > 1 and not (some := np.asarray(nbytes) > 0).all():
-                    senders, receivers, nbytes = senders[some], receivers[some], np.asarray(nbytes)[some]
-                posts += self._transfer(senders, receivers, nbytes)
-            return [*posts, self._wait(posts)]
+        def rounds(firsts: range) -> list[Step]:
+            steps: list[Step] = []
+            for first in firsts:
+                posts: list[Send | Receive] = []
+                for shift in range(first, min(first + window, size)):
+                    senders, receivers, nbytes = team, np.roll(team, -shift, axis=1), blocks(shift)
+                    if table.size > 1 and not (some := np.asarray(nbytes) > 0).all():
+                        senders, receivers, nbytes = senders[some], receivers[some], np.asarray(nbytes)[some]
+                    posts += self._transfer(senders, receivers, nbytes)
+                steps += [*posts, self._wait(posts)]
+            return steps
 
         yield self._copy(team, blocks(0))
-        firsts = np.arange(1, size, window)
+        name, firsts = f"{self.call} among {size:,} ranks", range(1, size, window)
         kept = max(SAMPLED_MESSAGES // (team.size * window), LEAST_ROUNDS)
-        # Rounds are alike only if all ranks take part, and sizes don't depend on both ends.
-        if self.sample and kept < len(firsts) and team.size == self.allocation.pes and 1 in table.shape:
-            share = (len(firsts) - 2) / (kept - 2)
-            chosen = [0, *(1 + (np.arange(kept - 2) + 0.5) * share).astype(int), -1]
-            weights = np.array([1, *[share] * (kept - 2), 1])
-            yield Sample(f"{self.call} among {size:,} ranks", [batch(first) for first in firsts[chosen]], weights)
-        else:
+        # Rounds are alike only in a scrambled order, with one size, and if all ranks take part.
+        if self.sample and kept < len(firsts) and scrambled and table.size == 1 and team.size == self.allocation.pes:
+            settling, steady = kept // 2, kept - kept // 2 - DRAINING_ROUNDS
+            weight = 1 + (len(firsts) - kept) / steady
+            parts = rounds(firsts[:settling]), rounds(firsts[settling:][:steady])
+            yield Rounds(name, len(firsts), kept, *parts, weight, rounds(firsts[-DRAINING_ROUNDS:]))
+        elif firsts:
             self.reserve(team.size * (size - 1) if table.size == 1 else _nonzero(table, team))
-            for first in firsts:
-                yield from batch(first)
+            yield Rounds(name, len(firsts), len(firsts), rounds(firsts))
 
     def offloaded(self, team: Team, nbytes: int) -> Steps:
         """Up a tree of flags in each node, through the routers to the farthest node, and back."""

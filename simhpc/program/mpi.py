@@ -26,9 +26,11 @@ from simhpc.program.mpi_recorder import MAX_BYTES, Recorder
 Where = ArrayLike | None
 
 
-def record(mpi: Callable[["Comm", Any], object], settings: Any, size: int, steps: int | None = None) -> Program:
+def record(
+    mpi: Callable[["Comm", Any], object], settings: Any, size: int, steps: int | None = None, shortcuts: bool = True
+) -> Program:
     """Run `mpi(comm, settings)` for `size` ranks. `steps` replaces the count of its main loop."""
-    recorder = Recorder(size, steps)
+    recorder = Recorder(size, steps, shortcuts)
     mpi(Comm(recorder, recorder.everyone, np.zeros(size, np.int64), np.full(size, size)), settings)
     return recorder.finish()
 
@@ -71,6 +73,12 @@ class Comm:
     def timed(self) -> AbstractContextManager[None]:
         """The part whose time the program reports. Without one, that is the main loop, or else all of it."""
         return self._recorder.scope(Timed())
+
+    def shortcut(self, sentence: str) -> bool:
+        """Whether the program may take a shortcut of its own. If so, the result declares it with this sentence."""
+        if self._recorder.may_shorten:
+            self._recorder.shortcuts.append(sentence)
+        return self._recorder.may_shorten
 
     # Work
 

@@ -116,6 +116,7 @@ class Program:
     main: Region
     steps: int | None  # None without a main loop
     timed: bool  # whether it has a timed region
+    shortcuts: tuple[str, ...] = ()  # those that the program itself takes, each in a sentence
 
 
 class Visit(NamedTuple):

@@ -15,8 +15,9 @@ MAX_BYTES = 1 << 50
 
 
 class Recorder:
-    def __init__(self, size: int, asked_steps: int | None) -> None:
-        self.size, self.asked_steps = size, asked_steps
+    def __init__(self, size: int, asked_steps: int | None, may_shorten: bool) -> None:
+        self.size, self.asked_steps, self.may_shorten = size, asked_steps, may_shorten
+        self.shortcuts: list[str] = []
         self.everyone = np.arange(size, dtype=np.int32)
         self.matcher = Matcher()
         self.function = "main"
@@ -32,7 +33,7 @@ class Recorder:
         self.matcher.check_closed("by the end of the program")
         if self.asked_steps and self._steps is None:
             raise InputError("--steps needs a main loop, and this program has none; write it as `with comm.steps(n):`")
-        return Program(self.size, self._main, self._steps, self._timed)
+        return Program(self.size, self._main, self._steps, self._timed, tuple(self.shortcuts))
 
     def add(self, operation: Operation) -> None:
         self._body.append(operation)

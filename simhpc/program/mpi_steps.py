@@ -45,20 +45,28 @@ class Cycle:
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
-    """Some of the rounds of an all-to-all, each of which counts for its weight."""
+class Rounds:
+    """An all-to-all of `count` rounds. If fewer are `simulated`, the steady ones stand for those left out."""
 
     name: str
-    rounds: Sequence[list["Step"]]
-    weights: NDArray[np.float64]
+    count: int
+    simulated: int
+    settling: list["Step"]
+    steady: list["Step"] = field(default_factory=list)
+    weight: float = 1.0
+    draining: list["Step"] = field(default_factory=list)
+
+    @property
+    def body(self) -> list["Step"]:
+        return self.settling + self.steady + self.draining
 
 
-Step = Busy | Send | Receive | Wait | Join | Cycle | Sample
+Step = Busy | Send | Receive | Wait | Join | Cycle | Rounds
 
 
 def nested(steps: Sequence[Step]) -> Iterator[Step]:
     """The steps, and those within them."""
     for step in steps:
         yield step
-        for body in [step.body] if isinstance(step, Cycle) else step.rounds if isinstance(step, Sample) else []:
-            yield from nested(body)
+        if isinstance(step, Cycle | Rounds):
+            yield from nested(step.body)

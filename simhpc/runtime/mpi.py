@@ -25,7 +25,7 @@ CUT = "Simulated the program in parts, whose messages do not compete for links w
 def run_mpi(job: Job, mpi: Callable[[Comm, Any], object], settings: Any) -> Profile:
     job.check_fits(2 * job.pes, job.pes)
     job.progress("recording", 0.0)
-    program = record(mpi, settings, job.pes, job.steps)
+    program = record(mpi, settings, job.pes, job.steps, job.shortcuts)
     plan = Plan(program, job)
     run = Run(job, plan)
     marks = [run.mark()]

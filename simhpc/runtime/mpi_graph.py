@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.engine import Outcome
+from simhpc.engine.model import TALLY, Outcome
 from simhpc.machine.allocation import Allocation
 from simhpc.program.graph import PICOSECONDS, Graph, Loop, Tasks
 from simhpc.program.mpi_record import Post, Ranks, Receive, Send, Wait, index, positions
-from simhpc.program.mpi_steps import Busy, Cycle, Join, Sample, Step
+from simhpc.program.mpi_steps import Busy, Cycle, Join, Rounds, Step
 from simhpc.runtime.mpi_ledger import Account, Ledger
 from simhpc.runtime.mpi_messages import Messages, among, describe
 
@@ -50,11 +50,11 @@ class Open:
 
 @dataclass(frozen=True)
 class Stretch:
-    """A shortened loop or a sample. Each list of groups spans an equal part of the weights."""
+    """A shortened loop."""
 
     around: Scope
     weights: NDArray[np.float64]
-    parts: list[list[Tasks]]
+    groups: list[Tasks]
 
 
 class Builder:
@@ -68,6 +68,7 @@ class Builder:
         self._scopes: dict[int, Scope] = {}  # by group
         self._accounts: list[Account] = []
         self._stretches: list[Stretch] = []
+        self._samples: list[tuple[list[Tasks], float]] = []  # the steady rounds of all-to-alls, and their weight
         self._open, self._stage, self._seconds = Open(), np.zeros(pes, np.int8), np.zeros(pes)
         self._last = np.full(pes, NONE, np.int32)  # each rank's latest group
         self._firsts: list[NDArray[np.int32]] = []  # and its first in each loop that is being built
@@ -78,6 +79,7 @@ class Builder:
 
     def build(self, steps: Sequence[Step]) -> Graph:
         self._add(steps)
+        self._close()
         self._messages.connect()
         for post, tasks in self._messages.posted.items():
             if isinstance(post, Send):
@@ -90,13 +92,14 @@ class Builder:
             self.ledger.add_tasks(account, outcome.tally[account.tasks.span])
         extra = 0.0
         for stretch in self._stretches:
-            shape = stretch.around.loop.count, len(stretch.weights) // len(stretch.parts), -1
-            ends = [
-                np.max([outcome.watched[tasks.index].reshape(shape).max(axis=2) for tasks in part], axis=0)
-                for part in stretch.parts
-            ]
+            shape = stretch.around.loop.count, len(stretch.weights), -1
+            ends = np.max([outcome.watched[tasks.index].reshape(shape).max(axis=2) for tasks in stretch.groups], axis=0)
             # An iteration lasts from when the last rank ends the one before until the last rank ends this one.
-            extra += stretch.around.loop.weights @ np.diff(np.hstack(ends)) @ (stretch.weights[1:] - 1)
+            extra += stretch.around.loop.weights @ np.diff(ends) @ (stretch.weights[1:] - 1)
+        for groups, weight in self._samples:
+            # All ranks of an all-to-all keep one pace, and their mean shows it with far less noise than the last.
+            spent = sum(outcome.tally[part][tasks.span].sum() for tasks in groups for part in TALLY.names)
+            extra += spent / self.graph.pes * (1 - 1 / weight)
         return extra / PICOSECONDS
 
     def _add(self, steps: Sequence[Step]) -> None:
@@ -116,11 +119,11 @@ class Builder:
                     self._join(step)
                 case Cycle():
                     self._cycle(step)
-                case Sample():
-                    parts = [self._within(body, step.weights[[at]], True) for at, body in enumerate(step.rounds)]
-                    if all(parts):
-                        self._stretches.append(Stretch(self._scope, step.weights, parts))
-        self._close()
+                case Rounds():
+                    self._add(step.settling)
+                    if step.steady:
+                        self._samples += [(self._within(step.steady, np.array([step.weight])), step.weight)]
+                    self._add(step.draining)
 
     def _busy(self, busy: Busy) -> None:
         ranks = index(busy.ranks)
@@ -177,17 +180,18 @@ class Builder:
         if not groups:
             return
         if cycle.weights is not None:
-            self._stretches.append(Stretch(self._scope, weights, [groups]))
+            self._stretches.append(Stretch(self._scope, weights, groups))
         scope = self._scopes[groups[0].index]
         scope = (*scope.outer, scope)[len(self._scope.outer) + 1]
         for number in _distinct(first) if len(weights) > 1 else ():
             self._link(self._everyone[first == number], self.graph.tasks[number], scope)
 
-    def _within(self, body: Sequence[Step], weights: NDArray[np.float64], shortened: bool) -> list[Tasks]:
+    def _within(self, body: Sequence[Step], weights: NDArray[np.float64], shortened: bool = False) -> list[Tasks]:
         self._close()
         outer, before = self._scope, len(self._accounts)
         self._scope = outer.inner(weights, shortened)
         self._add(body)
+        self._close()
         self._scope = outer
         return [account.tasks for account in self._accounts[before:]]
 

@@ -26,7 +26,7 @@ from simhpc.program.mpi_record import (
     index,
     walk,
 )
-from simhpc.program.mpi_steps import Busy, Cycle, Join, Sample, Step, nested
+from simhpc.program.mpi_steps import Busy, Cycle, Join, Rounds, Step, nested
 from simhpc.runtime.job import Job
 
 # In tasks and messages, of which the engine does a few million a second.
@@ -68,15 +68,15 @@ class Plan:
 
     @property
     def shortcuts(self) -> list[str]:
-        sentences = []
+        sentences = list(self.program.shortcuts)
         for step in nested([step for phase in self.phases for step in phase.steps]):
             if isinstance(step, Cycle) and step.weights is not None:
                 sentences.append(
                     f"Simulated {step.simulated:,} of {step.count:,} iterations of {step.name}, and extended them."
                 )
-            elif isinstance(step, Sample):
-                rounds = f"{len(step.rounds):,} of {step.weights.sum():,.0f} rounds"
-                sentences.append(f"Simulated {rounds} of {step.name}, and weighted them.")
+            elif isinstance(step, Rounds) and step.steady:
+                rounds = f"{step.simulated:,} of {step.count:,} rounds"
+                sentences.append(f"Simulated {rounds} of {step.name}, and extended them.")
         return list(dict.fromkeys(sentences))
 
     def _expand(self, operation: Operation, function: str, times: int, folded: int, into: list[Step] | None) -> None:
@@ -148,8 +148,8 @@ class Plan:
                     total += len(entering) + len(leaving)
                 case Cycle():
                     total += self.size(step.body, unrolled=unrolled) * (step.simulated if unrolled else 1)
-                case Sample():
-                    total += sum(self.size(body) for body in step.rounds)
+                case Rounds():
+                    total += self.size(step.body)
         return total
 
     def _shorten(self, steps: Sequence[Step], effort: float) -> None:

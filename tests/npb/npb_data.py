@@ -12,7 +12,7 @@ from simhpc.machine.node import cost
 from simhpc.program.mpi import record
 from simhpc.program.mpi_record import Compute, count, walk
 
-LEFT_OUT = r"timer_|print_|check_timer_flag|MPI_Wtime"
+LEFT_OUT = r"timer_|(?:c_)?print_|check_timer_flag|MPI_Wtime"
 TAU_MAINS = {".TAU_application", "CG", "EMBAR", "FT", "MG_MPI", "MPBT", "MPSP", "APPLU"}
 
 
