@@ -56,13 +56,13 @@ class BlockSolver(Solver):
         def eliminate(slab: int) -> None:
             if slab > 0:
                 pass_on("solve_info", cells.successor[axis], cells.predecessor[axis], BLOCK + VECTOR)
-            lines, share = cells.area(cells.interiors, axis, slab), self.share(axis, slab)
+            lines = self.lines(axis, slab)
             # A line's first point has nothing to eliminate, and its last no upper block.
             first, last = slab == 0, slab == self.q - 1
             later, earlier = lines * (cells.sizes[slab] - first), lines * (cells.sizes[slab] - last)
             with comm.region(f"{d}_solve_cell"):
                 comm.call("lhsabinit", works["lhsabinit"])
-                comm.compute(works["solve_cell"], times=share)
+                comm.compute(works["solve_cell"], times=self.share(lines, slab))
                 for name, calls in ("matvec_sub", later), ("matmul_sub", later), ("binvcrhs", earlier):
                     self.call(name, works[name], calls / volume(along(self.inner, axis, self.full[axis])), calls)
                 comm.call("binvrhs", works["binvrhs"], calls=lines * last)
@@ -70,7 +70,7 @@ class BlockSolver(Solver):
         def substitute(slab: int) -> None:
             if slab < self.q - 1:
                 pass_on("backsub_info", cells.predecessor[axis], cells.successor[axis], VECTOR)
-            self.call(f"{d}_backsubstitute", works["backsubstitute"], self.share(axis, slab))
+            self.call(f"{d}_backsubstitute", works["backsubstitute"], self.share(self.lines(axis, slab), slab))
 
         eliminate(0)
         self.stages(range(1, self.q), eliminate)

@@ -14,12 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simhpc.apps.npb.common import Settings, check_ranks, start
-from simhpc.apps.npb.grid import AXES, SMALLEST_PART, Field, along, grid_work, split, volume
+from simhpc.apps.npb.grid import AXES, SMALLEST_PART, Field, grid_work, split, volume
 from simhpc.machine.work import COLD, Loop, Size, Stream, Work
 from simhpc.program.mpi import Comm
 
-STAGE_BY_STAGE = 1024  # ranks. The messages of a sweep grow as ranks ** 1.5, so above this like stages form a loop.
-LIKE_STAGES = "In each sweep, one stage's cells stood for those of all stages whose slabs are as thick."
+STAGE_BY_STAGE = 4096  # ranks. The messages of a sweep grow as ranks ** 1.5, so above this like stages form a loop.
+LIKE_STAGES = "Gave each rank's cells one cross-section in all stages of a sweep, so that the stages form loops."
 FACE_BYTES = 80  # two layers of five doubles
 
 Counts = NDArray[np.int64]
@@ -71,6 +71,7 @@ class Solver(ABC):
         self.comm, self.work = comm, partial(grid_work, settings)
         self.cells = cells = Partition(n, comm.rank)
         self.q = q = cells.q
+        self.like_stages = comm.size > STAGE_BY_STAGE and comm.shortcut(LIKE_STAGES)
         self.side = n // q + 1  # of a cell as allocated
         self.full, self.inner, self.haloed = [n / q] * 3, [(n - 2) / q] * 3, [n / q + 2] * 3
         self.points = cells.total(cells.sizes, 0, cells.sizes)
@@ -123,21 +124,27 @@ class Solver(ABC):
         with self.comm.region(name, calls=calls):
             self.comm.compute(work, times=times)
 
-    def share(self, axis: int, slab: int) -> Size:
-        """How many mean cells a rank's lines in this slab come to."""
-        points = self.cells.area(self.cells.interiors, axis, slab) * self.cells.sizes[slab]
-        return points / volume(along(self.inner, axis, self.full[axis]))
+    def lines(self, axis: int, slab: int) -> Counts:
+        """The lines that each rank solves in a slab.
+
+        A bundle of lines passes from rank to rank, and the largest sets the pace. With like stages it stays on one.
+        """
+        return self.cells.area(self.cells.interiors, axis, 0 if self.like_stages else slab)
+
+    def share(self, lines: Size, slab: int) -> Size:
+        """How many mean cells so many lines of a slab come to."""
+        return lines * self.cells.sizes[slab] / (self.inner[0] ** 2 * self.full[0])
 
     def stages(self, slabs: Sequence[int], stage: Callable[[int], None]) -> None:
         """`stage(slab)` for each slab in turn. It starts with the message that links it to the stage before."""
-        if self.comm.size <= STAGE_BY_STAGE or not self.comm.shortcut(LIKE_STAGES):
+        if not self.like_stages:
             for slab in slabs:
                 stage(slab)
             return
         for _, group in groupby(slabs, lambda slab: (self.cells.sizes[slab], self.cells.interiors[slab])):
             alike = list(group)
             with self.comm.loop(len(alike)):
-                stage(alike[len(alike) // 2])
+                stage(alike[0])
 
     # Working sets
 

@@ -55,41 +55,46 @@ class ScalarSolver(Solver):
     def solve(self, axis: int) -> None:
         comm, cells, (forward, backward) = self.comm, self.cells, self._sweeps[axis]
         after, before = cells.successor[axis], cells.predecessor[axis]
+        # A rank has work to do while it waits, so its own lines set the pace, and not the largest bundle as in BT.
+        mean_lines = cells.total(cells.interiors, axis, 1) / self.q
 
         def lines(slab: int) -> Size:
-            return cells.area(cells.interiors, axis, slab)
+            return mean_lines if self.like_stages else self.lines(axis, slab)
 
         def faces(slab: int) -> Size:
             return lines(slab) / self.inner[0] ** 2
 
+        def share(slab: int) -> Size:
+            return self.share(lines(slab), slab)
+
         def build(slab: int) -> None:
-            self.call(f"lhs{AXES[axis]}", forward.meanwhile, self.share(axis, slab))
+            self.call(f"lhs{AXES[axis]}", forward.meanwhile, share(slab))
 
         def transform(slab: int) -> None:
-            self.call(TRANSFORMS[axis], backward.meanwhile, self.share(axis, slab))
+            self.call(TRANSFORMS[axis], backward.meanwhile, share(slab))
 
         def eliminate(slab: int) -> None:
             comm.compute(forward.pack, times=faces(slab - 1))
-            sent = comm.isend(after, FORWARD_BYTES * lines(slab - 1))
-            received = comm.irecv(before, FORWARD_BYTES * lines(slab))
+            size = FORWARD_BYTES * self.lines(axis, slab)
+            sent, received = comm.isend(after, size[after]), comm.irecv(before, size)
             build(slab)
             comm.waitall([received, sent])
             comm.compute(forward.unpack, times=faces(slab))
-            comm.compute(forward.solve, times=self.share(axis, slab))
+            comm.compute(forward.solve, times=share(slab))
 
         def substitute(slab: int) -> None:
             comm.compute(backward.pack, times=faces(slab + 1))
-            sent = comm.isend(before, BACKWARD_BYTES * lines(slab + 1))
-            received = comm.irecv(after, BACKWARD_BYTES * lines(slab))
+            size = BACKWARD_BYTES * self.lines(axis, slab)
+            sent, received = comm.isend(before, size[before]), comm.irecv(after, size)
             transform(slab + 1)
             comm.waitall([received, sent])
             comm.compute(backward.unpack, times=faces(slab))
-            comm.compute(backward.solve, times=self.share(axis, slab))
+            comm.compute(backward.solve, times=share(slab))
 
         build(0)
-        comm.compute(forward.solve, times=self.share(axis, 0))
+        comm.compute(forward.solve, times=share(0))
         self.stages(range(1, self.q), eliminate)
-        comm.compute(backward.solve, times=self.share(axis, self.q - 1))
+        comm.compute(backward.solve, times=share(self.q - 1))
         self.stages(range(self.q - 2, -1, -1), substitute)
         transform(0)
 
