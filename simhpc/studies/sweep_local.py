@@ -72,7 +72,8 @@ class _Worker:
         assert self.process.stdout
         with self.process.stdout as pipe, suppress(EOFError, pickle.UnpicklingError):
             while True:
-                reports.put((self, *pickle.load(pipe)))
+                kind, value = pickle.load(pipe)
+                reports.put((self, kind, value))
         reports.put((self, "ended", None))
 
     def send(self, point: Point, warm: bool) -> None:

@@ -56,7 +56,8 @@ def plan_sweep(
     places = list(product(*map(range, lengths)))
     base, version = load_machine(machine), code_version()
     loaded: dict[str, tuple[Workload, PackedWorkload]] = {}
-    points, resolved, names = {}, {}, {}
+    points: dict[tuple[int, ...], Point] = {}
+    resolved, names = {}, {}
     # Each value is tried once before the combinations are, so that a typo fails at once.
     for place in sorted(places, key=np.count_nonzero):
         progress("checking the points", len(points) / total)
@@ -146,11 +147,11 @@ def _check_units(key: str, values: list[Any]) -> None:
 
 def _cells(key: str, given: list[Any], seen: list[list[Any]]) -> list[Any]:
     """Each value as it was resolved, so in SI units, unless it was left to a rule. All are numbers, or all text."""
-    cells = []
+    cells: list[Any] = []
     for value, found in zip(given, seen, strict=True):
         automatic = str(value).strip().lower() == "auto"
         settled = found[0] is not None and all(one == found[0] for one in found)
-        cell = "auto" if automatic else found[0] if settled else value
+        cell: Any = "auto" if automatic else found[0] if settled else value
         if not (automatic or settled) and (match := _QUANTITY.fullmatch(str(value))) and not match[2]:
             cell = float(value)
         cell = str(cell).lower() if isinstance(cell, bool) else cell
@@ -159,7 +160,7 @@ def _cells(key: str, given: list[Any], seen: list[list[Any]]) -> list[Any]:
         cells.append(cell)
     if not all(isinstance(cell, int | float) for cell in cells):
         return [str(cell) for cell in cells]
-    return [int(cell) for cell in cells] if all(cell % 1 == 0 and abs(cell) < 2**53 for cell in cells) else cells
+    return [int(cell) for cell in cells] if all(one % 1 == 0 and abs(one) < 2**53 for one in cells) else cells
 
 
 def _column_name(key: str) -> str:

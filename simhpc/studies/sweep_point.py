@@ -66,7 +66,7 @@ def code_version() -> str:
     """What decides the numbers apart from the inputs. A checkout changes without a new version number."""
     package = Path(simhpc.__file__).parent
     sources = [path for part in SIMULATOR for path in sorted((package / part).rglob("*.py"))]
-    code = digest(*map(_file_digest, [*sources, __file__]))
+    code = digest(*map(_file_digest, [*sources, Path(__file__)]))
     return f"simhpc {simhpc.__version__} ({code[:12]}) with NumPy {np.__version__}"
 
 
