@@ -4,6 +4,7 @@ A verb's module imports the rest of simhpc inside its `command`, which keeps `--
 """
 
 import sys
+from collections.abc import Sequence
 from importlib import import_module
 from importlib.util import find_spec
 
@@ -26,7 +27,7 @@ for verb in VERBS:
         app.command(verb)(import_module(f"simhpc.cli.{verb}").command)
 
 
-def main(arguments: list[str] | None = None) -> None:
+def main(arguments: Sequence[str] | None = None) -> None:
     from simhpc.cli.output import printable
 
     try:

@@ -1,1 +1,5 @@
-"""Self-contained HTML pages for results."""
+"""Self-contained HTML pages, made from a result's record alone. See docs/results.md."""
+
+from simhpc.report.render import Report, fragment, page, write_report
+
+__all__ = ["Report", "fragment", "page", "write_report"]

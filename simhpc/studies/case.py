@@ -3,16 +3,19 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, Field
+from pydantic_core import to_jsonable_python
 
 from simhpc.checking import Description, checked, keys_of
 from simhpc.engine import ENGINES
 from simhpc.errors import InputError, unknown
 from simhpc.machine.allocation import Allocation, allocate
 from simhpc.machine.description import PREFIX, Machine, load_machine
+from simhpc.pics.points import plain
 from simhpc.runtime.charm import Steering, run_charm
 from simhpc.runtime.job import Job, Progress, no_progress
 from simhpc.runtime.mpi import run_mpi
@@ -79,10 +82,16 @@ class Case:
         return own | {"ranks_per_node": self.allocation.ranks_per_node} | machine
 
     def inputs(self) -> dict[str, Any]:
-        """The record of this case in a result folder."""
+        """The record of this case in a result folder. It needs no file again, other than a user's own program."""
+        path = self.workload.path
         return {
             "workload": self.workload.name,
             "app": self.workload.app.__name__,
+            "sha256": sha256(path.read_bytes()).hexdigest() if path and path.is_file() else None,
+            "notes": list(self.workload.notes),
+            # Steering starts from what was given, in which more is still automatic than in `settings`.
+            "values": to_jsonable_python(dict(self.workload.values), fallback=plain),
+            "overrides": to_jsonable_python(dict(self.overrides), fallback=plain),
             "machine": self.machine.values(),
             "cores": self.cores,
             "settings": self.resolved(),

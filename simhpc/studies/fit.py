@@ -38,6 +38,7 @@ class FitResult:
     fitted: Models
     inputs: dict[str, Any]  # the arguments of `fit`
     warnings: list[str]
+    given: pd.DataFrame  # the rows that were read and selected
 
     @property
     def parameters(self) -> list[str]:
@@ -104,7 +105,7 @@ class FitResult:
         question = pose(self.measurements, parse_points(point), one_parameter=_is_paper(self.inputs["method"]))
         if question.parameters != self.parameters:
             raise InputError(f"these models are over {', '.join(self.parameters)}; fit again to predict over others")
-        return FitResult(question, self.fitted, self.inputs, self.warnings).predictions
+        return FitResult(question, self.fitted, self.inputs, self.warnings, self.given).predictions
 
     def _curve_points(self) -> tuple[int, np.ndarray]:
         """The axis that is extrapolated furthest, and points along it through the last point asked for."""
@@ -172,8 +173,16 @@ class FitResult:
         """Keep the result for `report` and `rerun`, with the tables as CSV."""
         tables = {"measurements": self.measurements, "models": self.models, "predictions": self.predictions}
         files: dict[str, str | bytes] = {f"{name}.csv": table_text(table) for name, table in tables.items()}
-        inputs = self.inputs | {"source": self.inputs["source"] or [str(Path(folder, "measurements.csv").resolve())]}
-        store.save(folder, store.Record("fit", inputs, self.to_json()), files, overwrite=overwrite)
+        store.save(folder, self.record(), files, overwrite=overwrite)
+
+    def record(self) -> store.Record:
+        table = self.given.astype(object).where(self.given.notna() & ~self.given.isin([np.inf, -np.inf]), None)
+        return store.Record("fit", self.inputs | {"measurements": table.to_dict("list")}, self.to_json())
+
+    def _repr_html_(self) -> str:
+        from simhpc.report import fragment
+
+        return fragment(self.record())
 
 
 class _Source(NamedTuple):
@@ -240,8 +249,8 @@ def _cautions(question: Question, models: Models, method: Method) -> list[str]:
         found.append(f"values that are NaN or infinite were left out of {_names(unusable)}")
     if not models.fitted.all():
         found.append(
-            f"too few points to fit {_names(models.series[~models.fitted])}: {method.name} needs {method.fewest_points} "
-            f"distinct values of {' or '.join(question.parameters)}"
+            f"too few points to fit {_names(models.series[~models.fitted])}: {method.name} needs "
+            f"{method.fewest_points} distinct values of {' or '.join(question.parameters)}"
         )
     if not models.fitted.any():
         split = f" with the same {' and '.join(question.labels)}" if question.labels else ""
@@ -300,7 +309,7 @@ def fit(
         raise InputError("\n".join([str(error), *warnings])) from None
     inputs = {
         "source": paths,
-        "predict": asked,
+        "predict": [_renamed(point, aliases) for point in asked],
         "method": method,
         "metric": metric,
         "where": {key: np.asarray(value).tolist() for key, value in (where or {}).items()},
@@ -309,7 +318,7 @@ def fit(
         "variant": variant,
         **vars(space),
     }
-    return FitResult(question, models, inputs, warnings + question.warnings + cautions)
+    return FitResult(question, models, inputs, warnings + question.warnings + cautions, table)
 
 
 def export_measurements(

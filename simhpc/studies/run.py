@@ -1,19 +1,30 @@
 """Simulate a workload once, and diagnose it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from simhpc import store
+from simhpc.errors import InputError
+from simhpc.files import write_atomic
+from simhpc.formats.pics import Analysis, write_pics
+from simhpc.formats.projections import write_summaries
+from simhpc.formats.table import table_text
 from simhpc.machine.description import Machine
 from simhpc.pics import Diagnosis, Tree, diagnose, load_trees
 from simhpc.runtime.job import Progress, no_progress
 from simhpc.runtime.profile import Profile
 from simhpc.studies.case import Case, make_case
+from simhpc.studies.observe import SAMPLE, observe, spread_pes
+from simhpc.studies.run_files import SUMMARY_NAME, Summaries, parse_pes, summaries, timeline_text
 from simhpc.studies.workload import Workload
+
+TABLE = "functions.csv"
 
 
 @dataclass(frozen=True)
@@ -23,6 +34,16 @@ class RunResult:
     diagnosis: Diagnosis
     simulated_messages: int
     engine_wall_s: float
+    inputs: dict[str, Any] = field(default_factory=dict)  # as they were when the run began
+    traced: Sequence[int] = ()
+    sample: Sequence[int] = ()
+
+    def __repr__(self) -> str:
+        return f"<RunResult: {self.title}, {self.step_ms:.4g} ms a step>"
+
+    @property
+    def title(self) -> str:
+        return f"{self.case.workload.name} on {self.case.machine.name}, {self.case.cores:,} cores"
 
     @property
     def time_s(self) -> float:
@@ -79,6 +100,44 @@ class RunResult:
             "functions": self.functions.to_dict("records"),
         }
 
+    @cached_property
+    def observations(self) -> dict[str, Any]:
+        """Utilisation over time and across PEs, and the load on the links."""
+        return observe(self.profile, self.case.allocation, list(self.sample))
+
+    def record(self) -> store.Record:
+        return store.Record("run", self.inputs, self.to_json(), self.observations)
+
+    def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
+        """Keep the result for `report` and `rerun`, with the functions as CSV."""
+        store.save(folder, self.record(), {TABLE: table_text(self.functions)}, overwrite=overwrite)
+
+    def _repr_html_(self) -> str:
+        from simhpc.report import fragment
+
+        return fragment(self.record())
+
+    def write_timeline(self, path: str | Path, *, overwrite: bool = False) -> None:
+        """The tasks of the traced PEs, and the messages between them, for Perfetto."""
+        if not self.traced:
+            raise InputError('no PE was traced; run again with some, such as traced="0-15"')
+        write_atomic(
+            path, timeline_text(self.title, self.profile, self.case.allocation, self.traced), overwrite=overwrite
+        )
+
+    def write_pics(self, path: str | Path, *, overwrite: bool = False) -> None:
+        """The timed steps as one analysis of PICS."""
+        write_pics(path, [Analysis(1, [self.diagnosis], self.total_s, self.profile.steps)], overwrite=overwrite)
+
+    def write_projections(self, folder: str | Path, *, overwrite: bool = False) -> Summaries:
+        """The timed steps of a sample of PEs as Charm++'s summary traces."""
+        written = summaries(self.profile, self.case.machine.name)
+        write_summaries(folder, written.files, overwrite=overwrite)
+        for path in Path(folder).glob(f"{SUMMARY_NAME}.*.sum") if overwrite else ():
+            if path.name not in written.files and path.name.split(".")[1].isdecimal():
+                path.unlink()  # of an earlier run on more PEs
+        return written
+
 
 def shares(profile: Profile) -> dict[str, float]:
     """The PEs' time in the measured window, as fractions that add up to 1."""
@@ -101,14 +160,15 @@ def run(
     shortcuts: bool = True,
     trees: Sequence[Tree | str | Path] | None = None,
     thresholds: Mapping[str, float | str] | None = None,
-    traced: Sequence[int] = (),
+    traced: str | Sequence[int] = (),
+    sample: int = SAMPLE,
     progress: Progress = no_progress,
 ) -> RunResult:
     """Simulate `workload` on `cores` PEs or ranks of `machine`.
 
     `settings` are the workload's own, `ranks_per_node`, and machine fields as "machine.PATH". Without `shortcuts`,
     every iteration and message is simulated. `trees` and `thresholds` replace PICS's own. The tasks and messages of
-    the `traced` PEs are logged.
+    the `traced` PEs are logged for `write_timeline`, and those of a `sample` of PEs for the report.
     """
     case = make_case(
         workload,
@@ -121,6 +181,9 @@ def run(
         shortcuts=shortcuts,
     )
     forest = load_trees(trees, thresholds)
-    job = case.job(progress, traced)
+    inputs = case.inputs() | {"trees": [tree.to_text() for tree in forest]}
+    chosen, spread = parse_pes(traced, case.cores), spread_pes(case.cores, max(sample, 0))
+    job = case.job(progress, sorted({*chosen, *spread}))
     profile = case.simulate(job)
-    return RunResult(case, profile, diagnose(profile.window, trees=forest), job.simulated_messages, job.engine_wall_s)
+    diagnosis = diagnose(profile.window, trees=forest)
+    return RunResult(case, profile, diagnosis, job.simulated_messages, job.engine_wall_s, inputs, chosen, spread)

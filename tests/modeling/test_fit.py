@@ -1,4 +1,3 @@
-import json
 import subprocess
 import sys
 from pathlib import Path
@@ -97,9 +96,7 @@ def test_a_saved_result_can_be_rerun_and_is_not_overwritten(cli, runs, sweep, tm
     assert store.load(tmp_path / "a").result == printed
     simhpc.fit(sweep, predict={"ranks": np.int64(512), "class": "D"}).save(tmp_path / "b")
     for folder in ("a", "b"):
-        record = store.load(tmp_path / folder)
-        again = simhpc.fit(record.inputs.pop("source"), **record.inputs).to_json()
-        assert json.loads(json.dumps(again))["models"] == record.result["models"]
+        assert cli("rerun", tmp_path / folder, "--json").json["same"]
 
 
 @pytest.mark.parametrize("name", ["runs.txt", "runs.json", "tidy.csv"])

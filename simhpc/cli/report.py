@@ -1,0 +1,24 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from simhpc.cli import options
+from simhpc.cli.output import print_json, printable, say
+
+
+def command(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="What --out kept of run, steer, fit or validate.")],
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="The page; by default DIR/report.html.")] = None,
+    overwrite: options.Overwrite = False,
+    as_json: options.Json = False,
+) -> None:
+    """Make a result into one HTML file that needs no network."""
+    from simhpc.report import write_report
+
+    path, answer = write_report(folder, out=out, overwrite=overwrite)
+    if as_json:
+        print_json({"report": str(path), "answer": answer, "bytes": path.stat().st_size})
+    else:
+        say(printable(answer))
+        say(f"The page is {path}")

@@ -1,0 +1,42 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from simhpc.cli import options
+from simhpc.cli.output import print_json, print_table, printable, say, warn
+
+SHOWN = 12
+WIDTH = 40
+
+
+def command(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="What --out kept of run, steer, fit or validate.")],
+    workload: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Your own program, if the result is of one.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Compute a result again from its record; exit with 1 if the numbers differ."""
+    from simhpc.cli.progress import showing_progress
+    from simhpc.studies.rerun import rerun
+
+    with showing_progress() as progress:
+        again = rerun(folder, workload=workload, progress=progress)
+    for line in again.warnings:
+        warn(f"warning: {line}")
+    differences = again.differences
+    if as_json:
+        print_json(again.to_json())
+    elif again.same:
+        say(f"Same: all {again.compared:,} values of this {again.stored.kind} came out as stored.")
+    else:
+        say(f"Different: {len(differences):,} of the {again.compared:,} values of this {again.stored.kind}.")
+        rows = (
+            [printable(path), printable(old)[:WIDTH], printable(new)[:WIDTH]] for path, old, new in differences[:SHOWN]
+        )
+        print_table(["value", "stored", "now"], rows)
+        if differences[SHOWN:]:
+            say(f"and {len(differences) - SHOWN:,} more; --json lists all")
+    if differences:
+        raise typer.Exit(1)

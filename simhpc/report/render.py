@@ -1,0 +1,64 @@
+"""A record as HTML. A page has no script, and its policy forbids every request."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+from markupsafe import Markup
+
+from simhpc import store
+from simhpc.errors import InputError
+from simhpc.files import write_atomic
+from simhpc.report import fit, run, steer, validate, wording
+
+VIEWS = {"run": run.view, "steer": steer.view, "fit": fit.view, "validate": validate.view}
+
+
+class Report(NamedTuple):
+    path: Path
+    answer: str  # the sentence that the page leads with
+
+
+def page(record: store.Record) -> str:
+    return _render(record, _view(record), standalone=True)
+
+
+def fragment(record: store.Record) -> str:
+    """The page's body, for a notebook. Its styles reach nothing else."""
+    return _render(record, _view(record), standalone=False)
+
+
+def write_report(folder: str | Path, *, out: str | Path | None = None, overwrite: bool = False) -> Report:
+    """Make the page of a result folder, by default as report.html in it."""
+    record, source = store.load(folder), store.record_path(folder)
+    path = Path(out) if out else source.with_name(store.REPORT)
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--out {path}: name a file that ends in .html")
+    store.check_file(path, overwrite=True)
+    with store.reading(source):
+        view = _view(record)
+        content = _render(record, view, standalone=True).encode()
+    if not (path.is_file() and path.read_bytes() == content):
+        write_atomic(path, content, overwrite=overwrite)
+    return Report(path, view["answer"])
+
+
+def _view(record: store.Record) -> dict[str, Any]:
+    return VIEWS[record.kind](record)
+
+
+def _render(record: store.Record, view: dict[str, Any], standalone: bool) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("simhpc.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: value if isinstance(value, Markup) else wording.printable(value),
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {name: getattr(wording, name) for name in ("duration", "number", "percent", "size", "pairs")}
+    template = environment.get_template(f"{record.kind}.html")
+    try:
+        return template.render(view, **record._asdict(), standalone=standalone, mark=Markup(store.REPORT_MARK))
+    except jinja2.UndefinedError as error:
+        raise KeyError(error.message) from error

@@ -1,0 +1,74 @@
+"""The page of a steered run."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from simhpc.report.diagnosis import explained
+from simhpc.report.plots import BLUE, GREEN, GREY, SHARES, Plot, plot, whole_numbers
+from simhpc.report.run import case_view
+from simhpc.report.wording import count, duration, pairs, percent, setting, time_unit
+from simhpc.store import Record
+
+
+def view(record: Record) -> dict[str, Any]:
+    result, case = record.result, case_view(record)
+    history, best = result["history"], result["best"]
+    same = [at for at, trial in enumerate(history) if trial["points"] == best["points"]]
+    winner, first = min(same, key=lambda at: abs(history[at]["step_ms"] - best["step_ms"])), history[0]
+    start, end = duration(first["step_ms"] / 1e3), duration(best["step_ms"] / 1e3)
+    changed = {name: value for name, value in best["points"].items() if value != first["points"][name]}
+    if changed:
+        answer = (
+            f"With {pairs(changed)}, {case['title']} takes {end} a step instead of {start}, "
+            f"which saves {percent(result['saved'])}."
+        )
+    else:
+        answer = (
+            f"{case['title']} is best left as it started, at {end} a step, "
+            f"of {count(len(history), 'configuration')} tried."
+        )
+    return case | {
+        "answer": answer,
+        "winner": winner,
+        "points": {name: (setting(first["points"][name]), setting(value)) for name, value in best["points"].items()},
+        "plots": [_step_times(history, winner), _where_time_goes(history)],
+        "first": explained(first["diagnosis"]),
+        "last": explained(history[winner]["diagnosis"]) if winner else None,
+    }
+
+
+def _times(history: list[dict[str, Any]]) -> tuple[str, Any, Any]:
+    seconds = np.array([trial["step_ms"] for trial in history], float) / 1e3
+    unit, scale = time_unit(seconds.max())
+    return f"step time ({unit})", np.arange(1, len(history) + 1), seconds / scale
+
+
+def _step_times(history: list[dict[str, Any]], winner: int) -> Plot:
+    label, trials, times = _times(history)
+
+    def draw(axes: Axes) -> None:
+        axes.step(trials, np.minimum.accumulate(times), where="post", color=BLUE, linewidth=2)
+        axes.plot(trials, times, "o", color=GREY)
+        axes.plot(trials[winner], times[winner], "o", color=GREEN, markersize=9)
+        axes.set(xlim=(0.4, len(trials) + 0.6), ylim=(0, 1.08 * times.max() or 1))
+        whole_numbers(axes)
+
+    legend = [("measured", GREY), ("fastest so far", BLUE), ("chosen", GREEN)]
+    return plot("Step time", draw, x="trial", y=label, legend=legend)
+
+
+def _where_time_goes(history: list[dict[str, Any]]) -> Plot:
+    label, trials, times = _times(history)
+
+    def draw(axes: Axes) -> None:
+        below = np.zeros(len(trials))
+        for key, (_, colour) in zip(("utilization", "overhead", "idle"), SHARES, strict=True):
+            part = times * [trial[key] for trial in history]
+            axes.bar(trials, part, bottom=below, color=colour, width=0.75)
+            below = below + part
+        axes.set(xlim=(0.4, len(trials) + 0.6), ylim=(0, 1.08 * times.max() or 1))
+        whole_numbers(axes)
+
+    return plot("Where the mean PE's step goes", draw, x="trial", y=label, legend=SHARES)

@@ -1,0 +1,112 @@
+"""What `simhpc list` shows: the shipped machines and workloads, and what can be set in each."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from simhpc.checking import checked, flatten, keys_of, read_toml
+from simhpc.errors import unknown
+from simhpc.machine.description import Machine, load_machine, shipped_machines
+from simhpc.pics import ControlPoint
+from simhpc.report.wording import readable, setting
+from simhpc.studies.workload import FORMAT, load_workload, shipped_workloads
+
+LISTED_VALUES = 8
+
+
+def catalogue() -> dict[str, Any]:
+    machines = [load_machine(name) for name in shipped_machines()]
+    return {
+        "machines": [
+            {"name": one.name, "nodes": one.network.nodes, "cores": _cores(one), "description": one.description}
+            for one in machines
+        ],
+        "workloads": [
+            {"name": name, "description": read_toml(path, FORMAT).get("description", "")}
+            for name, path in shipped_workloads().items()
+        ],
+    }
+
+
+def describe(name: str, cores: int) -> dict[str, Any]:
+    """A machine or a workload, by name or path. A workload's control points are those on `cores` PEs."""
+    machines, workloads = shipped_machines(), shipped_workloads()
+    if name.lower() not in machines | workloads and not os.path.exists(name) and not Path(name).suffix:
+        raise unknown("machine or workload", name, machines | workloads)
+    if name.lower() in machines or (Path(name).suffix.lower() == ".toml" and not _is_workload(Path(name))):
+        return _machine(load_machine(name))
+    return _workload(name, cores)
+
+
+def _is_workload(path: Path) -> bool:
+    table = read_toml(path, FORMAT)
+    return "app" in table or "settings" in table or str(table.get("extends")).lower() in shipped_workloads()
+
+
+def _cores(machine: Machine) -> int:
+    return machine.network.nodes * machine.node.cores
+
+
+def _rows(model: Any, values: dict[str, Any]) -> list[dict[str, Any]]:
+    fields, texts = keys_of(model), readable(model, values)
+    return [
+        {
+            "name": key,
+            "value": value,
+            "text": texts[key],
+            "description": getattr(fields.get(key), "description", "") or "",
+        }
+        for key, value in values.items()
+    ]
+
+
+def _machine(machine: Machine) -> dict[str, Any]:
+    values = {key: value for key, value in machine.values().items() if key not in ("name", "description")}
+    return {
+        "kind": "machine",
+        "name": machine.name,
+        "description": machine.description,
+        "nodes": machine.network.nodes,
+        "cores": _cores(machine),
+        "values": _rows(Machine, values),
+    }
+
+
+def _workload(name: str, cores: int) -> dict[str, Any]:
+    workload = load_workload(name)
+    app, values = workload.app, dict(workload.values)
+    packing = values.pop("ranks_per_node", "auto")
+    with workload.blame():
+        settings = app.configure(values, {}) if hasattr(app, "configure") else checked(workload.model, values, name)
+        points = []
+        if hasattr(app, "control_points"):
+            points = list(
+                app.control_points(app.resolve(settings, cores) if hasattr(app, "resolve") else settings, cores)
+            )
+    rows = _rows(workload.model, flatten(settings.model_dump(mode="json", by_alias=True)))
+    about = "PEs or ranks on a node; auto is one for each core"
+    return {
+        "kind": "workload",
+        "name": workload.name,
+        "description": workload.description,
+        "settings": [
+            *rows,
+            {"name": "ranks_per_node", "value": packing, "text": setting(packing), "description": about},
+        ],
+        "cores": cores,
+        "control_points": [_point(point) for point in points],
+        "notes": list(workload.notes),
+    }
+
+
+def _point(point: ControlPoint) -> dict[str, Any]:
+    grid = [setting(value) for value in point.grid]
+    shown = grid if len(grid) <= LISTED_VALUES else [*grid[:3], "...", *grid[-2:]]
+    return {
+        "name": point.name,
+        "start": point.start,
+        "values": list(point.grid),
+        "text": ", ".join(shown),
+        "effect": point.effect,
+        "strategy": point.strategy,
+    }
