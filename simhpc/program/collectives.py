@@ -20,7 +20,6 @@ Steps = Iterator[Step]
 SAMPLED_MESSAGES = 3_000_000  # a larger all-to-all is simulated for about so many, or for its least rounds
 LEAST_ROUNDS = 10
 DRAINING_ROUNDS = 2
-ORDERED_RANKS = 1024
 BRUCK_RANKS = 8
 OFFLOADED = ("MPI_Barrier", "MPI_Bcast", "MPI_Reduce", "MPI_Allreduce")
 
@@ -189,8 +188,8 @@ class Library:
         """Each member sends straight to the one 1, 2, 3... places on, to `window` of them at a time."""
         size = team.shape[1]
         places = np.broadcast_to(np.arange(size), team.shape)
-        # On a torus equal shifts would crowd onto one axis, and among very many ranks they fall out of step anyway.
-        if scrambled := self.allocation.machine.network.torus or size > ORDERED_RANKS:
+        # Equal shifts would crowd onto one axis of a torus, and send all of a node's messages to the same node.
+        if scrambled := self.allocation.machine.network.torus or self.allocation.ranks_per_node > 1:
             places = np.random.default_rng(0).permuted(places, axis=1)
             team = np.take_along_axis(team, places, axis=1)
         sizes = np.broadcast_to(table, (self.allocation.pes, max(size, table.shape[1])))
@@ -229,8 +228,8 @@ class Library:
         assert offload
         network, root = machine.network, team[0, :1]
         ways = 1 if self.call == "MPI_Reduce" else 2  # a broadcast too goes by the top of the tree
-        seconds = ways * math.ceil(math.log2(min(allocation.ranks_per_node, allocation.pes)))
-        seconds *= machine.shared_memory.latency
+        levels = math.ceil(math.log2(min(allocation.ranks_per_node, allocation.pes)))
+        seconds = ways * levels * machine.shared_memory.latency
         if allocation.nodes > 1:
             seconds += network.latency + 2 * self._diameter * (network.hop_latency + offload.hop_latency)
         payload = network.link_bandwidth * network.packet_payload / (network.packet_payload + network.packet_overhead)

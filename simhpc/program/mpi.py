@@ -8,11 +8,11 @@
 Peers, sizes, counts and masks are scalars, or arrays with one entry for every rank of the world.
 """
 
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,19 @@ from numpy.typing import ArrayLike, NDArray
 
 from simhpc.errors import InputError
 from simhpc.machine.work import Work
-from simhpc.program.mpi_record import Collective, Compute, Post, Program, Receive, Repeat, Send, Timed, Wait, index
+from simhpc.program.mpi_record import (
+    Align,
+    Collective,
+    Compute,
+    Post,
+    Program,
+    Receive,
+    Repeat,
+    Send,
+    Timed,
+    Wait,
+    index,
+)
 from simhpc.program.mpi_recorder import MAX_BYTES, Recorder
 
 Where = ArrayLike | None
@@ -56,29 +68,35 @@ class Comm:
 
     def region(self, name: str, *, calls: ArrayLike = 1, where: Where = None) -> AbstractContextManager[None]:
         """A function. The body runs once, on the ranks `where`; `calls` is how many calls it is counted as."""
-        return self._recorder.region(name, calls, where)
+        return self._block("region", self._recorder.region(name, calls, where))
 
     def where(self, mask: ArrayLike) -> AbstractContextManager[None]:
         """An `if`: only these ranks run the body."""
-        return self._recorder.masked(mask)
+        return self._block("where", self._recorder.masked(mask))
 
     def loop(self, count: int, *, extend: bool = True) -> AbstractContextManager[None]:
         """The body, `count` times. With `extend`, a few iterations of a long loop may stand for the others."""
-        return self._recorder.scope(Repeat(_count(count, least=0), extend=extend))
+        return self._block("loop", self._recorder.scope(Repeat(_count(count, least=0), extend=extend)))
 
     def steps(self, count: int, *, extend: bool = True) -> AbstractContextManager[None]:
         """The main loop, whose count `--steps` replaces."""
-        return self._recorder.scope(Repeat(_count(self._recorder.asked_steps or count, least=1), True, extend))
+        count = _count(self._recorder.asked_steps or count, least=1)
+        return self._block("steps", self._recorder.scope(Repeat(count, True, extend)))
 
     def timed(self) -> AbstractContextManager[None]:
         """The part whose time the program reports. Without one, that is the main loop, or else all of it."""
-        return self._recorder.scope(Timed())
+        return self._block("timed", self._recorder.scope(Timed()))
 
     def shortcut(self, sentence: str) -> bool:
         """Whether the program may take a shortcut of its own. If so, the result declares it with this sentence."""
         if self._recorder.may_shorten:
             self._recorder.shortcuts.append(sentence)
         return self._recorder.may_shorten
+
+    def align(self, call: str) -> None:
+        """A free, uncounted barrier within `call`, for a shortcut that leaves out what kept the ranks together."""
+        if len(ranks := self._recorder.ranks(self._inside)):
+            self._recorder.add(Align(call, ranks))
 
     # Work
 
@@ -97,7 +115,7 @@ class Comm:
         if np.ndim(jitter) or not 0 <= jitter <= 1:
             raise InputError(f"jitter must be one number from 0 to 1, not {jitter!r:.40}")
         recorder = self._recorder
-        ranks = recorder.ranks(recorder.mask(where))
+        ranks = recorder.ranks(where)
         amounts = recorder.amounts("seconds", seconds, ranks), recorder.amounts("times", times, ranks)
         recorder.add(Compute(ranks, work, *amounts, jitter))
 
@@ -112,7 +130,7 @@ class Comm:
         where: Where = None,
     ) -> None:
         """So many `calls` of a leaf function, each of which does `work` or takes `seconds`."""
-        with self.region(name, calls=calls, where=where):
+        with self._recorder.region(name, calls, where):
             if work is not None or np.any(seconds):
                 self.compute(work, seconds=seconds, jitter=jitter, times=calls)
 
@@ -224,14 +242,17 @@ class Comm:
         start[members], sizes[members] = np.flatnonzero(new)[team], np.bincount(team)[team]
         return Comm(recorder, members, start, sizes)
 
-    @contextmanager
-    def _calling(self, call: str, where: Where) -> Iterator[None]:
-        with self._recorder.masked(self._inside), self._recorder.region(call, 1, where):
-            yield
+    def _block(self, method: str, context: AbstractContextManager[None]) -> AbstractContextManager[None]:
+        return self._recorder.block(f"comm.{method} at {_callers_line()}", context)
+
+    def _calling(self, call: str, where: Where) -> AbstractContextManager[None]:
+        if len(self._members) < self._recorder.size:
+            where = self._recorder.mask(where) & self._inside
+        return self._recorder.region(call, 1, where)
 
     def _post(self, kind: type[Send | Receive], peer: ArrayLike, nbytes: ArrayLike, tag: ArrayLike) -> Post:
         recorder, call = self._recorder, self._recorder.function
-        ranks = recorder.ranks(recorder.mask(None))
+        ranks = recorder.ranks()
         peers = recorder.integers(f"{call}: a peer", peer, ranks)
         if not (real := peers != self.PROC_NULL).all():
             ranks, peers = recorder.shared(ranks[real]), peers[real]
@@ -314,4 +335,4 @@ def _callers_line() -> str:
     frame = sys._getframe()
     while frame.f_back and frame.f_code.co_filename == __file__:
         frame = frame.f_back
-    return f"{Path(frame.f_code.co_filename).name}, line {frame.f_lineno}"
+    return f"{os.path.basename(frame.f_code.co_filename)}, line {frame.f_lineno}"

@@ -85,6 +85,14 @@ class Collective:
 
 
 @dataclass(frozen=True, eq=False)
+class Align:
+    """The ranks wait for each other at no cost. It is part of a program's own shortcut, and not of the real program."""
+
+    call: str
+    ranks: Ranks
+
+
+@dataclass(frozen=True, eq=False)
 class Region:
     """A function. Its body runs once, and stands for all its `calls`."""
 
@@ -107,7 +115,7 @@ class Timed:
     body: list["Operation"] = field(default_factory=list)
 
 
-Operation = Compute | Send | Receive | Wait | Collective | Region | Repeat | Timed
+Operation = Compute | Send | Receive | Wait | Collective | Align | Region | Repeat | Timed
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """Where an MPI program is while it is being recorded, and the checks on the arrays that it passes."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from simhpc.program.mpi_matching import Matcher
 from simhpc.program.mpi_record import Operation, Program, Ranks, Region, Repeat, Timed, index
 
 MAX_BYTES = 1 << 50
+MAX_AMOUNT = 1e30
 
 
 class Recorder:
@@ -23,13 +25,17 @@ class Recorder:
         self.function = "main"
         self._main = Region(self.function, self.everyone, np.broadcast_to(1.0, size))
         self._body = self._main.body
-        self._active = np.ones(size, bool)
+        self._active, self._ranks = np.ones(size, bool), self.everyone
+        self._repeated = cache(np.broadcast_to)  # most sizes and counts are one of a few scalars
         self._arrays: dict[bytes, bytes] = {}
+        self._unentered: list[str] = []
         self._contexts = self._loop_depth = 0
         self._steps: int | None = None
         self._timed = False
 
     def finish(self) -> Program:
+        for what in self._unentered:
+            raise InputError(f"{what} does nothing by itself; write `with` before it, and indent its body")
         self.matcher.check_closed("by the end of the program")
         if self.asked_steps and self._steps is None:
             raise InputError("--steps needs a main loop, and this program has none; write it as `with comm.steps(n):`")
@@ -38,23 +44,35 @@ class Recorder:
     def add(self, operation: Operation) -> None:
         self._body.append(operation)
 
+    def block(self, what: str, context: AbstractContextManager[None]) -> AbstractContextManager[None]:
+        """`context`, for the program to enter. It is a mistake if it never does."""
+        self._unentered.append(what)
+
+        @contextmanager
+        def entered() -> Iterator[None]:
+            self._unentered.remove(what)
+            with context:
+                yield
+
+        return entered()
+
     def new_context(self) -> int:
         self._contexts += 1
         return self._contexts - 1
 
     @contextmanager
     def masked(self, where: ArrayLike | None) -> Iterator[None]:
-        outer, self._active = self._active, self.mask(where)
+        outer = self._active, self._ranks
+        self._active, self._ranks = self.mask(where), self.ranks(where)
         yield
-        self._active = outer
+        self._active, self._ranks = outer
 
     @contextmanager
     def region(self, name: str, calls: ArrayLike, where: ArrayLike | None) -> Iterator[None]:
         if not isinstance(name, str) or not name:
             raise InputError(f"a function needs a name, not {name!r:.40}")
         with self.masked(where):
-            ranks = self.ranks(self._active)
-            region = Region(name, ranks, self.amounts("calls", calls, ranks))
+            region = Region(name, self._ranks, self.amounts("calls", calls, self._ranks))
             self.add(region)
             outer, self._body, self.function = (self._body, self.function), region.body, name
             yield
@@ -88,7 +106,10 @@ class Recorder:
             return self._active
         return self._active & self._per_rank("where", where, "b", "True or False (such as comm.rank == 0)")
 
-    def ranks(self, mask: NDArray[np.bool_]) -> Ranks:
+    def ranks(self, where: ArrayLike | None = None) -> Ranks:
+        if where is None:
+            return self._ranks
+        mask = self.mask(where)
         return self.everyone if mask.all() else self.shared(self.everyone[mask])
 
     def shared(self, array: NDArray) -> NDArray:
@@ -103,7 +124,9 @@ class Recorder:
         return _pick(array, ranks, rising)
 
     def amounts(self, name: str, values: ArrayLike, ranks: Ranks) -> NDArray[np.float64]:
-        return self.shared(self._bounded(name, values, ranks, 1e30, True).astype(np.float64))
+        if isinstance(values, int | float) and 0 <= values < MAX_AMOUNT:
+            return self._repeated(float(values), len(ranks))
+        return self.shared(self._bounded(name, values, ranks, MAX_AMOUNT, True).astype(np.float64))
 
     def sizes(self, call: str, values: ArrayLike, ranks: Ranks, rising: bool = True) -> NDArray[np.int64]:
         return self.shared(np.rint(self._bounded(f"{call}: a size", values, ranks, MAX_BYTES, rising)).astype(np.int64))

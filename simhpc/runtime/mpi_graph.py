@@ -10,16 +10,16 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.engine.model import TALLY, Outcome
+from simhpc.engine import Outcome
 from simhpc.machine.allocation import Allocation
 from simhpc.program.graph import PICOSECONDS, Graph, Loop, Tasks
 from simhpc.program.mpi_record import Post, Ranks, Receive, Send, Wait, index, positions
 from simhpc.program.mpi_steps import Busy, Cycle, Join, Rounds, Step
-from simhpc.runtime.mpi_ledger import Account, Ledger
+from simhpc.runtime.mpi_ledger import PARTS, Account, Ledger
 from simhpc.runtime.mpi_messages import Messages, among, describe
 
-# How far a rank's open task has come. Any wait may follow that of a blocking send.
-EMPTY, SENT_BLOCKING, WAITED, WORKED, SENDING = range(5)
+# How far a rank's open task has come. Waiting for a send costs no core time, so another wait may follow it.
+EMPTY, AWAITED_SEND, WAITED, WORKED, SENDING = range(5)
 NONE = -1
 
 
@@ -98,7 +98,7 @@ class Builder:
             extra += stretch.around.loop.weights @ np.diff(ends) @ (stretch.weights[1:] - 1)
         for groups, weight in self._samples:
             # All ranks of an all-to-all keep one pace, and their mean shows it with far less noise than the last.
-            spent = sum(outcome.tally[part][tasks.span].sum() for tasks in groups for part in TALLY.names)
+            spent = sum(outcome.tally[part][tasks.span].sum() for tasks in groups for part in PARTS)
             extra += spent / self.graph.pes * (1 - 1 / weight)
         return extra / PICOSECONDS
 
@@ -150,11 +150,11 @@ class Builder:
                 blocked.append((post, ranks))
         if not blocked:
             return
-        same_call = all(call == wait.call for call, _, _ in self._open.waits)
-        if any(self._stage[index(ranks)].max() > (WAITED if same_call else SENT_BLOCKING) for _, ranks in blocked):
+        if any(self._stage[index(ranks)].max() > AWAITED_SEND for _, ranks in blocked):
             self._close()
         for post, ranks in blocked:
-            self._stage[index(ranks)] = SENT_BLOCKING if wait.call == "MPI_Send" else WAITED
+            stage = AWAITED_SEND if isinstance(post, Send) else WAITED
+            self._stage[index(ranks)] = np.maximum(self._stage[index(ranks)], stage)
             self._open.waits.append((wait.call, post, ranks))
         first = blocked[0][0]
         self._open.names.append(describe(first) if first.call == wait.call else f"{wait.call} for {describe(first)}")

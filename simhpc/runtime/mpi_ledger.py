@@ -13,6 +13,8 @@ from simhpc.program.graph import PICOSECONDS, Tasks
 from simhpc.program.mpi_record import Ranks, Send, index, positions
 from simhpc.program.mpi_steps import Busy
 
+PARTS = "waited", "received", "busy", "sent"  # of a task's tally
+
 Calls = Sequence[tuple[str, Ranks]]
 
 
@@ -65,7 +67,7 @@ class Ledger:
 
     def add_tasks(self, account: Account, tally: Any) -> None:
         tasks = account.tasks
-        waited, received, busy, sent = (tally[part] / PICOSECONDS for part in ("waited", "received", "busy", "sent"))
+        waited, received, busy, sent = (tally[part] / PICOSECONDS for part in PARTS)
         self._charge(tasks, account.waits, waited)
         self._charge(tasks, account.waits[::-1], received)
         self._charge(tasks, account.sends, sent)

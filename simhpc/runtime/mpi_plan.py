@@ -11,6 +11,7 @@ from simhpc.errors import InputError
 from simhpc.machine.work import Size
 from simhpc.program.collectives import Library
 from simhpc.program.mpi_record import (
+    Align,
     Collective,
     Compute,
     Operation,
@@ -91,6 +92,8 @@ class Plan:
                 steps.append(operation)
             case Collective():
                 steps += self._library.steps(operation)
+            case Align(call, ranks):
+                steps.append(Join(call, ranks, ranks, 0.0))
             case Region(name, _, _, body):
                 for inner in body:
                     self._expand(inner, name, times, folded, into)
@@ -103,7 +106,7 @@ class Plan:
                 if main:
                     self.phases.append(Phase(self.phases[-1].timed, main=True))
                     steps = self.phases[-1].steps
-                if any(isinstance(visit.operation, Post | Collective) for visit in walk(operation)):
+                if any(isinstance(visit.operation, Post | Collective | Align) for visit in walk(operation)):
                     cycle = Cycle("the main loop" if main else f"a loop in {function}", count, [], extend)
                     steps.append(cycle)
                     steps = cycle.body
@@ -143,7 +146,7 @@ class Plan:
                 case Send(_, ranks, _, nbytes):
                     total += len(ranks) + 3 * np.count_nonzero(nbytes > self._eager_limit)
                 case Wait(_, completes):
-                    total += max(len(ranks) for _, ranks in completes)
+                    total += max((len(ranks) for _, ranks in completes), default=0)
                 case Join(_, entering, leaving):
                     total += len(entering) + len(leaving)
                 case Cycle():

@@ -4,7 +4,7 @@ import numpy as np
 
 from simhpc.apps.npb.common import Settings, check_ranks, lg, powers_of_two, randlc, start
 from simhpc.machine.allocation import MAX_PES
-from simhpc.machine.work import COLD, Buckets, Gather, Loop, Size, Stream
+from simhpc.machine.work import COLD, Buckets, Gather, Loop, Mode, Size, Stream
 from simhpc.program.mpi import Comm
 
 ORDER = 1400, 7000, 14_000, 75_000, 150_000, 1_500_000, 9_000_000, 54_000_000
@@ -56,8 +56,8 @@ class Solver:
         vector, w = 8 * c, 8 * self.rows
         step = 12 * entries + 4 * self.rows + w + 4 * vector
 
-        def sweep(mode: str = "read", arrays: int = 1, since: Size = 4 * vector) -> Stream:
-            return Stream(vector, mode=mode, arrays=arrays, working_set=since)  # type: ignore[arg-type]
+        def sweep(mode: Mode = "read", arrays: int = 1, since: Size = 4 * vector) -> Stream:
+            return Stream(vector, mode=mode, arrays=arrays, working_set=since)
 
         self.multiply = work(
             flops=2 * entries,

@@ -45,7 +45,8 @@ class Transform:
         self.comm, self.settings = comm, settings
         self.nx, self.ny, self.nz = nx, ny, nz = settings.pick(*GRID)
         self.pencils = comm.size > nz
-        self.p1, self.p2 = p1, p2 = (nz, comm.size // nz) if self.pencils else (1, comm.size)
+        self.p1 = p1 = int(nz if self.pencils else 1)
+        self.p2 = p2 = comm.size // p1
         self.c1, self.c2 = np.divmod(comm.rank, p2)
         self.row, self.column = comm.split(self.c1), comm.split(self.c2)
         self.points = nx * ny * nz // comm.size

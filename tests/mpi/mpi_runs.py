@@ -1,0 +1,44 @@
+from functools import cache
+
+from simhpc.machine.allocation import allocate
+from simhpc.machine.description import load_machine
+from simhpc.runtime.job import Job
+from simhpc.runtime.mpi import run_mpi
+
+US = 1e-6
+# Between nodes a short message takes 1 + 10 + 2 us and 1 ns a byte. Eager copies and reductions are free.
+ROUND = {
+    "network.latency": "10 us",
+    "network.hop_latency": 1e-15,
+    "network.link_bandwidth": "1 GB/s",
+    "network.injection_bandwidth": "1 GB/s",
+    "network.packet_overhead": 0,
+    "network.packet_granule": 1,
+    "network.fat_tree.leaf_nodes": 64,
+    "shared_memory.latency": "0.5 us",
+    "shared_memory.copy_bandwidth": "2 GB/s",
+    "shared_memory.socket_bandwidth": 1e18,
+    "mpi.send_overhead": "1 us",
+    "mpi.receive_overhead": "2 us",
+    "mpi.eager_overhead": 1e-15,
+    "mpi.rendezvous_overhead": "3 us",
+    "mpi.local_overhead": "0.25 us",
+    "mpi.copy_bandwidth": 1e18,
+    "mpi.eager_limit": 100_000,
+}
+
+
+@cache
+def machine_named(name):
+    return load_machine("tsubame3").changed(ROUND) if name == "round" else load_machine(name)
+
+
+def run(program, ranks, machine="round", per_node=1, changes=None, settings=None, **job):
+    """`program` takes the communicator, and `settings` if there are any."""
+    allocation = allocate(machine_named(machine).changed(changes or {}), ranks, per_node)
+    mpi = program if settings else lambda comm, _: program(comm)
+    return run_mpi(Job(allocation, **job), mpi, settings)
+
+
+def column(profile, name):
+    return profile.functions.set_index("name")[name]

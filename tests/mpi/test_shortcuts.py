@@ -1,0 +1,82 @@
+"""Each shortcut is declared, and within 2% of the full run. Lower limits bring them on at small sizes."""
+
+import pytest
+from mpi.mpi_runs import column, run
+from pytest import approx
+
+from simhpc.apps.npb import cg, ft, mg
+from simhpc.errors import InputError
+from simhpc.program import collectives
+from simhpc.runtime import mpi, mpi_plan
+
+
+def compare(declared, *arguments, **options):
+    short, full = run(*arguments, **options), run(*arguments, **options, shortcuts=False)
+    assert all(any(words in sentence for sentence in short.shortcuts) for words in declared)
+    assert not full.shortcuts and full.simulated_steps == full.steps
+    assert (short.time_s, short.total_s) == approx((full.time_s, full.total_s), rel=0.02)
+    assert column(short, "exclusive_s").sum() == approx(column(full, "exclusive_s").sum(), rel=0.02)
+    assert column(short, "calls").equals(column(full, "calls"))
+    assert short.window.bytes_sent == approx(full.window.bytes_sent, rel=0.02)
+    return short
+
+
+@pytest.fixture
+def least(monkeypatch):
+    monkeypatch.setattr(mpi_plan, "LOOP_EFFORT", 1)
+    monkeypatch.setattr(mpi_plan, "NESTED_EFFORT", 1)
+
+
+def test_nested_loops(least):
+    declared = "3 of 15 iterations of the main loop", "3 of 25 iterations of a loop in conj_grad"
+    assert compare(declared, cg.mpi, 128, "bgq", 16, settings=cg.Settings()).simulated_steps == 3
+
+
+def test_windows(least, monkeypatch):
+    monkeypatch.setattr(mpi, "WINDOW_SIZE", 10_000)
+    compare(["in parts"], mg.mpi, 64, "tsubame3", 28, settings=mg.Settings(**{"class": "S"}), steps=10)
+
+
+@pytest.mark.parametrize(("machine", "per_node"), [("bgq", 16), ("tsubame3", 28)])
+def test_rounds_of_an_alltoall(machine, per_node, monkeypatch):
+    monkeypatch.setattr(collectives, "SAMPLED_MESSAGES", 1)
+    compare(["10 of 24 rounds"], lambda comm: comm.alltoall(2048), 768, machine, per_node)
+
+
+def test_all_at_once_in_ft(least, monkeypatch):
+    monkeypatch.setattr(collectives, "SAMPLED_MESSAGES", 1)
+    compare(["rounds", "main loop"], ft.mpi, 32, "bgq", 4, settings=ft.Settings())
+
+
+@pytest.mark.parametrize("nbytes", [1000, 100_000])
+def test_the_ring_of_an_allgather(nbytes, least):
+    compare(["ring of MPI_Allgather"], lambda comm: comm.allgather(nbytes), 256, "tsubame3", 8)
+
+
+def test_a_loop_with_jitter_and_a_slow_rank(monkeypatch):
+    def program(comm):
+        with comm.steps(5000):
+            comm.compute(seconds=1e-4 * (1 + 0.05 * (comm.rank == 0)), jitter=0.2)
+            comm.sendrecv((comm.rank + 1) % comm.size, 8, (comm.rank - 1) % comm.size)
+
+    monkeypatch.setattr(mpi_plan, "LOOP_EFFORT", 50_000)
+    compare(["main loop"], program, 32)
+
+
+def test_a_loop_is_not_extended_while_other_ranks_work(least):
+    def program(comm):
+        comm.compute(seconds=1, where=comm.rank == 2)
+        with comm.loop(1000), comm.where(comm.rank < 2):
+            comm.sendrecv(1 - comm.rank, 8, 1 - comm.rank)
+
+    assert compare([], program, 3).shortcuts == ()
+
+
+def test_a_billion_steps_are_extended_or_refused():
+    def program(comm):
+        with comm.steps(10**9):
+            comm.sendrecv(1 - comm.rank, 0, 1 - comm.rank)
+
+    assert run(program, 2).time_s == approx(13e3)
+    with pytest.raises(InputError, match="would not fit in memory"):
+        run(program, 2, shortcuts=False)
