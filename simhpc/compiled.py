@@ -9,7 +9,7 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, event
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
-from numba.extending import intrinsic, overload
+from numba.extending import intrinsic, overload, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -25,8 +25,13 @@ def hot_kernel(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """A part of a kernel that makes no arrays. A real call would copy every array of its named tuples."""
+    """A hot kernel that other kernels call too. A real call would copy every array of its named tuples."""
     return cast(Function, numba.njit(cache=True, error_model="numpy", _nrt=False, forceinline=True)(function))
+
+
+def part(function: Function) -> Function:
+    """An inlined function that only kernels call. From Python it runs uncompiled, which halves the time to compile."""
+    return cast(Function, register_jitable(error_model="numpy", _nrt=False, forceinline=True)(function))
 
 
 def highest_bit(value: int) -> int:
@@ -49,7 +54,7 @@ def _lowest_bit(value):  # type: ignore[no-untyped-def]
 
 
 def prefetch(array: Any, index: int) -> None:
-    """Ask the processor to fetch `array[index]` into its cache. An index out of range does no harm."""
+    """Ask the processor to fetch `array.flat[index]` into its cache. An index out of range does no harm."""
 
 
 @overload(prefetch, inline="always")

@@ -10,7 +10,8 @@ class InputError(ValueError):
 
 def unknown(kind: str, name: object, valid: Iterable[str], where: str = "") -> InputError:
     """The error for a name that is not one of `valid`, with the nearest ones."""
-    by_folded = {choice.lower(): choice for choice in valid}
-    near = [by_folded[match] for match in get_close_matches(str(name).lower(), by_folded, n=3)]
-    cure = f"did you mean {' or '.join(near)}?" if near else f"valid: {', '.join(by_folded.values()) or 'none'}"
+    choices = list(dict.fromkeys(valid))
+    matches = get_close_matches(str(name).lower()[:200], {choice.lower() for choice in choices}, n=3)
+    near = [choice for match in matches for choice in choices if choice.lower() == match][:3]
+    cure = f"did you mean {' or '.join(near)}?" if near else f"valid: {', '.join(choices) or 'none'}"
     return InputError(f"{where}{': ' if where else ''}unknown {kind} {name!r}; {cure}")

@@ -4,11 +4,12 @@ from importlib import import_module
 
 from simhpc.engine.deadlock import check_drained
 from simhpc.engine.model import Hardware, Options, Outcome
+from simhpc.engine.survey import survey
 from simhpc.errors import InputError, unknown
 from simhpc.machine.allocation import Allocation
 from simhpc.program.graph import CLOCK_LIMIT, Graph
 
-__all__ = ["ENGINES", "Options", "Outcome", "simulate"]
+__all__ = ["ENGINES", "Options", "Outcome", "simulate", "survey"]
 
 ENGINES = {"fast": "simhpc.engine.fast", "simpy": "simhpc.engine.reference"}
 

@@ -1,7 +1,8 @@
 """The queue of events, ordered by time and then by turn.
 
-The nearest few are in a binary heap. The others wait unsorted in the buckets of a radix heap (Ahuja et al., 1990) of
-base 64, which needs no tuning to a program's time scales, and touches memory in order where a big heap would not.
+Events wait unsorted in the buckets of a radix heap (Ahuja et al., 1990) of base 64, which needs no tuning to a
+program's time scales and touches memory in order. The next few dozen are lined up in a ring, so that the event loop
+can see what is coming. A binary heap takes those that are pushed in among them, and large sets of ties.
 """
 
 from typing import Any, NamedTuple
@@ -9,24 +10,27 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.compiled import highest_bit, inlined, lowest_bit, record_type, records
+from simhpc.compiled import highest_bit, lowest_bit, part, record_type, records
 
 DIGIT_BITS = 6
 DIGITS = 1 << DIGIT_BITS
 LEVELS = 11
 CHUNK = 16  # a bucket is a linked list of chunks of this many events
-BATCH = 48  # a fuller bucket is split, not moved to the heap
+SORTED = 24  # a fuller bucket is split before it is lined up
+AHEAD = 16  # events kept in line
+RING = 64
 
 EVENT = record_type(time=np.int64, turn=np.int64)
 BUCKET = record_type(events=np.int32, chunk=np.int32)
-# Buckets are placed by where a time differs from `origin`. The heap has the events before `horizon`.
+# Buckets are placed by where a time differs from `origin`, and hold nothing before `horizon`.
 HEAD = record_type(
-    origin=np.int64, horizon=np.int64, near=np.int64, far=np.int64, free_chunk=np.int64, used_chunks=np.int64
+    **dict.fromkeys(("origin", "horizon", "first", "last", "near", "far", "free_chunk", "used_chunks"), np.int64)
 )
 
 
 class Calendar(NamedTuple):
     head: Any
+    ring: Any
     heap: Any
     buckets: Any
     occupied: NDArray[np.int64]  # a bit for each bucket of a level
@@ -39,6 +43,7 @@ def new_calendar(capacity: int, old: Calendar | None = None) -> Calendar:
     chunks = capacity // CHUNK + LEVELS * DIGITS + 2
     calendar = Calendar(
         records(HEAD, 1),
+        records(EVENT, RING),
         records(EVENT, capacity),
         records(BUCKET, LEVELS * DIGITS),
         np.zeros(LEVELS, np.int64),
@@ -46,12 +51,12 @@ def new_calendar(capacity: int, old: Calendar | None = None) -> Calendar:
         np.zeros(chunks, np.int32),
     )
     calendar.head.free_chunk = -1
-    for grown, part in zip(calendar, old or (), strict=False):
-        grown[: len(part)] = part
+    for grown, kept in zip(calendar, old or (), strict=False):
+        grown[: len(kept)] = kept
     return calendar
 
 
-@inlined
+@part
 def push(calendar: Calendar, time: int, turn: int) -> None:
     if time < calendar.head[0].horizon:
         _push_near(calendar, time, turn)
@@ -59,9 +64,86 @@ def push(calendar: Calendar, time: int, turn: int) -> None:
         _push_far(calendar, time, turn)
 
 
-@inlined
+@part
 def pop(calendar: Calendar) -> tuple[int, int]:
-    """The first event. The heap must not be empty: see `refill`."""
+    """The first event, or a time of -1 if there is none."""
+    head = calendar.head[0]
+    while head.far and head.last - head.first <= AHEAD and head.near <= AHEAD:
+        _open_bucket(calendar)
+    lined = calendar.ring[head.first & RING - 1]
+    if head.first < head.last and (not head.near or _before(lined.time, lined.turn, calendar.heap[0])):
+        head.first += 1
+        return lined.time, lined.turn
+    return _pop_near(calendar) if head.near else (-1, -1)
+
+
+@part
+def peek(calendar: Calendar, distance: int) -> int:
+    """The turn of an event that is about this far down the line, or else a stale one. It is only a hint."""
+    return calendar.ring[calendar.head[0].first + distance & RING - 1].turn
+
+
+@part
+def _open_bucket(calendar: Calendar) -> None:
+    head, level = calendar.head[0], 0
+    while not calendar.occupied[level]:
+        level += 1
+    digit, shift = lowest_bit(calendar.occupied[level]), level * DIGIT_BITS
+    calendar.occupied[level] ^= np.int64(1) << digit
+    bucket = calendar.buckets[level * DIGITS + digit]
+    count, chunk = np.int64(bucket.events), bucket.chunk
+    bucket.events = 0
+    head.far -= count
+    head.origin = (head.origin >> shift & -DIGITS | digit) << shift
+    few = count <= SORTED
+    while count:
+        filled = (count - 1) % CHUNK + 1
+        for place in range(chunk * CHUNK, chunk * CHUNK + filled):
+            time, turn = calendar.chunks[place].time, calendar.chunks[place].turn
+            if level and not few:
+                _push_far(calendar, time, turn)
+                continue
+            head.horizon = max(head.horizon, time + 1)
+            if few:
+                _line_up(calendar, time, turn)
+            else:
+                _push_near(calendar, time, turn)
+        count -= filled
+        following = calendar.next_chunk[chunk]
+        calendar.next_chunk[chunk], head.free_chunk = head.free_chunk, chunk
+        chunk = following
+
+
+@part
+def _before(time: int, turn: int, other: Any) -> bool:
+    return (time < other.time) | ((time == other.time) & (turn < other.turn))
+
+
+@part
+def _line_up(calendar: Calendar, time: int, turn: int) -> None:
+    head, ring = calendar.head[0], calendar.ring
+    place = head.last
+    head.last += 1
+    while place > head.first and _before(time, turn, ring[place - 1 & RING - 1]):
+        later, earlier = ring[place & RING - 1], ring[place - 1 & RING - 1]
+        later.time, later.turn = earlier.time, earlier.turn
+        place -= 1
+    ring[place & RING - 1].time, ring[place & RING - 1].turn = time, turn
+
+
+@part
+def _push_near(calendar: Calendar, time: int, turn: int) -> None:
+    heap, place = calendar.heap, calendar.head[0].near
+    calendar.head[0].near += 1
+    while place and _before(time, turn, heap[(place - 1) >> 1]):
+        parent = (place - 1) >> 1
+        heap[place].time, heap[place].turn = heap[parent].time, heap[parent].turn
+        place = parent
+    heap[place].time, heap[place].turn = time, turn
+
+
+@part
+def _pop_near(calendar: Calendar) -> tuple[int, int]:
     head, heap = calendar.head[0], calendar.heap
     first = heap[0].time, heap[0].turn
     head.near -= 1
@@ -79,55 +161,7 @@ def pop(calendar: Calendar) -> tuple[int, int]:
     return first
 
 
-@inlined
-def refill(calendar: Calendar) -> None:
-    """Move the next events, if there are any, into the empty heap."""
-    head = calendar.head[0]
-    while head.far and not head.near:
-        level = 0
-        while not calendar.occupied[level]:
-            level += 1
-        bits, shift = calendar.occupied[level], level * DIGIT_BITS
-        digit = lowest_bit(bits)
-        calendar.occupied[level] ^= np.int64(1) << digit
-        bucket = calendar.buckets[level * DIGITS + digit]
-        count, chunk = np.int64(bucket.events), bucket.chunk
-        bucket.events = 0
-        head.far -= count
-        head.origin = (head.origin >> shift & -DIGITS | digit) << shift
-        split = level > 0 and count > BATCH
-        while count:
-            filled = (count - 1) % CHUNK + 1
-            for place in range(chunk * CHUNK, chunk * CHUNK + filled):
-                event = calendar.chunks[place]
-                if split:
-                    _push_far(calendar, event.time, event.turn)
-                else:
-                    _push_near(calendar, event.time, event.turn)
-                    head.horizon = max(head.horizon, event.time + 1)
-            count -= filled
-            following = calendar.next_chunk[chunk]
-            calendar.next_chunk[chunk], head.free_chunk = head.free_chunk, chunk
-            chunk = following
-
-
-@inlined
-def _before(time: int, turn: int, other: Any) -> bool:
-    return (time < other.time) | ((time == other.time) & (turn < other.turn))
-
-
-@inlined
-def _push_near(calendar: Calendar, time: int, turn: int) -> None:
-    heap, place = calendar.heap, calendar.head[0].near
-    calendar.head[0].near += 1
-    while place and _before(time, turn, heap[(place - 1) >> 1]):
-        parent = (place - 1) >> 1
-        heap[place].time, heap[place].turn = heap[parent].time, heap[parent].turn
-        place = parent
-    heap[place].time, heap[place].turn = time, turn
-
-
-@inlined
+@part
 def _push_far(calendar: Calendar, time: int, turn: int) -> None:
     head = calendar.head[0]
     level = highest_bit(time ^ head.origin | 1) // DIGIT_BITS

@@ -6,9 +6,10 @@ import numpy as np
 
 from simhpc.compiled import records
 from simhpc.engine import kernel
-from simhpc.engine.calendar import new_calendar
+from simhpc.engine.calendar import RING, new_calendar
+from simhpc.engine.joins import new_joins
 from simhpc.engine.model import MESSAGE, RUN, TALLY, TRACE_LIMIT, Options, Outcome
-from simhpc.engine.pool import new_pool
+from simhpc.engine.queues import new_queues, rows_needed
 from simhpc.engine.tables import pack
 from simhpc.engine.transport import new_fabric
 from simhpc.errors import InputError
@@ -23,22 +24,31 @@ def run(graph: Graph, allocation: Allocation, options: Options) -> Outcome:
     status, pes = records(kernel.STATUS, 1), records(kernel.PE, graph.pes)
     headroom = int((tables.tasks.end_edge - tables.tasks.first_edge).max(initial=0)) + 2
     status.seed, status.headroom = options.seed, headroom
-    pes.wake, pes.task = kernel.NEVER, kernel.IDLE
-    pes.traced[np.asarray(options.traced, dtype=np.int64)] = True
-    capacity, rows = len(starts) + 2 * headroom + graph.pes, TRACE_LIMIT if np.size(options.traced) else 0
-    observed = records(TALLY, graph.task_count), records(RUN, rows), records(MESSAGE, rows)
+    pes.wake = kernel.NEVER
+    traced = np.zeros(graph.pes, bool)
+    traced[np.asarray(options.traced, dtype=np.int64)] = True
+    rows, room = TRACE_LIMIT * traced.any(), len(starts) + headroom
     state = kernel.State(
-        status, pes, tables, new_fabric(allocation), new_calendar(capacity), new_pool(capacity), *observed
+        status,
+        pes,
+        tables,
+        new_fabric(allocation),
+        new_calendar(2 * (room + graph.pes + RING)),
+        new_queues(10 * (room + graph.pes)),
+        new_joins(room),
+        records(TALLY, graph.task_count),
+        traced,
+        records(RUN, rows),
+        records(MESSAGE, rows),
     )
 
-    kernel.start_window(state, starts)
-    instances, wall_s = graph.instances, 0.0
-    verdict = kernel.advance(state, 0)  # loads the code before the timing starts
+    keys = (starts[:, 0] + 1) * kernel.KEY + starts[:, 1]
+    verdict, instances, wall_s = kernel.advance(state, keys, 0), graph.instances, 0.0
     while verdict == kernel.PAUSED:
         options.progress(status[0].done / max(instances, 1))
         start = time.perf_counter()
         state = _with_room(state)
-        verdict = kernel.advance(state, BURST)
+        verdict = kernel.advance(state, keys[:0], BURST)
         wall_s += time.perf_counter() - start
     if verdict == kernel.OVERFLOWED:
         raise InputError(CLOCK_MESSAGE)
@@ -63,8 +73,10 @@ def run(graph: Graph, allocation: Allocation, options: Options) -> Outcome:
 
 def _with_room(state: kernel.State) -> kernel.State:
     headroom, events = state.status[0].headroom, state.calendar.head[0]
-    if events.near + events.far + headroom >= len(state.calendar.heap):
+    if events.near + events.far + RING + headroom >= len(state.calendar.heap):
         state = state._replace(calendar=new_calendar(2 * len(state.calendar.heap), state.calendar))
-    if state.pool.head[0].live + headroom >= len(state.pool.items):
-        state = state._replace(pool=new_pool(2 * len(state.pool.items), state.pool))
+    if state.spilled.head[0].live + headroom >= len(state.spilled.rows):
+        state = state._replace(spilled=new_joins(2 * len(state.spilled.rows), state.spilled))
+    if (needed := rows_needed(state.queues, headroom)) > len(state.queues.items):
+        state = state._replace(queues=new_queues(3 * needed // 2, state.queues))
     return state

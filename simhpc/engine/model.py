@@ -1,5 +1,6 @@
 """What both engines are given and what they return. `reference.py` states the model itself."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -61,8 +62,9 @@ class Hardware(NamedTuple):
 @inlined
 def wire_bytes(hardware: Hardware, nbytes: int) -> int:
     """What a message puts on a link: even an empty one is a packet."""
-    packets = max((nbytes + hardware.packet_payload - 1) // hardware.packet_payload, 1)
-    return nbytes + -nbytes % hardware.packet_granule + packets * hardware.packet_overhead
+    # Floats divide several times faster than integers, and sizes are far below where they would round.
+    packets = max(math.ceil(nbytes / hardware.packet_payload), 1)
+    return math.ceil(nbytes / hardware.packet_granule) * hardware.packet_granule + packets * hardware.packet_overhead
 
 
 @inlined

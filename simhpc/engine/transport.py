@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.compiled import inlined
+from simhpc.compiled import part
 from simhpc.engine.model import Hardware, wire_bytes
 from simhpc.machine.allocation import Allocation
 from simhpc.machine.routes import Topology, route
@@ -31,10 +31,11 @@ def new_fabric(allocation: Allocation) -> Fabric:
     return Fabric(Hardware.of(allocation), topology, allocation.ranks_per_node, sockets, *arrays)
 
 
-@inlined
+@part
 def send(
-    fabric: Fabric, tiers: Any, channel: Any, source: int, target: int, nbytes: int, now: int, clock: int
+    fabric: Fabric, tiers: Any, channel: Any, ends: tuple[int, int], nbytes: int, now: int, clock: int
 ) -> tuple[int, int, int, int]:
+    source, target = ends
     hardware, ports = fabric.hardware, fabric.topology.ports
     source_node, source_slot = _place(fabric, source)
     target_node, target_slot = _place(fabric, target)
@@ -69,14 +70,14 @@ def send(
     return clock + overhead, left, left + tier.crossings * latency, tier.receive + int(nbytes * tier.receive_per_byte)
 
 
-@inlined
+@part
 def _place(fabric: Fabric, pe: int) -> tuple[int, int]:
     # Unsigned 32-bit division is several times quicker than Python's floored one.
     node = np.int64(np.uint32(pe) // np.uint32(fabric.ranks_per_node))
     return node, pe - node * fabric.ranks_per_node
 
 
-@inlined
+@part
 def _book(free: NDArray[np.int64], resource: int, now: int, duration: int) -> int:
     free[resource] = max(free[resource], now) + duration
     return free[resource]

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from simhpc.engine import survey
 from simhpc.errors import InputError, unknown
 from simhpc.machine.work import Work
 from simhpc.pics import RECORD_BYTES, Window
@@ -24,6 +25,7 @@ from simhpc.runtime.profile import Balancing, Profile
 STRATEGIES = {"greedy": (balancers.greedy, 660), "refine": (balancers.refine, 220)}
 LOAD_RECORD_BYTES = 32  # an object's id, PE, load and data
 SETTLING_STEPS = 4
+TICK = 1e-7  # seconds
 
 Build = Callable[[Program], object]
 # Told the profile of each window, it answers with the settings for the next, or with None to end the run.
@@ -87,19 +89,15 @@ class Runtime:
         """
         plan = steps if isinstance(steps, Steps) else self._plan(steps, period)
         stage = stage or ("timing" if timed else "measuring loads")
-        self.job.progress(stage, 0.0)
-        program = Program(self.job.allocation, plan, self.job.cost)
-        build(program)
-        if not any(entry.tasks.watched for entry in program.entries):
-            raise InputError("a step has no work: add some with program.entry(...)")
-        self.job.check_fits(program.graph.task_count, program.graph.edge_count)
         if timed:
             self._timed.last = None  # frees its memory first
-        phase = Phase(program, self.job.simulate(program.graph, stage, traced=timed), plan)
+        program = self._program(build, plan, stage)
+        outcome = self.job.simulate(program.graph, stage, traced=timed)
+        phase = Phase(program, plan, outcome.tally, outcome)
         self._functions.append(phase.functions())
         self.spend(phase.seconds, timed=timed)
         if timed:
-            record, tally = self._timed, phase.outcome.tally
+            record, tally = self._timed, phase.tally
             busy = sum(np.bincount(group.pe, tally.busy[group.span], self.pes) for group in program.graph.tasks)
             record.middles.append(record.steps + phase.steps / 2)
             record.step_times.append(phase.seconds / phase.steps)
@@ -107,6 +105,24 @@ class Runtime:
             record.busy, record.used = record.busy + busy / PICOSECONDS, record.used + phase.pe_load * phase.steps
             record.stepping, record.last = record.stepping + phase.seconds, phase
         return phase
+
+    def survey(self, build: Build, steps: int | Steps, *, period: int = 1) -> Phase:
+        """Find the loads of some untimed steps without simulating them. They take as long as the busiest PE works."""
+        plan = steps if isinstance(steps, Steps) else self._plan(steps, period)
+        program = self._program(build, plan, "measuring loads")
+        phase = Phase(program, plan, survey(program.graph, self.job.allocation), None)
+        self._functions.append(phase.functions())
+        self.spend(phase.seconds)
+        return phase
+
+    def _program(self, build: Build, plan: Steps, stage: str) -> Program:
+        self.job.progress(stage, 0.0)
+        program = Program(self.job.allocation, plan, self.job.cost)
+        build(program)
+        if not any(entry.tasks.watched for entry in program.entries):
+            raise InputError("a step has no work: add some with program.entry(...)")
+        self.job.check_fits(program.graph.task_count, program.graph.edge_count)
+        return program
 
     def spend(self, seconds: float, *, timed: bool = False) -> None:
         """Let simulated time pass with no step done."""
@@ -124,6 +140,7 @@ class Runtime:
         load: NDArray[np.float64] | None = None,
         reads: NDArray[np.int32] | None = None,
         held: tuple[NDArray, NDArray] | None = None,
+        copies: Chares | None = None,
         allowed: NDArray[np.bool_] | None = None,
         group_size: int | None = None,
         timed: bool = False,
@@ -131,7 +148,8 @@ class Runtime:
         """Move `chares` by their loads in the window `measured`. Returns the simulated seconds that this took.
 
         `load` replaces the measured loads of objects that have been split since. For `reads`, `held` and `allowed`
-        see `balancers.Loads`; by default an object prefers the PE that it is on. A `group_size` makes it hybrid.
+        see `balancers.Loads`; by default an object prefers the PE that it is on. `copies` are the objects that hold
+        the data where it is read. A `group_size` makes the balancer hybrid.
         """
         if strategy not in STRATEGIES:
             raise unknown("balancer", strategy, STRATEGIES)
@@ -141,13 +159,15 @@ class Runtime:
         if reads is None or held is None:
             own = np.arange(len(chares), dtype=np.int32)
             reads, held = np.column_stack([own, own]), (own, chares.pe)
-        background = np.maximum(measured.pe_load - np.bincount(chares.pe, load, self.pes), 0)
+        background, copy = measured.pe_load - np.bincount(chares.pe, load, self.pes), 0.0
+        if copies:
+            copying = measured.load(copies)
+            background, copy = background - np.bincount(copies.pe, copying, self.pes), copying.mean()
+        load, total, background, copy = map(_as_timed, (load, measured.pe_load, np.maximum(background, 0), copy))
         allowed = np.ones(self.pes, bool) if allowed is None else allowed
         group_size = min(group_size or self.pes, self.pes)
-        before, chares.pe = (
-            chares.pe,
-            place(balancers.Loads(load, chares.pe, background, allowed, reads, held, group_size)),
-        )
+        before = chares.pe
+        chares.pe = place(balancers.Loads(load, before, total, background, copy, allowed, reads, held, group_size))
 
         objects = np.bincount(before, minlength=self.pes)
         decide = Work(chain=np.add.reduceat(objects, np.arange(0, self.pes, group_size)) * float(chain))
@@ -169,7 +189,7 @@ class Runtime:
 
     def profile(self) -> Profile:
         timed = self._timed
-        if timed.last is None:
+        if not (timed.last and timed.last.outcome):
             raise InputError("the workload timed no steps: call runtime.run(build, steps)")
         functions = pd.concat(self._functions).groupby("name", sort=False, as_index=False).sum()
         functions[["calls", "bytes_sent"]] = functions[["calls", "bytes_sent"]].round().astype(np.int64)
@@ -239,6 +259,11 @@ class Runtime:
         seconds = self.run(build, 1, timed=False, stage="balancing" if moved else "collecting summaries").seconds
         self._timed.seconds += seconds * timed
         return seconds
+
+
+def _as_timed(seconds: Any) -> Any:
+    """Balancers amplify the least difference, so they get loads in ticks of a timer, free of rounding noise."""
+    return np.floor(np.asarray(seconds) / TICK + np.pi / 6) * TICK  # no round number is on an edge
 
 
 def _migrate(program: Program, resume: Entry, chares: Chares, before: NDArray[np.int32]) -> None:

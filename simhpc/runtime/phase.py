@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,15 +23,19 @@ class Phase:
     """One window, with each simulated step counted as often as its weight says. Times are seconds."""
 
     program: Program
-    outcome: Outcome
     plan: Steps
+    tally: Any
+    outcome: Outcome | None  # None if the window was only surveyed
 
     @cached_property
     def step_times(self) -> NDArray[np.float64]:
         """The time from when the last PE ended a step to when the last ended the next.
 
-        In a long run all PEs keep the pace of the slowest, though in a short one the quick can still run ahead.
+        In a long run all PEs keep the pace of the slowest, though in a short one the quick can still run ahead. A
+        survey knows only the least that a step can take.
         """
+        if not self.outcome:
+            return np.full(len(self.plan.numbers), self.pe_load.max())
         ends = np.zeros(len(self.plan.numbers), np.int64)
         for entry in self.program.entries:
             if entry.tasks.watched:
@@ -46,20 +51,26 @@ class Phase:
         return float(self.step_times @ self.plan.weights)
 
     def load(self, chares: Chares) -> NDArray[np.float64]:
-        """The time of each object's entries in a mean step, with that of starting them."""
+        """The time of each object's entries in a mean step, with that of their messages."""
         total = np.zeros(len(chares))
         for entry in self.program.entries:
             if entry.chares is chares:
-                total += _by_object(entry, self.outcome.tally.busy) + _by_object(entry, self.outcome.tally.received)
-        return total / PICOSECONDS / self.steps
+                total += _by_object(entry, self._used)
+        return total / (PICOSECONDS * self.steps)
 
     @cached_property
     def pe_load(self) -> NDArray[np.float64]:
         """The time for which each PE is not idle in a mean step."""
-        tally, pes = self.outcome.tally, self.program.graph.pes
-        used = tally.busy + tally.received + tally.sent
-        total = sum(np.bincount(group.pe, used[group.span], pes) for group in self.program.graph.tasks)
-        return np.asarray(total) / PICOSECONDS / self.steps
+        graph = self.program.graph
+        total = sum(np.bincount(group.pe, self._used[group.span], graph.pes) for group in graph.tasks)
+        return np.asarray(total) / (PICOSECONDS * self.steps)
+
+    def chares(self, name: str) -> Chares:
+        return next(entry.chares for entry in self.program.entries if entry.chares.name == name)
+
+    @cached_property
+    def _used(self) -> NDArray[np.float64]:
+        return self.tally.busy + self.tally.received + self.tally.sent
 
     def functions(self) -> pd.DataFrame:
         graph, rows = self.program.graph, []
@@ -70,13 +81,13 @@ class Phase:
                 sent[edges.source.index] += edges.nbytes.sum() * (weights * _or_one(edges.scale)).sum()
         for entry in self.program.entries:
             group = entry.tasks
-            busy = self.outcome.tally.busy[group.span].sum() / PICOSECONDS
+            busy = self.tally.busy[group.span].sum() / PICOSECONDS
             misses = (entry.counts.get(level, 0.0) * _repeats(entry) for level in ("l1", "l2", "l3"))
             rows.append((group.name, len(group) * group.loop.weights.sum(), busy, sent[group.index], *misses))
         return pd.DataFrame(rows, columns=FUNCTION_COLUMNS)
 
     def window(self, allocation: Allocation, class_names: tuple[str, str]) -> Window:
-        entries, graph, tally = self.program.entries, self.program.graph, self.outcome.tally
+        entries, graph, tally = self.program.entries, self.program.graph, self.tally
         messages = traffic(graph, allocation)
         pe = np.concatenate([group.pe for group in graph.tasks]).astype(np.intp)
         busy = np.bincount(pe, tally.busy, graph.pes) / PICOSECONDS
@@ -123,7 +134,7 @@ class Phase:
     def _entries(self, entries: Sequence[Entry]) -> Entries | None:
         if not entries:
             return None
-        tally, pes = self.outcome.tally, self.program.graph.pes
+        tally, pes = self.tally, self.program.graph.pes
         count, time, overhead, longest = np.zeros((4, pes))
         longest_id = np.zeros(pes, np.int64)
         for entry in entries:

@@ -10,7 +10,7 @@ from simhpc.apps.namd.pme_layout import pme_layout
 from simhpc.apps.namd.settings import NamdSettings
 from simhpc.apps.namd.step import Step
 from simhpc.apps.namd.system import System
-from simhpc.program.objects import Codec, Steps
+from simhpc.program.objects import Codec
 from simhpc.runtime.charm import Runtime
 from simhpc.runtime.phase import Phase
 
@@ -36,6 +36,7 @@ class Run:
         self.kernels = costs.kernels(machine.namd, max(self.system.atoms.mean(), 1), settings.pair_flops)
         self.codec = Codec(costs.COMPRESSED_SHARE, costs.COMPRESS_CYCLES_PER_BYTE / machine.node.clock)
         self.now = 0.0
+        self.surveyed = 0.0  # steps whose idle time is still to be charged
         runtime.class_names = ("short-range", "PME")
         runtime.details["patch_grid"] = list(self.system.grid.shape)
         if layout := self.system.layout:
@@ -49,6 +50,8 @@ class Run:
         system, first = self.system, self.system.settings.first_ldb_step
         if system.settings.balancer == "none":
             return
+        # Compression needs persistent channels, which are set up once the computes have found their places.
+        system.settings = system.settings.model_copy(update={"compress_short": False, "compress_long": False})
         measured = self._measure(2 * first)
         load = system.split(measured.load(system.computes.chares), measured.pe_load.mean())
         self._balance(measured, "greedy", load)
@@ -82,10 +85,12 @@ class Run:
         runtime.details["ns_per_day"] = round(settings.timestep * 1e-6 * 86_400 / runtime.step_s, 3)
 
     def _measure(self, steps: int) -> Phase:
-        if not self.runtime.job.shortcuts:
-            return self._window(schedule.whole_cycle(self.system.settings, steps), timed=False)
-        self.runtime.shortcuts.append("The balancers work from one step with PME and one without.")
-        return self._window(schedule.with_and_without_pme(self.system.settings, steps), timed=False)
+        runtime, settings = self.runtime, self.system.settings
+        if not runtime.job.shortcuts:
+            return runtime.run(self._step(steps), schedule.whole_cycle(settings, steps), timed=False)
+        runtime.shortcuts.append("The steps before the load is balanced are not simulated; their loads are added up.")
+        self.surveyed += steps
+        return runtime.survey(self._step(steps), schedule.one_of_each(settings, steps))
 
     def _run(self, steps: float) -> Phase:
         runtime, settings = self.runtime, self.system.settings
@@ -104,12 +109,16 @@ class Run:
             runtime.shortcuts.append(
                 f"Drifting loads are held still while they change by up to {DRIFT_PER_WINDOW:.0%}."
             )
-        return self._window(plan, timed=True)
+        phase = runtime.run(self._step(steps), plan)
+        # In the surveyed steps the busiest PE is taken to have waited as long as it does now.
+        runtime.spend(self.surveyed * max(phase.seconds / phase.steps - phase.pe_load.max(), 0))
+        self.surveyed = 0.0
+        return phase
 
-    def _window(self, plan: Steps, timed: bool) -> Phase:
-        steps = plan.weights.sum()
+    def _step(self, steps: float) -> Step:
+        """The template of the next so many steps."""
         self.now += steps
-        return self.runtime.run(Step(self.system, self.kernels, self.codec, self.now - steps / 2), plan, timed=timed)
+        return Step(self.system, self.kernels, self.codec, self.now - steps / 2)
 
     def _balance(self, measured: Phase, strategy: str, load: np.ndarray | None = None, timed: bool = False) -> float:
         system, settings = self.system, self.system.settings
@@ -120,6 +129,7 @@ class Run:
             load=load,
             reads=system.computes.reads,
             held=system.pinned_reads(),
+            copies=measured.chares("proxy"),
             allowed=system.open_pes(),
             group_size=settings.hybrid_group_size if settings.balancer == "hybrid" else None,
             timed=timed,

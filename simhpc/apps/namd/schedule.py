@@ -56,17 +56,6 @@ def one_of_each(settings: NamdSettings, count: float) -> Steps:
     cycle = np.arange(1, settings.steps_per_cycle + 1)
     own = np.column_stack(kinds(settings, cycle))
     fresh = (kinds(settings, cycle - 1).pme | (cycle == 1)) & ~own[:, 1:].any(axis=1)
-    return _first_of_each(cycle, np.column_stack([own, fresh]), count)
-
-
-def with_and_without_pme(settings: NamdSettings, count: float) -> Steps:
-    """The least that gives a balancer the loads of `count` steps."""
-    cycle = np.arange(1, settings.steps_per_cycle + 1)
-    kind = kinds(settings, cycle)
-    return _first_of_each(cycle, np.column_stack([kind.nonbonded, kind.pme]), count)
-
-
-def _first_of_each(cycle: NDArray[np.int64], features: NDArray[np.bool_], count: float) -> Steps:
-    _, first, repeats = np.unique(features, axis=0, return_index=True, return_counts=True)
+    _, first, repeats = np.unique(np.column_stack([own, fresh]), axis=0, return_index=True, return_counts=True)
     order = np.argsort(first)
     return Steps(cycle[first[order]], repeats[order] * count / len(cycle))

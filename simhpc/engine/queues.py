@@ -1,0 +1,81 @@
+"""The PEs' queues of task instances: binary heaps that lie side by side in one array, each in a few cache lines.
+
+A heap is known by its `base` and its size. Its items start at base + 1, and the item at base holds its capacity. A
+full heap moves to new space, twice as large, at the end of the array.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simhpc.compiled import part, record_type, records
+
+ITEM = record_type(priority=np.int64, ready=np.int64, key=np.int64, receive_overhead=np.int64)
+SMALLEST = 2  # rows, with that of the capacity: one cache line
+
+
+class Queues(NamedTuple):
+    used: NDArray[np.int64]
+    items: Any
+
+
+def new_queues(capacity: int, old: Queues | None = None) -> Queues:
+    """Room for `capacity` rows, with those of `old` in it. Base 0 is the heap that has no room."""
+    queues = Queues(np.array([SMALLEST]) if old is None else old.used, records(ITEM, capacity))
+    if old is not None:
+        queues.items[: old.used[0]] = old.items[: old.used[0]]
+    return queues
+
+
+@part
+def rows_needed(queues: Queues, additions: int) -> int:
+    """Enough for so many more items, even if every heap moves. Rows that are never touched take no memory."""
+    return 5 * queues.used[0] + 8 * additions
+
+
+@part
+def insert(queues: Queues, base: int, size: int, priority: int, ready: int, key: int, receive_overhead: int) -> int:
+    """Add an item to a heap that has `size` so far, and return its base."""
+    items, base, place = queues.items, np.int64(base), size + 1
+    if place >= items[base].key:
+        old, base = base, queues.used[0]
+        items[base].key = max(2 * place, SMALLEST) if old else SMALLEST
+        queues.used[0] += items[base].key
+        for row in range(1, place):
+            _move(items[old + row], items[base + row])
+    while place > 1 and _before(priority, ready, key, items[base + (place >> 1)]):
+        _move(items[base + (place >> 1)], items[base + place])
+        place >>= 1
+    item = items[base + place]
+    item.priority, item.ready, item.key, item.receive_overhead = priority, ready, key, receive_overhead
+    return base
+
+
+@part
+def drop_first(queues: Queues, base: int, size: int) -> None:
+    """Remove the first item of a heap that has `size` so far."""
+    items, place = queues.items, 1
+    last = items[base + size]
+    while 2 * place < size:
+        child = 2 * place
+        right = items[base + child + 1]  # at worst the last item itself
+        child += _before(right.priority, right.ready, right.key, items[base + child])
+        item = items[base + child]
+        if not _before(item.priority, item.ready, item.key, last):
+            break
+        _move(item, items[base + place])
+        place = child
+    _move(last, items[base + place])
+
+
+@part
+def _move(source: Any, target: Any) -> None:
+    target.priority, target.ready, target.key = source.priority, source.ready, source.key
+    target.receive_overhead = source.receive_overhead
+
+
+@part
+def _before(priority: int, ready: int, key: int, other: Any) -> bool:
+    sooner = (ready < other.ready) | ((ready == other.ready) & (key < other.key))
+    return (priority < other.priority) | ((priority == other.priority) & sooner)
