@@ -11,6 +11,7 @@ _HOMES = {
     "analyze": "simhpc.studies.analyze",
     "calibrate": "simhpc.studies.calibrate",
     "fit": "simhpc.studies.fit",
+    "objective": "simhpc.studies.objective",
     "run": "simhpc.studies.run",
     "steer": "simhpc.studies.steer",
     "sweep": "simhpc.studies.sweep",

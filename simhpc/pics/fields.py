@@ -42,7 +42,11 @@ FIELDS = (
 )
 # overhead / (overhead + work), for all entries and for each class: unlike field 2, it isn't diluted by idle time.
 # Likewise, the messages received by the mean PE that takes any part: unused PEs make no receiver hot.
-EXTRA_FIELDS = ("AVG_OverheadShare", "AVG_OverheadShare_1", "AVG_OverheadShare_2", "AVG_NumMsgPerActivePE")
+# Last, the share of the time for which the busiest link carries data, from the network's counters.
+EXTRA_FIELDS = (
+    *("AVG_OverheadShare", "AVG_OverheadShare_1", "AVG_OverheadShare_2"),
+    *("AVG_NumMsgPerActivePE", "AVG_BusiestLinkShare"),
+)
 NUMBER = {name: number for number, name in enumerate(FIELDS + EXTRA_FIELDS)}
 
 EFFECTS = (

@@ -18,6 +18,7 @@ _PER_PE = (
     "bytes_sent",
     "external_bytes",
     "message_time",
+    "link_busy",
     "cache_misses",
     "cache_accesses",
     "compress_time",
@@ -116,6 +117,7 @@ class Record:
             "NumMsgRecv": ratio("messages_received", "pe_steps"),
             "BytesMsgRecv": ratio("bytes_received", "pe_steps"),
             "MsgTimeCost": total("message_time"),
+            "BusiestLinkShare": min(ratio("link_busy", "wall"), 1.0),
             "TuningOverhead": total("tuning_overhead"),
         }
         for k in _CLASSES:

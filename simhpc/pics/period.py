@@ -27,8 +27,9 @@ def balancing_period(
     steps = np.arange(len(times)) if at is None else np.asarray(at, dtype=float)
     if len(steps) != len(times) or not all(0 <= x < math.inf for x in (cost, before or 0, *times, *steps)):
         raise InputError("the balancing period needs a cost and step times that are finite, and a step for each time")
-    if len(set(steps)) > 1:
-        growth = _growth(steps - steps.mean(), np.asarray(times, dtype=float))
+    if len(steps) > 1 and len(set(steps)) == len(steps):
+        rising = _until_saturated(np.asarray(times, dtype=float))
+        growth = _growth(steps[:rising] - steps[:rising].mean(), np.asarray(times[:rising], dtype=float))
         if growth > 0:
             wanted = math.sqrt(2 * cost / growth)
             reason = f"balancing costs {cost * 1e3:.3g} ms, and each step is {growth * 1e6:.3g} µs slower than the last"
@@ -41,6 +42,13 @@ def balancing_period(
     else:
         wanted, reason = period, "nothing is measured yet"
     return round(min(max(wanted, low), high)), reason
+
+
+def _until_saturated(times: np.ndarray) -> int:
+    """How many of the times to fit. Loads can drift only so far apart, and a long period ends on that plateau."""
+    nearly = times[0] + 0.8 * (times.max() - times[0])
+    count = int(np.argmax(times >= nearly)) + 1
+    return count if count > 3 else len(times)
 
 
 def _growth(steps: np.ndarray, times: np.ndarray) -> float:

@@ -37,6 +37,7 @@ class ControlPoint:
 
     With `values`, the start may be off the grid, like "auto"; `near` is the number that it stands for, if known.
     `direction` is +1 if later values give more of `effect`, and -1 if less.
+    With `needs_advice`, no trial is spent on more of the effect unless the diagnosis calls for it.
     """
 
     name: str
@@ -52,6 +53,7 @@ class ControlPoint:
     direction: int = 1
     strategy: str = "perf_guide"
     near: float | None = None
+    needs_advice: bool = False
 
     def __post_init__(self) -> None:
         for key, valid in (("effect", EFFECTS[1:]), ("op", ("add", "mul")), ("strategy", STRATEGIES)):
@@ -128,6 +130,13 @@ class ControlPoint:
         if value not in self._index:
             raise InputError(f"control point {self.name} has no value {value!r}")
         return self._index[value]
+
+    def nearest(self, value: Value) -> Value:
+        """The value of the grid that a number is closest to. Anything else must be one of its values."""
+        value = plain(value)
+        if _is_number(value) and all(map(_is_number, self.grid)):
+            return min(self.grid, key=lambda near: abs(near - value))
+        return self.value(self.position(value))
 
     def value(self, position: float) -> Value:
         return self.start if position % 1 else self.grid[int(position)]

@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, permutations, product
 from statistics import fmean, variance
 from typing import NamedTuple
@@ -31,6 +31,7 @@ class Trial:
     advice: tuple[Advice, ...] = ()
     conditions: tuple[str, ...] = ()
     error: float | None = None  # the relative standard error of `time`, where several steps were timed
+    proposals: dict[str, tuple[Value, str]] = field(default_factory=dict)  # by point: a formula's value and reason
 
     @property
     def solutions(self) -> list[str]:
@@ -68,9 +69,10 @@ class Search:
         self.path = [(self.place(trial.origin), self.place(trial.settings)) for trial in trials]
         self.samples: dict[Place, list[float]] = {}
         self.advice: dict[Place, tuple[Advice, ...]] = {}
+        self.proposals: dict[Place, dict[str, tuple[Value, str]]] = {}
         for (_, place), trial in zip(self.path, trials, strict=True):
             self.samples.setdefault(place, []).append(trial.time)
-            self.advice[place] = trial.advice
+            self.advice[place], self.proposals[place] = trial.advice, trial.proposals
         self.time = {place: fmean(times) for place, times in self.samples.items()}
         self.start = self.path[0][1]
         self.fastest = min(self.time, key=self.time.__getitem__)
@@ -122,6 +124,7 @@ class Search:
         stuck = self._reversals() >= self.rules.reversals
         seen = set(self.time)
         guarded = (
+            self._proposed(),
             self._advised(),
             self._family_moves(),
             self._climbs(),
@@ -130,9 +133,17 @@ class Search:
             self._around_constraints(),
         )
         for move in chain(self._sweeps(), *(() if stuck else guarded)):
-            if move.to not in seen and self.allowed(move.to):
+            if move.to not in seen and self.allowed(move.to) and (move.kind != "climb" or not self._uncalled(move)):
                 seen.add(move.to)
                 yield move
+
+    def _uncalled(self, move: Move) -> bool:
+        """Whether a move raises an effect that needs advice, and has none."""
+        advised = {advice.effect for advice in self.advice[move.origin] if advice.direction > 0}
+        return any(
+            point.needs_advice and (to - origin) * point.direction > 0 and point.effect not in advised
+            for point, origin, to in zip(self.points, move.origin, move.to, strict=True)
+        )
 
     def _reversals(self) -> int:
         """How many moves were taken back since the best configuration was found."""
@@ -198,6 +209,14 @@ class Search:
                 draw = {axis: rng.randrange(len(self.points[axis].grid)) for axis in axes}
                 yield Move(self.fastest, self._with(draw), "sweep", "a random draw")
 
+    def _proposed(self) -> Iterator[Move]:
+        """Values from formulas, unless a slower one lies on the way there."""
+        for axis in self._axes():
+            if proposal := self.proposals[self.fastest].get(self.points[axis].name):
+                at = self.points[axis].position(proposal[0])
+                if at in self._line(axis).gap(1 if at > self.fastest[axis] else -1):
+                    yield Move(self.fastest, self._with({axis: at}), "advice", proposal[1])
+
     def _advised(self) -> Iterator[Move]:
         """Every advised point at once and then each alone, except where that way has been slower."""
         steps: dict[int, tuple[int, str]] = {}
@@ -206,6 +225,8 @@ class Search:
                 point = self.points[axis]
                 sign = advice.direction * point.direction
                 if point.effect != advice.effect or axis in steps or self._failures(axis, sign):
+                    continue
+                if point.name in self.proposals[self.fastest]:
                     continue
                 if chosen := self._fitted(axis) or self._step(axis, sign, advised=True):
                     cause = f" ({', '.join(advice.because)})" if advice.because else ""

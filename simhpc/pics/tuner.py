@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from simhpc.errors import InputError, unknown
 from simhpc.files import read_text, write_atomic
 from simhpc.pics.diagnosis import Diagnosis, joint_advice
-from simhpc.pics.points import ControlPoint, Value, plain
+from simhpc.pics.points import ControlPoint, Value
 from simhpc.pics.search import Move, Place, Rules, Search, Trial
 from simhpc.pics.walk import Advice
 
@@ -98,12 +98,15 @@ class Tuner:
         """The settings to measure next or, once done, the best. It changes only after `tell` or `set`."""
         return dict(self._pending.settings)
 
-    def tell(self, time: ArrayLike, advice: Advised = ()) -> Trial:
+    def tell(
+        self, time: ArrayLike, advice: Advised = (), proposals: Mapping[str, tuple[Value, str]] | None = None
+    ) -> Trial:
         """Report seconds per step (infinite if the run failed), or each step's time, for the settings of `ask`.
 
         Leave out steps that reconfigure or balance. Once done, times are only watched for drift.
+        `proposals` give, by point, the value that a formula calls for and the reason. They are tried first.
         """
-        trial = _measured(self._pending, time, advice)
+        trial = replace(_measured(self._pending, time, advice), proposals=self._on_grid(proposals or {}))
         if self.done:
             if not self._drifted(trial.time):
                 return trial
@@ -141,15 +144,18 @@ class Tuner:
         if name not in self._direct:
             raise unknown("perf_direct control point", name, self._direct)
         point = next(point for point in self.points if point.name == name)
-        value = plain(value)
-        if isinstance(value, int | float) and math.isfinite(value) and not any(isinstance(v, str) for v in point.grid):
-            value = min(point.grid, key=lambda near: abs(near - value))
-        point.position(value)
+        value = point.nearest(value)
         settings = self.ask() | {name: value}
         if not all(holds(settings) for holds in self.constraints):
             raise InputError(f"{name} = {value} breaks a constraint")
         self._direct[name] = value
         self._pending = replace(self._pending, settings=settings)
+
+    def _on_grid(self, proposals: Mapping[str, tuple[Value, str]]) -> dict[str, tuple[Value, str]]:
+        points = {point.name: point for point in self._searched}
+        for name in proposals.keys() - points.keys():
+            raise unknown("control point", name, points)
+        return {name: (points[name].nearest(value), str(why)) for name, (value, why) in proposals.items()}
 
     def _drifted(self, seconds: float) -> bool:
         search = self._search()
@@ -179,7 +185,11 @@ class Tuner:
     def _trial(self, move: Move, search: Search) -> Trial:
         origin, settings = self._settings(move.origin), self._settings(move.to)
         number = self._opened + [place for _, place in search.path].index(move.origin) + 1
-        words = ", ".join(f"{name} {origin[name]} -> {new}" for name, new in settings.items() if new != origin[name])
+        words = ", ".join(
+            f"{name} {_spelled(origin[name])} -> {_spelled(new)}"
+            for name, new in settings.items()
+            if new != origin[name]
+        )
         if not words:
             words = f"repeat trial {number}"
         elif move.origin != search.path[-1][1]:
@@ -219,7 +229,7 @@ class Tuner:
                 time = _measurement(math.inf if saved["time"] is None else saved["time"])[0]
                 advice = tuple(Advice(**one | {"because": tuple(one["because"])}) for one in saved["advice"])
                 fields = saved | {"time": time, "advice": advice, "conditions": tuple(saved["conditions"])}
-                tuner.history.append(Trial(**fields))
+                tuner.history.append(Trial(**fields | {"proposals": tuner._on_grid(saved["proposals"])}))
             tuner._opened, tuner._drifting = int(state["opened"]), int(state["drifting"])
             for point in tuner.points:
                 if point.name in tuner._direct:
@@ -244,6 +254,10 @@ class Tuner:
         except (ValueError, RecursionError):
             raise InputError(f"{path} is not a saved tuner, or is damaged") from None
         return cls.from_json(state, constraints=constraints, budget=budget, source=str(path))
+
+
+def _spelled(value: Value) -> str:
+    return ("off", "on")[value] if isinstance(value, bool) else str(value)
 
 
 def _measured(pending: Trial, time: ArrayLike, advice: Advised) -> Trial:

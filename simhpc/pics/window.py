@@ -56,6 +56,7 @@ class Window:
     largest_message_id: ArrayLike | None = None  # the entry method that it triggered
     smallest_message: ArrayLike | None = None
     message_time: ArrayLike | None = None
+    link_busy: ArrayLike | None = None  # for how long the network's busiest link carried data
     cache_misses: ArrayLike | None = None
     cache_accesses: ArrayLike | None = None
     app_time: ArrayLike | None = None

@@ -17,6 +17,7 @@ _FACTS = {
     "AVG_BytesPerMsg": "The mean message holds {v}",
     "AVG_CacheMissRate": "{v} of memory accesses miss the L1 cache",
     "AVG_ExternalBytePerPE": "A PE receives {v} a step from other nodes",
+    "AVG_BusiestLinkShare": "The busiest link carries data for {v} of the time",
     "MAX_EntryMethodDuration": "The longest {kind}task ({who}) lasts {v}",
     "MAX_LoadPerObject": "The heaviest object ({who}) works {v} a step",
     "MAX_LoadPerPE": "The busiest PE ({who}) works {v} a step",
@@ -37,7 +38,7 @@ _LIMITS = {"GT": "above", "LT": "below", "NGT": "at most", "NLT": "at least", "I
 _REMEDIES = {  # for down, then up
     "GRAINSIZE": ("Split the {kind}work into smaller pieces", "Merge the {kind}work into fewer, larger pieces"),
     "AGGREGATION": ("Combine fewer messages", "Combine small messages"),
-    "COMPRESSION": ("Compress less", "Compress large messages"),
+    "COMPRESSION": ("Compress less", "Compress messages"),
     "REPLICA": ("Keep fewer copies of shared data", "Spread the hot receiver's traffic, as by copies of its data"),
     "LDBFREQUENCY": ("Balance the load less often", "Balance the load better or more often"),
     "NODESIZE": ("Put fewer PEs on a node", "Keep more of the traffic within a node"),

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from simhpc.engine import survey
 from simhpc.errors import InputError, unknown
 from simhpc.machine.work import Work
-from simhpc.pics import RECORD_BYTES, Window
+from simhpc.pics import Window
 from simhpc.program.graph import CLOCK_LIMIT, CLOCK_MESSAGE, PICOSECONDS
 from simhpc.program.objects import Chares, Entry, Program, Steps
 from simhpc.runtime import balancers
@@ -184,7 +184,6 @@ class Runtime:
             yield settings
             if not self._steering:
                 return
-            self._pause("PICS", self.pes, RECORD_BYTES, 0.0, None, timed=False)
             settings = self._steering(self.profile())
 
     def profile(self) -> Profile:

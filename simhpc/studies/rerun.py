@@ -23,7 +23,7 @@ from simhpc.studies.case import make_case
 from simhpc.studies.workload import ENTRY_POINTS, Workload, load_workload
 
 SHIPPED_APP = re.compile(r"simhpc\.apps(\.[a-z][a-z0-9_]*)+")
-STEER_OPTIONS = {"fix", "budget"}  # none of which names a file
+STEER_OPTIONS = {"fix", "budget", "strategy", "group_size", "collection", "restarts"}  # none of which names a file
 NOT_COMPARED = ("wall_s", "warnings")  # endings of keys: the wall clock, and what a reader said of its files
 ABSENT = "(absent)"
 

@@ -1,131 +1,123 @@
 """Let PICS steer a simulated workload to its fastest settings."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
+from pydantic_core import to_jsonable_python
 
 from simhpc.errors import InputError
 from simhpc.machine.description import Machine
-from simhpc.pics import ControlPoint, Diagnosis, Tree, Tuner, diagnose, load_trees
+from simhpc.pics import Groups, Tree, Tuner, diagnose, load_trees
+from simhpc.pics.points import plain
 from simhpc.runtime.job import Progress, no_progress
 from simhpc.runtime.profile import Profile
-from simhpc.studies.case import Case, make_case
-from simhpc.studies.run import shares
+from simhpc.studies.case import make_case
+from simhpc.studies.steer_result import Refused, SteerResult, Tried
+from simhpc.studies.steer_space import Points, Space, Strategy, decision_seconds, make_space, starting_settings
+from simhpc.studies.steer_state import Kept, State
 from simhpc.studies.workload import Workload
-
-
-@dataclass(frozen=True)
-class Tried:
-    """One configuration, what it measured, and what PICS did next."""
-
-    case: Case
-    points: dict[str, Any]
-    step_ms: float
-    shares: dict[str, float]
-    diagnosis: Diagnosis
-    move: str
-    reason: str
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "settings": self.case.resolved(),
-            "points": self.points,
-            "step_ms": self.step_ms,
-            **self.shares,
-            "conditions": [found.name for found in self.diagnosis.conditions],
-            "solutions": [str(advice) for advice in self.diagnosis.solutions],
-            "move": self.move,
-            "reason": self.reason,
-            "diagnosis": self.diagnosis.to_json(),
-        }
-
-
-@dataclass(frozen=True)
-class SteerResult:
-    case: Case  # as it started
-    trials: tuple[Tried, ...]
-    best: Tried
-    converged: bool
-    total_s: float  # simulated time of all the trials, with their set-up, balancing and tuning
-    shortcuts: tuple[str, ...]
-
-    @property
-    def saved(self) -> float:
-        """The share of the starting step time that the best configuration saves."""
-        return 1 - self.best.step_ms / self.trials[0].step_ms if self.trials[0].step_ms else 0.0
-
-    @property
-    def history(self) -> pd.DataFrame:
-        return pd.DataFrame(
-            {**one.points, "step_ms": one.step_ms, **one.shares, "move": one.move, "reason": one.reason}
-            for one in self.trials
-        )
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "workload": self.case.workload.name,
-            "machine": self.case.machine.name,
-            "cores": self.case.cores,
-            "history": [one.to_json() for one in self.trials],
-            "best": {"settings": self.best.case.resolved(), "points": self.best.points, "step_ms": self.best.step_ms},
-            "saved": self.saved,
-            "converged": self.converged,
-            "total_s": self.total_s,
-            "shortcuts": list(self.shortcuts),
-        }
-
-
-def control_points(case: Case, fixed: Mapping[str, Any]) -> list[ControlPoint]:
-    """The workload's control points that are not pinned, starting from the case's settings."""
-    app = case.workload.app
-    with case.workload.blame():
-        points = list(app.control_points(case.settings, case.cores)) if hasattr(app, "control_points") else []
-    if not points:
-        raise InputError(f"{case.workload.name} has no control points to steer; `simhpc run` prints its diagnosis")
-    return [point for point in points if point.name not in fixed]
 
 
 @dataclass
 class _Steering:
     """Runs what the tuner asks for: in flight if the workload can change those settings so, and else by a restart."""
 
-    start: Case
+    space: Space
     tuner: Tuner
+    groups: Groups
     trees: Sequence[Tree]
+    state: State | None
+    restarts: Sequence[int]
     progress: Progress
-    on_trial: Callable[[Tried], None]
-    trials: list[Tried] = field(default_factory=list)
-    shortcuts: dict[str, None] = field(default_factory=dict)
-    total_s: float = 0.0
+    on_trial: Callable[[Tried | Refused], None]
 
-    def asked(self) -> Case:
-        starts = {point.name: point.start for point in self.tuner.points}
-        return self.start.changed({name: value for name, value in self.tuner.ask().items() if value != starts[name]})
+    kept: list[Kept] = field(default_factory=list)  # with those of the state that this search has not asked for
+    outcomes: list[Tried | Refused] = field(default_factory=list)
+    clock: float | None = None  # of the running program at its last trial
+    failure: Exception | None = None
 
-    def restart(self) -> None:
-        told, case = len(self.trials), self.asked()
-        job = case.job(lambda stage, done: self.progress(f"trial {len(self.trials) + 1}: {stage}", done))
-        profile = case.simulate(job, self.in_flight)
-        if len(self.trials) == told:
-            self.tell(profile)
-        self.total_s += profile.total_s
+    @cached_property
+    def decision_s(self) -> float:
+        return decision_seconds(self.space.case, self.groups)
 
-    def in_flight(self, profile: Profile) -> Any:
+    def finish(self) -> None:
+        while not self.tuner.done:
+            if known := self._known():
+                self._tell(known, resumed=True)
+            else:
+                self._restart()
+
+    def _known(self) -> Kept | None:
+        asked = self.tuner.ask()
+        return next((one for one in self.kept if one.points == asked), None)
+
+    def _restart(self) -> None:
+        self.clock = None
+        try:
+            case = self.space.at(self.tuner.ask())
+            job = case.job(lambda stage, done: self.progress(f"trial {len(self.outcomes) + 1}: {stage}", done))
+            profile = case.simulate(job, self._in_flight)
+        except (InputError, MemoryError) as error:
+            if self.tuner.done:  # the program failed after its last window, which no settings would mend
+                raise
+            self._refuse(str(error) or "it does not fit in memory")
+            return
+        if self.failure:
+            raise self.failure
+        if self.clock is None:
+            self._measure(profile)
+
+    def _in_flight(self, profile: Profile) -> Any:
         running = self.tuner.ask()
-        self.tell(profile)
-        moved = {name for name, value in self.tuner.ask().items() if value != running[name]}
-        live = set(getattr(self.start.workload.app, "IN_FLIGHT", ()))
-        return self.asked().settings if not self.tuner.done and moved <= live else None
+        try:
+            self._measure(profile)
+        except Exception as error:  # raised once the program has ended, or the program would get the blame
+            self.failure = error
+            return None
+        asked = self.tuner.ask()
+        moved = {name for name in asked if asked[name] != running[name]}
+        if self.tuner.done or moved - self.space.in_flight or self._known() or len(self.outcomes) + 1 in self.restarts:
+            return None
+        try:
+            return self.space.at(asked).settings
+        except InputError:
+            return None  # the restart reports it
 
-    def tell(self, profile: Profile) -> None:
-        case, points, diagnosis = self.asked(), self.tuner.ask(), diagnose(profile.window, trees=self.trees)
-        self.tuner.tell(profile.step_s, diagnosis)
-        self.trials.append(Tried(case, points, profile.step_s * 1e3, shares(profile), diagnosis, *self.tuner.next_move))
-        self.shortcuts |= dict.fromkeys(profile.shortcuts)
-        self.on_trial(self.trials[-1])
+    def _measure(self, profile: Profile) -> None:
+        seconds = profile.total_s - (self.clock or 0) + self.decision_s
+        self.kept.append(Kept(self.tuner.ask(), self.space.measure(profile, self.groups), seconds, self.clock is None))
+        self.clock = profile.total_s
+        if self.state:
+            self.state.save(self.kept)
+        self._tell(self.kept[-1])
+
+    def _tell(self, kept: Kept, resumed: bool = False) -> None:
+        points, measured = self.tuner.ask(), kept.measured
+        diagnosis = diagnose(measured.summary, trees=self.trees)
+        self.tuner.tell(measured.step_s, diagnosis, self.space.proposals(points, measured))
+        tried = Tried(self.space.at(points), points, measured, diagnosis, kept.seconds, kept.restarted, resumed)
+        self._note(replace(tried, move=self.tuner.next_move[0], reason=self.tuner.next_move[1]))
+
+    def _refuse(self, why: str) -> None:
+        points = self.tuner.ask()
+        self.tuner.tell(math.inf)
+        self._note(Refused(points, why, *self.tuner.next_move))
+
+    def _note(self, outcome: Tried | Refused) -> None:
+        self.outcomes.append(outcome)
+        self.on_trial(outcome)
+
+    def cut_short(self) -> None:
+        """End as if the budget had been the trials that are finished, so that a rerun gives the same result."""
+        finished = len(self.outcomes)
+        state = self.tuner.to_json()
+        state["history"] = state["history"][:finished]
+        self.tuner = Tuner.from_json(state, constraints=self.space.constraints, budget=finished)
+        self.outcomes[-1] = replace(self.outcomes[-1], move=self.tuner.next_move[0], reason=self.tuner.next_move[1])
 
 
 def steer(
@@ -139,25 +131,70 @@ def steer(
     seed: int = 0,
     shortcuts: bool = True,
     budget: int | None = None,
+    strategy: Strategy = None,
+    group_size: int | None = None,
+    collection: str = "full",
     trees: Sequence[Tree | str | Path] | None = None,
     thresholds: Mapping[str, float | str] | None = None,
+    state: str | Path | None = None,
+    restarts: Sequence[int] = (),
     progress: Progress = no_progress,
-    on_trial: Callable[[Tried], None] = lambda tried: None,
+    on_trial: Callable[[Tried | Refused], None] = lambda outcome: None,
 ) -> SteerResult:
     """Search the workload's control points, from the values in `settings`, keeping those in `fix` as they are.
 
-    `budget` is the most configurations to try. The other arguments are those of `run`.
+    `budget` is the most configurations to try, and `strategy` replaces that of every point, or of those named.
+    Summaries are merged in groups of `group_size` PEs, and a "partial" `collection` measures only the first group.
+    The file `state` is written after each trial, and resumed if it exists. Trials whose numbers are in `restarts`
+    start the program anew even if it could go on. The other arguments are those of `run`.
+
+    A KeyboardInterrupt after the first trial ends the search early, and the result is `interrupted`.
     """
-    given, fixed = ({key.strip().lower(): value for key, value in (one or {}).items()} for one in (settings, fix))
-    for key in given.keys() & fixed.keys():
-        if str(given[key]) != str(fixed[key]):
-            raise InputError(f"{key} is set to {given[key]} but fixed at {fixed[key]}; keep one")
+    given, fixed = starting_settings(settings, fix)
     case = make_case(
-        workload, machine=machine, cores=cores, settings=given | fixed, steps=steps, seed=seed, shortcuts=shortcuts
+        workload, machine=machine, cores=cores, settings=given, steps=steps, seed=seed, shortcuts=shortcuts
     )
-    tuner = Tuner(control_points(case, fixed), budget=budget, noise=0, seed=seed)
-    steering = _Steering(case, tuner, load_trees(trees, thresholds), progress, on_trial)
-    while not tuner.done:
-        steering.restart()
-    best = next(one for one in steering.trials if one.points == tuner.best.settings)
-    return SteerResult(case, tuple(steering.trials), best, tuner.converged, steering.total_s, tuple(steering.shortcuts))
+    space, forest = make_space(case, fixed, strategy), load_trees(trees, thresholds)
+    groups = Groups(case.cores, group_size, collection.lower())
+    if groups.collection == "partial" and group_size is None:
+        raise InputError("partial collection measures the first group of PEs; give its size with --group-size")
+    tuner = Tuner(space.points, constraints=space.constraints, budget=budget, noise=0, seed=seed)
+
+    inputs = case.inputs()
+    measuring = to_jsonable_python(
+        {"fix": fixed, "group_size": group_size, "collection": groups.collection}, fallback=plain
+    )
+    saved = State(state, _identity(inputs, fixed, groups)) if state else None
+    steering = _Steering(
+        space, tuner, groups, forest, saved, restarts, progress, on_trial, saved.load() if saved else []
+    )
+    interrupted = False
+    try:
+        steering.finish()
+    except KeyboardInterrupt:
+        if not any(isinstance(one, Tried) for one in steering.outcomes):
+            raise
+        interrupted, budget = True, len(steering.outcomes)
+        steering.cut_short()
+
+    outcomes, tuner = tuple(steering.outcomes), steering.tuner
+    refusals = [one.why for one in outcomes if isinstance(one, Refused)]
+    if len(refusals) == len(outcomes):
+        raise InputError(refusals[0])
+    chosen = tuner.best.settings
+    best = next(one for one in outcomes if isinstance(one, Tried) and one.points == chosen)
+    restarted = [number for number, one in enumerate(outcomes, start=1) if isinstance(one, Tried) and one.restarted]
+    options = measuring | {"budget": budget, "strategy": to_jsonable_python(strategy), "restarts": restarted}
+    inputs |= {"trees": [tree.to_text() for tree in forest], "options": options}
+    return SteerResult(case, outcomes, best, tuner.converged, interrupted, steering.decision_s, inputs)
+
+
+def _identity(inputs: Mapping[str, Any], fixed: Points, groups: Groups) -> dict[str, Any]:
+    """What a trial's measurements depend on. Trees, strategies and the budget only choose among trials."""
+    keys = ("app", "cores", "steps", "seed", "shortcuts", "settings", "machine")
+    return {key: inputs[key] for key in keys} | {
+        "sha256": None if inputs["app"].startswith("simhpc.apps.") else inputs["sha256"],
+        "--fix": ", ".join(sorted(fixed)) or "nothing",
+        "--group-size": groups.size,
+        "--collection": groups.collection,
+    }

@@ -6,6 +6,10 @@ from simhpc.apps.namd.pme_layout import pencil_choices, pme_layout
 from simhpc.apps.namd.settings import NamdSettings
 from simhpc.pics import ControlPoint
 
+# NAMD must restart to change its decomposition or its pencils.
+IN_FLIGHT = ("ldb_period", "compress_short", "compress_long")
+LONGEST_PERIOD = 10_000  # steps
+
 
 def control_points(settings: NamdSettings, pes: int) -> list[ControlPoint]:
     """For resolved settings."""
@@ -17,5 +21,24 @@ def control_points(settings: NamdSettings, pes: int) -> list[ControlPoint]:
         choices = pencil_choices(settings, pes)
         points.append(
             ControlPoint("pme_pencils", pencils, values=choices, near=near, effect="GRAINSIZE_2", direction=-1)
+        )
+    if settings.load_drift and settings.balancer != "none":
+        # Near its best the period matters little, so 2, 3, 4, 6, 8, 12, ... cycles are enough.
+        cycle = settings.steps_per_cycle
+        periods = [cycle * (base << power) for power in range(13) for base in (2, 3)]
+        periods = [period for period in periods if period <= max(LONGEST_PERIOD, 2 * cycle)]
+        points.append(
+            ControlPoint(
+                "ldb_period",
+                settings.ldb_period,
+                values=periods,
+                effect="LDBFREQUENCY",
+                direction=-1,
+                strategy="simple",
+            )
+        )
+    for name in ("compress_short", "compress_long")[: 1 + bool(layout)]:
+        points.append(
+            ControlPoint(name, getattr(settings, name), values=(False, True), effect="COMPRESSION", needs_advice=True)
         )
     return points
