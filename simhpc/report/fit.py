@@ -1,5 +1,6 @@
 """The page of fitted models."""
 
+from collections import Counter
 from itertools import groupby
 from pathlib import PurePath
 from typing import Any
@@ -14,7 +15,8 @@ from simhpc.store import Record
 MOST_GROUPS = 12
 MOST_ROWS = 300  # of each group
 CURVES = 5  # drawn singly for the first group; the later ones get one each
-NAME_WIDTH = 48
+NAME_WIDTH = 80
+NAME_DEPTH = 4
 
 Model = dict[str, Any]
 
@@ -22,7 +24,7 @@ Model = dict[str, Any]
 def view(record: Record) -> dict[str, Any]:
     result, groups = record.result, []
     for (metric, labels), found in groupby(result["models"], lambda model: (model["metric"], model["labels"])):
-        groups.append({"name": f"{metric} ({pairs(labels)})" if labels else metric, "models": list(found)})
+        groups.append({"name": f"{metric} ({pairs(labels)})" if labels else metric, "models": _named(list(found))})
     for at, group in enumerate(groups[:MOST_GROUPS]):
         models = group["models"]
         singly = [_curve(result, model) for model in models[: 1 if at else CURVES]]
@@ -43,16 +45,23 @@ def view(record: Record) -> dict[str, Any]:
     }
 
 
-def _name(model: Model) -> str:
-    """The end of a call path is what tells it from its neighbours."""
-    path = model["callpath"]
-    return path if len(path) <= NAME_WIDTH else "…" + path[1 - NAME_WIDTH :]
+def _named(models: list[Model]) -> list[Model]:
+    """Each with a `name`: as much of the end of its call path as tells it from the others."""
+    paths = [model["callpath"].split("->") for model in models]
+    endings = Counter(tuple(path[-depth:]) for path in paths for depth in range(1, min(len(path), NAME_DEPTH) + 1))
+    named = []
+    for model, path in zip(models, paths, strict=True):
+        depth = next((depth for depth in range(1, NAME_DEPTH) if endings[tuple(path[-depth:])] == 1), NAME_DEPTH)
+        name = " › ".join(path[-depth:])
+        name = name if len(name) <= NAME_WIDTH else "…" + name[1 - NAME_WIDTH :]
+        named.append(model | {"name": name, "callers": " › ".join(path[:-depth])})
+    return named
 
 
 def _verdict(result: dict[str, Any], metric: str, models: list[Model]) -> str:
     leader = models[0]
     if not result["points"]:
-        return f"In the largest run, {_name(leader)} has the most {metric}; it scales as {leader['formula']}."
+        return f"In the largest run, {leader['name']} has the most {metric}; it scales as {leader['formula']}."
     at, where = leader["predictions"][-1], f"At {pairs(result['points'][-1])}"
     if at["value"] is None:
         return f"{where}, no finite {metric} is predicted."
@@ -60,15 +69,15 @@ def _verdict(result: dict[str, Any], metric: str, models: list[Model]) -> str:
     value = number(at["value"]) + (f" (90% interval {number(at['low'])} to {number(at['high'])})" if bounded else "")
     if len(models) == 1:
         doubt = ", but the data can't decide within a factor of 4" * at["undecided"]
-        return f"{where}, the predicted {metric} of {_name(leader)} is {value}{doubt}."
+        return f"{where}, the predicted {metric} of {leader['name']} is {value}{doubt}."
     rivals = [one for one in models[1:] if bounded and (one["predictions"][-1]["high"] or 0) > at["low"]]
     if rivals:
         others = f" or {len(rivals) - 1:,} more" * (len(rivals) > 1)
         return (
-            f"{where}, {_name(leader)} leads in {metric} with {value}, "
-            f"but the data can't rule out {_name(rivals[0])}{others}."
+            f"{where}, {leader['name']} leads in {metric} with {value}, "
+            f"but the data can't rule out {rivals[0]['name']}{others}."
         )
-    return f"{where}, {_name(leader)} is predicted to have the most {metric}: {value}."
+    return f"{where}, {leader['name']} is predicted to have the most {metric}: {value}."
 
 
 def _floats(values: Any) -> Any:
@@ -110,7 +119,7 @@ def _together(result: dict[str, Any], models: list[Model]) -> Plot:
         draw,
         x=result["curve"]["parameter"],
         y=models[0]["metric"],
-        legend=list(zip(map(_name, models), SERIES, strict=False)),
+        legend=[(model["name"], colour) for model, colour in zip(models, SERIES, strict=False)],
         caption=f"Dots are measured, and lines fitted.{_held(result)}",
     )
 
@@ -141,5 +150,10 @@ def _curve(result: dict[str, Any], model: Model) -> Plot:
     ]
     legend = [(text, colour) for text, colour, drawn in entries if drawn]
     return plot(
-        _name(model), draw, x=parameter, y=model["metric"], legend=legend, caption=model["formula"] + _held(result)
+        model["name"],
+        draw,
+        x=parameter,
+        y=model["metric"],
+        legend=legend,
+        caption="; ".join([f"{model['metric']} = {model['formula']}", *model["notes"]]) + "." + _held(result),
     )

@@ -68,7 +68,9 @@ def _over_time(seen: dict[str, Any], result: dict[str, Any]) -> Plot:
     edges = np.linspace(0, seen["span_s"] / scale, len(seen["busy"]) + 1)
     pes, cores = len(seen["pes"]), result["cores"]
     who = f"A sample of {pes:,} of the {cores:,} PEs" if pes < cores else "Every PE"
-    when = "the start of one simulated window, until its log was full" if seen["cut"] else "one simulated window"
+    when = (
+        "the start of one simulated window, until its log was full" if seen["cut"] else "one simulated window of steps"
+    )
     shortened = " Iterations that a shortcut leaves out are not drawn." * bool(result["shortcuts"])
     return plot(
         "Over time",
@@ -84,10 +86,12 @@ def _across_pes(seen: dict[str, Any]) -> Plot:
     edges = seen["edges"]
     size = max(last - first for first, last in pairwise(edges))
 
+    middles = [(first + last - 1) / 2 for first, last in pairwise(edges)]
+
     def draw(axes: Axes) -> None:
         _stack(axes, np.array(edges) - 0.5, seen)
         for extreme in ("least", "most") if size > 1 else ():
-            axes.stairs(seen[extreme], np.array(edges) - 0.5, baseline=None, color=INK, linewidth=0.7)
+            axes.plot(middles, seen[extreme], "o", color=INK, markersize=1.2)
         whole_numbers(axes)
 
     return plot(
@@ -95,8 +99,8 @@ def _across_pes(seen: dict[str, Any]) -> Plot:
         draw,
         x="PE",
         y="share of time",
-        legend=[*SHARES, *[("least and most busy", INK)] * (size > 1)],
-        caption=f"Every PE over all the timed steps{f', as means of {size:,} neighbours' * (size > 1)}. "
+        legend=[*SHARES, *[("least and most busy PE of each block", INK)] * (size > 1)],
+        caption=f"Every PE over all the timed steps{f', as means over blocks of {size:,}' * (size > 1)}. "
         f"PE {seen['busiest_pe']:,} is the busiest, at {percent(max(seen['most']))}, "
         f"and PE {seen['idlest_pe']:,} the least busy, at {percent(min(seen['least']))}.",
     )

@@ -34,14 +34,23 @@ def time_unit(seconds: float) -> tuple[str, float]:
     return next((pair for pair in _TIMES if seconds >= 0.9995 * pair[1]), _TIMES[-1])
 
 
+def _measure(value: float) -> str:
+    """With trailing zeros, so that a column reads evenly."""
+    return f"{value:#.3g}" if 1 <= value < 99.95 else number(value)
+
+
 def duration(seconds: float) -> str:
     unit, scale = time_unit(seconds)
-    return f"{number(seconds / scale)} {unit}" if seconds else "0"
+    return f"{_measure(seconds / scale)} {unit}" if seconds else "0"
 
 
 def size(nbytes: float) -> str:
     power = min(int(math.log10(max(nbytes / 0.9995, 1)) // 3), 5)
-    return f"{number(nbytes / 1000**power)} {('B', 'kB', 'MB', 'GB', 'TB', 'PB')[power]}" if nbytes else "0"
+    return (
+        f"{(_measure if power else number)(nbytes / 1000**power)} {('B', 'kB', 'MB', 'GB', 'TB', 'PB')[power]}"
+        if nbytes
+        else "0"
+    )
 
 
 def count(how_many: int, noun: str, plural: str = "") -> str:

@@ -14,7 +14,7 @@ from simhpc.program.graph import PICOSECONDS, Graph
 from simhpc.runtime.profile import Profile
 
 SAMPLE = 64  # PEs
-BINS = 200
+BINS = 256
 BUSIEST = 10  # links
 LATE_START = "the window before"  # stands for time that a rank spent in an earlier window
 
