@@ -86,10 +86,11 @@ def l1_errors(data, kernel, least_share=0.1):
     return pd.DataFrame(rows, columns=["class", "ranks", "function", "measured", "model", "error"])
 
 
-def tau_mismatches(data, kernel, skipped=()):
+def tau_mismatches(data, kernel, skipped=(), only_ranks=None):
     """Every mean number of calls on TSUBAME3 that ours doesn't equal to the six digits printed, as text."""
     rows = table(data / "npb-tsubame3-tau/calls.csv").rename(columns={"benchmark": "kernel"})
     rows = rows[(rows.status == "ok") & rows["class"].isin(list("ABCD")) & (rows.ranks <= 256)]
+    rows = rows[rows.ranks.isin(only_ranks)] if only_ranks else rows
     wrong = []
     for (problem_class, ranks), run in _runs(rows, kernel):
         ours = counted(kernel, problem_class, int(ranks))

@@ -1,8 +1,10 @@
 """BT: implicit time steps that solve block-tridiagonal systems of 5 x 5 blocks along each axis in turn."""
 
+import numpy as np
+
 from simhpc.apps.npb.common import Settings
 from simhpc.apps.npb.grid import AXES, Field, along, turning, volume
-from simhpc.apps.npb.multipartition import Solver, check_squares
+from simhpc.apps.npb.multipartition import Counts, Solver, check_squares
 from simhpc.machine.work import Loop, Mode, Size, Stream, Work
 from simhpc.program.mpi import Comm
 
@@ -23,6 +25,7 @@ def mpi(comm: Comm, settings: Settings) -> None:
 
 class BlockSolver(Solver):
     BROADCASTS = 4, 8, 12, 4, 4, 4
+    WAIT = "MPI_Wait"
     SCALAR_FLOPS, SCALAR_DIVISIONS = 12, 1
 
     def __init__(self, comm: Comm, settings: Settings) -> None:
@@ -38,6 +41,17 @@ class BlockSolver(Solver):
 
     def after_steps(self) -> None:
         self.comm.call("btio_cleanup")
+
+    def lines(self, axis: int, slab: int) -> Counts:
+        """The largest bundle of lines sets the pace, with a message between any two of its stages.
+
+        With like stages a bundle stays on one rank, so the largest ones are put on one ring, to wait for each other.
+        """
+        lines, a, b = super().lines(axis, slab), self.cells.a, self.cells.b
+        if not self.like_stages:
+            return lines
+        ring, place = ((b, a), (a, b), ((a + b) % self.q, b))[axis]
+        return np.sort(lines)[::-1][ring * self.q + place]
 
     def solve(self, axis: int) -> None:
         comm, cells, works, d = self.comm, self.cells, self._works[axis], AXES[axis]

@@ -59,6 +59,7 @@ class Solver(ABC):
     """A subclass gives the arrays and the solve along an axis."""
 
     BROADCASTS: ClassVar[Sequence[int]]
+    WAIT: ClassVar[str]  # the MPI call in which a solve waits
     SCALAR_FLOPS: ClassVar[int]  # of the scalars of a point, with their divisions
     SCALAR_DIVISIONS: ClassVar[int]
     u: Field
@@ -125,10 +126,7 @@ class Solver(ABC):
             self.comm.compute(work, times=times)
 
     def lines(self, axis: int, slab: int) -> Counts:
-        """The lines that each rank solves in a slab.
-
-        A bundle of lines passes from rank to rank, and the largest sets the pace. With like stages it stays on one.
-        """
+        """The lines that each rank solves in a slab."""
         return self.cells.area(self.cells.interiors, axis, 0 if self.like_stages else slab)
 
     def share(self, lines: Size, slab: int) -> Size:
@@ -213,10 +211,17 @@ class Solver(ABC):
         with self.comm.region("adi"):
             self.copy_faces()
             self.before_solves()
+            self._realign()
             for axis, name in enumerate(AXES):
                 with self.comm.region(f"{name}_solve"):
                     self.solve(axis)
+            self._realign()
             self.call("add", self._add, self.own_cells)
+
+    def _realign(self) -> None:
+        """Whole sweeps make every rank wait for all others. Loops of like stages may be cut too short for that."""
+        if self.like_stages:
+            self.comm.align(self.WAIT)
 
     @cached_property
     def _add(self) -> Work:

@@ -34,6 +34,7 @@ class Sweep(NamedTuple):
 
 class ScalarSolver(Solver):
     BROADCASTS = 4, 8, 12, 4
+    WAIT = "MPI_Waitall"
     SCALAR_FLOPS, SCALAR_DIVISIONS = 17, 3
 
     def __init__(self, comm: Comm, settings: Settings) -> None:
