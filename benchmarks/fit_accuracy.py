@@ -15,6 +15,7 @@ import pandas as pd
 
 from simhpc.formats.measurements import read_measurements
 from simhpc.modeling import Method, SearchSpace, fit_models
+from simhpc.modeling.extrap import DEFAULT_TERMS
 from simhpc.modeling.papers import CLASS_SIZES
 
 
@@ -61,7 +62,7 @@ def design_cases(data: Path) -> Iterator[Case]:
 
 
 def check_cases(data: Path) -> Iterator[Case]:
-    """Series, or directions, that were first scored once the design was fixed."""
+    """Series, or directions, that played no part in the design."""
     npb = pd.read_csv(data / "npb-tsubame3-tau/profile_mean.csv", comment="#")
     npb = npb[npb["class"].isin(list(CLASS_SIZES))].assign(size=lambda table: table["class"].map(CLASS_SIZES))
     class_a = npb[(npb["class"] == "A") & (npb["exclusive_ms"] >= 1)]
@@ -81,6 +82,27 @@ def check_cases(data: Path) -> Iterator[Case]:
     yield _case("LULESH, largest size", lulesh, ["region"], "avg_s", ["ranks", "size"], "size")
     hatchet = _profiles(*sorted((data / "lulesh-caliper-json").glob("*.json")))
     yield _case("LULESH (Hatchet), ranks", hatchet, ["callpath", "metric"], "value", ["ranks"])
+    imb = pd.concat(
+        pd.read_csv(data / f"tables/csd3_skl_opa_imb_{name}.csv", comment="#").assign(name=name)
+        for name in ("alltoall", "allgather", "sendrecv")
+    )
+    yield _case("CSD3 collectives, ranks", imb, ["name", "bytes"], "t_avg_us", ["ranks"])
+    quartz = pd.read_csv(data / "tables/quartz_bdw_opa_alltoall.csv", comment="#")
+    yield _case("Quartz alltoall, nodes", quartz, ["ranks_per_node", "doubles_per_peer"], "time_s", ["nodes"])
+
+
+def textbook_cases(_: Path) -> Iterator[Case]:
+    """A constant plus one term at 4 to 64 ranks with uniform noise, and its true value at 256: Extra-P's own model."""
+    p = np.array([4, 8, 16, 32, 64, 256])
+    for name, terms in (("rising term", DEFAULT_TERMS), ("1/p", [(-1, 0)])):
+        for noise, repetitions, runs in ((0.01, 1, "one run"), (0.05, 1, "one run"), (0.05, 5, "five runs")):
+            rng = np.random.default_rng(2)
+            i, j = np.array(terms, float)[rng.integers(len(terms), size=300)].T[..., None]
+            values = (p / 32) ** i * (np.log2(p) / 5) ** j + 10 ** rng.uniform(-1.5, 0.3, (300, 1))
+            values = values * (1 + noise * (p < 256) * rng.uniform(-1, 1, (repetitions, *values.shape)))
+            _run, series, point = np.indices(values.shape).reshape(3, -1)
+            table = pd.DataFrame({"p": p[point], "series": series, "value": values.ravel()})
+            yield Case(f"constant + {name}, ±{noise:.0%}, {runs}", table, ["p"], ["p"])
 
 
 def _profiles(*paths: Path) -> pd.DataFrame:
@@ -127,7 +149,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path, help="the folder of third-party measurements")
     data = parser.parse_args().data
-    for title, cases in (("Design sets", design_cases), ("Check sets", check_cases)):
+    for title, cases in (("Design sets", design_cases), ("Check sets", check_cases), ("Synthetic", textbook_cases)):
         print(f"\n| {title} | Points | auto | Covered | {' | '.join(PEERS)} |\n|{'---|' * (4 + len(PEERS))}")
         for case in cases(data):
             ours = score(case, Method())

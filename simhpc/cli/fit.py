@@ -58,7 +58,7 @@ def command(
     from simhpc.studies.fit import export_measurements, fit
 
     if out:
-        store.check_folder(out, overwrite)
+        store.check_folder(out, overwrite, ["measurements.csv", "models.csv", "predictions.csv"])
     rows: dict[str, Any] = {"metric": metric, "where": options.pairs("--where", where), "parameters": parameters}
     cautions: list[str] = []
     if export:
@@ -103,7 +103,10 @@ def _point(point: dict[str, Any]) -> str:
 
 def _short(callpath: str) -> str:
     """The end of a call path is what tells it from its neighbours."""
-    return callpath if len(callpath) <= NAME_WIDTH else "..." + callpath[3 - NAME_WIDTH :]
+    if len(callpath) <= NAME_WIDTH:
+        return callpath
+    end = callpath[3 - NAME_WIDTH :]
+    return "..." + end[max(end.find("->" if "->" in callpath else "/"), 0) :]
 
 
 def _print(result: dict[str, Any], top: int) -> None:

@@ -14,7 +14,8 @@ from simhpc.modeling.series import Block, Description, Prediction, chunks, equal
 LEVEL = 0.9  # of the prediction interval
 HORIZONS = (2, 4, 8)  # the formula is chosen to predict this many times beyond the data
 BEHIND = 0.5  # and, with this weight, to pass through the second largest run
-LEAN = 0.7  # in relative error, too much costs more than too little: up to (1 + LEAN) / (1 - LEAN) times
+LEAN = 0.7  # in relative error, too much costs more than too little
+REACH = 2.0  # but less so beyond this error of the logarithm, or a rough series would be predicted near zero
 AS_GOOD = 1.01  # of formulas whose expected error is within this factor of the least, the most probable is taken
 FLAT = 0.9  # a constant this probable is preferred to any trend
 # Real programs meet new bottlenecks that no measurement hints at. A series that departs from its law by more than
@@ -22,6 +23,7 @@ FLAT = 0.9  # a constant this probable is preferred to any trend
 SURPRISE = 0.1
 ROUGH = 0.01
 ROUNDING = 1e-5  # profiles print about six digits, so no interval is narrower
+NEGLIGIBLE = 1e-30  # values this far below the largest of their series count as zero
 FOLLOWS = 0.1  # a formula within this relative error of a measurement describes it
 
 
@@ -47,7 +49,7 @@ class _Positive:
         loss = np.zeros(mean.shape[:2])
         for at in range(len(points)):
             apart = formula[:, :, None, at] - mean[:, None, 1:, at]
-            error = np.sqrt(apart**2 + spread[:, None, 1:, at] ** 2) * (1 + LEAN * np.tanh(apart))
+            error = np.sqrt(apart**2 + spread[:, None, 1:, at] ** 2) * (1 + LEAN * apart / (1 + (apart / REACH) ** 2))
             loss += error.mean(axis=2) * (BEHIND if at < len(steps) else 1)
         found = self.posterior
         free = np.array([bool(regime.kriging.free) for regime in found.regimes])[found.regime[rows]]
@@ -57,7 +59,7 @@ class _Positive:
         return np.where(good, found.probability[rows], -1).argmax(axis=1)
 
     def _forecast(self, rows: slice, points: Array) -> tuple[Array, Array, Array]:
-        """Each draw's log prediction, the scale of its Student's t, and the log of its formula: [series, draw, point]."""
+        """As [series, draw, point]: the log prediction, the scale of its Student's t, and the log of the formula."""
         found, count = self.posterior, len(self.block.points)
         parts = found.coefficients[rows, :, :, None] * evaluate(
             found.exponents[rows], np.vstack([self.block.points, points])
@@ -160,6 +162,7 @@ def _interval(mean: Array, spread: Array, freedom: Array) -> Array:
     """The central interval of an even mixture of Student's t along axis 1, by bisection.
 
     Each t is replaced by the one with 2 degrees of freedom and about the same 95% point, whose CDF is algebraic.
+    Three degrees of freedom are added for what is known beforehand about the size of noise.
     """
     freedom = freedom + 3
     width = spread * (1.645 + 1.524 / freedom + 3.42 / freedom**2 + 1.4 / freedom**3)
@@ -180,7 +183,8 @@ class AutoFits:
     """Relative error means nothing at a zero, so each series is fitted on its positive values."""
 
     def __init__(self, block: Block) -> None:
-        self.block = block
+        tiny = np.abs(block.values) < NEGLIGIBLE * block.values.max(axis=1, keepdims=True)
+        self.block = block = block._replace(values=np.where(tiny, 0, block.values))
         positive = block.values > 0
         self.parts: list[tuple[Indices, Indices, _Positive]] = []
         self.home: dict[int, tuple[Indices, _Positive, int]] = {}

@@ -19,6 +19,7 @@ POWER_LAW = 0.2  # prior weight of all power laws with a free exponent
 COEFFICIENT = 0.03
 CLEAN_COEFFICIENT = 2.0
 CLEAN = 0.01
+WILD = 0.7  # a slope that drifts by more than this in one doubling is implausible
 
 
 def positions(points: Array, largest: Array) -> Array:
@@ -143,4 +144,5 @@ class _Likelihood:
         estimate = squares / self._freedom
         variance = np.maximum(estimate, self._least)
         constant = self._constant + float(np.log(kriging.departure.weight) - kriging.log_volume)
-        return constant + self._freedom / 2 * (1 - estimate / variance - np.log(variance)), variance
+        wild = 2 * np.log1p(variance * (kriging.departure.slope / WILD**2)) if kriging.departure.slope else 0
+        return constant - wild + self._freedom / 2 * (1 - estimate / variance - np.log(variance)), variance

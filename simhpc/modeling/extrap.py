@@ -105,27 +105,30 @@ def _one_parameter(x: Array, values: Array, space: SearchSpace) -> ExtrapFits:
     terms = space.terms(x)
     columns = evaluate(terms[:, None], x[:, None])
     usable = np.isfinite(columns).all(axis=1)
-    terms, columns, count = terms[usable], columns[usable], len(x)
+    terms, columns = terms[usable], columns[usable]
     if not len(terms):
         return fits
-    # A fold's line is linear in the values, so one product gives every fold of every term: [point, term, fold].
-    others = 1 - np.eye(count)
-    folds = np.linalg.pinv(
-        np.stack([np.ones_like(columns), columns], axis=-1)[:, None] * others[..., None],
-        rtol=count * np.finfo(float).eps,
-    )
-    to_intercept, to_slope = (folds[:, :, part].reshape(-1, count).T for part in (0, 1))
-    whole = np.linalg.pinv(np.stack([np.ones_like(columns), columns], axis=-1), rtol=count * np.finfo(float).eps)
+    # Leaving a point out moves the line by a multiple of that point's residual, so no fold is fitted again.
+    scale = np.abs(columns).max(axis=1, keepdims=True).clip(np.finfo(float).tiny)
+    whole = np.linalg.pinv(np.stack([np.ones_like(columns), columns / scale], axis=-1))  # [term, coefficient, point]
+    whole[:, 1] /= scale
+    spare = 1 - whole[:, 0] - whole[:, 1] * columns
 
     for rows in chunks(len(values), 8 * columns.size):
         y = values[rows]
-        intercept = (y @ to_intercept).reshape(len(y), -1, count)
+        intercept, slope = ((y @ whole[:, part].T)[..., None] for part in (0, 1))
+        term = slope * columns
+        missed = (y[:, None] - intercept - term) / spare
+        intercept = intercept - whole[:, 0] * missed
+        if len(x) == 2:  # one point fixes no line, and Extra-P then takes the least coefficients
+            intercept = y[:, None, ::-1] / (1 + columns[:, ::-1] ** 2)
+            missed = y[:, None] - intercept * (1 + columns[:, ::-1] * columns)
         lowest, second = np.partition(y, 1, axis=1)[:, :2].T[..., None]
         smallest = np.abs(np.where(y == lowest, second, lowest))
-        intercept *= np.abs(intercept) >= NEGLIGIBLE * np.where(smallest == 0, 1, smallest)[:, None]
-        left_out = intercept + (y @ to_slope).reshape(intercept.shape) * columns
+        dropped = np.abs(intercept) < NEGLIGIBLE * np.where(smallest == 0, 1, smallest)[:, None]
+        left_out = y[:, None] - missed - dropped * intercept
         smape = _smape(left_out, y[:, None])
-        smape[~(_matters((y @ whole[:, 1].T)[..., None] * columns, y[:, None]) & np.isfinite(smape))] = np.inf
+        smape[~(_matters(term, y[:, None]) & np.isfinite(smape))] = np.inf
 
         best = smape.argmin(axis=1)
         won = np.flatnonzero((smape.min(axis=1) < fits.smape[rows]) & (fits.rss[rows] > 0))

@@ -16,6 +16,8 @@ from simhpc.modeling.series import Block, Description, Fits, Prediction, gather
 METHODS = ("auto", "extrap", "call-count", "cache-miss")
 MAX_POINTS = 1500  # of one series: the work grows with their cube
 MAX_PARAMETERS = 6
+MAX_COORDINATE = 1e20
+MAX_VALUE = 1e100
 
 
 @dataclass(frozen=True)
@@ -119,6 +121,16 @@ def fit_models(
     for name in parameters:
         if method.name != "extrap" and (table[name] <= 0).any():
             raise InputError(f"{method.name} needs positive values of {name}; leave the others out, or add an offset")
+    for name, largest in [("value", MAX_VALUE), *((name, MAX_COORDINATE) for name in parameters)]:
+        size = table[name].abs()
+        if (
+            odd := np.isfinite(size) & ((size > largest) | (size > 0) & (size < 1 / largest) & (name != "value"))
+        ).any():
+            series = " ".join(map(str, table.loc[odd, list(keys)].iloc[0]))
+            raise InputError(
+                f"{series}: {name} = {table.loc[odd, name].iloc[0]:g} is outside the limits of {1 / largest:g} "
+                f"to {largest:g}; correct it, or use another unit"
+            )
     fitter = method.fitter(parameters)
     series, blocks = gather(table, keys, parameters, measure)
     parts = []

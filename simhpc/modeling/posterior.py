@@ -6,7 +6,7 @@ import numpy as np
 
 from simhpc.modeling import laws
 from simhpc.modeling.departures import Kriging
-from simhpc.modeling.evidence import Scores, Search, log_sum, noise_floor
+from simhpc.modeling.evidence import CHANCE, Scores, Search, log_sum, noise_floor
 from simhpc.modeling.formula import Array, Indices
 from simhpc.modeling.laws import Laws
 from simhpc.modeling.series import Block, chunks, lines
@@ -43,7 +43,8 @@ def posterior(block: Block) -> Posterior:
     """The values must be positive, and are best near 1."""
     points, floor = block.points, noise_floor(block)
     count, parameters = points.shape
-    searches, before = [Search(points)], [np.zeros(len(floor))]
+    # Three points on a law are all that their owner has, so the law is taken; `_draw` keeps its interval wide.
+    searches, before = [Search(points, chance=CHANCE if count > SHORTEST else 1e-5)], [np.zeros(len(floor))]
     if parameters == 1:
         candidates = laws.single_parameter_laws(points[:, 0])
         starts = _break_points(count)
@@ -152,5 +153,6 @@ def _draw(searches: list[Search], candidates: list[Laws], scores: list[Scores], 
         coefficients[row, draw, :size] = fitted[search_of[regime[row, draw]], row, own]
         freedom[row, draw] -= size
     noise = np.sqrt(np.hstack([score.variance for score in scores])[series, drawn], dtype=float)
+    noise = np.maximum(noise, CHANCE * (freedom == 1))
     flat = weight[:, first[:-1][free == 0]].sum(axis=1) / total[:, 0]
     return Posterior(regimes, regime, coefficients, exponents, noise, freedom, weight[series, drawn] / total, flat)

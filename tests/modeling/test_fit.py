@@ -219,3 +219,12 @@ def test_parameter_columns_can_be_named(cli, tmp_path):
         cli("fit", tmp_path / "wide.csv", *words, "--json").json for words in ([], ["--parameters", "bytes"])
     )
     assert guessed["parameters"] != named["parameters"] == ["bytes"]
+
+
+def test_limits(grid):
+    with pytest.raises(InputError, match=r"solve time: value = 1e\+200 is outside the limits"):
+        simhpc.fit(grid(lambda ranks: 1e200, ranks=RANKS))
+    with pytest.raises(InputError, match="1501 distinct points"):
+        simhpc.fit(grid(lambda ranks: ranks, ranks=range(1, 1502)))
+    with pytest.raises(InputError, match="auto needs positive values of depth"):
+        simhpc.fit(grid(lambda depth: depth, depth=range(5)))
