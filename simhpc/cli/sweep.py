@@ -84,12 +84,14 @@ def _show(result: "SweepResult") -> None:
     fixed = {key: values[0] for key, values in plan.axes.items() if len(values) == 1}
     varied = [key for key in plan.axes if key not in fixed]
     say(", ".join([f"{plan.workload} on {plan.machine}", *(f"{key}={value}" for key, value in fixed.items())]))
-    # Settings are compared at equal cores; with none, the core counts are.
-    first: dict[int, float | None] = {}
+    # A speed-up compares like with like: machines if they vary, else settings, else core counts.
+    compared = [key for key in varied if key.startswith("machine.")] or [key for key in varied if key != "class"]
+    first: dict[str, float | None] = {}
     rows = []
     for index, point in enumerate(plan.points[:SHOWN]):
         times = result.times_of(index)
-        base = first.setdefault(point.cores if varied else 0, times.get("time_s"))
+        alike = [point.cores * bool(compared), *(point.settings[key] for key in varied if key not in compared)]
+        base = first.setdefault(repr(alike), times.get("time_s"))
         row = [*(point.settings[key] for key in varied), f"{point.cores:,}"]
         if times:
             speedup = f"{base / times['time_s']:,.2f}" if base and times["time_s"] else "-"
@@ -99,9 +101,8 @@ def _show(result: "SweepResult") -> None:
     print_table([*varied, "ranks", "time", "step", "speed-up"], rows, align="l" * len(varied) + "rrrr")
     if len(plan.points) > SHOWN:
         say(f"and {len(plan.points) - SHOWN:,} more points; --out or --json gives all")
-    if varied:
-        against = ", ".join(f"{key}={plan.axes[key][0]}" for key in varied)
-        say(f"Speed-up is over {against} on as many ranks.")
+    against = ", ".join(f"{key}={plan.axes[key][0]}" for key in compared) or f"{plan.points[0].cores:,} ranks"
+    say(f"Speed-up is over {against}, all else being equal.")
     if result.out:
         resumed = f", {result.resumed:,} of them from an earlier run" * bool(result.resumed)
         count = len(result.measured)

@@ -15,10 +15,12 @@ POLL_S = 0.2
 def run_on_cluster(points: dict[int, Point], observer: Observer, address: str, version: str) -> None:
     try:
         from distributed import Client
+        from distributed.comm import resolve_address
     except ImportError:
         raise InputError("--scheduler needs Dask; install simhpc[dask]") from None
     observer.waiting(f"connecting to {address}")
     try:
+        resolve_address(address)  # a client that is given a malformed one hangs on exit
         client = Client(address, timeout=CONNECT_S, set_as_default=False)
     except (OSError, ValueError, RuntimeError) as error:
         raise InputError(

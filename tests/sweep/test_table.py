@@ -125,6 +125,12 @@ def test_any_list_gives_distinct_points_or_a_message(key, values, cores):
         assert 0 < len(labels) == len({tuple(label.values()) for label in labels})
 
 
+def test_a_speed_up_never_compares_two_classes(cli):
+    lines = cli("sweep", "npb-ep", "--machine", "bgq", "--cores", "2,4", "--set", "class=S,A", "--workers", 0).out
+    speedups = [float(line.split()[-1]) for line in lines.splitlines() if line[:2] in ("S ", "A ")]
+    assert speedups == pytest.approx([1, 2, 1, 2], rel=0.05) and "over 2 ranks" in lines
+
+
 def test_the_command_prints_a_comparison_or_one_object(cli, ring):
     text = cli(*ring.command("well", "--set", "bytes=1000000,1000")).out
     result = cli(*ring.command("well", "--set", "bytes=1000000,1000", "--overwrite", "--json")).json

@@ -75,6 +75,7 @@ def test_dask_survives_a_killed_worker_and_needs_none_of_the_files(ring, cluster
         if stage.startswith("connecting"):
             ring.workload.unlink()
             ring.machine.unlink()
+        assert worker.poll() is None or not ring.trouble.exists(), "the worker ended by itself"
         if worker.poll() is None and ring.pids("hang"):
             worker.kill()
             worker.wait()
@@ -105,3 +106,9 @@ def test_a_lost_scheduler_ends_the_sweep(ring, cluster):
 
     with pytest.warns(UserWarning, match="connection to the scheduler was lost"):
         assert not ring.sweep(scheduler=cluster.scheduler_address, progress=progress).measured
+
+
+def test_a_malformed_address_is_bad_input(ring):
+    pytest.importorskip("distributed")
+    with pytest.raises(InputError, match="give the address that the scheduler prints"):
+        ring.sweep(scheduler="127.0.0.1:port")
