@@ -22,7 +22,8 @@ Model = dict[str, Any]
 
 
 def view(record: Record) -> dict[str, Any]:
-    result, groups = record.result, []
+    result = record.result
+    groups: list[dict[str, Any]] = []
     for (metric, labels), found in groupby(result["models"], lambda model: (model["metric"], model["labels"])):
         groups.append({"name": f"{metric} ({pairs(labels)})" if labels else metric, "models": _named(list(found))})
     for at, group in enumerate(groups[:MOST_GROUPS]):

@@ -1,5 +1,6 @@
 """The page of a steered run."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,10 @@ from simhpc.store import Record
 
 def view(record: Record) -> dict[str, Any]:
     result, case = record.result, case_view(record)
-    history, best = result["history"], result["best"]
+    refused, best = {one["trial"]: one for one in result["refused"]}, result["best"]
+    # Moves such as "back to trial 3" count the configurations that could not run.
+    numbers = (number for number in itertools.count(1) if number not in refused)
+    history = [trial | {"trial": number} for trial, number in zip(result["history"], numbers, strict=False)]
     same = [at for at, trial in enumerate(history) if trial["points"] == best["points"]]
     winner, first = min(same, key=lambda at: abs(history[at]["step_ms"] - best["step_ms"])), history[0]
     start, end = duration(first["step_ms"] / 1e3), duration(best["step_ms"] / 1e3)
@@ -31,7 +35,8 @@ def view(record: Record) -> dict[str, Any]:
         )
     return case | {
         "answer": answer,
-        "winner": winner,
+        "winner": history[winner]["trial"],
+        "trials": sorted([*history, *refused.values()], key=lambda trial: trial["trial"]),
         "points": {name: (setting(first["points"][name]), setting(value)) for name, value in best["points"].items()},
         "plots": [_step_times(history, winner), _where_time_goes(history)],
         "first": explained(first["diagnosis"]),
@@ -42,7 +47,7 @@ def view(record: Record) -> dict[str, Any]:
 def _times(history: list[dict[str, Any]]) -> tuple[str, Any, Any]:
     seconds = np.array([trial["step_ms"] for trial in history], float) / 1e3
     unit, scale = time_unit(seconds.max())
-    return f"step time ({unit})", np.arange(1, len(history) + 1), seconds / scale
+    return f"step time ({unit})", np.array([trial["trial"] for trial in history]), seconds / scale
 
 
 def _step_times(history: list[dict[str, Any]], winner: int) -> Plot:
@@ -52,7 +57,7 @@ def _step_times(history: list[dict[str, Any]], winner: int) -> Plot:
         axes.step(trials, np.minimum.accumulate(times), where="post", color=BLUE, linewidth=2)
         axes.plot(trials, times, "o", color=GREY)
         axes.plot(trials[winner], times[winner], "o", color=GREEN, markersize=9)
-        axes.set(xlim=(0.4, len(trials) + 0.6), ylim=(0, 1.08 * times.max() or 1))
+        axes.set(xlim=(0.4, trials[-1] + 0.6), ylim=(0, 1.08 * times.max() or 1))
         whole_numbers(axes)
 
     legend = [("measured", GREY), ("fastest so far", BLUE), ("chosen", GREEN)]
@@ -68,7 +73,7 @@ def _where_time_goes(history: list[dict[str, Any]]) -> Plot:
             part = times * [trial[key] for trial in history]
             axes.bar(trials, part, bottom=below, color=colour, width=0.75)
             below = below + part
-        axes.set(xlim=(0.4, len(trials) + 0.6), ylim=(0, 1.08 * times.max() or 1))
+        axes.set(xlim=(0.4, trials[-1] + 0.6), ylim=(0, 1.08 * times.max() or 1))
         whole_numbers(axes)
 
     return plot("Where the mean PE's step goes", draw, x="trial", y=label, legend=SHARES)

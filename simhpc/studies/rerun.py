@@ -1,6 +1,7 @@
 """Compute a stored result again from its record, and compare. A record is data: it can name only shipped code."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ import pandas as pd
 from pydantic import BaseModel
 
 from simhpc import __version__, store
-from simhpc.checking import checked
+from simhpc.checking import Description, checked
 from simhpc.errors import InputError
 from simhpc.machine.description import Machine
 from simhpc.pics import parse_tree
@@ -23,8 +24,8 @@ from simhpc.studies.case import make_case
 from simhpc.studies.workload import ENTRY_POINTS, Workload, load_workload
 
 SHIPPED_APP = re.compile(r"simhpc\.apps(\.[a-z][a-z0-9_]*)+")
-STEER_OPTIONS = {"fix", "budget", "strategy", "group_size", "collection", "restarts"}  # none of which names a file
 NOT_COMPARED = ("wall_s", "warnings")  # endings of keys: the wall clock, and what a reader said of its files
+ROUNDING = 1e-9  # relative; another processor may add floats in another order
 ABSENT = "(absent)"
 
 
@@ -57,6 +58,17 @@ class RerunResult:
         }
 
 
+class _Steering(Description):
+    """The options of `steer` that a record may give. None of them names a file."""
+
+    fix: dict[str, Any] | None = None
+    budget: int | None = None
+    strategy: str | dict[str, str] | None = None
+    group_size: int | None = None
+    collection: str = "full"
+    restarts: tuple[int, ...] = ()
+
+
 class _Case(BaseModel):
     workload: str
     app: str
@@ -72,7 +84,7 @@ class _Case(BaseModel):
     engine: str
     shortcuts: bool
     trees: list[str]
-    options: dict[str, Any] = {}
+    options: _Steering = _Steering()
 
 
 def rerun(
@@ -94,7 +106,9 @@ def rerun(
         pairs = list(_leaves(stored.result, json.loads(json.dumps(result.to_json())), ""))
         if not pairs:
             raise ValueError
-    return RerunResult(stored, result, len(pairs), [pair for pair in pairs if pair.stored != pair.now], warnings)
+    return RerunResult(
+        stored, result, len(pairs), [pair for pair in pairs if not _agree(pair.stored, pair.now)], warnings
+    )
 
 
 def _simulate(
@@ -102,15 +116,11 @@ def _simulate(
 ) -> Any:
     with store.reading(path):
         inputs = _Case.model_validate(stored.inputs)
-        if inputs.options.keys() - STEER_OPTIONS:
-            raise ValueError
         machine = checked(Machine, inputs.machine, str(path))
         trees = [parse_tree(text, f"{path}, tree {at}") for at, text in enumerate(inputs.trees, start=1)]
-        workload = (
-            Workload(inputs.workload, _shipped_app(inputs.app, path), inputs.values, notes=inputs.notes)
-            if (SHIPPED_APP.fullmatch(inputs.app))
-            else None
-        )
+    workload = None
+    if SHIPPED_APP.fullmatch(inputs.app):
+        workload = Workload(inputs.workload, _shipped_app(inputs.app, path), inputs.values, notes=inputs.notes)
     if workload and given:
         raise InputError(f"{path} holds all of {inputs.workload} that a rerun needs; leave out --workload")
     if not workload:
@@ -136,8 +146,7 @@ def _simulate(
         return run(workload, engine=inputs.engine, **shared)
     from simhpc.studies.steer import steer
 
-    with store.reading(path):
-        return steer(workload, **shared, **inputs.options)
+    return steer(workload, **shared, **inputs.options.model_dump())
 
 
 def _shipped_app(name: str, path: Path) -> ModuleType:
@@ -161,6 +170,11 @@ def _fit(inputs: dict[str, Any]) -> Any:
 
 def _validate(inputs: dict[str, Any], progress: Progress) -> Any:
     return import_module("simhpc.studies.validate").validate_again(inputs, progress)
+
+
+def _agree(stored: Any, now: Any) -> bool:
+    floats = isinstance(stored, float) and isinstance(now, float)
+    return math.isclose(stored, now, rel_tol=ROUNDING) if floats else bool(stored == now)
 
 
 def _leaves(stored: Any, now: Any, path: str) -> Iterator[Difference]:

@@ -142,7 +142,7 @@ class RunResult:
 def shares(profile: Profile) -> dict[str, float]:
     """The PEs' time in the measured window, as fractions that add up to 1."""
     window = profile.window
-    wall, busy, idle = (float(np.mean(part)) for part in (window.wall, window.busy, window.idle))
+    wall, busy, idle = (float(np.asarray(part).mean()) for part in (window.wall, window.busy, window.idle))
     if wall == 0:
         return {"utilization": 0.0, "idle": 1.0, "overhead": 0.0}
     return {"utilization": busy / wall, "idle": idle / wall, "overhead": max(1 - (busy + idle) / wall, 0.0)}

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -70,7 +70,7 @@ def timeline_text(title: str, profile: Profile, allocation: Allocation, pes: Seq
         sent = departure // 1000
         tail = (2 * source_pe, max(sent - 1, sender[0])) if sender else on_interface(source, source_pe, sent)
         head = (2 * target_pe, receiver[0]) if receiver else on_interface(target, target_pe, arrival // 1000)
-        arrows.append(Arrow(*tail, *head, nbytes))
+        arrows.append(Arrow(tail[0], tail[1], head[0], head[1], nbytes))
     return trace_text(title, tracks, slices, arrows)
 
 
@@ -128,7 +128,7 @@ def _entries(profile: Profile, pes: NDArray[np.intp]) -> tuple[list[str], NDArra
     tables = np.zeros((3, len(pes), len(columns)))
     for group in groups:
         tasks = np.flatnonzero(row_of[group.pe] >= 0)
-        cells = row_of[group.pe[tasks]], columns[group.name]
+        cells: Any = row_of[group.pe[tasks]], columns[group.name]
         np.add.at(tables[0], cells, profile.outcome.tally.busy[group.first + tasks])
         np.add.at(tables[1], cells, group.loop.weights.sum() * (group.seconds[tasks] > 0))
         np.maximum.at(tables[2], cells, group.seconds[tasks] * (1 if group.scale is None else group.scale.max()))
