@@ -24,6 +24,7 @@ SURPRISE = 0.1
 ROUGH = 0.01
 ROUNDING = 1e-5  # profiles print about six digits, so no interval is narrower
 NEGLIGIBLE = 1e-30  # values this far below the largest of their series count as zero
+RIVAL = 1.5  # another formula is worth naming if it predicts this factor more or less
 FOLLOWS = 0.1  # a formula within this relative error of a measurement describes it
 
 
@@ -125,10 +126,9 @@ class _Positive:
         found, draw, points = self.posterior, self.chosen[row], self.block.points
         kriging, start = found.regimes[found.regime[row, draw]]
         terms = self.terms(row, draw)
-        exponents = np.array([(term.powers, term.logs) for term in terms]).mT
-        ratio = np.array([term.coefficient for term in terms]) @ evaluate(exponents, points) / self.block.values[row]
+        ratio = _value(terms, points) / self.block.values[row]
         missed = np.flatnonzero(~(np.abs(ratio - 1) <= max(FOLLOWS, 3 * found.noise[row, draw])))
-        family = "power law" if kriging.free else "normal form" if exponents.any() else "constant"
+        family = "power law" if kriging.free else "normal form" if found.exponents[row, draw].any() else "constant"
 
         notes = []
         if start:
@@ -147,15 +147,25 @@ class _Positive:
         return Description(text(terms, names), family, terms, scores, notes, self._rivals(row, names))
 
     def _rivals(self, row: int, names: Sequence[str]) -> list[str]:
-        """The formulas of up to two other laws that hold a tenth of the posterior each."""
+        """The formulas of up to two other laws that hold a tenth of the posterior each, and predict otherwise."""
         found = self.posterior
         laws = [
             (found.regimes[regime].kriging.free, exponents.tobytes())
             for regime, exponents in zip(found.regime[row], found.exponents[row], strict=True)
         ]
         shares = {law: laws[1:].count(law) / len(laws[1:]) for law in laws if law != laws[self.chosen[row]]}
-        rivals = sorted((law for law in shares if shares[law] >= 0.1), key=lambda law: -shares[law])[:2]
-        return [text(self.terms(row, laws.index(law)), names) for law in rivals]
+        ahead = self.largest[None] * HORIZONS[-1]
+        ours, rivals = _value(self.terms(row, self.chosen[row]), ahead)[0], []
+        for law in sorted((law for law in shares if shares[law] >= 0.1), key=lambda law: -shares[law]):
+            terms = self.terms(row, laws.index(law))
+            if not ours / RIVAL < _value(terms, ahead)[0] < ours * RIVAL:
+                rivals.append(text(terms, names))
+        return rivals[:2]
+
+
+def _value(terms: list[Term], points: Array) -> Array:
+    exponents = np.array([(term.powers, term.logs) for term in terms]).mT
+    return np.array([term.coefficient for term in terms]) @ evaluate(exponents, points)
 
 
 def _interval(mean: Array, spread: Array, freedom: Array) -> Array:

@@ -73,6 +73,7 @@ class FitResult:
         is_time = series["metric"].str.contains(r"time|_m?s$|sec", case=False)
         # Exclusive time leads, as it is the one that tells where a run is spent.
         later = 2 * ~is_time + series["metric"].str.contains("incl|total", case=False)
+        later = later.where(series["metric"] != "time", -1)
         order = series.assign(**{" later": later, " cheaper": -cost}).sort_values(
             [" later", "metric", *self.question.labels, " cheaper"], kind="stable"
         )
