@@ -1,5 +1,6 @@
 """Points on a Dask cluster. Its workers need the same simhpc, and none of the user's files."""
 
+import pickle
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -67,9 +68,14 @@ class _Cluster:
         return crowded
 
     def _submit(self, function: Any, *arguments: Any) -> Any:
+        # A worker exits on a task that it can't unpickle. This function travels whole, and fails in the task instead.
+        def simhpc_point(pickled: bytes) -> Any:
+            function, arguments = pickle.loads(pickled)
+            return function(*arguments)
+
         if self.client.status != "running":
             raise ConnectionError
-        future = self.client.submit(function, *arguments, pure=False)
+        future = self.client.submit(simhpc_point, pickle.dumps((function, arguments)), pure=False)
         future.add_done_callback(self.done.put)
         return future
 
@@ -93,6 +99,8 @@ def _outcome(future: Any) -> Rows | Failure:
         raise error
     if isinstance(error, KilledWorker):
         return Failure("each worker that tried it died, perhaps for lack of memory", crowded=True)
+    if isinstance(error, ImportError):
+        return Failure(f"a worker can't import simhpc ({error}); install it on the cluster too", bad_input=True)
     return Failure(f"{type(error).__name__} on the cluster: {error}") if error else future.result()
 
 

@@ -63,13 +63,32 @@ def cluster(tmp_path):
         yield cluster
 
 
+def start_worker(cluster, folder, **environment):
+    options = "--no-nanny", "--no-dashboard", "--nthreads=1", "--host=127.0.0.1", "--dashboard-address=127.0.0.1:0"
+    command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address, *options]
+    return subprocess.Popen([*command, "--local-directory", folder], cwd=folder, env=os.environ | environment)
+
+
+def test_a_worker_without_simhpc_is_named_as_the_cause(ring, cluster, tmp_path):
+    (tmp_path / "simhpc.py").write_text("raise ImportError('not here')")
+    worker = start_worker(cluster, tmp_path, PYTHONPATH=str(tmp_path))
+
+    def progress(stage, done):
+        assert worker.poll() is None, "the worker ended by itself"
+
+    try:
+        with pytest.raises(InputError, match=r"not here.*install it on the cluster"):
+            ring.sweep(scheduler=cluster.scheduler_address, progress=progress)
+    finally:
+        worker.kill()
+        worker.wait()
+
+
 def test_dask_survives_a_killed_worker_and_needs_none_of_the_files(ring, cluster, tmp_path):
     expected = ring.expected("well,hang")
     ring.log.write_text("")
     ring.trouble.touch()
-    options = "--no-nanny", "--no-dashboard", "--nthreads=1", "--host=127.0.0.1", "--dashboard-address=127.0.0.1:0"
-    command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address, *options]
-    worker = subprocess.Popen([*command, "--local-directory", tmp_path], env=os.environ | {"OMP_NUM_THREADS": "1"})
+    worker = start_worker(cluster, tmp_path, OMP_NUM_THREADS="1")
 
     def progress(stage, done):
         if stage.startswith("connecting"):
