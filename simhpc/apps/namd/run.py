@@ -14,7 +14,7 @@ from simhpc.program.objects import Codec
 from simhpc.runtime.charm import Runtime
 from simhpc.runtime.phase import Phase
 
-WHOLE_CYCLE_TASKS = 2_000_000  # a cycle with fewer is simulated whole
+WHOLE_CYCLE_TASKS = 3_000_000  # a cycle with fewer is simulated whole
 DRIFT_PER_WINDOW = 0.04  # the most that loads change, in the mean, over the steps that one window stands for
 
 
@@ -88,9 +88,11 @@ class Run:
         runtime, settings = self.runtime, self.system.settings
         if not runtime.job.shortcuts:
             return runtime.run(self._step(steps), schedule.whole_cycle(settings, steps), timed=False)
-        runtime.shortcuts.append("The steps before the load is balanced are not simulated; their loads are added up.")
+        runtime.shortcuts.append(
+            "The steps before the load is balanced are added up, not simulated; total_s may be 7% off."
+        )
         self.surveyed += steps
-        return runtime.survey(self._step(steps), schedule.one_of_each(settings, steps))
+        return runtime.survey(self._step(steps), schedule.sample_of_cycle(settings, steps))
 
     def _run(self, steps: float) -> Phase:
         runtime, settings = self.runtime, self.system.settings
@@ -103,8 +105,10 @@ class Run:
             if runtime.job.shortcuts and steps != cycle:
                 runtime.shortcuts.append(f"One cycle of {cycle} steps stands for all that have the same loads.")
         else:
-            plan = schedule.one_of_each(settings, steps)
-            runtime.shortcuts.append(f"{len(plan.numbers)} steps, one of each kind, stand for the cycle of {cycle}.")
+            plan = schedule.sample_of_cycle(settings, steps)
+            runtime.shortcuts.append(
+                f"{len(plan.numbers)} steps, with each kind among them, stand for the cycle of {cycle}."
+            )
         if settings.load_drift and runtime.job.shortcuts:
             runtime.shortcuts.append(
                 f"Drifting loads are held still while they change by up to {DRIFT_PER_WINDOW:.0%}."

@@ -1,5 +1,6 @@
 """The kinds of step in a NAMD cycle, and which steps stand for the others."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,8 @@ from numpy.typing import NDArray
 from simhpc.apps.namd.costs import PAIRLIST_SLOWDOWN, PME_SLOWDOWN
 from simhpc.apps.namd.settings import NamdSettings
 from simhpc.program.objects import Steps
+
+LEADING_STEPS = 4
 
 
 class Kinds(NamedTuple):
@@ -48,14 +51,22 @@ def whole_cycle(settings: NamdSettings, count: float) -> Steps:
     return Steps(numbers, weights * count / settings.steps_per_cycle)
 
 
-def one_of_each(settings: NamdSettings, count: float) -> Steps:
-    """The first step of each kind in a cycle, weighted to stand for `count` steps.
+def sample_of_cycle(settings: NamdSettings, count: float) -> Steps:
+    """A few steps of a cycle, weighted to stand for `count` steps.
 
-    PME brings the PEs into step, as the start of a window does, so a plain step after it is a kind of its own.
+    A step's time depends on the steps before it, so the sample starts as a cycle does: with the migration step, which
+    holds the PEs together much as the start of a window does, and a whole PME period. One of each other kind follows.
     """
-    cycle = np.arange(1, settings.steps_per_cycle + 1)
-    own = np.column_stack(kinds(settings, cycle))
-    fresh = (kinds(settings, cycle - 1).pme | (cycle == 1)) & ~own[:, 1:].any(axis=1)
-    _, first, repeats = np.unique(np.column_stack([own, fresh]), axis=0, return_index=True, return_counts=True)
-    order = np.argsort(first)
-    return Steps(cycle[first[order]], repeats[order] * count / len(cycle))
+    cycle, period = np.arange(settings.steps_per_cycle), settings.pme_frequency
+    kind = np.unique(np.column_stack(kinds(settings, cycle)), axis=0, return_inverse=True)[1]
+    sample = list(cycle[: 1 + min(period * math.ceil(LEADING_STEPS / period), 2 * LEADING_STEPS)])
+    for step in np.sort(np.unique(kind, return_index=True)[1]):
+        if step > sample[-1]:
+            # Two PME steps in a row would overlap as they never do.
+            between = settings.pme and period > 1 and step % period == 0 and sample[-1] % period == 0
+            sample += [step - 1] * int(between) + [step]
+    numbers = np.array(sample)
+    # Each step is shared out among the sampled ones of its kind, and if possible of its place in the PME period.
+    likeness = (kind[:, None] == kind[numbers]) * (1 + (cycle[:, None] % period == numbers % period))
+    stands_for = likeness == likeness.max(axis=1, keepdims=True)
+    return Steps(numbers, (stands_for / stands_for.sum(axis=1, keepdims=True)).sum(axis=0) * count / len(cycle))
