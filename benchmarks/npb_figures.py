@@ -15,11 +15,10 @@ import pandas as pd
 import simhpc
 from simhpc.apps.npb import multipartition
 
-ROOT = Path(__file__).resolve().parents[1]
-sys.path.insert(0, str(ROOT / "tests"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from npb.npb_data import count_mismatches, l1_errors, tau_mismatches
 
-DATA = ROOT.parent / "shared" / "data"
+DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 KERNELS = "bt", "cg", "ep", "ft", "is", "lu", "mg", "sp"
 
 
@@ -78,10 +77,10 @@ def stages() -> pd.DataFrame:
     """BT and SP with like stages, forced on wherever the run without them is affordable."""
     rows = []
     for kernel in "bt", "sp":
-        for case in ("C", "tsubame3", 1024), ("D", "tsubame3", 1024), ("D", "bgq", 4225), ("E", "bgq", 4900):
+        for case in ("C", "tsubame3", 100), ("C", "tsubame3", 1024), ("D", "tsubame3", 1024), ("D", "bgq", 4225):
             with patch.object(multipartition, "STAGE_BY_STAGE", 1):
-                quick = run(kernel, *case, steps=3)
-            full = run(kernel, *case, steps=3, shortcuts=False)
+                quick = run(kernel, *case, steps=1)
+            full = run(kernel, *case, steps=1, shortcuts=False)
             rows.append((kernel, *case, 100 * (quick.time_s / full.time_s - 1)))
     return pd.DataFrame(rows, columns=["kernel", "class", "machine", "cores", "error %"])
 

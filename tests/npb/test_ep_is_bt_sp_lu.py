@@ -176,6 +176,7 @@ def test_shortened_loops_are_within_two_percent(kernel, monkeypatch):
 @pytest.mark.parametrize("kernel", ["bt", "sp"])
 def test_like_stages_are_declared_and_within_two_percent(kernel, monkeypatch):
     monkeypatch.setattr(multipartition, "STAGE_BY_STAGE", 1)
-    quick, full = (run(kernel, "C", 100, steps=1, shortcuts=allowed) for allowed in (True, False))
+    even = {"ranks_per_node": 20}  # a part-filled node is a large share of so few ranks, unlike where stages are alike
+    quick, full = (run(kernel, "C", 100, even, steps=1, shortcuts=allowed) for allowed in (True, False))
     assert multipartition.LIKE_STAGES in quick.profile.shortcuts and not full.profile.shortcuts
     assert quick.time_s == pytest.approx(full.time_s, rel=0.02)
