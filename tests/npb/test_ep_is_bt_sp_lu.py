@@ -180,3 +180,8 @@ def test_like_stages_are_declared_and_within_two_percent(kernel, monkeypatch):
     quick, full = (run(kernel, "C", 100, even, steps=1, shortcuts=allowed) for allowed in (True, False))
     assert multipartition.LIKE_STAGES in quick.profile.shortcuts and not full.profile.shortcuts
     assert quick.time_s == pytest.approx(full.time_s, rel=0.02)
+
+
+def test_a_full_run_that_is_too_large_is_refused():
+    with pytest.raises(InputError, match="up to 16,384 cores"):
+        run("sp", "E", 65_536, machine="bgq", shortcuts=False)

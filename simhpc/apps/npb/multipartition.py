@@ -15,10 +15,12 @@ from numpy.typing import NDArray
 
 from simhpc.apps.npb.common import Settings, check_ranks, start
 from simhpc.apps.npb.grid import AXES, SMALLEST_PART, Field, grid_work, split, volume
+from simhpc.errors import InputError
 from simhpc.machine.work import COLD, Loop, Size, Stream, Work
 from simhpc.program.mpi import Comm
 
 STAGE_BY_STAGE = 4096  # ranks. The messages of a sweep grow as ranks ** 1.5, so above this like stages form a loop.
+MOST_IN_FULL = 16_384  # ranks. Above, even the record of every stage takes minutes and gigabytes.
 LIKE_STAGES = "Gave each rank's cells one cross-section in all stages of a sweep, so that the stages form loops."
 FACE_BYTES = 80  # two layers of five doubles
 
@@ -73,6 +75,8 @@ class Solver(ABC):
         self.cells = cells = Partition(n, comm.rank)
         self.q = q = cells.q
         self.like_stages = comm.size > STAGE_BY_STAGE and comm.shortcut(LIKE_STAGES)
+        if comm.size > MOST_IN_FULL and not self.like_stages:
+            raise InputError(f"--full simulates BT and SP on up to {MOST_IN_FULL:,} cores; use fewer, or leave it out")
         self.side = n // q + 1  # of a cell as allocated
         self.full, self.inner, self.haloed = [n / q] * 3, [(n - 2) / q] * 3, [n / q + 2] * 3
         self.points = cells.total(cells.sizes, 0, cells.sizes)
