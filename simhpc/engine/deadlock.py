@@ -33,9 +33,9 @@ def check_drained(graph: Graph, completed: NDArray[np.int32]) -> None:
     incoming: dict[int, list[Edges]] = {}
     for edges in graph.edges:
         incoming.setdefault(edges.target.index, []).append(edges)
-    task, seen, lines = stuck[0][0].first + int(stuck[0][1][0]), set(), []
+    task, seen, lines = stuck[0][0].first + int(stuck[0][1][0]), list[int](), list[str]()
     while task not in seen and len(seen) < FOLLOWED:
-        seen.add(task)
+        seen.append(task)
         group = graph.tasks[bisect_right(firsts, task) - 1]
         found = _awaited(incoming.get(group.index, []), task, completed)
         if not found:
@@ -44,6 +44,7 @@ def check_drained(graph: Graph, completed: NDArray[np.int32]) -> None:
         what = "a message from" if edges.protocol else "the end of"
         lines.append(f"{name(task)} waits for {what} {name(awaited)}")
         task = awaited
+    lines = lines[seen.index(task) :] if task in seen[: len(lines)] else lines  # the circle, without what leads to it
     shown = "".join(f"\n  {line}" for line in lines[:SHOWN]) + ("\n  ..." if len(lines) > SHOWN else "")
     raise Deadlock(f"deadlock: {len(pes):,} of {graph.pes:,} PEs can never finish{shown}")
 

@@ -68,10 +68,10 @@ class Entry:
 
 class Program:
     def __init__(self, allocation: Allocation, steps: Steps, cost: Callable[[Work, np.ndarray], Cost]) -> None:
-        self.steps = steps.numbers
+        self.steps, self.weights = steps
         self.graph = Graph(allocation.pes)
         self.entries: list[Entry] = []
-        self._weights, self._cost, self._software = steps.weights, cost, allocation.machine.charm
+        self._cost, self._software = cost, allocation.machine.charm
         self._loops: dict[bytes, Loop] = {}
 
     def entry(
@@ -108,7 +108,7 @@ class Program:
             work = cost.seconds
         positions = self._positions(when)
         if (key := positions.tobytes()) not in self._loops:
-            self._loops[key] = Loop(self._weights[positions])
+            self._loops[key] = Loop(self.weights[positions])
         tasks = self.graph.add_tasks(
             f"{chares.name}::{name}",
             pe,

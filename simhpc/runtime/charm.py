@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from simhpc.errors import InputError, unknown
 from simhpc.machine.work import Work
 from simhpc.pics import Window
 from simhpc.program.graph import CLOCK_LIMIT, CLOCK_MESSAGE, PICOSECONDS
-from simhpc.program.objects import Chares, Entry, Program, Steps
+from simhpc.program.objects import Chares, Program, Steps
 from simhpc.runtime import balancers
 from simhpc.runtime.job import Job
 from simhpc.runtime.phase import Phase
@@ -25,6 +26,7 @@ from simhpc.runtime.profile import Balancing, Profile
 STRATEGIES = {"greedy": (balancers.greedy, 660), "refine": (balancers.refine, 220)}
 LOAD_RECORD_BYTES = 32  # an object's id, PE, load and data
 SETTLING_STEPS = 4
+CHEAP_INSTANCES, CHEAP_REPEATS = 1_000_000, 100
 TICK = 1e-7  # seconds
 
 Build = Callable[[Program], object]
@@ -87,13 +89,12 @@ class Runtime:
         Of many steps, which repeat every `period`, only a few are simulated. Steps that are not `timed` count only
         towards the total time.
         """
-        plan = steps if isinstance(steps, Steps) else self._plan(steps, period)
         stage = stage or ("timing" if timed else "measuring loads")
         if timed:
             self._timed.last = None  # frees its memory first
-        program = self._program(build, plan, stage)
+        program = self._program(build, steps, period, stage)
         outcome = self.job.simulate(program.graph, stage, traced=timed)
-        phase = Phase(program, plan, outcome.tally, outcome)
+        phase = Phase(program, outcome.tally, outcome)
         self._functions.append(phase.functions())
         self.spend(phase.seconds, timed=timed)
         if timed:
@@ -101,28 +102,18 @@ class Runtime:
             busy = sum(np.bincount(group.pe, tally.busy[group.span], self.pes) for group in program.graph.tasks)
             record.middles.append(record.steps + phase.steps / 2)
             record.step_times.append(phase.seconds / phase.steps)
-            record.steps, record.simulated = record.steps + phase.steps, record.simulated + len(plan.numbers)
+            record.steps, record.simulated = record.steps + phase.steps, record.simulated + len(program.steps)
             record.busy, record.used = record.busy + busy / PICOSECONDS, record.used + phase.pe_load * phase.steps
             record.stepping, record.last = record.stepping + phase.seconds, phase
         return phase
 
     def survey(self, build: Build, steps: int | Steps, *, period: int = 1) -> Phase:
         """Find the loads of some untimed steps without simulating them. They take as long as the busiest PE works."""
-        plan = steps if isinstance(steps, Steps) else self._plan(steps, period)
-        program = self._program(build, plan, "measuring loads")
-        phase = Phase(program, plan, survey(program.graph, self.job.allocation), None)
+        program = self._program(build, steps, period, "measuring loads")
+        phase = Phase(program, survey(program.graph, self.job.allocation), None)
         self._functions.append(phase.functions())
         self.spend(phase.seconds)
         return phase
-
-    def _program(self, build: Build, plan: Steps, stage: str) -> Program:
-        self.job.progress(stage, 0.0)
-        program = Program(self.job.allocation, plan, self.job.cost)
-        build(program)
-        if not any(entry.tasks.watched for entry in program.entries):
-            raise InputError("a step has no work: add some with program.entry(...)")
-        self.job.check_fits(program.graph.task_count, program.graph.edge_count)
-        return program
 
     def spend(self, seconds: float, *, timed: bool = False) -> None:
         """Let simulated time pass with no step done."""
@@ -169,11 +160,11 @@ class Runtime:
         before = chares.pe
         chares.pe = place(balancers.Loads(load, before, total, background, copy, allowed, reads, held, group_size))
 
-        objects = np.bincount(before, minlength=self.pes)
-        decide = Work(chain=np.add.reduceat(objects, np.arange(0, self.pes, group_size)) * float(chain))
-        seconds = self._pause("balancer", group_size, objects * LOAD_RECORD_BYTES, decide, (chares, before), timed)
+        pause = partial(_balancing, chares=chares, before=before, group_size=group_size, chain=chain)
+        seconds = self.run(pause, 1, timed=False, stage="balancing").seconds
         if timed:
             record = self._timed
+            record.seconds += seconds
             record.balancing = record.balancing or Balancing(seconds, tuple(record.step_times), tuple(record.middles))
         return seconds
 
@@ -215,62 +206,57 @@ class Runtime:
         window = last.window(self.job.allocation, self.class_names)
         return replace(window, wall=wall * share, busy=timed.busy * share, idle=(stepping - timed.used) * share)
 
-    def _plan(self, steps: int, period: int) -> Steps:
+    def _program(self, build: Build, steps: int | Steps, period: int, stage: str) -> Program:
+        self.job.progress(stage, 0.0)
+        if isinstance(steps, Steps):
+            return self._built(build, steps)
         if steps < 1 or period < 1:
             raise InputError(f"steps and period must be at least 1, not {steps} and {period}")
-        half = period * math.ceil(SETTLING_STEPS / period)
-        if steps <= 2 * half or not self.job.shortcuts:
+        half = period * math.ceil(SETTLING_STEPS / period) if self.job.shortcuts else steps
+        program = self._built(build, self._plan(steps, half))
+        # The longer the PEs have to settle into their pace the better, as far as that is cheap.
+        if steps > 2 * half and (affordable := min(CHEAP_INSTANCES // program.graph.instances, CHEAP_REPEATS)) > 1:
+            half *= affordable
+            program = self._built(build, self._plan(steps, half))
+        if steps > 2 * half:
+            self.shortcuts.append(
+                f"Of {steps:,} steps {2 * half:,} are simulated; the last {half:,} stand for the rest."
+            )
+        return program
+
+    def _plan(self, steps: int, half: int) -> Steps:
+        if steps <= 2 * half:
             self.job.check_fits(0, 0, steps)
             return Steps(np.arange(steps), np.ones(steps))
-        self.shortcuts.append(
-            f"Of {steps:,} steps the first {2 * half} are simulated; the last {half} stand for the rest."
-        )
         rounds, rest = divmod(steps - half, half)
         return Steps(np.arange(2 * half), np.concatenate([np.ones(half), rounds + (np.arange(half) < rest)]))
 
-    def _pause(
-        self,
-        name: str,
-        group_size: int,
-        nbytes: ArrayLike,
-        decide: Work | float,
-        moved: tuple[Chares, NDArray[np.int32]] | None,
-        timed: bool,
-    ) -> float:
-        """Stop all PEs while each group's first PE hears from the others, decides, and tells them.
+    def _built(self, build: Build, plan: Steps) -> Program:
+        program = Program(self.job.allocation, plan, self.job.cost)
+        build(program)
+        if not any(entry.tasks.watched and len(entry) for entry in program.entries):
+            raise InputError("a step has no work: add some with program.entry(...)")
+        self.job.check_fits(program.graph.task_count, program.graph.edge_count)
+        return program
 
-        One size is a record that is merged up a binary tree. A size for each PE is sent straight to the first PE.
-        """
 
-        def build(program: Program) -> None:
-            everyone = np.arange(self.pes)
-            agents = Chares(name, everyone)
-            report, resume = program.entry(agents, "report"), program.entry(agents, "resume")
-            decision = program.entry(agents, "decide", decide, owner=everyone[::group_size])
-            if np.ndim(nbytes):
-                program.send(report, decision, None, everyone // group_size, nbytes=nbytes)
-            else:
-                program.reduce(report, decision, nbytes=int(np.max(nbytes)), fan_out=2)
-            program.multicast(decision, resume, everyone // group_size, nbytes=LOAD_RECORD_BYTES)
-            if moved:
-                _migrate(program, resume, *moved)
-
-        seconds = self.run(build, 1, timed=False, stage="balancing" if moved else "collecting summaries").seconds
-        self._timed.seconds += seconds * timed
-        return seconds
+def _balancing(program: Program, chares: Chares, before: NDArray[np.int32], group_size: int, chain: float) -> None:
+    """All PEs stop and report to their group's first, which decides and tells them. Then the objects move."""
+    everyone = np.arange(program.graph.pes)
+    agents, objects = Chares("balancer", everyone), np.bincount(before, minlength=len(everyone))
+    decide = Work(chain=np.add.reduceat(objects, everyone[::group_size]) * chain)
+    report, resume = program.entry(agents, "report"), program.entry(agents, "resume")
+    decision = program.entry(agents, "decide", decide, owner=everyone[::group_size])
+    program.send(report, decision, None, everyone // group_size, nbytes=objects * LOAD_RECORD_BYTES)
+    program.multicast(decision, resume, everyone // group_size, nbytes=LOAD_RECORD_BYTES)
+    sizes = np.broadcast_to(chares.state_bytes, len(chares))
+    if len(moved := np.flatnonzero((chares.pe != before) & (sizes > 0))):
+        program.send(resume, program.entry(agents, "settle"), before[moved], chares.pe[moved], nbytes=sizes[moved])
 
 
 def _as_timed(seconds: Any) -> Any:
     """Balancers amplify the least difference, so they get loads in ticks of a timer, free of rounding noise."""
     return np.floor(np.asarray(seconds) / TICK + np.pi / 6) * TICK  # no round number is on an edge
-
-
-def _migrate(program: Program, resume: Entry, chares: Chares, before: NDArray[np.int32]) -> None:
-    sizes = np.broadcast_to(chares.state_bytes, len(chares))
-    moved = np.flatnonzero((chares.pe != before) & (sizes > 0))
-    if len(moved):
-        settle = program.entry(resume.chares, "settle")
-        program.send(resume, settle, before[moved], chares.pe[moved], nbytes=sizes[moved])
 
 
 def run_charm(job: Job, main: Callable[[Runtime, Any], object], settings: Any, steering: Steering | None) -> Profile:

@@ -26,6 +26,10 @@ def no_progress(stage: str, done: float) -> None:
     pass
 
 
+def free_memory() -> int:
+    return int(psutil.virtual_memory().available)
+
+
 @dataclass
 class Job:
     allocation: Allocation
@@ -66,7 +70,7 @@ class Job:
         `shrink` is what its size grows with: "cores", or another setting and its value, as in "atoms=92224".
         """
         needed = tasks * BYTES_PER_TASK[self.engine] + edges * BYTES_PER_EDGE[self.engine]
-        available = psutil.virtual_memory().available
+        available = free_memory()
         if iterations * BYTES_PER_ITERATION > available / 2:
             most = available / 2 / BYTES_PER_ITERATION
             raise InputError(f"{iterations:,.0f} iterations would not fit in memory; about {most:,.0f} would")

@@ -14,7 +14,7 @@ from simhpc.engine import Outcome
 from simhpc.machine.allocation import Allocation
 from simhpc.pics import Entries, Objects, Window
 from simhpc.program.graph import PICOSECONDS
-from simhpc.program.objects import Chares, Entry, Program, Steps
+from simhpc.program.objects import Chares, Entry, Program
 from simhpc.runtime.profile import FUNCTION_COLUMNS, traffic
 
 
@@ -23,7 +23,6 @@ class Phase:
     """One window, with each simulated step counted as often as its weight says. Times are seconds."""
 
     program: Program
-    plan: Steps
     tally: Any
     outcome: Outcome | None  # None if the window was only surveyed
 
@@ -35,8 +34,8 @@ class Phase:
         survey knows only the least that a step can take.
         """
         if not self.outcome:
-            return np.full(len(self.plan.numbers), self.pe_load.max())
-        ends = np.zeros(len(self.plan.numbers), np.int64)
+            return np.full(len(self.program.steps), self.pe_load.max())
+        ends = np.zeros(len(self.program.steps), np.int64)
         for entry in self.program.entries:
             if entry.tasks.watched:
                 ends[entry.positions] = np.maximum(ends[entry.positions], self.outcome.watched[entry.tasks.index])
@@ -44,11 +43,11 @@ class Phase:
 
     @property
     def steps(self) -> float:
-        return float(self.plan.weights.sum())
+        return float(self.program.weights.sum())
 
     @property
     def seconds(self) -> float:
-        return float(self.step_times @ self.plan.weights)
+        return float(self.step_times @ self.program.weights)
 
     def load(self, chares: Chares) -> NDArray[np.float64]:
         """The time of each object's entries in a mean step, with that of their messages."""

@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from simhpc.machine.allocation import allocate
+from simhpc.machine.description import load_machine
+from simhpc.runtime.balancers import Loads, greedy, refine
+from simhpc.runtime.placement import bisection_order, copies, deal, pes_by_locality
+
+
+def loads(load, pe, pes, *, background=0.0, allowed=None, reads=None, held=None, group_size=None, copy=0.0):
+    load, pe, own = np.asarray(load, float), np.asarray(pe, np.int32), np.arange(len(load), dtype=np.int32)
+    background = np.broadcast_to(np.asarray(background, float), pes).copy()
+    reads = np.column_stack([own, own]) if reads is None else np.asarray(reads, np.int32)
+    held = (own, pe) if held is None else tuple(np.asarray(part, np.int32) for part in held)
+    holders = copies(np.concatenate([reads.ravel(), held[0]]), np.concatenate([pe.repeat(2), held[1]])).pe
+    total = background + np.bincount(pe, load, pes) + copy * np.bincount(holders, minlength=pes)
+    allowed = np.ones(pes, bool) if allowed is None else np.asarray(allowed)
+    return Loads(load, pe, total, background, copy, allowed, reads, held, group_size or pes)
+
+
+@st.composite
+def problems(draw):
+    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
+    pes, count, data = draw(st.integers(1, 70)), draw(st.integers(1, 400)), draw(st.integers(1, 30))
+    return loads(
+        rng.exponential(1, count),
+        rng.integers(draw(st.integers(1, pes)), size=count),
+        pes,
+        background=rng.random(pes),
+        allowed=rng.random(pes) < draw(st.sampled_from([0, 0.7, 1])),
+        reads=rng.integers(data, size=(count, 2)),
+        held=(np.arange(data), rng.integers(pes, size=data)),
+        group_size=draw(st.sampled_from([pes, 5, 16])),
+        copy=draw(st.sampled_from([0, 0.1])),
+    )
+
+
+@pytest.mark.parametrize("balancer", [greedy, refine])
+@given(problem=problems())
+def test_objects_stay_in_their_group_and_go_to_allowed_pes(balancer, problem):
+    pe = balancer(problem)
+    group = np.arange(len(problem.total)) // problem.group_size
+    assert np.array_equal(group[pe], group[problem.pe])
+    assert np.all(problem.allowed[pe] | (np.bincount(group, problem.allowed) == 0)[group[pe]])
+
+
+@given(problems())
+def test_refining_never_raises_the_heaviest_load(problem):
+    problem = problem._replace(allowed=np.ones_like(problem.allowed))
+    keep = {"background": problem.background, "reads": problem.reads, "held": problem.held, "copy": problem.copy}
+    after = loads(problem.load, refine(problem), len(problem.total), **keep)
+    assert after.total.max() <= problem.total.max() + 1e-9
+
+
+def test_greedy_reaches_its_overload_and_refine_nearly_the_mean():
+    load = np.random.default_rng(0).exponential(1, 3000)
+    placed = greedy(loads(load, np.zeros(3000), 30))
+    assert np.bincount(placed, load).max() <= 1.2 * load.sum() / 30
+    refined = refine(loads(load, placed, 30))
+    assert np.bincount(refined, load).max() <= 1.03 * load.sum() / 30
+    assert np.mean(refined != placed) < 0.25
+
+
+def test_a_pe_with_both_data_is_preferred_then_one_with_either():
+    held = ([0, 1, 0, 1], [1, 2, 3, 3])
+    assert greedy(loads([1], [0], 5, background=[9, 8, 7, 9, 0], reads=[[0, 1]], held=held))[0] == 2  # 3 is too full
+    assert greedy(loads([1], [0], 5, background=[9, 8, 7, 8, 8], reads=[[0, 1]], held=held))[0] == 3
+
+
+def test_the_cost_of_copies_keeps_light_objects_from_piling_up():
+    count = 400
+    given = {"background": [10, 10, 10, 9], "reads": np.arange(2 * count).reshape(-1, 2), "held": ([0], [0])}
+    blind, aware = (greedy(loads(np.full(count, 1e-4), np.zeros(count), 4, copy=copy, **given)) for copy in (0, 0.05))
+    assert np.bincount(blind).max() > 0.9 * count
+    assert np.bincount(aware).max() < 0.35 * count
+
+
+def test_runs_of_the_bisection_order_are_compact_blocks():
+    coordinates = np.indices((8, 4, 4)).reshape(3, -1).T
+    for block in coordinates[bisection_order(coordinates)].reshape(16, 8, 3):
+        assert np.array_equal(np.ptp(block, axis=0), [1, 1, 1])
+    assert sorted(pes_by_locality(allocate(load_machine("bgq"), 1000))) == list(range(1000))
+
+
+def test_dealing_spreads_few_items_and_shares_out_the_weight_of_many():
+    assert list(deal(np.arange(3), 1, 12)) == [0, 4, 8]
+    assert list(deal(np.arange(5), [3, 1, 1, 1, 2], 2)) == [0, 0, 1, 1, 1]
