@@ -88,7 +88,7 @@ def load(folder: str | Path) -> Record:
     if not os.path.exists(path):
         raise InputError(f"{folder} holds no {RECORD}; make one with --out on run, steer, fit or validate")
     with reading(path):
-        stored = json.loads(read_text(path, LIMIT_MB))
+        stored = json.loads(read_text(path, LIMIT_MB), parse_constant=int)  # which refuses NaN and Infinity
         if stored["format"] > FORMAT:
             raise InputError(f"{path} has format {stored['format']}, from a later simhpc; upgrade to read it")
         if stored["kind"] not in KINDS:

@@ -64,15 +64,17 @@ def command(
         )
     for note in result.case.workload.notes:
         warn(note)
-    # Before any printing, which a closed pipe would end.
-    if out:
-        result.save(out, overwrite=overwrite)
-    wrote = [f"Kept the result in {out}; `simhpc report` makes a page of it"] if out else []
-    wrote += _write(result, timeline, pics, projections, overwrite)
-    if as_json:
-        print_json(result.to_json())
-    else:
-        show(result, top)
+    # Files come first, as a closed pipe ends the printing; and a file that fails must not cost the answer.
+    try:
+        if out:
+            result.save(out, overwrite=overwrite)
+        wrote = [f"Kept the result in {out}; `simhpc report` makes a page of it"] if out else []
+        wrote += _write(result, timeline, pics, projections, overwrite)
+    finally:
+        if as_json:
+            print_json(result.to_json())
+        else:
+            show(result, top)
     for line in wrote:
         warn(line)
 

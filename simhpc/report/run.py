@@ -21,7 +21,7 @@ _SHOWN_ELSEWHERE = {"workload", "machine", "cores", "nodes", "time_s", "step_ms"
 
 
 def case_view(record: Record) -> dict[str, Any]:
-    """What the pages of `run` and `steer` share. A page is sent to others, so it names no folder."""
+    """What the pages of `run` and `steer` share. A page is sent to others, so its title names no folder."""
     result = record.result
     return {
         "title": f"{PurePath(result['workload']).name} on {count(result['cores'], 'core')} of {result['machine']}",

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import simhpc
 from simhpc.engine import fast
@@ -129,6 +131,21 @@ def test_analyze_reads_back_the_figures_of_the_run(cli, tmp_path, workload, core
             assert metrics[key] == pytest.approx(made["diagnosis"]["metrics"][key], rel=0.01)
         first = made["diagnosis"]["conditions"][0]
         assert first["name"] in phase["conditions"]
+
+
+@given(st.text("0123456789-, x٣", max_size=20))
+def test_any_list_of_pes_is_read_or_refused(text):
+    try:
+        pes = run_files.parse_pes(text, 100)
+    except simhpc.InputError as error:
+        assert "--pes" in str(error)
+    else:
+        assert pes == sorted(set(pes) & set(range(100))) == run_files.parse_pes(pes, 100)
+
+
+def test_the_answer_is_printed_though_summaries_cannot_hold_it(cli, tmp_path):
+    made = cli("run", "halo3d", "--machine", "bgq", "--cores", 2, "--set", "compute=3000s", "--projections", tmp_path)
+    assert made.code == 2 and "2,000 s" in made.err and "a step" in made.out
 
 
 def test_summaries_replace_earlier_ones_only_when_asked_and_wholly(cli, tmp_path):

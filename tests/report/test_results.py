@@ -155,6 +155,7 @@ def test_a_failed_save_keeps_the_earlier_result(tmp_path):
     ("damage", "message"),
     [
         (lambda text: text[:500], "is damaged"),
+        (lambda text: text.replace('"nodes": 2', '"nodes": NaN'), "is damaged"),
         (lambda text: "[" * 100_000, "is damaged"),
         (lambda text: text.replace('"cores"', '"kores"'), "is damaged"),
         (lambda text: text.replace('"format": 1', '"format": 2'), "upgrade"),
