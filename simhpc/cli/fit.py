@@ -114,6 +114,8 @@ def _print(result: dict[str, Any], top: int) -> None:
     groups = groupby(result["models"], lambda model: (model["metric"], model["labels"]))
     for (metric, labels), group in groups:
         models = list(group)
+        if top:  # such as the bytes that a function without messages sends
+            models = [model for model in models if any(model["measured"]["value"])] or models[:1]
         shown = models[: top or None]
         title = f"{metric} ({_point(labels)})" if labels else metric
         say(f"{title}, ranked by {f'prediction at {_point(points[-1])}' if points else 'the largest run'}\n")

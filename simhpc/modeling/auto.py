@@ -16,6 +16,7 @@ HORIZONS = (2, 4, 8)  # the formula is chosen to predict this many times beyond 
 BEHIND = 0.5  # and, with this weight, to pass through the second largest run
 LEAN = 0.7  # in relative error, too much costs more than too little
 REACH = 2.0  # but less so beyond this error of the logarithm, or a rough series would be predicted near zero
+LOWEST = 6.0  # a formula more than this factor below the median forecast is a last resort
 AS_GOOD = 1.01  # of formulas whose expected error is within this factor of the least, the most probable is taken
 FLAT = 0.9  # a constant this probable is preferred to any trend
 # Real programs meet new bottlenecks that no measurement hints at. A series that departs from its law by more than
@@ -51,6 +52,8 @@ class _Positive:
         for at in range(len(points)):
             apart = formula[:, :, None, at] - mean[:, None, 1:, at]
             error = np.sqrt(apart**2 + spread[:, None, 1:, at] ** 2) * (1 + LEAN * apart / (1 + (apart / REACH) ** 2))
+            median = np.median(mean[:, 1:, at], axis=1, keepdims=True)
+            loss += 100 * (median - formula[:, :, at] - np.log(LOWEST)).clip(0)
             loss += error.mean(axis=2) * (BEHIND if at < len(steps) else 1)
         found = self.posterior
         free = np.array([bool(regime.kriging.free) for regime in found.regimes])[found.regime[rows]]

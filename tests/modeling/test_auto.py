@@ -142,3 +142,10 @@ def test_zeros(grid):
     assert value[0].tolist() == [0, 0]
     assert value[1] == pytest.approx([0, 24])
     assert value[2].tolist() == [5, 0]
+
+
+def test_a_steep_rough_rise_is_not_taken_for_flat(grid):
+    """The least relative error alone would pick the lowest explanation that the posterior holds."""
+    times = [0.0695, 5.97, 18.02, 0.0437, 4.553, 12.96, 0.0239, 3.517, 9.123]
+    models = fitted(grid(lambda ranks, size: times, ranks=[8, 16, 32], size=[1, 4, 16]))
+    assert models.predict([[32, 256]]).value[0, 0] > 5 * 9.123
