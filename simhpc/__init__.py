@@ -12,10 +12,17 @@ _HOMES = {
     "calibrate": "simhpc.studies.calibrate",
     "fit": "simhpc.studies.fit",
     "objective": "simhpc.studies.objective",
+    "rerun": "simhpc.studies.rerun",
     "run": "simhpc.studies.run",
     "steer": "simhpc.studies.steer",
     "sweep": "simhpc.studies.sweep",
     "validate": "simhpc.studies.validate",
+    # What a workload of one's own is written with.
+    "Chares": "simhpc.program.objects",
+    "ControlPoint": "simhpc.pics",
+    **dict.fromkeys(
+        ("Work", "Loop", "Stream", "Strided", "Stencil", "Gather", "Buckets", "COLD"), "simhpc.machine.work"
+    ),
 }
 __all__ = list(_HOMES)
 

@@ -169,7 +169,7 @@ class Runtime:
         return seconds
 
     def windows(self, settings: Any) -> Iterator[Any]:
-        """The settings for each stretch of the run: one under `run`, and as many as PICS tries in flight under `steer`."""
+        """The settings for each stretch of the run: one under `run`, and all that `steer` tries in flight."""
         while settings is not None:
             self._timed = _Timed()
             yield settings

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 SMALL = ("--machine", "bgq", "--cores", 8)
-KEYS = """time_s step_ms total_s diagnosis utilization idle overhead steps simulated_steps simulated_messages engine_wall_s
-settings functions"""
+KEYS = """time_s step_ms total_s diagnosis utilization idle overhead steps simulated_steps simulated_messages
+engine_wall_s settings functions"""
 
 
 @pytest.mark.parametrize("workload", ["dhfr", "halo3d"])
