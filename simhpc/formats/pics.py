@@ -115,6 +115,7 @@ def _summary(numbers: list[float]) -> Summary:
         if (whole := per_entry + values.get(f"AVG_EntryMethodDuration{k}", math.nan)) > 0:
             values[f"AVG_OverheadShare{k}"] = per_entry / whole
     values["AVG_NumMsgPerActivePE"] = values.get("AVG_NumMsgRecv", math.nan)
+    values["AVG_StepTime"] = step or math.nan
     places = {name: int(values[owner]) for name, (owner, kind) in MAXIMA.items() if kind == "pe" and owner in values}
     if "MaxEntryPE" in values:
         places["MAX_EntryMethodDuration"] = int(values["MaxEntryPE"])

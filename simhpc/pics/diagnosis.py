@@ -128,6 +128,15 @@ def _finding(node: Condition, summary: Summary, level: int, gain: float) -> Find
     )
 
 
+def _strength(advice: Advice, level: Level, summary: Summary) -> float | None:
+    ratios = [
+        (node.measure(summary) if node.other else summary[node.field]) / node.limit
+        for node, _ in level.conditions
+        if node.name in advice.because and node.limit > 0
+    ]
+    return max((max(ratio, 1 / ratio) for ratio in ratios if 1e-300 < ratio < 1e300), default=None)
+
+
 def diagnose(
     measured: Window | Summary,
     *,
@@ -142,7 +151,12 @@ def diagnose(
     for rank, level in enumerate(levels):
         for node, gain in level.conditions:
             found.setdefault(node.name, _finding(node, summary, rank, gain))
-    advice = [one for level in levels for one in level.advice.values() if one.effect != "PERFGOOD"]
+    advice = [
+        replace(one, strength=_strength(one, level, summary))
+        for level in levels
+        for one in level.advice.values()
+        if one.effect != "PERFGOOD"
+    ]
     advice.sort(key=lambda one: (one.level, -one.gain))
     return Diagnosis(summary, tuple(found.values()), tuple(advice), loaded, tuple(levels))
 

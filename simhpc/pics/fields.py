@@ -42,10 +42,10 @@ FIELDS = (
 )
 # overhead / (overhead + work), for all entries and for each class: unlike field 2, it isn't diluted by idle time.
 # Likewise, the messages received by the mean PE that takes any part: unused PEs make no receiver hot.
-# Last, the share of the time for which the busiest link carries data, from the network's counters.
+# Last, the step time, and the share of the time for which the busiest link carries data, from the network's counters.
 EXTRA_FIELDS = (
     *("AVG_OverheadShare", "AVG_OverheadShare_1", "AVG_OverheadShare_2"),
-    *("AVG_NumMsgPerActivePE", "AVG_BusiestLinkShare"),
+    *("AVG_NumMsgPerActivePE", "AVG_StepTime", "AVG_BusiestLinkShare"),
 )
 NUMBER = {name: number for number, name in enumerate(FIELDS + EXTRA_FIELDS)}
 

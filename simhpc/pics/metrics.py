@@ -118,6 +118,7 @@ class Record:
             "BytesMsgRecv": ratio("bytes_received", "pe_steps"),
             "MsgTimeCost": total("message_time"),
             "BusiestLinkShare": min(ratio("link_busy", "wall"), 1.0),
+            "StepTime": ratio("wall", "pe_steps"),
             "TuningOverhead": total("tuning_overhead"),
         }
         for k in _CLASSES:

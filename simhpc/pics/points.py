@@ -1,11 +1,9 @@
 """Control points: the knobs of a program, each with a finite grid of values."""
 
 import math
-from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 from simhpc.errors import InputError, unknown
@@ -119,10 +117,10 @@ class ControlPoint:
         index: dict[Value, float] = {value: at for at, value in enumerate(self.grid)}
         if self.start not in index:
             number = self.start if _is_number(self.start) else self.near
-            rising = all(map(_is_number, self.grid)) and all(a < b for a, b in pairwise(self.grid))
-            index[self.start] = (
-                bisect_left(self.grid, number) if rising and number is not None else len(index) // 2
-            ) - 0.5
+            after = len(index) // 2
+            if number is not None and all(map(_is_number, self.grid)):
+                after = next((at for at, value in enumerate(self.grid) if value >= number), len(index))
+            index[self.start] = after - 0.5
         return index
 
     def position(self, value: Value) -> float:

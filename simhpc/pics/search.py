@@ -8,13 +8,17 @@ from itertools import chain, permutations, product
 from statistics import fmean, variance
 from typing import NamedTuple
 
+import numpy as np
+
 from simhpc.pics.points import ControlPoint, Value
 from simhpc.pics.strategies import Line, fitted_minimum, promise, step
+from simhpc.pics.surrogate import expected_gain
 from simhpc.pics.walk import Advice
 
 Place = tuple[float, ...]  # a configuration: each point's position
 REPEATS = 4  # under noise, how often each contender for the best is measured
-RIVAL = 1.25  # a distant configuration within this factor of the best gets a second look
+REACH, LARGEST_FAMILY = 2, 4  # how far points that set one grain move at once, and how many of them can
+WIDE = 1.0  # a gap on a long range's scale, which is logarithmic, that could hide a minimum
 SWEEPS = ("exhaustive", "random")
 
 
@@ -104,8 +108,9 @@ class Search:
         """The fastest configuration; or a coarser one that ties; or the start, if noise could explain the gain."""
         limit = min(self.time[self.fastest] * (1 + self.rules.tolerance), self.time[self.start])
         tied = [place for place, time in self.time.items() if time <= limit]
-        best = max(tied, key=lambda place: (self.coarseness(place), -self.time[place]))
-        unproven = self.time[self.start] < self.time[best] * (1 + 2 * self.doubt(best, self.start))
+        grains = {place: list(map(ControlPoint.coarseness, self.points, place)) for place in tied}
+        best = max(tied, key=lambda place: (sum(grains[place]), grains[place], -self.time[place]))
+        unproven = self.time[self.start] < self.time[best] * (1 + 3 * self.doubt(best, self.start))
         return self.start if unproven else best
 
     def next_move(self) -> Move | str:
@@ -126,10 +131,9 @@ class Search:
         guarded = (
             self._proposed(),
             self._advised(),
-            self._family_moves(),
+            self._reshapings(),
             self._climbs(),
             self._last_looks(),
-            self._other_valleys(),
             self._around_constraints(),
         )
         for move in chain(self._sweeps(), *(() if stuck else guarded)):
@@ -178,10 +182,10 @@ class Search:
         # While nothing has run at all, any finite time stands in for the best, and every side stays open.
         return Line(self.points[axis], here, times | {here: min(best, 1e300)}, visited, moves, self.margin)
 
-    def _step(self, axis: int, sign: int, advised: bool = False) -> tuple[int, str] | None:
+    def _step(self, axis: int, sign: int, advice: Advice | None = None) -> tuple[int, str] | None:
         """The strategy's step, or the nearest one that the constraints allow."""
         line = self._line(axis)
-        if (chosen := step(line, sign, advised)) is None or self.allowed(self._with({axis: chosen[0]})):
+        if (chosen := step(line, sign, advice)) is None or self.allowed(self._with({axis: chosen[0]})):
             return chosen
         others = sorted(line.gap(sign), key=lambda at: abs(at - chosen[0]))
         return next(((at, "as far as allowed") for at in others if self.allowed(self._with({axis: at}))), None)
@@ -228,7 +232,7 @@ class Search:
                     continue
                 if point.name in self.proposals[self.fastest]:
                     continue
-                if chosen := self._fitted(axis) or self._step(axis, sign, advised=True):
+                if chosen := self._fitted(axis) or self._step(axis, sign, advice):
                     cause = f" ({', '.join(advice.because)})" if advice.because else ""
                     steps[axis] = chosen[0], _joined(f"advised {advice}{cause}", chosen[1])
         joint = self._with({axis: at for axis, (at, _) in steps.items()})
@@ -253,29 +257,27 @@ class Search:
             axes.setdefault(self.points[axis].effect, []).append(axis)
         return [family for effect, family in axes.items() if effect.startswith("GRAINSIZE") and len(family) > 1]
 
-    def _family_moves(self) -> Iterator[Move]:
-        """Without advice, a grain that several points set is found sooner by moving them together."""
-        advised = {advice.effect for advice in self.advice[self.fastest]}
-        for family, sign in product(self._families(), (-1, 1)):
-            if self.points[family[0]].effect in advised or len(_changed(self._came_from(), self.fastest)) == 1:
-                continue
-            ways = {axis: sign * self.points[axis].direction for axis in family}
-            steps = {axis: self._step(axis, way) for axis, way in ways.items() if not self._failures(axis, way)}
-            joint = self._with({axis: chosen[0] for axis, chosen in steps.items() if chosen})
-            if len(_changed(joint, self.fastest)) > 1 and not self._blocked(joint):
-                yield Move(self.fastest, joint, "climb", f"trying a {'coarser' if sign > 0 else 'finer'} grain overall")
-
-    def _other_valleys(self) -> Iterator[Move]:
-        """A close rival at quite another grain may lie beside a second minimum, as where blocks fit a cache."""
+    def _reshapings(self) -> Iterator[Move]:
+        """Moves of a whole family, to wherever nearby the trials so far promise a gain."""
         for family in self._families():
-            for place in sorted(self.time, key=self.time.__getitem__):
-                ways = {axis: 1 if place[axis] > self.fastest[axis] else -1 for axis in _changed(place, self.fastest)}
-                apart = abs(self.coarseness(place) - self.coarseness(self.fastest))
-                if self.time[place] < self.time[self.fastest] * RIVAL and apart >= 2 and set(ways) <= set(family):
-                    axis = max(ways, key=lambda axis: ways[axis] * -place[axis])
-                    for at in self._line(axis).between(place[axis], None, ways[axis])[:1]:
-                        yield Move(place, self._with({axis: at}, place), "climb", "a second minimum may lie beyond")
-                    break
+            places = [place for place in self.time if set(_changed(place, self.fastest)) <= set(family)]
+            if math.isinf(self.time[self.fastest]) or len(family) > LARGEST_FAMILY:
+                continue
+            around = (
+                range(max(round(at) - REACH, 0), min(round(at) + REACH + 1, len(self.points[axis].grid)))
+                for axis in family
+                for at in [self.fastest[axis]]
+            )
+            nearby = (self._with(dict(zip(family, positions, strict=True))) for positions in product(*around))
+            if not (fresh := [place for place in nearby if place not in self.time]):
+                continue
+            signs = [self.points[axis].direction for axis in family]
+            tried, candidates = (np.array(rows, float)[:, family] * signs for rows in (places, fresh))
+            gains = expected_gain(tried, np.array([self.time[place] for place in places]), candidates).round(9)
+            for at in np.argsort(-gains, kind="stable")[: np.count_nonzero(gains > self.margin)]:
+                change = self.coarseness(fresh[at]) - self.coarseness(self.fastest)
+                grain = "another shape" if not change else f"a {'coarser' if change > 0 else 'finer'} grain"
+                yield Move(self.fastest, fresh[at], "climb", f"the trials so far favour {grain}")
 
     def _around_constraints(self) -> Iterator[Move]:
         """Where a constraint bars a move, make it anyway, with the least change of another point that allows it."""
@@ -300,6 +302,12 @@ class Search:
         ranked: list[tuple[tuple[float, ...], int, int, str]] = []
         for axis in self._axes():
             line, point = self._line(axis), self.points[axis]
+            if proposal := self.proposals[self.fastest].get(point.name):
+                # A formula's point moves on time alone only to find out how far short of its value to stop.
+                sign = 1 if point.position(proposal[0]) > line.here else -1
+                if point.position(proposal[0]) != line.here and (chosen := self._step(axis, sign)):
+                    ranked.append(((2, 0), axis, chosen[0], "the formula's value was slower, so trying one nearer"))
+                continue
             if fitted := self._fitted(axis):
                 ranked.append(((-1,), axis, *fitted))
             for sign in (-1, 1):
@@ -312,6 +320,8 @@ class Search:
                     tier, why = 1, "this way is untried"
                 elif line.beyond(sign):
                     tier, why = 2, "a faster value may lie between two that were tried"
+                elif self._hopeless(axis, sign):
+                    continue
                 else:
                     tier, why = 3, "checking again, as other points have moved"
                 room = line.distance(len(point.grid) - 1 if sign > 0 else 0)
@@ -324,9 +334,20 @@ class Search:
         for _, axis, at, why in sorted(ranked):
             yield Move(self.fastest, self._with({axis: at}), "climb", why)
 
+    def _hopeless(self, axis: int, sign: int) -> bool:
+        """Whether a step this way lost more than twice what the other points' moves have gained since."""
+        here, best = self.fastest[axis], self.time[self.fastest]
+        return any(
+            self.time[beyond] * (best / self.time[anchor]) ** 2 > best * (1 + 3 * self.margin)
+            for anchor in self.time
+            if anchor[axis] == here and self.time[anchor] < math.inf
+            if (beyond := self._with({axis: here + sign}, anchor)) in self.time
+        )
+
     def _last_looks(self) -> Iterator[Move]:
         """What single steps from the fastest configuration miss: trades, plateaus and coarser ties."""
-        lines = {axis: self._line(axis) for axis in self._axes()}
+        proposed = self.proposals[self.fastest]
+        lines = {axis: self._line(axis) for axis in self._axes() if self.points[axis].name not in proposed}
         for (one, a), (other, b) in permutations(lines.items(), 2):
             if a.point.effect == b.point.effect and a.point.effect.startswith("GRAINSIZE"):
                 more, less = a.between(a.here, None, a.point.direction), b.between(b.here, None, -b.point.direction)
@@ -335,15 +356,18 @@ class Search:
                     yield Move(self.fastest, self._with({one: more[0], other: less[0]}), "climb", reason)
         for (axis, line), sign in product(lines.items(), (-1, 1)):
             side = line.beyond(sign)
+            if side and not line.short and line.distance(side[0]) > WIDE and line.excess(side[0]) <= 3 * self.margin:
+                for at in [line.nearest(line.gap(sign), line.distance(side[0]) / 2)] if line.gap(sign) else ():
+                    yield Move(self.fastest, self._with({axis: at}), "climb", "looking between two distant ties")
             if 0 < len(side) <= 2 and all(line.excess(at) <= self.margin for at in side):
                 if any((at - side[-1]) * sign > 0 for at in line.visited):
                     continue
                 rest = line.between(side[-1], None, sign)
-                for at in rest[-1:] if line.point.strategy == "perf_guide" else rest[:1]:
+                for at in rest[-1:] if line.point.strategy == "perf_guide" and not line.short else rest[:1]:
                     yield Move(self.fastest, self._with({axis: at}), "climb", "looking past a tie")
         best = self.best()
         for axis, line in lines.items():
-            if best != self.fastest and line.point.effect.startswith("GRAINSIZE"):
+            if best != self.fastest and line.short and line.point.effect.startswith("GRAINSIZE"):
                 for at in line.between(best[axis], None, line.point.direction)[:1]:
                     yield Move(best, self._with({axis: at}, best), "climb", "a coarser grain may tie")
 

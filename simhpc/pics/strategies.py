@@ -9,7 +9,10 @@ from itertools import pairwise
 import numpy as np
 
 from simhpc.pics.points import DEGREES, ControlPoint
+from simhpc.pics.walk import Advice
 
+SHORT = 16  # on a grid of so few values each is far from the next, and a blind stride is likely to be wasted
+STEEP = 0.25  # of the time, from one such value to the next
 FIT_AFTER, FIT_OVER = 5, 10  # samples before a polynomial is fitted, and how many of the latest it is fitted to
 
 
@@ -23,6 +26,14 @@ class Line:
     visited: frozenset[float]  # positions that any trial has had, whatever the other points were
     moves: Sequence[int]  # the direction of each move of this point so far
     margin: float  # relative differences within this are ties
+
+    @property
+    def short(self) -> bool:
+        return len(self.point.grid) <= SHORT
+
+    def gaining(self, sign: int) -> bool:
+        """Whether time was still falling steeply on the way here."""
+        return any(self.excess(at) > STEEP * self.distance(at) for at in self.beyond(-sign)[:1])
 
     def beyond(self, sign: int) -> list[float]:
         """The measured positions on one side, nearest first."""
@@ -50,13 +61,13 @@ class Line:
         return min(gap[max(after - 1, 0) : after + 1], key=lambda at: abs(self.distance(at) - distance))
 
 
-def step(line: Line, sign: int, advised: bool) -> tuple[int, str] | None:
+def step(line: Line, sign: int, advice: Advice | None) -> tuple[int, str] | None:
     """The next position to try on one side, and how it was chosen; None when that side is settled."""
     if not (gap := line.gap(sign)):
         return None
     strategy = line.point.strategy
     if strategy == "perf_guide":
-        return _guided(line, gap, sign, advised)
+        return _guided(line, gap, sign, advice)
     if strategy == "bisearch":
         return gap[(len(gap) - 1) // 2], "halving the interval"
     if strategy in ("linear", "exponential"):
@@ -88,7 +99,7 @@ def fitted_minimum(line: Line) -> int | None:
     return int(np.argmin(fit(np.arange(len(point.grid)))))
 
 
-def _guided(line: Line, gap: range, sign: int, advised: bool) -> tuple[int, str] | None:
+def _guided(line: Line, gap: range, sign: int, advice: Advice | None) -> tuple[int, str] | None:
     """Go half-way into what no trial has seen; once the best is bracketed, follow a parabola."""
     near, far = line.beyond(sign), line.beyond(-sign)
     if near and len(line.point.grid) > 8 and promise(line, sign) < line.margin:
@@ -102,7 +113,12 @@ def _guided(line: Line, gap: range, sign: int, advised: bool) -> tuple[int, str]
             return line.nearest(gap, max(vertex, a / 3)), "narrowing in on the minimum"
     seen = [at for at in line.visited if (at - line.here) * sign > 0]
     edge = min(seen, key=lambda at: at * sign, default=gap[-1])
-    position = line.nearest(gap, line.distance(edge) * (0.51 if advised else 0.5))  # advice rounds up
+    position = line.nearest(gap, line.distance(edge) * (0.51 if advice else 0.5))  # advice rounds up
+    if line.short:
+        # One value, and one more for each doubling by which the diagnosis is past its limit.
+        reach = int(math.log2(advice.strength or 2 ** len(gap))) if advice else int(line.gaining(sign))
+        if reach < gap.index(position):
+            return gap[reach], f"{reach + 1} values at once" if reach else ""
     return position, "" if position == gap[0] else "half-way into the untried range"
 
 

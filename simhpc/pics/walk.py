@@ -20,6 +20,7 @@ class Advice:
     level: int = 0
     gain: float = 0.0  # the share of the time that the problem behind it wastes
     because: tuple[str, ...] = ()  # the conditions that it hangs under
+    strength: float | None = None  # the largest factor by which one of those is past its limit
 
     def __str__(self) -> str:
         return f"{'UP' if self.direction > 0 else 'Down'} {self.effect}"

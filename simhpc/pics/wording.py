@@ -28,6 +28,7 @@ _FACTS = {
 }
 _YARDSTICKS = {
     "AVG_LoadPerPE": "the mean PE's work per step",
+    "AVG_StepTime": "the step",
     "AVG_NumMsgRecv": "the mean PE's message count",
     "AVG_NumMsgPerActivePE": "the mean active PE's count",
     "AVG_NumMsgsPerObject": "the mean object's",

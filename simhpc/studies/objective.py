@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -39,10 +40,7 @@ class Objective:
 
     def evaluate(self, values: Mapping[str, Any] | None = None, /, **named: Any) -> Evaluation:
         """The step time, with all that PICS would be told."""
-        given = {**(values or {}), **named}
-        for name in given.keys() - self.start.keys():
-            raise unknown("control point", name, self.start)
-        points = {point.name: point.value(point.position((self.start | given)[point.name])) for point in self.points}
+        points = self._complete({**(values or {}), **named})
         if (key := tuple(points.values())) not in self._evaluated:
             self._evaluated[key] = self._simulate(points)
         return self._evaluated[key]
@@ -55,9 +53,16 @@ class Objective:
         combinations = (dict(zip(self.space, values, strict=True)) for values in product(*self.space.values()))
         return filter(self.allows, combinations)
 
-    def tuner(self, **options: Any) -> Tuner:
-        """PICS's own tuner for this space. The options are those of `Tuner`."""
-        return Tuner(self.points, **{"constraints": self.constraints, "noise": 0} | options)
+    def tuner(self, start: Mapping[str, Any] | None = None, **options: Any) -> Tuner:
+        """PICS's own tuner for this space, from any configuration of it. The options are those of `Tuner`."""
+        first = self._complete(start or {})
+        points = [replace(point, start=first[point.name]) for point in self.points]
+        return Tuner(points, **{"constraints": self.constraints, "noise": 0} | options)
+
+    def _complete(self, given: Mapping[str, Any]) -> Points:
+        for name in given.keys() - self.start.keys():
+            raise unknown("control point", name, self.start)
+        return {point.name: point.value(point.position(given.get(point.name, point.start))) for point in self.points}
 
     def _simulate(self, points: Points) -> Evaluation:
         if not self.allows(points):

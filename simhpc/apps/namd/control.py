@@ -18,7 +18,9 @@ def control_points(settings: NamdSettings, pes: int) -> list[ControlPoint]:
     if layout := pme_layout(settings, pes):
         pencils = "auto" if settings.pme_pencils is None else settings.pme_pencils
         near = math.prod(layout.counts) ** (1 / 3) if layout.pencils else 0
-        choices = pencil_choices(settings, pes)
+        # In the order of their grain, slabs (0) come after the cuts that make fewer pencils than there are slabs.
+        slabs = min(math.ceil(settings.pme_grid[0] / settings.pme_min_slices), pes)
+        choices = sorted(pencil_choices(settings, pes), key=lambda count: count**2 or slabs)
         points.append(
             ControlPoint("pme_pencils", pencils, values=choices, near=near, effect="GRAINSIZE_2", direction=-1)
         )
