@@ -71,7 +71,7 @@ def jacobian(logs):
 
 
 if __name__ == "__main__":
-    fit = least_squares(residuals, np.zeros(len(ESTIMATES)), jacobian, max_nfev=5)
+    fit = least_squares(residuals, np.zeros(len(ESTIMATES)), jacobian, max_nfev=7)
     for key, value in settings(fit.x).items():
         print(f"{key} = {value:.3g}")
     for ((cores, away), measured), ms in zip(MEASURED.items(), simulated(tuple(fit.x)), strict=True):
