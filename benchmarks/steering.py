@@ -20,6 +20,7 @@ GOOD = 1.03  # of the exhaustive best
 BUDGET = 40
 NOISES = (0.0, 0.02)
 PLAIN = {"compress_short": False, "compress_long": False}
+CONGESTED = {"machine.network.link_bandwidth": "100 MB/s"}
 
 Points = dict[str, Any]
 Timer = Callable[[Points], float]
@@ -49,7 +50,7 @@ DEVELOPMENT = [
     Grid("mirrors", "bgq", 1024, [(32,)]),
 ]
 HELD_OUT = [
-    Grid("dhfr", "bgq", 512, [(0, 2)], PLAIN),
+    Grid("dhfr", "bgq", 256, [(0, 2, False, False)], settings=CONGESTED, note="slow links"),
     Grid("dhfr", "tsubame3", 1792, [(0, 0)], PLAIN),
     Grid("jacobi3d", "bgq", 48, [(256, 256, 256)]),
     Grid("jacobi3d", "tsubame3", 140, [(32, 16, 16)]),

@@ -11,6 +11,7 @@ from simhpc.cli.output import duration, print_json, printable, say, warn
 from simhpc.errors import InputError
 
 if TYPE_CHECKING:
+    from simhpc.pics import Diagnosis
     from simhpc.studies.steer_result import Refused, SteerResult, Tried
 
 INTERRUPTED = 130  # the shell's status for Ctrl-C
@@ -106,7 +107,7 @@ def _progress_line(outcome: "Tried | Refused") -> str:
     from simhpc.studies.steer_result import Refused
 
     if isinstance(outcome, Refused):
-        return f"refused {_settings(outcome.points)}: {outcome.why}"
+        return f"refused {_settings(outcome.points)}"
     return (
         f"{'resumed' if outcome.resumed else 'measured'} {_settings(outcome.points)}: {_ms(outcome.step_ms)} ms a step"
     )
@@ -127,7 +128,7 @@ def show(result: "SteerResult") -> None:
     for number, one in enumerate(result.outcomes, start=1):
         if isinstance(one, Tried):
             figures = [_ms(one.step_ms), *(f"{share:.0%}" for share in one.shares.values())]
-            first = "found", ", ".join(found.name for found in one.diagnosis.conditions)
+            first = "found", _bearing(one.diagnosis, {point.effect for point in result.points})
         else:
             figures, first = ["", "", "", ""], ("refused", one.why)
         rows.append([f"{number}{' best' * (one is best)}", *map(_value, one.points.values()), *figures])
@@ -150,6 +151,13 @@ def show(result: "SteerResult") -> None:
         _wrapped("Interrupted ", ending, width)
     else:
         _wrapped("Converged " if result.converged else "Stopped ", f"{ending}: {result.outcomes[-1].reason}", width)
+
+
+def _bearing(diagnosis: "Diagnosis", effects: set[str]) -> str:
+    """The main conditions, and those behind advice that a control point can follow. The JSON has them all."""
+    behind = {name for advice in diagnosis.solutions if advice.effect in effects for name in advice.because}
+    names = {found.name for found in diagnosis.conditions}
+    return ", ".join(found.name for found in diagnosis.conditions if found.name in behind or found.parent not in names)
 
 
 def _wrapped(head: str, text: str, width: int) -> None:

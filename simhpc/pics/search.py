@@ -17,6 +17,7 @@ from simhpc.pics.walk import Advice
 
 Place = tuple[float, ...]  # a configuration: each point's position
 REPEATS = 4  # under noise, how often each contender for the best is measured
+RIVAL = 1.25  # a configuration of another grain within this factor of the best gets a second look
 REACH, LARGEST_FAMILY = 2, 4  # how far points that set one grain move at once, and how many of them can
 WIDE = 1.0  # a gap on a long range's scale, which is logarithmic, that could hide a minimum
 SWEEPS = ("exhaustive", "random")
@@ -133,6 +134,7 @@ class Search:
             self._advised(),
             self._reshapings(),
             self._climbs(),
+            self._other_valleys(),
             self._last_looks(),
             self._around_constraints(),
         )
@@ -279,6 +281,18 @@ class Search:
                 grain = "another shape" if not change else f"a {'coarser' if change > 0 else 'finer'} grain"
                 yield Move(self.fastest, fresh[at], "climb", f"the trials so far favour {grain}")
 
+    def _other_valleys(self) -> Iterator[Move]:
+        """A close rival at quite another grain may lie beside a second minimum, as where blocks fit a cache."""
+        for family, way in product(self._families(), (-1, 1)):
+            for place in sorted(self.time, key=self.time.__getitem__):
+                apart = way * (self.coarseness(place) - self.coarseness(self.fastest))
+                close = self.time[place] < self.time[self.fastest] * RIVAL
+                if close and apart >= 1 and set(_changed(place, self.fastest)) <= set(family):
+                    axis = max(family, key=lambda axis: -way * self.points[axis].coarseness(place[axis]))
+                    for at in self._line(axis).between(place[axis], None, way * self.points[axis].direction)[:2]:
+                        yield Move(place, self._with({axis: at}, place), "climb", "a second minimum may lie beyond")
+                    break
+
     def _around_constraints(self) -> Iterator[Move]:
         """Where a constraint bars a move, make it anyway, with the least change of another point that allows it."""
         for (axis, point), (other, partner) in permutations(enumerate(self.points), 2):
@@ -368,6 +382,8 @@ class Search:
         best = self.best()
         for axis, line in lines.items():
             if best != self.fastest and line.short and line.point.effect.startswith("GRAINSIZE"):
+                if best[axis] == line.here and self._hopeless(axis, line.point.direction):
+                    continue
                 for at in line.between(best[axis], None, line.point.direction)[:1]:
                     yield Move(best, self._with({axis: at}, best), "climb", "a coarser grain may tie")
 

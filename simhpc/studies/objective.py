@@ -53,11 +53,11 @@ class Objective:
         combinations = (dict(zip(self.space, values, strict=True)) for values in product(*self.space.values()))
         return filter(self.allows, combinations)
 
-    def tuner(self, start: Mapping[str, Any] | None = None, **options: Any) -> Tuner:
+    def tuner(self, start: Mapping[str, Any] | None = None, *, noise: float | None = 0, **options: Any) -> Tuner:
         """PICS's own tuner for this space, from any configuration of it. The options are those of `Tuner`."""
         first = self._complete(start or {})
         points = [replace(point, start=first[point.name]) for point in self.points]
-        return Tuner(points, **{"constraints": self.constraints, "noise": 0} | options)
+        return Tuner(points, constraints=self.constraints, noise=noise, **options)
 
     def _complete(self, given: Mapping[str, Any]) -> Points:
         for name in given.keys() - self.start.keys():

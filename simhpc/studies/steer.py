@@ -21,6 +21,8 @@ from simhpc.studies.steer_space import Points, Space, Strategy, decision_seconds
 from simhpc.studies.steer_state import Kept, State
 from simhpc.studies.workload import Workload
 
+HOPELESS = 8  # if so many trials are refused before any has run, the settings are not what is wrong
+
 
 @dataclass
 class _Steering:
@@ -38,6 +40,7 @@ class _Steering:
     kept: list[Kept] = field(default_factory=list)  # with those of the state that this search has not asked for
     outcomes: list[Tried | Refused] = field(default_factory=list)
     clock: float | None = None  # of the running program at its last trial
+    ending: bool = False  # it has been told to end
     failure: Exception | None = None
 
     @cached_property
@@ -56,13 +59,13 @@ class _Steering:
         return next((one for one in self.kept if one.points == asked), None)
 
     def _restart(self) -> None:
-        self.clock = None
+        self.clock, self.ending = None, False
         try:
             case = self.space.at(self.tuner.ask())
             job = case.job(lambda stage, done: self.progress(f"trial {len(self.outcomes) + 1}: {stage}", done))
             profile = case.simulate(job, self._in_flight)
         except (InputError, MemoryError) as error:
-            if self.tuner.done:  # the program failed after its last window, which no settings would mend
+            if self.ending:  # it failed after its last window, so the settings asked for are not to blame
                 raise
             self._refuse(str(error) or "it does not fit in memory")
             return
@@ -72,6 +75,11 @@ class _Steering:
             self._measure(profile)
 
     def _in_flight(self, profile: Profile) -> Any:
+        settings = self._next_settings(profile)
+        self.ending = settings is None
+        return settings
+
+    def _next_settings(self, profile: Profile) -> Any:
         running = self.tuner.ask()
         try:
             self._measure(profile)
@@ -106,6 +114,9 @@ class _Steering:
         points = self.tuner.ask()
         self.tuner.tell(math.inf)
         self._note(Refused(points, why, *self.tuner.next_move))
+        refusals = [one.why for one in self.outcomes if isinstance(one, Refused)]
+        if len(refusals) == len(self.outcomes) and (self.tuner.done or len(refusals) == HOPELESS):
+            raise InputError(refusals[0])
 
     def _note(self, outcome: Tried | Refused) -> None:
         self.outcomes.append(outcome)
@@ -178,15 +189,12 @@ def steer(
         steering.cut_short()
 
     outcomes, tuner = tuple(steering.outcomes), steering.tuner
-    refusals = [one.why for one in outcomes if isinstance(one, Refused)]
-    if len(refusals) == len(outcomes):
-        raise InputError(refusals[0])
     chosen = tuner.best.settings
     best = next(one for one in outcomes if isinstance(one, Tried) and one.points == chosen)
     restarted = [number for number, one in enumerate(outcomes, start=1) if isinstance(one, Tried) and one.restarted]
     options = measuring | {"budget": budget, "strategy": to_jsonable_python(strategy), "restarts": restarted}
     inputs |= {"trees": [tree.to_text() for tree in forest], "options": options}
-    return SteerResult(case, outcomes, best, tuner.converged, interrupted, steering.decision_s, inputs)
+    return SteerResult(case, space.points, outcomes, best, tuner.converged, interrupted, steering.decision_s, inputs)
 
 
 def _identity(inputs: Mapping[str, Any], fixed: Points, groups: Groups) -> dict[str, Any]:

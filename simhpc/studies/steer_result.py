@@ -9,7 +9,7 @@ import pandas as pd
 from simhpc import store
 from simhpc.errors import InputError
 from simhpc.formats.table import table_text
-from simhpc.pics import Diagnosis
+from simhpc.pics import ControlPoint, Diagnosis
 from simhpc.studies.case import Case
 from simhpc.studies.steer_space import Measured, Points
 from simhpc.studies.workload import Workload
@@ -68,6 +68,7 @@ class Refused:
 @dataclass(frozen=True)
 class SteerResult:
     case: Case  # as it started
+    points: tuple[ControlPoint, ...]  # those that were free
     outcomes: tuple[Tried | Refused, ...]  # in order; "trial 3" in a move is the third of these
     best: Tried
     converged: bool

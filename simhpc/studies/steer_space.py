@@ -110,7 +110,7 @@ def make_space(case: Case, fixed: Mapping[str, Any], strategy: Strategy = None) 
 
 
 def _declared(case: Case, name: str) -> Sequence[Any]:
-    declare = getattr(case.workload.app, name, lambda settings, pes: [])
+    declare: Any = getattr(case.workload.app, name, lambda settings, pes: [])
     try:
         with case.workload.blame():
             return list(declare(case.settings, case.cores))
@@ -139,7 +139,7 @@ def decision_seconds(case: Case, groups: Groups) -> float:
     parents = np.maximum(groups.parents(), 0)
 
     def build(program: Program) -> None:
-        agents = Chares("PICS", np.arange(groups.pes))
+        agents = Chares("PICS", np.arange(groups.pes, dtype=np.int32))
         merge, resume = (
             program.entry(agents, "merge", owner=np.arange(groups.measured)),
             program.entry(agents, "resume"),
