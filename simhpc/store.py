@@ -67,11 +67,13 @@ def save(folder: str | Path, record: Record, files: Mapping[str, str | bytes], *
 
 
 def _earlier(folder: Path) -> list[Path]:
-    """The record in a folder, with its tables and its report. Other files are the user's."""
+    """The record in a folder, with its tables, plots and report. Other files are the user's."""
     names = [RECORD]
     try:
         listed = json.loads(read_text(folder / RECORD, LIMIT_MB))["files"]
-        names += [path.name for path in folder.glob("*.csv") if path.name in list(listed)]
+        names += [
+            path.name for path in folder.iterdir() if path.suffix in (".csv", ".png") and path.name in list(listed)
+        ]
     except (ValueError, KeyError, TypeError, RecursionError):
         pass  # a damaged record can still be replaced
     if (folder / REPORT).is_file() and REPORT_MARK.encode() in (folder / REPORT).read_bytes():

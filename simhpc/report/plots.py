@@ -4,7 +4,8 @@ import base64
 import io
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import matplotlib
@@ -49,6 +50,16 @@ class Plot(NamedTuple):
     caption: str
 
 
+@contextmanager
+def styled() -> Iterator[None]:
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        # The browser sets the text, so a glyph that Matplotlib's font lacks does no harm.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(_STYLE)
+        yield
+
+
 def plot(
     title: str,
     draw: Callable[[Axes], object],
@@ -58,11 +69,7 @@ def plot(
     legend: Sequence[tuple[str, str]] = (),
     caption: str = "",
 ) -> Plot:
-    with matplotlib.rc_context(), warnings.catch_warnings():
-        # The browser sets the text, so a glyph that Matplotlib's font lacks does no harm.
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        matplotlib.rcdefaults()
-        matplotlib.rcParams.update(_STYLE)
+    with styled():
         figure = Figure(figsize=(4.8, 2.9))
         axes = figure.add_axes((0.165, 0.16, 0.795, 0.81))
         axes.set_xlabel(printable(x))

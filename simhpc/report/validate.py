@@ -1,16 +1,19 @@
 """The page of a comparison with real machines."""
 
+import io
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
-from simhpc.report.plots import BAND, GREY, SERIES, Plot, as_percent, fit_scale, plot, whole_numbers
-from simhpc.report.wording import count, number
+from simhpc.report.plots import BAND, GREY, SERIES, Plot, as_percent, fit_scale, plot, styled, whole_numbers
+from simhpc.report.wording import count, number, printable
 from simhpc.store import Record
 
 _OPTIONAL = dict.fromkeys(["description", "source", "baseline", "baseline_error_pct", "unit"])
 _MARKERS = "os^Dv"
+_MOST_IN_LEGEND = 14
 
 
 def view(record: Record) -> dict[str, Any]:
@@ -93,3 +96,33 @@ def _plots(study: dict[str, Any]) -> list[Plot]:
             legend=legend,
         ),
     ]
+
+
+def picture(study: dict[str, Any]) -> bytes:
+    """One study as a small PNG that needs no page around it: each point's error against its measurement."""
+    rows, tolerance = study["rows"], study["tolerance_pct"] / 100
+    groups = list(dict.fromkeys(row["group"] for row in rows))
+    measured, simulated = (np.array([row[key] for row in rows], float) for key in ("measured", "simulated"))
+    error = simulated / measured - 1
+    with styled():
+        figure = Figure(figsize=(5.6, 2.9), layout="constrained")
+        axes = figure.add_subplot()
+        axes.axhspan(-tolerance, tolerance, color=BAND, linewidth=0, zorder=0)
+        axes.axhline(0, color=GREY, linewidth=1)
+        for at, group in enumerate(groups):
+            own = [row["group"] == group for row in rows]
+            marker, colour = _MARKERS[at // len(SERIES) % len(_MARKERS)], SERIES[at % len(SERIES)]
+            axes.plot(measured[own], error[own], marker, color=colour, markersize=4, label=printable(group)[:24])
+        fit_scale(axes, "x", measured)
+        reach = 1.15 * max(*np.abs(error), tolerance, 0.01)
+        unit = f" ({study['unit']})" if study["unit"] else ""
+        axes.set(ylim=(max(-reach, -1.05), reach), xlabel=f"measured{unit}", ylabel="simulated / measured − 1")
+        axes.set_title(
+            f"{study['name']} ({study['role']}): median {study['median_error_pct']:.1f}%", loc="left", size=10
+        )
+        as_percent(axes)
+        if 1 < len(groups) <= _MOST_IN_LEGEND:
+            figure.legend(loc="outside right center", frameon=False, fontsize=8, handletextpad=0)
+        png = io.BytesIO()
+        figure.savefig(png, format="png", dpi=90, metadata={"Software": None})
+    return png.getvalue()

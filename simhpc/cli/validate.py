@@ -1,0 +1,117 @@
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from simhpc.cli import options
+from simhpc.cli.output import print_json, print_table, say
+
+if TYPE_CHECKING:
+    from simhpc.studies.validate import ValidateResult
+    from simhpc.validation.study import Finding
+
+MOST_JOBS = 4
+
+
+def command(
+    table: Annotated[
+        Path | None, typer.Argument(help="Your own CSV of measured runs; by default, the shipped studies.")
+    ] = None,
+    study: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this study, or those that begin so; repeat.")
+    ] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="Only the studies that take a few seconds.")] = False,
+    listing: Annotated[bool, typer.Option("--list", help="List the studies, and run none.")] = False,
+    data: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Other people's measurements; by default ../shared/data.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="machine.PATH=VALUE", help="Change a field of every machine.")
+    ] = None,
+    jobs: Annotated[int | None, typer.Option(help=f"Processes; by default one a core, up to {MOST_JOBS}.")] = None,
+    out: options.OutFolder = None,
+    overwrite: options.Overwrite = False,
+    as_json: options.Json = False,
+) -> None:
+    """Compare simulated with measured; exit with 1 if a study misses its tolerance."""
+    from simhpc import store
+    from simhpc.cli.progress import showing_progress
+    from simhpc.studies.validate import choose_studies, file_names, validate
+
+    chosen = choose_studies(study or (), quick)
+    if listing:
+        keys = ("name", "role", "quick", "description")
+        if as_json:
+            print_json({"studies": [{key: getattr(one, key) for key in keys} for one in chosen]})
+        else:
+            print_table(keys, ([one.name, one.role, "yes" * one.quick, one.description] for one in chosen), "llll")
+        return
+    if out:
+        store.check_folder(out, overwrite, file_names([one.name for one in chosen]))
+    with showing_progress() as progress:
+        result = validate(
+            table,
+            studies=study or (),
+            quick=quick,
+            data=data,
+            settings=options.pairs("--set", settings),
+            jobs=min(os.cpu_count() or 1, MOST_JOBS) if jobs is None else jobs,
+            progress=progress,
+        )
+    if as_json:
+        print_json(result.to_json())
+    else:
+        _show(result)
+    if out:
+        result.save(out, overwrite=overwrite)
+    if result.failed:
+        raise typer.Exit(1)
+
+
+def _pct(value: float | None) -> str:
+    return "" if value is None else f"{value:,.1f}%"
+
+
+def _show(result: "ValidateResult") -> None:
+    findings = list(result.findings.values())
+    if len(findings) == 1 and findings[0].rows:
+        _show_points(findings[0])
+    print_table(
+        ["study", "role", "points", "median\nerror", "largest", "limit", "baseline", "result"],
+        (
+            [
+                one.study.name,
+                one.study.role,
+                len(one.rows) or "",
+                _pct(one.median_error_pct),
+                _pct(max(one.errors_pct, default=None)),
+                f"{one.study.tolerance_pct:g}%",
+                _pct(one.baseline_error_pct),
+                one.verdict,
+            ]
+            for one in findings
+        ),
+        "llrrrrrl",
+    )
+    say()
+    for one in findings:
+        if not one.passed:
+            say(f"{one.study.name} {one.verdict}: {one.skipped or '; '.join(one.misses)}.")
+    hint = " --study NAME shows a study's points, and --out DIR keeps tables and plots." * (len(findings) > 1)
+    say(f"{result.tally}.{hint}")
+
+
+def _show_points(finding: "Finding") -> None:
+    study = finding.study
+    unit = f" ({study.unit})" * bool(study.unit)
+    say(f"{study.description}\nSource: {study.source}\nBaseline: {study.baseline}\n")
+    print_table(
+        ["point", "group", f"measured{unit}", "simulated", "error"],
+        (
+            [row.label, row.group, f"{row.measured:.4g}", f"{row.simulated:.4g}", f"{row.error_pct:+,.1f}%"]
+            for row in finding.table.itertuples()
+        ),
+        "llrrr",
+    )
+    say()

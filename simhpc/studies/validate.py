@@ -1,0 +1,141 @@
+"""Compare simhpc with measurements: those that ship with it, or a table of the user's own."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from simhpc import store
+from simhpc.errors import InputError, unknown
+from simhpc.formats.table import table_text
+from simhpc.machine.description import PREFIX
+from simhpc.runtime.job import Progress, no_progress
+from simhpc.validation.bench import Bench
+from simhpc.validation.study import Finding, Study, conduct, shipped_studies
+
+DATA = Path("..", "shared", "data")
+SUMMARY = "studies.csv"
+_COLUMNS = (
+    "name",
+    "role",
+    "points",
+    "median_error_pct",
+    "max_error_pct",
+    "tolerance_pct",
+    "baseline_error_pct",
+    "passed",
+    "skipped",
+)
+
+
+@dataclass(frozen=True)
+class ValidateResult:
+    findings: dict[str, Finding]  # by the study's name
+    inputs: dict[str, Any]
+
+    def __repr__(self) -> str:
+        return f"<ValidateResult: {self.tally}>"
+
+    @property
+    def tally(self) -> str:
+        verdicts = [finding.verdict for finding in self.findings.values()]
+        return ", ".join(f"{verdicts.count(one)} {one}" for one in ("passed", "failed", "skipped") if one in verdicts)
+
+    @property
+    def failed(self) -> list[str]:
+        return [name for name, finding in self.findings.items() if finding.verdict == "failed"]
+
+    @property
+    def studies(self) -> pd.DataFrame:
+        """One row for each study. Its points are in `findings[name].table`."""
+        return pd.DataFrame(self.to_json()["studies"], columns=_COLUMNS)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"studies": [finding.to_json() for finding in self.findings.values()]}
+
+    def record(self) -> store.Record:
+        return store.Record("validate", self.inputs, self.to_json())
+
+    def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
+        """Keep the result for `report` and `rerun`, with a table and a plot of each study."""
+        from simhpc.report.validate import picture
+
+        files: dict[str, str | bytes] = {SUMMARY: table_text(self.studies)}
+        for name, finding in self.findings.items():
+            if finding.rows:
+                files |= {f"{name}.csv": table_text(finding.table), f"{name}.png": picture(finding.to_json())}
+        store.save(folder, self.record(), files, overwrite=overwrite)
+
+    def _repr_html_(self) -> str:
+        from simhpc.report import fragment
+
+        return fragment(self.record())
+
+
+def file_names(studies: Sequence[str]) -> list[str]:
+    """What `save` may write."""
+    return [SUMMARY, *(f"{name}.{suffix}" for name in studies for suffix in ("csv", "png"))]
+
+
+def choose_studies(names: str | Sequence[str] = (), quick: bool = False) -> list[Study]:
+    """A name is a study's own, or else its first words: "npb" stands for all that begin with "npb-"."""
+    shipped, chosen = shipped_studies(), set()
+    for name in [names] if isinstance(names, str) else names:
+        key = name.strip().lower()
+        found = {key} if key in shipped else {one for one in shipped if one.startswith(f"{key}-")}
+        if not found:
+            raise unknown("study", name, shipped)
+        chosen |= found
+    studies = [one for name, one in shipped.items() if (name in chosen or not chosen) and (one.quick or not quick)]
+    if not studies:
+        raise InputError("none of these studies is in the quick part; leave out --quick")
+    return studies
+
+
+def validate(
+    table: str | Path | None = None,
+    *,
+    studies: str | Sequence[str] = (),
+    quick: bool = False,
+    data: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    jobs: int = 1,
+    progress: Progress = no_progress,
+) -> ValidateResult:
+    """Run the shipped `studies` (by default all, or the `quick` ones), or compare with a `table` of measured runs.
+
+    `data` is the folder of other people's files; a study that needs one and lacks it is skipped. `settings` change
+    fields of every machine, as "machine.PATH". With `jobs` above 1, a script needs the `__main__` guard.
+    """
+    changes = _machine_changes(settings or {})
+    if jobs < 1:
+        raise InputError(f"--jobs {jobs}: give 1 or more")
+    if data is not None and not Path(data).is_dir():
+        raise InputError(f"--data {data} is not a folder")
+    chosen = choose_studies(studies, quick)
+    inputs = {"studies": [one.name for one in chosen], "data": data and str(Path(data).resolve()), "settings": changes}
+    return _conduct(chosen, Bench(Path(data or DATA), changes, jobs, progress), inputs)
+
+
+def validate_again(inputs: dict[str, Any], progress: Progress = no_progress) -> ValidateResult:
+    return validate(studies=inputs["studies"], data=inputs["data"], settings=inputs["settings"], progress=progress)
+
+
+def _machine_changes(settings: Mapping[str, Any]) -> dict[str, Any]:
+    changes = {key.strip().lower(): value for key, value in settings.items()}
+    for key in changes:
+        if not key.startswith(PREFIX):
+            raise InputError(f"--set {key}: validate takes only fields of the machine, as {PREFIX}PATH=VALUE")
+    return changes
+
+
+def _conduct(studies: Sequence[Study], bench: Bench, inputs: dict[str, Any]) -> ValidateResult:
+    findings = {}
+    with closing(bench):
+        for place, study in enumerate(studies, start=1):
+            bench.stage = f"{study.name} ({place} of {len(studies)})"
+            findings[study.name] = conduct(study, bench)
+    return ValidateResult(findings, inputs)
