@@ -226,6 +226,7 @@ class Search:
     def _advised(self) -> Iterator[Move]:
         """Every advised point at once and then each alone, except where that way has been slower."""
         steps: dict[int, tuple[int, str]] = {}
+        causes: dict[str, None] = {}
         for advice in self.advice[self.fastest]:
             for axis in self._axes():
                 point = self.points[axis]
@@ -236,11 +237,12 @@ class Search:
                     continue
                 if chosen := self._fitted(axis) or self._step(axis, sign, advice):
                     cause = f" ({', '.join(advice.because)})" if advice.because else ""
+                    causes[f"{advice}{cause}"] = None
                     steps[axis] = chosen[0], _joined(f"advised {advice}{cause}", chosen[1])
         joint = self._with({axis: at for axis, (at, _) in steps.items()})
         together = len(steps) > 1 and self._blocked(joint)
         if len(steps) > 1 and not together:
-            yield Move(self.fastest, joint, "advice", "; ".join(dict.fromkeys(why for _, why in steps.values())))
+            yield Move(self.fastest, joint, "advice", f"advised {' and '.join(causes)}")
         for axis, (at, why) in steps.items():
             yield Move(self.fastest, self._with({axis: at}), "advice", _joined(why, "alone" if together else ""))
 

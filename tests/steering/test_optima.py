@@ -26,7 +26,7 @@ def test_the_pipeline_depth_is_near_its_closed_form(work):
     transfer = (4 << 20) / machine.network.link_bandwidth
     overhead = machine.charm.task_overhead + machine.charm.send_overhead
     objective = simhpc.objective("pipeline", machine="bgq", cores=32, settings={"work": work})
-    depth = min(range(2, 65, 2), key=lambda depth: objective(depth=depth))
+    depth = min(range(2, 129, 3), key=lambda depth: objective(depth=depth))
     assert depth == pytest.approx(math.sqrt((work + transfer) / overhead), rel=0.15)
 
 
