@@ -10,6 +10,7 @@ _HOMES = {
     "InputError": "simhpc.errors",
     "analyze": "simhpc.studies.analyze",
     "calibrate": "simhpc.studies.calibrate",
+    "export": "simhpc.studies.export",
     "fit": "simhpc.studies.fit",
     "objective": "simhpc.studies.objective",
     "rerun": "simhpc.studies.rerun",

@@ -110,6 +110,8 @@ class Case:
         with self.workload.blame():
             if hasattr(app, "mpi"):
                 return run_mpi(job, app.mpi, settings)
+            if not hasattr(app, "charm"):
+                return app.replay(job, settings)
             return run_charm(job, app.charm, settings, steering)
 
 

@@ -119,7 +119,8 @@ def _simulate(
         machine = checked(Machine, inputs.machine, str(path))
         trees = [parse_tree(text, f"{path}, tree {at}") for at, text in enumerate(inputs.trees, start=1)]
     workload = None
-    if SHIPPED_APP.fullmatch(inputs.app):
+    # A record holds only the path of a trace, which may have moved.
+    if SHIPPED_APP.fullmatch(inputs.app) and not (given and inputs.app == "simhpc.apps.replay"):
         workload = Workload(inputs.workload, _shipped_app(inputs.app, path), inputs.values, notes=inputs.notes)
     if workload and given:
         raise InputError(f"{path} holds all of {inputs.workload} that a rerun needs; leave out --workload")
@@ -154,7 +155,7 @@ def _shipped_app(name: str, path: Path) -> ModuleType:
         app = import_module(name)
     except ModuleNotFoundError:
         app = ModuleType(name)
-    if not any(callable(getattr(app, entry, None)) for entry in ENTRY_POINTS):
+    if not any(callable(getattr(app, entry, None)) for entry in (*ENTRY_POINTS, "replay")):
         raise InputError(f"{path} names the application {name}, which this simhpc doesn't have; upgrade it")
     return app
 

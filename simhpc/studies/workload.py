@@ -89,7 +89,7 @@ def load_workload(workload: str | Path | Workload, overrides: Mapping[str, Any] 
         return _preset(path, own=True)
     if path.suffix.lower() == ".py":
         return _python(path)
-    return _namd(path, overrides or {})
+    return _trace(path) or _namd(path, overrides or {})
 
 
 class _Preset(Description):
@@ -132,6 +132,16 @@ def _python(path: Path) -> Workload:
     if sum(callable(getattr(app, name, None)) for name in ENTRY_POINTS) != 1:
         raise InputError(f"{path} must define one function: mpi(comm, settings) or charm(runtime, settings)")
     return workload
+
+
+def _trace(path: Path) -> Workload | None:
+    from simhpc.formats.traces import trace_format
+
+    if not trace_format(path):
+        return None
+    from simhpc.apps import replay
+
+    return Workload(str(path), replay, replay.values_of(path), path=path)
 
 
 def _namd(path: Path, overrides: Mapping[str, Any]) -> Workload:

@@ -1,0 +1,87 @@
+"""A GOAL file or a SimGrid trace as a workload. See docs/traces.md."""
+
+import os
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from simhpc.checking import Description, checked
+from simhpc.errors import InputError
+from simhpc.formats.traces import read_trace, trace_format
+from simhpc.machine.description import Machine
+from simhpc.program.trace import Trace
+from simhpc.runtime.job import Job
+from simhpc.runtime.profile import Profile
+from simhpc.runtime.replay import run_trace
+
+
+class Source(Description):
+    """Where a trace is, and what it was when it was first read."""
+
+    path: str
+    sha256: str
+    ranks: int
+    has_flops: bool
+
+
+class Settings(Description):
+    flop_rate: Annotated[float, Field(ge=1, le=1e30)] | Literal["auto"] = Field(
+        "auto", description="Flops of a SimGrid trace that a rank does in a second; auto is the core's peak"
+    )
+    receives: Literal["arrival", "wait"] = Field(
+        description="When a receive takes its core time: as its message arrives, or in the wait for it"
+    )
+    source: Any = Field(exclude=True)
+
+
+def peak_rate(machine: Machine) -> float:
+    return machine.node.clock * machine.node.flops_per_cycle
+
+
+@lru_cache(maxsize=1)
+def _slot(path: str) -> dict[str, Trace]:
+    """The trace that was read last, by its digest: checking a case and running it need not both parse it."""
+    return {}
+
+
+def _read(path: Path) -> tuple[Trace, str]:
+    trace, digest = read_trace(path)
+    slot = _slot(os.path.abspath(path))
+    slot.clear()
+    slot[digest] = trace
+    return trace, digest
+
+
+def values_of(path: Path) -> dict[str, Any]:
+    """The values of the workload that replays this file."""
+    trace, digest = _read(path)
+    source = Source(
+        path=os.path.abspath(path), sha256=digest, ranks=trace.ranks, has_flops=trace_format(path) != "goal"
+    )
+    return {"source": source.model_dump(), "receives": "wait" if trace.waits_receive else "arrival"}
+
+
+def resolve(settings: Settings, pes: int) -> Settings:
+    source = checked(Source, settings.source if isinstance(settings.source, dict) else {}, "the trace", "source.")
+    name = Path(source.path).name
+    if pes != source.ranks:
+        raise InputError(f"--cores {pes}: {name} is a trace of {source.ranks:,} ranks; give --cores {source.ranks}")
+    if settings.flop_rate != "auto" and not source.has_flops:
+        raise InputError(f"{name} is in GOAL, which gives work in nanoseconds; leave out flop_rate")
+    return settings
+
+
+def replay(job: Job, settings: Settings) -> Profile:
+    source = Source.model_validate(settings.source)
+    if not os.path.isfile(source.path):
+        raise InputError(f"the trace {source.path} is not there; put it back, or give rerun its path with --workload")
+    if not (trace := _slot(source.path).get(source.sha256)):
+        job.progress("reading the trace", 0.0)
+        trace, digest = _read(Path(source.path))
+        if digest != source.sha256:
+            raise InputError(f"{source.path} has changed; restore it, or give rerun the new one with --workload")
+    rate = peak_rate(job.allocation.machine) if settings.flop_rate == "auto" else settings.flop_rate
+    return run_trace(job, replace(trace, waits_receive=settings.receives == "wait"), rate)

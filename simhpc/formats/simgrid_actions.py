@@ -1,0 +1,148 @@
+"""The arguments of one line of a SimGrid time-independent trace."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from simhpc.errors import InputError, unknown
+from simhpc.program.trace import ANY
+
+# Bytes of each datatype code, as SimGrid 3.32 has them on 64-bit Linux.
+TYPE_BYTES = dict(
+    enumerate(
+        (
+            *(8, 4, 1, 2, 8, 4, 1, 8, 1, 1, 2, 4, 8, 8, 16, 4, 1, 1, 2, 4, 8, 1, 2, 4, 8, 8),
+            *(16, 32, 8, 8, 8, 16, 16, 8, 8, 8, 16, 16, 4, 4, 8, 16, 8, 16, 16, 4, 2, 4, 8, 16, 32),
+        )
+    )
+) | {57: 1}
+BYTE, DOUBLE = 6, 0
+UNDEFINED, ANY_TAG, ANY_SOURCE, PROC_NULL = -333, -444, -555, -666  # SMPI's constants
+MAX_BYTES = 1 << 50
+
+# What may follow each action. P stands for a number for each rank, and a form ends before any `|`, or at its end.
+FORMS = {
+    "compute": "flops",
+    "sleep": "seconds",
+    **dict.fromkeys(("send", "ssend", "isend", "recv", "irecv"), "peer tag count | type"),
+    **dict.fromkeys(("wait", "test"), "source destination tag"),
+    "waitall": "| count",
+    "sendrecv": "count destination count2 source | type type2",
+    "barrier": "",
+    "bcast": "count | root | type",
+    "reduce": "count flops | root | type",
+    **dict.fromkeys(("allreduce", "scan", "exscan"), "count flops | type"),
+    **dict.fromkeys(("alltoall", "allgather"), "count count2 | type type2"),
+    **dict.fromkeys(("gather", "scatter"), "count count2 | root | type type2"),
+    "gatherv": "count P | root | type type2",
+    "scatterv": "P count2 | root | type type2",
+    "allgatherv": "count P | type type2 | P2",
+    "reducescatter": "P flops | type",
+    "alltoallv": "total P total2 P2 | type type2",
+}
+# SMPI leaves a receive count of 0 out of what it records.
+_OTHER_FORMS = {
+    **dict.fromkeys(("alltoall", "allgather"), "count type type2"),
+    **dict.fromkeys(("gather", "scatter"), "count root type type2"),
+    "allgatherv": "count P P2",
+}
+WITHOUT_EFFECT = ("init", "finalize", "comm_size", "comm_split", "comm_dup", "location")
+
+
+class Action(NamedTuple):
+    name: str
+    sent: float = 0.0  # bytes
+    received: float = 0.0
+    sizes: tuple[float, ...] = ()  # bytes for each rank
+    work: float = 0.0  # flops or seconds
+    destination: int = 0
+    source: int = 0
+    root: int = 0
+    tag: int = 0
+    requests: int | None = None
+
+
+def parse_action(words: Sequence[str], ranks: int, default_type: int) -> Action:
+    name = words[0].lower()
+    if name in WITHOUT_EFFECT:
+        return Action(name)
+    if name not in FORMS:
+        raise InputError(f"cannot replay this line: {unknown('action', words[0][:40], [*FORMS, *WITHOUT_EFFECT])}")
+    given = _named(name, words[1:], ranks)
+
+    def number(key: str, default: float = 0.0) -> float:
+        return given[key][0] if key in given else default
+
+    def whole(key: str, default: int = 0) -> int:
+        if (value := number(key, default)) % 1 or abs(value) >= 2**53:
+            raise InputError(f"the {key.rstrip('2')} of {name} must be a whole number, not {value:g}")
+        return int(value)
+
+    def size(count: float, key: str) -> float:
+        if (code := whole(key, default_type)) not in TYPE_BYTES:
+            raise InputError(f"the size of datatype {code} is not in the trace; give bytes, with datatype {BYTE}")
+        if count % 1 or not 0 <= count * TYPE_BYTES[code] < MAX_BYTES:
+            raise InputError(f"a count must be a whole number for 0 to 2**50 bytes, not {count:g}")
+        return count * TYPE_BYTES[code]
+
+    def rank(key: str, special: tuple[int, ...] = ()) -> int:
+        if not (0 <= (value := whole(key)) < ranks or value in special):
+            raise InputError(f"{name} names rank {value}, and the trace has ranks 0 to {ranks - 1}")
+        return value
+
+    def source(key: str) -> int:
+        value = rank(key, (ANY, UNDEFINED, ANY_SOURCE, PROC_NULL))
+        return ANY if value in (UNDEFINED, ANY_SOURCE) else value
+
+    def destination(key: str) -> int:
+        value = rank(key, (UNDEFINED, PROC_NULL))
+        return value if value >= 0 else PROC_NULL
+
+    def buffer(key: str, type_key: str) -> float:
+        return math.inf if number(key) < 0 else size(number(key), type_key)
+
+    tag = ANY if (tag := whole("tag")) == ANY_TAG else tag
+    if tag < (0 if name.endswith("send") else ANY):
+        raise InputError(f"{name} cannot have the tag {whole('tag')}")
+    if (work := number("flops") + number("seconds")) < 0:
+        raise InputError(f"{name} cannot take {work:g}; give 0 or more")
+    if name in ("recv", "irecv"):
+        return Action(name, received=buffer("count", "type"), source=source("peer"), tag=tag)
+    if name == "waitall":
+        return Action(name, requests=whole("count") if given else None)
+    listed = "type2" if name in ("gatherv", "allgatherv") else "type"
+    return Action(
+        name,
+        size(number("count"), "type"),
+        buffer("count2", "type2") if name == "sendrecv" else size(number("count2"), "type2"),
+        tuple(size(count, listed) for count in given.get("P", ())),
+        work,
+        destination("peer" if "peer" in given else "destination"),
+        source("source"),
+        rank("root"),
+        tag,
+    )
+
+
+def _named(name: str, words: Sequence[str], ranks: int) -> dict[str, list[float]]:
+    parts = FORMS[name].split("|")
+    forms = [" ".join(parts[: end + 1]).split() for end in range(len(parts))]
+    for form in forms + ([_OTHER_FORMS[name].split()] if name in _OTHER_FORMS else []):
+        lengths = [ranks if key.startswith("P") else 1 for key in form]
+        if sum(lengths) == len(words):
+            numbers = map(_number, words)
+            return {key: [next(numbers) for _ in range(length)] for key, length in zip(form, lengths, strict=True)}
+    usage = (parts[0] + "".join(f"[{part.strip()}] " for part in parts[1:])).replace("2", "").strip()
+    usage = usage.replace("P", f"({ranks} counts)") or "nothing"
+    old = "; traces from before SimGrid 3.20 must be recorded again" * ("tag" in usage)
+    raise InputError(f"{name} takes {usage}, and has {len(words)} arguments{old}")
+
+
+def _number(word: str) -> float:
+    try:
+        value = float(word)
+    except ValueError:
+        value = math.nan
+    if not abs(value) < 1e30:
+        raise InputError(f"expected a number such as 1000, 2.5 or 1e6, not {word[:40]!r}")
+    return value

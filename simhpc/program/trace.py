@@ -1,0 +1,103 @@
+"""A trace: every operation of every rank, one row each, and which must follow which. It knows no machine."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simhpc.program.mpi_record import Collective
+
+MAX_OPERATIONS = 20_000_000
+MAX_RANKS = 1 << 20
+LIMIT_MB = 1024
+ANY = -1  # source or tag
+COLLECTIVE_CONTEXT = -1
+
+# SEND and RECV only start a transfer. A HUB is a collective in the routers, and belongs to no rank's order.
+CALC, FLOPS, SEND, RECV, WAIT, HUB, COLLECTIVE = range(7)
+
+OPERATION = np.dtype(
+    [
+        ("kind", np.int8),
+        ("function", np.int32),
+        ("is_call", np.bool_),  # whether it counts as a call of its function
+        ("rank", np.int32),
+        ("file", np.int32),
+        ("line", np.int32),
+        ("amount", np.float64),  # seconds, flops or bytes; of a receive, the most that it takes
+        ("peer", np.int32),  # of a COLLECTIVE, its place in `collectives`
+        ("tag", np.int64),
+        ("context", np.int32),
+        ("cpu", np.int16),
+        ("nic", np.int16),
+    ]
+)
+# `after` may start when `before` has finished, or `at_start`, when that has started.
+DEPENDENCY = np.dtype([("before", np.int32), ("after", np.int32), ("at_start", np.bool_)])
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    ranks: int
+    operations: NDArray[Any]
+    dependencies: NDArray[Any]
+    functions: Sequence[str]
+    # As in MPI, a rank's operations start one after another, and `dependencies` only lead from requests to waits.
+    in_order: bool
+    collectives: Sequence[Collective] = ()
+    files: Sequence[str] = ()
+    waits_receive: bool = True  # whether a receive costs its time in the wait for it, rather than on arrival
+
+    def place(self, operation: int) -> str:
+        row = self.operations[operation]
+        return f"{self.files[row['file']]}, line {row['line']}"
+
+    def reordered(self, order: NDArray[np.intp]) -> "Trace":
+        new, dependencies = np.empty(len(order), np.int32), self.dependencies.copy()
+        new[order] = np.arange(len(order))
+        for end in "before", "after":
+            dependencies[end] = new[dependencies[end]]
+        return replace(self, operations=self.operations[order], dependencies=dependencies)
+
+    def by_rank(self) -> "Trace":
+        return self.reordered(np.argsort(self.operations["rank"], kind="stable"))
+
+    def linked(self) -> "Trace":
+        """The same trace, with each rank's order stated as dependencies."""
+        if not self.in_order:
+            return self
+        kind, rank = self.operations["kind"], self.operations["rank"]
+        order = np.argsort(rank, kind="stable")
+        order = order[kind[order] != HUB]
+        same = rank[order[1:]] == rank[order[:-1]]
+        before, after = order[:-1][same], order[1:][same]
+        chain = dependencies_of(before, after, np.isin(kind[before], (SEND, RECV)))
+        return replace(self, dependencies=np.concatenate([chain, self.dependencies]), in_order=False)
+
+
+def dependencies_of(before: Any, after: Any, at_start: Any = False) -> NDArray[Any]:
+    table = np.empty(len(before), DEPENDENCY)
+    table["before"], table["after"], table["at_start"] = before, after, at_start
+    return table
+
+
+class Rows:
+    """A table that grows a tuple at a time, and never holds many of them as Python objects."""
+
+    def __init__(self, dtype: np.dtype) -> None:
+        self.count, self._dtype = 0, dtype
+        self._parts: list[NDArray[Any]] = []
+        self._pending: list[tuple] = []
+
+    def add(self, row: tuple) -> int:
+        self._pending.append(row)
+        self.count += 1
+        if not self.count & 0xFFFF:
+            self._parts.append(np.array(self._pending, self._dtype))
+            self._pending = []
+        return self.count - 1
+
+    def table(self) -> NDArray[Any]:
+        return np.concatenate([*self._parts, np.array(self._pending, self._dtype)])

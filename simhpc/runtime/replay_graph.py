@@ -1,0 +1,224 @@
+"""A matched trace as a task graph: a task for each operation, in one group for each function and role."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simhpc.errors import InputError
+from simhpc.machine.allocation import Allocation
+from simhpc.machine.routes import Topology
+from simhpc.program.graph import Graph, Protocol
+from simhpc.program.trace import CALC, HUB, RECV, SEND, WAIT, Trace
+from simhpc.runtime.mpi_messages import Protocols
+from simhpc.runtime.mpi_plan import WAIT_BATCH
+from simhpc.runtime.replay_matching import Estimates, match
+
+ON_CORE, POSTED, ANSWER, DATA = range(4)
+ROLE_NAMES = "{}", "the start of {}", "the answer to {}", "the data of {}"
+UNITS = 1 << 16
+
+Index = NDArray[np.integer]
+
+
+@dataclass(frozen=True)
+class Lanes(Allocation):
+    """The ranks' PEs, and after them one more for each further CPU or NIC that a rank uses."""
+
+    base: Allocation = field(kw_only=True)
+    rank: Index = field(kw_only=True)
+    nic: Index = field(kw_only=True)
+
+    @property
+    def nodes(self) -> int:
+        return self.base.nodes
+
+    @cached_property
+    def topology(self) -> Topology:
+        return self.base.topology
+
+    @cached_property
+    def node_of(self) -> NDArray[np.int32]:
+        return self.base.node_of[self.rank]
+
+    @cached_property
+    def socket_of(self) -> NDArray[np.int32]:
+        return self.base.socket_of[self.rank]
+
+    @cached_property
+    def adapter_of(self) -> NDArray[np.int32]:
+        ports = self.topology.ports
+        return (self.node_of * ports + (self.base.adapter_of[self.rank] + self.nic) % ports).astype(np.int32)
+
+
+class _Links(NamedTuple):
+    sources: Index
+    targets: Index
+    protocol: Protocol | None = None
+    nbytes: Any = None
+    after_send: bool = False
+
+
+class Builder:
+    """Task i is the start of operation i. Further tasks finish operations, or carry their messages."""
+
+    def __init__(self, trace: Trace, allocation: Allocation) -> None:
+        self.trace, self.rows = trace, trace.operations
+        self.protocols = Protocols.of(allocation.machine)
+        self.lanes, self.core, self.port = _lanes(trace, allocation)
+        kind = self.rows["kind"]
+        self.sends = np.flatnonzero(kind == SEND)
+        self.nbytes = self.rows["amount"][self.sends].astype(np.int64)
+        self.remote = (
+            allocation.node_of[self.rows["rank"][self.sends]] != allocation.node_of[self.rows["peer"][self.sends]]
+        )
+        mpi = allocation.machine.mpi
+        synchronous = np.array([name == "MPI_Ssend" for name in trace.functions], bool)[
+            self.rows["function"][self.sends]
+        ]
+        self.long = synchronous | (self.nbytes > np.where(self.remote, mpi.eager_limit, mpi.local_eager_limit))
+        self.work = np.where(np.isin(kind, (CALC, HUB)), self.rows["amount"], 0.0)
+        self.send_cost, self.receive_cost = self._software()
+        self.receives = match(trace, self._estimates())[self.sends]
+        self._tasks: list[tuple[Index, Index, Index]] = []
+        self._links: list[_Links] = []
+        self._count = 0
+
+    def _software(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """The core time at the two ends of each message."""
+        protocols, costs = self.protocols, np.zeros((2, len(self.sends)))
+        for long, sending, receiving in (
+            (False, protocols.eager, protocols.eager),
+            (True, protocols.request, protocols.data),
+        ):
+            for remote in False, True:
+                for end, protocol in enumerate((sending, receiving)):
+                    for tier in reversed(protocol.network if remote else protocol.same_node):
+                        fixed, per_byte = tier[3:5] if end else tier[1:3]
+                        which = (self.long == long) & (self.remote == remote) & (self.nbytes <= tier.limit)
+                        costs[end, which] = fixed + per_byte * self.nbytes[which]
+        return costs[0], costs[1]
+
+    def _estimates(self) -> Estimates:
+        network, shared = self.lanes.machine.network, self.lanes.machine.shared_memory
+        busy, (latency, transfer) = self.work.copy(), np.zeros((2, len(self.rows)))
+        rendezvous = np.zeros(len(self.rows), bool)
+        busy[self.sends], rendezvous[self.sends] = self.send_cost, self.long
+        latency[self.sends] = np.where(self.remote, network.latency + 2 * network.hop_latency, shared.latency)
+        bandwidth = np.where(self.remote, network.link_bandwidth, shared.copy_bandwidth)
+        transfer[self.sends] = self.nbytes / bandwidth + self.receive_cost
+        return Estimates(self.core, busy, latency, transfer, rendezvous)
+
+    def _add(self, operations: Index, role: Any, pe: Index | None = None) -> Index:
+        pe = self.core[operations] if pe is None else pe
+        self._tasks.append((operations, np.broadcast_to(role, len(operations)), pe))
+        self._count += len(operations)
+        return np.arange(self._count - len(operations), self._count)
+
+    def build(self) -> tuple[Graph, Index]:
+        """The graph, and the operation of each of its tasks."""
+        kind, links = self.rows["kind"], self.trace.dependencies
+        before, after, at_start = links["before"], links["after"], links["at_start"]
+        end = self._add(np.arange(len(kind)), np.where(np.isin(kind, (RECV, HUB)), POSTED, ON_CORE))
+        self._links.append(_Links(before[at_start], after[at_start]))
+        before, after = before[~at_start], after[~at_start]
+
+        # A task is seen only when it ends, so work whose start is waited for gets an empty task before it.
+        split = np.unique(links["before"][at_start & (kind[links["before"]] == CALC)])
+        end[split] = self._add(split, ON_CORE)
+        self._links.append(_Links(split, end[split]))
+
+        taker = np.full(len(kind), -1)  # the task that pays for a receive
+        if self.trace.waits_receive:
+            only = (np.bincount(before, minlength=len(kind))[before] == 1) & (kind[after] == WAIT)
+            only &= self.core[before] == self.core[after]
+            only &= kind[before] == RECV
+            # As in a program's own waitall, many messages are taken in while the later ones are waited for.
+            waitall = np.array([name == "MPI_Waitall" for name in self.trace.functions])[self.rows["function"][after]]
+            only &= ~waitall | (np.bincount(after[only], minlength=len(kind))[after] <= WAIT_BATCH)
+            taker[before[only]] = after[only]
+        own = self.receives[taker[self.receives] < 0]
+        taker[own] = end[own] = self._add(own, ON_CORE)
+        self._links.append(_Links(own, end[own]))
+
+        software = self._messages(taker[self.receives], end)
+        leaving = (kind[before] == SEND) & (end[before] != before)
+        self._links.append(_Links(end[before[leaving]], after[leaving], after_send=True))
+        self._links.append(_Links(end[before[~leaving]], after[~leaving]))
+
+        seconds, priority = np.zeros(self._count), np.zeros(self._count, np.int32)
+        working = np.flatnonzero(self.work)
+        seconds[end[working]], priority[end[split]] = self.work[working], -1
+        for tasks, cost in software:
+            np.add.at(seconds, tasks, cost)
+        return self._graph(seconds, priority)
+
+    def _messages(self, takers: Index, end: Index) -> list[tuple[Index, NDArray[np.float64]]]:
+        """Returns the core time that no edge charges: that of messages through another NIC than their core's."""
+        sends, receives, long, protocols = self.sends, self.receives, self.long, self.protocols
+        detour = self.remote & ((self.rows["nic"][sends] > 0) | (self.rows["nic"][receives] > 0))
+        sources, relayed = sends.copy(), long | detour
+        port = np.where(detour, self.port[sends], self.core[sends])
+        sources[relayed] = self._add(sends[relayed], DATA, port[relayed])
+        end[sends[long]] = sources[long]
+        answers = self._add(sends[long], ANSWER, self.core[receives[long]])
+        landings = self._add(receives[detour], DATA, self.port[receives[detour]])
+        eager, direct, handed = ~relayed, long & ~detour, detour & ~long
+        self._links += [
+            _Links(sends[long], answers, protocols.request),
+            _Links(receives[long], answers),
+            _Links(answers, sources[long], protocols.clear),
+            _Links(sends[eager], takers[eager], protocols.eager, self.nbytes[eager]),
+            _Links(sources[direct], takers[direct], protocols.data, self.nbytes[direct]),
+            _Links(sends[handed], sources[handed]),
+            _Links(sources[detour], landings, Protocol(), self.nbytes[detour]),
+            _Links(landings, takers[detour]),
+        ]
+        return [(sends[handed], self.send_cost[handed]), (takers[detour], self.receive_cost[detour])]
+
+    def _graph(self, seconds: NDArray[np.float64], priority: NDArray[np.int32]) -> tuple[Graph, Index]:
+        operation, role, pe = map(np.concatenate, zip(*self._tasks, strict=True))
+        graph, roles = Graph(self.lanes.pes), len(ROLE_NAMES)
+        group, place = np.empty((2, self._count), np.int32)
+        order = []
+        for key, tasks in _grouped(self.rows["function"][operation] * roles + role):
+            group[tasks], place[tasks] = len(graph.tasks), np.arange(len(tasks))
+            name = ROLE_NAMES[key % roles].format(self.trace.functions[key // roles])
+            graph.add_tasks(name, pe[tasks], seconds[tasks], priority=priority[tasks], on_core=key % roles == ON_CORE)
+            order.append(tasks)
+        for sources, targets, protocol, nbytes, after_send in self._links:
+            for key, which in _grouped(group[sources] * len(graph.tasks) + group[targets]):
+                source, target = (graph.tasks[number] for number in divmod(key, len(graph.tasks)))
+                ends, sizes = (place[sources[which]], place[targets[which]]), 0 if nbytes is None else nbytes[which]
+                graph.add_edges(source, target, *ends, nbytes=sizes, protocol=protocol, after_send=after_send)
+        return graph, operation[np.concatenate(order)]
+
+
+def _grouped(keys: Index) -> list[tuple[int, Index]]:
+    order = np.argsort(keys.astype(np.uint16), kind="stable")  # a radix sort; there are under 256 groups of tasks
+    return [
+        (int(keys[part[0]]), part) for part in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(part)
+    ]
+
+
+def _lanes(trace: Trace, allocation: Allocation) -> tuple[Lanes, NDArray[np.int32], NDArray[np.int32]]:
+    """The PEs, and for each operation that of its CPU and that of its NIC."""
+    rows, ports, machine = trace.operations, allocation.topology.ports, allocation.machine
+    for row in np.flatnonzero(rows["nic"] >= ports)[:1]:
+        cure = "raise machine.network.fat_tree.ports" if machine.network.fat_tree else "use a machine with a fat tree"
+        raise InputError(
+            f"{trace.place(row)}: nic {rows['nic'][row]}, and a node of {machine.name} has {ports} "
+            f"adapter{'s' * (ports > 1)}; {cure}"
+        )
+    ranks, nics, lanes = [np.arange(trace.ranks)], [np.zeros(trace.ranks, np.int64)], []
+    for unit in "cpu", "nic":
+        further, lane = rows[unit] > 0, rows["rank"].copy()
+        used, number = np.unique(rows["rank"][further] * np.int64(UNITS) + rows[unit][further], return_inverse=True)
+        lane[further] = sum(map(len, ranks)) + number
+        ranks.append(used // UNITS)
+        nics.append(used % UNITS * (unit == "nic"))
+        lanes.append(lane)
+    rank, nic = np.concatenate(ranks), np.concatenate(nics)
+    return Lanes(machine, len(rank), allocation.ranks_per_node, base=allocation, rank=rank, nic=nic), *lanes

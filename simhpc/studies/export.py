@@ -1,0 +1,141 @@
+"""Write an MPI workload as a trace, so that another simulator can check an answer. See docs/traces.md."""
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simhpc.apps.replay import peak_rate
+from simhpc.errors import InputError, unknown
+from simhpc.files import write_atomic
+from simhpc.formats.goal import goal_text
+from simhpc.formats.simgrid_write import can_express, hosts_text, platform_text, trace_text
+from simhpc.machine.description import Machine
+from simhpc.program.collectives import OFFLOADED
+from simhpc.program.mpi import record
+from simhpc.program.mpi_record import Collective, Operation, Program, walk
+from simhpc.program.trace import COLLECTIVE, RECV, SEND, Trace
+from simhpc.program.trace_steps import operation_count, unroll
+from simhpc.runtime.job import Job, Progress, no_progress
+from simhpc.runtime.mpi_plan import Plan
+from simhpc.store import check_file
+from simhpc.studies.case import Case, make_case
+from simhpc.studies.workload import Workload
+
+FORMATS = ("goal", "simgrid")
+MAX_OPERATIONS = 10_000_000  # so that the file stays within what the readers take
+MAX_TAG = 2**31 - 1
+SIMGRID_FILES = ("trace.txt", "platform.xml", "hosts.txt")
+
+
+@dataclass(frozen=True)
+class ExportResult:
+    format: str
+    ranks: int
+    operations: int
+    messages: int  # without those of the collectives that stay whole
+    collectives: int
+    files: list[Path]  # the first is the one to replay
+    command: str  # that replays it in the other simulator
+    notes: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"files": [str(path) for path in self.files]}
+
+
+def export(
+    workload: str | Path | Workload,
+    *,
+    machine: str | Path | Machine,
+    cores: int,
+    format: str,
+    out: str | Path,
+    settings: Mapping[str, Any] | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+    overwrite: bool = False,
+    progress: Progress = no_progress,
+) -> ExportResult:
+    """Write all of an MPI program, with its work as it takes on `machine`, in the `format` "goal" or "simgrid".
+
+    For SimGrid, `out` is the index, and the trace, the platform and the hosts go in a folder beside it.
+    """
+    if (format := format.strip().lower()) not in FORMATS:
+        raise unknown("format", format, FORMATS)
+    files = [Path(out), *(Path(f"{Path(out)}_files", name) for name in SIMGRID_FILES if format == "simgrid")]
+    for path in files:
+        check_file(path, overwrite)
+    case = make_case(workload, machine=machine, cores=cores, settings=settings, steps=steps, seed=seed, shortcuts=False)
+    if not hasattr(case.workload.app, "mpi"):
+        raise InputError(f"{case.workload.name} is not an MPI program; only those, such as halo3d, can be exported")
+    progress("recording", 0.0)
+    trace, notes = _trace(case, format == "simgrid")
+    progress("writing", 0.0)
+    names = [shlex.quote(str(path)) for path in files]
+    if format == "goal":
+        texts = [goal_text(trace)]
+        binary = shlex.quote(f"{files[0]}.bin")
+        command = f"txt2bin -i {names[0]} -o {binary} && LogGOPSim -f {binary}"
+    else:
+        rate, allocation = peak_rate(case.machine), case.allocation
+        texts = [f"{files[1]}\n", trace_text(trace, rate), platform_text(allocation, rate), hosts_text(allocation)]
+        command = f"smpirun -np {case.cores} -platform {names[2]} -hostfile {names[3]} -replay {names[0]}"
+    for path, text in reversed(list(zip(files, texts, strict=True))):
+        write_atomic(path, text, overwrite=overwrite)
+    counts = np.bincount(trace.operations["kind"], minlength=COLLECTIVE + 1).tolist()
+    return ExportResult(
+        format, case.cores, sum(counts), counts[SEND], counts[COLLECTIVE] // case.cores, files, command, notes
+    )
+
+
+class _Plan(Plan):
+    """If they are to stay `whole`, collectives that SimGrid's format has a line for don't become messages."""
+
+    def __init__(self, program: Program, job: Job, whole: bool) -> None:
+        self.whole = whole
+        super().__init__(program, job)
+
+    def _expand(self, operation: Operation, function: str, times: int, folded: int, into: list[Any] | None) -> None:
+        if self.whole and isinstance(operation, Collective) and can_express(operation, self.job.pes):
+            steps: list[Any] = self.phases[-1].steps if into is None else into
+            steps.append(operation)
+        else:
+            super()._expand(operation, function, times, folded, into)
+
+
+def _trace(case: Case, whole: bool) -> tuple[Trace, list[str]]:
+    machine = case.machine
+    with case.workload.blame():
+        program = record(case.workload.app.mpi, case.settings, case.cores, case.steps, shortcuts=False)
+    in_software = machine.model_copy(update={"mpi": machine.mpi.model_copy(update={"offload": None})})
+    job = replace(case.job(), allocation=replace(case.allocation, machine=in_software))
+    steps = [step for phase in _Plan(program, job, whole).phases for step in phase.steps]
+    if (size := operation_count(steps)) > MAX_OPERATIONS:
+        fitting = (program.steps or 0) * MAX_OPERATIONS // size
+        cure = f"--steps {fitting} or fewer" if fitting else "fewer cores or a smaller problem"
+        raise InputError(f"this trace would have {size:,} operations, and the limit is {MAX_OPERATIONS:,}; use {cure}")
+    if not size:
+        raise InputError(f"{case.workload.name} neither works nor communicates, so there is nothing to export")
+    trace = unroll(steps, case.cores, case.seed)
+    _one_communicator(trace)
+    offloaded = {
+        one.call
+        for one, _, _ in walk(program.main)
+        if isinstance(one, Collective) and one.call in OFFLOADED and one.members.shape[1] == case.cores > 1
+        if machine.mpi.offload and not (whole and can_express(one, case.cores))
+    }
+    note = f"{machine.name} does {' and '.join(sorted(offloaded))} in its routers; the trace has messages instead"
+    return trace, [*case.workload.notes, *[note] * bool(offloaded)]
+
+
+def _one_communicator(trace: Trace) -> None:
+    """Neither format has communicators, so each pair of a communicator and a tag gets a tag of its own."""
+    posts = np.isin(trace.operations["kind"], (SEND, RECV))
+    tags, contexts = trace.operations["tag"][posts], trace.operations["context"][posts]
+    if len(tags) and (np.ptp(contexts) or not 0 <= tags.min() <= tags.max() <= MAX_TAG):
+        pairs = pd.factorize(contexts)[0] * len(tags) + pd.factorize(tags)[0]
+        trace.operations["tag"][posts] = pd.factorize(pairs)[0]
