@@ -1,10 +1,10 @@
-"""Fit NAMD's six calibrated constants to Table 9.2 of Yanhua Sun's thesis (Illinois, 2015): DHFR on Blue Gene/Q.
+"""Fit NAMD's five calibrated constants to Table 9.2 of Yanhua Sun's thesis (Illinois, 2015): DHFR on Blue Gene/Q.
 
     python benchmarks/calibrate_namd.py
 
 The table gives no settings. Each run is taken to refine the decomposition once, until the time stops changing. The
-first has NAMD's default slabs, and as PICS tuned PME too, the others have 8 pencils a side. Ten times cannot settle six
-constants, so a weak prior holds each near its first estimate.
+first has NAMD's default slabs, and as PICS tuned PME too, the others have 8 pencils a side. A weak prior holds each constant
+near its first estimate. The table can't tell the cost of a message from that of tracing its entry, so only that is fitted.
 """
 
 from functools import cache
@@ -29,12 +29,11 @@ MEASURED = {
     (8192, 3): 4.9,
 }
 ESTIMATES = {
-    ("machine.namd.flop_share",): 0.013,
-    ("machine.namd.fft_flop_share",): 0.03,
-    ("machine.charm.send_overhead", "machine.charm.receive_overhead"): 5e-6,
-    ("machine.charm.task_overhead",): 5e-6,
-    ("atom_flops",): 20,
-    ("integrate_flops",): 600,
+    "machine.namd.flop_share": 0.013,
+    "machine.namd.fft_flop_share": 0.03,
+    "machine.charm.trace_overhead": 20e-6,
+    "atom_flops": 20,
+    "integrate_flops": 600,
 }
 BGQ = load_machine("bgq")
 PRIOR = 0.05  # a constant that is e times its estimate weighs as much as a time that is 5% off
@@ -42,9 +41,7 @@ STEP = 0.2  # wide differences, because the balancers make the times slightly ro
 
 
 def settings(logs):
-    return {
-        key: first * np.exp(log) for (keys, first), log in zip(ESTIMATES.items(), logs, strict=True) for key in keys
-    }
+    return {key: first * np.exp(log) for (key, first), log in zip(ESTIMATES.items(), logs, strict=True)}
 
 
 @cache

@@ -31,11 +31,17 @@ class Mpi(Description):
     receive_overhead: Seconds = Field(description="Core time to match and receive it")
     short_limit: Bytes = Field(description="Largest message that travels in its header")
     eager_overhead: Seconds = Field(description="Further core time at each end for a longer message")
+    fragment: Bytes = Field(1 << 50, description="Longer eager data goes in pieces, whose copies overlap the wire")
+    fragment_overhead: Seconds = Field(0, description="Further core time at each end for a message in pieces")
     eager_limit: Bytes = Field(description="Largest message sent without waiting for the receiver")
     rendezvous_overhead: Seconds = Field(description="Further core time at each end for a rendezvous")
+    pinning_bandwidth: Bandwidth = Field(1e18, description="Rate at which a core pins the buffer of a rendezvous")
     copy_bandwidth: Bandwidth = Field(description="Rate at which a core copies eager data to or from a buffer")
     local_overhead: Seconds = Field(description="Core time at each end of a message within a node")
     local_eager_limit: Bytes = Field(description="The eager limit within a node")
+    local_rendezvous_overhead: Seconds | None = Field(
+        None, description="Further core time at each end for a rendezvous within a node; by default as between nodes"
+    )
     collectives: Collectives = Collectives.model_validate({})
     offload: Offload | None = None
 
@@ -44,6 +50,7 @@ class Charm(Description):
     send_overhead: Seconds = Field(description="Core time to send a message to another PE")
     receive_overhead: Seconds = Field(description="Core time to take a message from another PE into the queue")
     task_overhead: Seconds = Field(description="Core time to schedule one entry method")
+    trace_overhead: Seconds = Field(0.0, description="Further core time for each entry method while PICS traces it")
     copy_bandwidth: Bandwidth = Field(description="Rate at which a core packs or unpacks a message")
     eager_limit: Bytes = Field(description="A larger message to another node waits for a handshake")
 

@@ -67,11 +67,14 @@ class Entry:
 
 
 class Program:
-    def __init__(self, allocation: Allocation, steps: Steps, cost: Callable[[Work, np.ndarray], Cost]) -> None:
+    def __init__(
+        self, allocation: Allocation, steps: Steps, cost: Callable[[Work, np.ndarray], Cost], tracing: bool
+    ) -> None:
         self.steps, self.weights = steps
         self.graph = Graph(allocation.pes)
         self.entries: list[Entry] = []
         self._cost, self._software = cost, allocation.machine.charm
+        self._overhead = self._software.task_overhead + tracing * self._software.trace_overhead
         self._loops: dict[bytes, Loop] = {}
 
     def entry(
@@ -115,7 +118,7 @@ class Program:
             np.multiply(work, times),
             loop=self._loops[key],
             priority=priority,
-            overhead=self._software.task_overhead,
+            overhead=self._overhead,
             jitter=jitter,
             scale=self._per_step(scale, positions),
             priority_offset=positions * STEP_PRIORITY,

@@ -56,6 +56,7 @@ class Runtime:
     def __init__(self, job: Job, steering: Steering | None = None) -> None:
         self.job, self._steering = job, steering
         self.class_names = ("class 1", "class 2")
+        self.tracing = False  # whether each entry pays for being traced
         self.details: dict[str, Any] = {}  # added to the result
         self.shortcuts: list[str] = []
         self.clock = 0.0  # simulated seconds so far
@@ -232,7 +233,7 @@ class Runtime:
         return Steps(np.arange(2 * half), np.concatenate([np.ones(half), rounds + (np.arange(half) < rest)]))
 
     def _built(self, build: Build, plan: Steps) -> Program:
-        program = Program(self.job.allocation, plan, self.job.cost)
+        program = Program(self.job.allocation, plan, self.job.cost, self.tracing)
         build(program)
         if not any(entry.tasks.watched and len(entry) for entry in program.entries):
             raise InputError("a step has no work: add some with program.entry(...)")

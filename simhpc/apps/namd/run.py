@@ -37,6 +37,7 @@ class Run:
         self.codec = Codec(costs.COMPRESSED_SHARE, costs.COMPRESS_CYCLES_PER_BYTE / machine.node.clock)
         self.now = 0.0
         self.surveyed = 0.0  # steps whose idle time is still to be charged
+        runtime.tracing = settings.traced
         runtime.class_names = ("short-range", "PME")
         runtime.details["patch_grid"] = list(self.system.grid.shape)
         if layout := self.system.layout:
