@@ -3,8 +3,8 @@
     python benchmarks/calibrate_namd.py
 
 The table gives no settings. Each run is taken to refine the decomposition once, until the time stops changing. The
-first has NAMD's default slabs, and as PICS tuned PME too, the others have 8 pencils a side. A weak prior holds each constant
-near its first estimate. The table can't tell the cost of a message from that of tracing its entry, so only that is fitted.
+first has NAMD's default slabs, and as PICS tuned PME too, the others have 8 pencils a side. A weak prior holds each
+constant near its first estimate. The table can't tell a message's cost from that of tracing, so only one is fitted.
 """
 
 from functools import cache
