@@ -12,7 +12,7 @@ from simhpc.checking import Description, checked
 from simhpc.errors import InputError
 from simhpc.formats.traces import read_trace, trace_format
 from simhpc.machine.description import Machine
-from simhpc.program.trace import Trace
+from simhpc.program.trace import ANY, RECV, Trace
 from simhpc.runtime.job import Job
 from simhpc.runtime.profile import Profile
 from simhpc.runtime.replay import run_trace
@@ -55,20 +55,27 @@ def _read(path: Path) -> tuple[Trace, str]:
     return trace, digest
 
 
-def values_of(path: Path) -> dict[str, Any]:
-    """The values of the workload that replays this file."""
+def load(path: Path) -> tuple[dict[str, Any], tuple[str, ...]]:
+    """The values and the notes of the workload that replays this file."""
     trace, digest = _read(path)
     source = Source(
         path=os.path.abspath(path), sha256=digest, ranks=trace.ranks, has_flops=trace_format(path) != "goal"
     )
-    return {"source": source.model_dump(), "receives": "wait" if trace.waits_receive else "arrival"}
+    rows = trace.operations
+    wildcards = int(((rows["kind"] == RECV) & ((rows["peer"] == ANY) | (rows["tag"] == ANY))).sum())
+    note = (
+        f"note: receives with a wildcard ({wildcards:,}) take messages in the order that they have without contention"
+    )
+    values = {"source": source.model_dump(), "receives": "wait" if trace.waits_receive else "arrival"}
+    return values, (note,) * bool(wildcards)
 
 
 def resolve(settings: Settings, pes: int) -> Settings:
     source = checked(Source, settings.source if isinstance(settings.source, dict) else {}, "the trace", "source.")
     name = Path(source.path).name
     if pes != source.ranks:
-        raise InputError(f"--cores {pes}: {name} is a trace of {source.ranks:,} ranks; give --cores {source.ranks}")
+        ranks = f"{source.ranks:,} rank{'s' * (source.ranks > 1)}"
+        raise InputError(f"--cores {pes}: {name} is a trace of {ranks}; give --cores {source.ranks}")
     if settings.flop_rate != "auto" and not source.has_flops:
         raise InputError(f"{name} is in GOAL, which gives work in nanoseconds; leave out flop_rate")
     return settings

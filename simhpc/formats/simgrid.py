@@ -35,6 +35,7 @@ from simhpc.program.trace import (
 REMEMBERED_LINES = 100_000
 
 _ACTION = re.compile(r"^[ \t]*(\d{1,9})[ \t]+[a-z]", re.IGNORECASE | re.MULTILINE | re.ASCII)
+_INIT = re.compile(r"^[ \t]*\d+\W{1,9}init\b", re.IGNORECASE | re.MULTILINE)
 _FIRST_LINE = re.compile(r"^[ \t]*([^#\s].*)", re.MULTILINE)
 _ALGORITHMS = {"exscan": "MPI_Scan", "allgatherv": "MPI_Allgather", "reducescatter": "MPI_Reduce_scatter_block"}
 _NAMES = {"compute": "compute", "sleep": "sleep", "reducescatter": "MPI_Reduce_scatter"}
@@ -44,7 +45,7 @@ Key = tuple[int, int, int]  # source, destination and tag
 
 def is_simgrid(head: str) -> bool:
     first = _FIRST_LINE.search(head)
-    return bool(first and _ACTION.match(first[1]))
+    return bool((first and _ACTION.match(first[1])) or _INIT.search(head))
 
 
 def is_index(head: str, path: Path) -> bool:
@@ -114,7 +115,7 @@ class _Reader:
     def read(self, text: str) -> None:
         self.file += 1
         try:
-            for self.line, line in enumerate(StringIO(text), start=1):  # noqa: B020
+            for self.line, line in enumerate(StringIO(text), start=1):
                 words = line.partition("#")[0].split(None, 1)
                 if not words:
                     continue
@@ -232,7 +233,7 @@ class _Reader:
         lengths = [len(own) for own in calls]
         world = np.arange(self.size, dtype=np.int32)[None, :]
         numbers: dict[tuple, int] = {}
-        collectives = []
+        collectives: list[Collective] = []
         for entries in zip(*calls, strict=False):
             name, root, size = self._agreed(entries)
             if name in ("gatherv", "scatterv"):

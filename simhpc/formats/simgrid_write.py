@@ -104,7 +104,10 @@ def platform_text(allocation: Allocation, flop_rate: float) -> str:
         "smpi/or": overheads(mpi.receive_overhead + network.latency),
         "smpi/async-small-thresh": min(mpi.eager_limit + 1, 2**31 - 1),
         "smpi/send-is-detached-thresh": min(mpi.eager_limit + 1, 2**31 - 1),
-        "smpi/coll-selector": "mpich",
+        # Near to ours. The selector that imitates MPICH aborts in a replay (SimGrid 3.32).
+        "smpi/allreduce": "rdb",
+        "smpi/barrier": "ompi_bruck",
+        "smpi/reduce": "binomial",
     }
     properties = "".join(f'    <prop id="{key}" value="{value}"/>\n' for key, value in options.items())
     return f"""<?xml version='1.0'?>

@@ -14,7 +14,7 @@ HEAD = 1 << 16
 
 
 def trace_format(path: Path) -> str | None:
-    """ "goal", "simgrid", "index" for a list of SimGrid traces, or None."""
+    """One of "goal", "simgrid" and "index", which is a list of SimGrid traces, or None."""
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return None
     with path.open(encoding="utf-8-sig", errors="replace") as file:

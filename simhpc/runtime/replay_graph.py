@@ -221,4 +221,4 @@ def _lanes(trace: Trace, allocation: Allocation) -> tuple[Lanes, NDArray[np.int3
         nics.append(used % UNITS * (unit == "nic"))
         lanes.append(lane)
     rank, nic = np.concatenate(ranks), np.concatenate(nics)
-    return Lanes(machine, len(rank), allocation.ranks_per_node, base=allocation, rank=rank, nic=nic), *lanes
+    return Lanes(machine, len(rank), allocation.ranks_per_node, base=allocation, rank=rank, nic=nic), lanes[0], lanes[1]

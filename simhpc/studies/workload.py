@@ -141,7 +141,8 @@ def _trace(path: Path) -> Workload | None:
         return None
     from simhpc.apps import replay
 
-    return Workload(str(path), replay, replay.values_of(path), path=path)
+    values, notes = replay.load(path)
+    return Workload(str(path), replay, values, path=path, notes=notes)
 
 
 def _namd(path: Path, overrides: Mapping[str, Any]) -> Workload:

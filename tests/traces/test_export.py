@@ -1,0 +1,94 @@
+import re
+import shlex
+import shutil
+import subprocess
+
+import pytest
+
+import simhpc
+from simhpc.errors import InputError
+
+PROGRAM = """
+def mpi(comm, settings):
+    rows = comm.split(comm.rank // 4)
+    with comm.steps(3):
+        comm.compute(seconds=1e-5 * (1 + comm.rank % 3))
+        early = comm.irecv((comm.rank - 1) % comm.size, 100_000)
+        late = rows.irecv((rows.rank - 1) % 4, 8)
+        rows.send((rows.rank + 1) % 4, 8)
+        comm.send((comm.rank + 1) % comm.size, 100_000)
+        comm.wait(late)
+        comm.wait(early)
+        rows.alltoall(2000)
+        comm.allreduce(8)
+"""
+
+
+@pytest.fixture
+def program(tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAM)
+    return tmp_path / "program.py"
+
+
+@pytest.mark.parametrize("format", ["goal", "simgrid"])
+@pytest.mark.parametrize(("workload", "machine"), [("halo3d", "bgq"), ("own", "tsubame3")])
+def test_an_export_replays_in_our_own_time(tmp_path, program, format, workload, machine):
+    workload, where = program if workload == "own" else workload, {"machine": machine, "cores": 64}
+    own = simhpc.run(workload, **where, shortcuts=False)
+    simhpc.export(workload, **where, format=format, out=tmp_path / "trace")
+    replayed = simhpc.run(tmp_path / "trace", **where)
+    assert replayed.time_s == pytest.approx(own.total_s, rel=0.02)
+    assert replayed.simulated_messages == own.simulated_messages
+
+
+def test_every_option_changes_the_file(cli, tmp_path):
+    def text(*options):
+        fixed = "--machine", "bgq", "--cores", 8, "--format", "GOAL", "--out", tmp_path / "a", "--overwrite"
+        assert cli("export", "halo3d", *fixed, *options).code == 0
+        return (tmp_path / "a").read_text()
+
+    assert text() == text()
+    assert len({text(), text("--seed", 1), text("--steps", 2), text("--set", "bytes=8")}) == 4
+
+
+def test_only_simgrid_keeps_the_collectives_of_all_ranks(tmp_path, program):
+    goal, simgrid = (
+        simhpc.export(program, machine="bgq", cores=8, format=format, out=tmp_path / format)
+        for format in ("goal", "simgrid")
+    )
+    assert (goal.collectives, simgrid.collectives) == (0, 3)
+    assert "MPI_Allreduce in its routers" in goal.notes[0] and not simgrid.notes
+
+
+@pytest.mark.parametrize(
+    ("workload", "options", "message"),
+    [
+        ("halo3d", {"steps": 10**6}, "the limit is 10,000,000; use --steps 11160 or fewer"),
+        ("halo3d", {"format": "simgird"}, "did you mean simgrid"),
+        ("jacobi3d", {}, "not an MPI program"),
+    ],
+)
+def test_a_refusal_writes_nothing(tmp_path, workload, options, message):
+    with pytest.raises(InputError, match=message):
+        simhpc.export(workload, machine="bgq", cores=64, out=tmp_path / "a", **{"format": "goal"} | options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_nothing_is_overwritten_unasked(tmp_path):
+    (tmp_path / "a_files").mkdir()
+    (tmp_path / "a_files" / "platform.xml").write_text("mine")
+    with pytest.raises(InputError, match="exists already"):
+        simhpc.export("halo3d", machine="bgq", cores=8, format="simgrid", out=tmp_path / "a")
+    assert [path.read_text() for path in tmp_path.rglob("*.*")] == ["mine"]
+
+
+@pytest.mark.skipif(not shutil.which("smpirun"), reason="SimGrid's smpirun is not installed (libsimgrid-dev)")
+@pytest.mark.parametrize(("workload", "machine"), [("halo3d", "bgq"), ("halo3d", "tsubame3"), ("own", "tsubame3")])
+def test_an_export_replays_in_smpi(tmp_path, program, workload, machine):
+    workload = program if workload == "own" else workload
+    where = {"machine": machine, "cores": 64, "steps": 3, "settings": {"ranks_per_node": 4}}
+    command = simhpc.export(workload, **where, format="simgrid", out=tmp_path / "trace").command
+    done = subprocess.run(shlex.split(command), capture_output=True, text=True, timeout=120, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    theirs = float(re.search(r"Simulation time (\S+)", done.stderr)[1])
+    assert theirs == pytest.approx(simhpc.run(workload, **where).total_s, rel=0.25)  # the network models differ
