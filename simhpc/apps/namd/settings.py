@@ -80,8 +80,8 @@ class NamdSettings(BaseModel):
 
     pair_flops: float = Field(60.0, gt=0, le=1e6, description="Cost of an atom pair inside the cutoff")
     # Calibrated, with three constants of the machine, by benchmarks/calibrate_namd.py.
-    atom_flops: float = Field(81.9, ge=0, le=1e6, description="Cost of each atom that a nonbonded compute reads")
-    integrate_flops: float = Field(1450.0, ge=0, le=1e6, description="Cost of moving an atom by one step")
+    atom_flops: float = Field(69.9, ge=0, le=1e6, description="Cost of each atom that a nonbonded compute reads")
+    integrate_flops: float = Field(1190.0, ge=0, le=1e6, description="Cost of moving an atom by one step")
     traced: bool = Field(False, description="Each entry method pays for PICS's tracing, as in the runs of Sun's thesis")
     timestep: float = Field(1.0, gt=0, le=1000, description="Femtoseconds per step")
     steps_per_cycle: int = Field(20, ge=1, le=10_000, description="Steps between atom migrations")
