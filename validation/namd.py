@@ -1,0 +1,119 @@
+"""NAMD on Blue Gene/Q: the thesis's steering of DHFR, and SciNet's scaling, decompositions and pencil counts."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from simhpc.machine.description import Machine
+from simhpc.studies.steer import steer
+from simhpc.validation.bench import Bench, Run, table
+from simhpc.validation.study import Row, Study
+
+THESIS = "Table 9.2 of Yanhua Sun's PhD thesis on PICS (Illinois, 2015)"
+SCINET = 'SciNet\'s wiki page "Namd on BGQ"'
+DECOMPOSITIONS = ("1-away", "X", "XY", "XYZ")
+REFITTED_CORES = 512
+
+
+def steered(task: tuple[Machine, int]) -> tuple[float, float]:
+    result = steer("dhfr", machine=task[0], cores=task[1], settings={"decomp_away": 0})
+    return result.trials[0].step_ms, result.best.step_ms
+
+
+def thesis(bench: Bench) -> Iterator[Row]:
+    times = table("bgq_namd_dhfr_pics.csv").pivot(index="cores", columns="run", values="ms_per_step")
+    work = times.iloc[0, 0] * times.index[0]
+    results = bench.map(steered, [(bench.machine("bgq"), int(cores)) for cores in times.index])
+    for (cores, measured), (first, best) in zip(times.iterrows(), results, strict=True):
+        yield Row(f"{cores} cores, first run", "1-away", measured.iloc[0], first, work / cores)
+        yield Row(f"{cores} cores, last run", "steered", measured.iloc[-1], best, work / cores)
+
+
+def _scinet(bench: Bench, refitted: bool) -> pd.DataFrame:
+    runs = table("scinet_bgq_246k.csv")
+    work = float(runs.ms_per_step[runs.cores == REFITTED_CORES].iloc[0]) * REFITTED_CORES
+    runs = runs[(runs.cores == REFITTED_CORES) == refitted]
+    cases, labels = [], []
+    for run in runs.itertuples():
+        settings: dict[str, Any] = {
+            "decomp_away": DECOMPOSITIONS.index(run.decomposition),
+            "unload_pme": run.unload_pme,
+        }
+        label = f"{run.cores} cores, {run.decomposition}"
+        if pd.notna(run.pme_pencils):
+            settings["pme_pencils"] = int(run.pme_pencils)
+            label += f", {run.pme_pencils:.0f} pencils" + ", unloaded" * (run.unload_pme == "yes")
+        cases.append(Run("scinet246k", "bgq", int(run.cores), settings))
+        labels.append(label)
+    return runs.assign(
+        label=labels, simulated=[1e3 * one.step_s for one in bench.simulate(cases)], ideal=work / runs.cores
+    )
+
+
+def refit(bench: Bench) -> Iterator[Row]:
+    dhfr = table("bgq_namd_dhfr_pics.csv").iloc[0]
+    for run in _scinet(bench, refitted=True).itertuples():
+        by_atoms = dhfr.ms_per_step * dhfr.cores / 23_558 * 246_000 / run.cores
+        yield Row(run.label, run.decomposition, run.ms_per_step, run.simulated, by_atoms)
+
+
+def scaling(bench: Bench) -> Iterator[Row]:
+    for run in _scinet(bench, refitted=False).itertuples():
+        group = "decompositions" if pd.isna(run.pme_pencils) else "pencil counts"
+        yield Row(run.label, group, run.ms_per_step, run.simulated, run.ideal)
+
+
+def choice(bench: Bench) -> Iterator[Row]:
+    for _, runs in _scinet(bench, refitted=False).groupby("cores"):
+        chosen, default = runs.loc[runs.simulated.idxmin()], runs[runs.namd_default == "yes"].iloc[0]
+        yield Row(chosen.label, "chosen", runs.ms_per_step.min(), chosen.ms_per_step, default.ms_per_step)
+
+
+STUDIES = [
+    Study(
+        name="namd-thesis",
+        role="calibration",
+        description="DHFR steered from 1-away on 8 to 8,192 cores: the first run, and the best one against the table's "
+        "last. NAMD's five calibrated constants were fitted to this table.",
+        source=THESIS,
+        unit="ms per step",
+        baseline="ideal scaling from 8 cores",
+        tolerance_pct=15,
+        rows=thesis,
+    ),
+    Study(
+        name="namd-scinet-refit",
+        role="calibration",
+        description="246,000 atoms on 512 cores, the one run on which the preset's cost of an atom pair was refitted.",
+        source=SCINET,
+        unit="ms per step",
+        baseline="DHFR's time per atom",
+        tolerance_pct=15,
+        quick=True,
+        rows=refit,
+    ),
+    Study(
+        name="namd-scinet",
+        role="held-out",
+        description="The other runs, on 1,024 to 4,096 cores. No constant is fitted to them, but they are not blind: two "
+        "changes to the model followed a look at them (see namd.md).",
+        source=SCINET,
+        unit="ms per step",
+        baseline="ideal scaling from 512 cores",
+        tolerance_pct=15,
+        rows=scaling,
+    ),
+    Study(
+        name="namd-scinet-choice",
+        role="held-out",
+        description="At each core count, the measured time of the configuration that simulates fastest, against the "
+        "best measured one.",
+        source=SCINET,
+        unit="ms per step",
+        baseline="NAMD's own choice",
+        tolerance_pct=5,
+        max_tolerance_pct=5,
+        rows=choice,
+    ),
+]
