@@ -82,6 +82,11 @@ class Network(Description):
         return self
 
     @property
+    def link_payload_bandwidth(self) -> float:
+        """The data that a link carries in full packets."""
+        return self.link_bandwidth * self.packet_payload / (self.packet_payload + self.packet_overhead)
+
+    @property
     def nodes(self) -> int:
         if self.torus:
             return math.prod(self.torus.shapes[-1])

@@ -39,6 +39,8 @@ class Library:
         team = np.roll(collective.members, -collective.root, axis=1)
         if isinstance(nbytes, np.ndarray):
             return list(self.pairwise(team, nbytes, self.limits.alltoall_window))
+        if not nbytes and self.call in ("MPI_Allgather", "MPI_Alltoall"):
+            return []
         if self.mpi.offload and self.call in OFFLOADED and team.shape[1] == self.allocation.pes > 1:
             return list(self.offloaded(team, nbytes))
         return list(ALGORITHMS[self.call](self, team, nbytes))
@@ -97,12 +99,15 @@ class Library:
         return self.fan_out(team, nbytes, blocks=True)
 
     def allgather(self, team: Team, nbytes: int) -> Steps:
-        if nbytes * team.shape[1] > self.limits.allgather_limit:
+        limit = self.limits.allgather_limit if _surplus(team) else self.limits.doubling_limit
+        if nbytes * team.shape[1] > limit:
             return self.ring(team, nbytes)
         return self._allgather_by_node(team, nbytes)
 
     def _allgather_by_node(self, team: Team, nbytes: int) -> Steps:
         local, leaders = self._by_node(team)
+        if not leaders:
+            local, leaders = [], [team]
         for part in local:
             yield from self.fan_in(part, nbytes, blocks=True)
         for part in leaders:
@@ -176,13 +181,13 @@ class Library:
 
     def bruck(self, team: Team, nbytes: int) -> Steps:
         size = team.shape[1]
-        yield self._copy(team, size * nbytes)
+        yield self._copy(team, nbytes, size)
         for distance in _doublings(team):
-            packed = nbytes * np.count_nonzero(np.arange(size) & distance)
-            yield self._copy(team, packed)
-            yield from self._shift(team, np.roll(team, -distance, axis=1), packed)
-            yield self._copy(team, packed)
-        yield self._copy(team, size * nbytes)
+            packed = int(np.count_nonzero(np.arange(size) & distance))
+            yield self._copy(team, nbytes, packed)
+            yield from self._shift(team, np.roll(team, -distance, axis=1), nbytes * packed)
+            yield self._copy(team, nbytes, packed)
+        yield self._copy(team, nbytes, size)
 
     def pairwise(self, team: Team, table: NDArray, window: int) -> Steps:
         """Each member sends straight to the one 1, 2, 3... places on, to `window` of them at a time."""
@@ -232,7 +237,7 @@ class Library:
         seconds = ways * levels * machine.shared_memory.latency
         if allocation.nodes > 1:
             seconds += network.latency + 2 * self._diameter * (network.hop_latency + offload.hop_latency)
-        payload = network.link_bandwidth * network.packet_payload / (network.packet_payload + network.packet_overhead)
+        payload = network.link_payload_bandwidth
         seconds += nbytes / (payload if self.call == "MPI_Bcast" else min(payload, offload.reduce_bandwidth))
         overhead = offload.barrier_overhead if self.call == "MPI_Barrier" else offload.overhead
         entering = root if self.call == "MPI_Bcast" else self.everyone
@@ -282,10 +287,11 @@ class Library:
         completes: list[tuple[Post, Ranks]] = [(post, post.ranks) for post in posts]
         return Wait(self.call, completes)
 
-    def _copy(self, team: Team, nbytes: ArrayLike) -> Busy:
+    def _copy(self, team: Team, nbytes: ArrayLike, blocks: int = 1) -> Busy:
         ranks, (sizes,) = self._by_rank(team, np.asarray(nbytes, dtype=np.float64))
         socket = self.allocation.machine.shared_memory.socket_bandwidth / self.allocation.ranks_per_socket[ranks]
-        return Busy(self.call, ranks, sizes / np.minimum(self.mpi.copy_bandwidth, socket), library=True)
+        each = self.limits.block_overhead + sizes / np.minimum(self.mpi.copy_bandwidth, socket)
+        return Busy(self.call, ranks, blocks * each, library=True)
 
     def _by_rank(self, team: Team, *columns: NDArray) -> tuple[Ranks, list[NDArray]]:
         """The team's ranks in rising order, and values for each in that order."""

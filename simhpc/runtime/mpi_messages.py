@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simhpc.machine.allocation import Allocation
-from simhpc.machine.software import Mpi
+from simhpc.machine.description import Machine
 from simhpc.program.graph import Graph, Protocol, Tasks, Tier
 from simhpc.program.mpi_record import ALL, Match, Post, Ranks, Selection, Send, positions
 
@@ -21,24 +21,40 @@ class Protocols(NamedTuple):
     data: Protocol
 
     @classmethod
-    def of(cls, mpi: Mpi) -> "Protocols":
+    def of(cls, machine: Machine) -> "Protocols":
+        mpi = machine.mpi
         copy, local, extra = 1 / mpi.copy_bandwidth, mpi.local_overhead, mpi.rendezvous_overhead
         send, receive = mpi.send_overhead, mpi.receive_overhead
-        # Within a node eager data is copied in and out of a buffer by the two cores, and needs nothing else.
-        buffered = (Tier(np.inf, local, copy, local, copy, queued=False),)
-        short = Tier(mpi.short_limit, send=send, receive=receive)
-        longer = Tier(np.inf, send + mpi.eager_overhead, copy, receive + mpi.eager_overhead, copy)
-        ask, answer = (Tier(send=local + extra, queued=False),), (Tier(queued=False),)
+        local_long = local + (extra if mpi.local_rendezvous_overhead is None else mpi.local_rendezvous_overhead)
+        to_itself = (Tier(np.inf, local, copy, local, copy, queued=False),)
+        # A few bytes share a cache line with their header. More go into a buffer, whose first line is another miss.
+        inline = Tier(machine.node.l1.line // 2, send=local, receive=local, queued=False)
+        buffered = Tier(np.inf, local, copy, local + machine.shared_memory.latency)
+        ask, answer = (Tier(send=local_long, queued=False),), (Tier(queued=False),)
         return cls(
-            Protocol(buffered, buffered, (short, longer)),
+            Protocol(to_itself, (inline, buffered), _eager_tiers(machine)),
             Protocol(ask, ask, (Tier(send=send + extra, queued=False),), counted=False),
             Protocol(answer, answer, answer, counted=False),
             Protocol(
-                (Tier(receive=local + extra, receive_per_byte=copy),),
-                (Tier(receive=local + extra),),
-                (Tier(receive=receive + extra),),
+                (Tier(receive=local_long, receive_per_byte=copy),),
+                (Tier(receive=local_long),),
+                (Tier(receive=receive + extra, receive_per_byte=1 / mpi.pinning_bandwidth),),
             ),
         )
+
+
+def _eager_tiers(machine: Machine) -> tuple[Tier, ...]:
+    mpi, network = machine.mpi, machine.network
+    send, receive, copy = mpi.send_overhead, mpi.receive_overhead, 1 / mpi.copy_bandwidth
+    fragment = max(mpi.fragment, mpi.short_limit)
+    short = Tier(mpi.short_limit, send=send, receive=receive)
+    whole = Tier(fragment, send + mpi.eager_overhead, copy, receive + mpi.eager_overhead, copy)
+    if fragment >= mpi.eager_limit:
+        return short, whole._replace(limit=np.inf)
+    # A pipeline: only the first copy and the last are not hidden, and whatever copying takes longer than the wire.
+    lag = max(copy - 1 / min(network.link_payload_bandwidth, network.injection_bandwidth), 0)
+    extra = mpi.fragment_overhead + fragment * copy
+    return short, whole, Tier(np.inf, whole.send + extra - fragment * lag, lag, whole.receive + extra)
 
 
 class Batch(NamedTuple):
@@ -57,7 +73,7 @@ class Messages:
 
     def __init__(self, graph: Graph, allocation: Allocation) -> None:
         self.graph, self.node_of, self.mpi = graph, allocation.node_of, allocation.machine.mpi
-        self.protocols = Protocols.of(self.mpi)
+        self.protocols = Protocols.of(allocation.machine)
         self.posted: dict[Post, Tasks] = {}  # in program order
         self.waited: dict[Post, list[tuple[Tasks, Ranks]]] = defaultdict(list)
         self._batches: dict[tuple[Post, Post], tuple[Batch, Batch]] = {}

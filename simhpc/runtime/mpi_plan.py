@@ -34,6 +34,7 @@ from simhpc.runtime.job import Job
 LOOP_EFFORT = 1_000_000  # a loop with more is shortened to this, or to its least iterations
 NESTED_EFFORT = 20_000_000  # if those are still more than this, the loops within it are shortened too
 LEAST_ITERATIONS = 3
+WAIT_BATCH = 6  # receives that one task completes: a task for each would triple the cost of simulating a halo
 
 
 @dataclass
@@ -89,7 +90,7 @@ class Plan:
             case Send() | Receive() if len(operation.ranks):
                 steps.append(operation)
             case Wait(_, completes) if completes:
-                steps.append(operation)
+                steps += _in_batches(operation)
             case Collective():
                 steps += self._library.steps(operation)
             case Align(call, ranks):
@@ -173,6 +174,16 @@ class Plan:
             if isinstance(step, Busy | Post):
                 working[index(step.ranks)] = True
         return int(np.count_nonzero(working))
+
+
+def _in_batches(wait: Wait) -> list[Wait]:
+    """A rank takes in its first messages while it waits for the later ones."""
+    receives = [request for request in wait.completes if isinstance(request[0], Receive)]
+    if len(receives) <= WAIT_BATCH:
+        return [wait]
+    batches = [receives[first : first + WAIT_BATCH] for first in range(0, len(receives), WAIT_BATCH)]
+    batches[-1] += [request for request in wait.completes if isinstance(request[0], Send)]
+    return [Wait(wait.call, batch) for batch in batches]
 
 
 def _of(values: Size, ranks: Ranks) -> Size:

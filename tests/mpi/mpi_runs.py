@@ -22,6 +22,8 @@ ROUND = {
     "mpi.receive_overhead": "2 us",
     "mpi.eager_overhead": 1e-15,
     "mpi.rendezvous_overhead": "3 us",
+    "mpi.local_rendezvous_overhead": "3 us",
+    "mpi.collectives.block_overhead": 1e-15,
     "mpi.local_overhead": "0.25 us",
     "mpi.copy_bandwidth": 1e18,
     "mpi.eager_limit": 100_000,

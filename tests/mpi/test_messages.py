@@ -23,12 +23,39 @@ def one_message(comm, nbytes, late=0.0):
     [
         (1000, 1, 1 + 10 + 1 + 2),
         (LONG, 1, 4 + 3 * 10 + 1000 + 5),
-        (1000, 2, 0.25 + 0.5 + 0.25),
+        (8, 2, 0.25 + 0.5 + 0.25),
+        (1000, 2, 0.25 + 0.5 + 0.5 + 0.5 + 0.25),
         (LONG, 2, 3.25 + 3 * 0.5 + 500 + 3.25),
     ],
 )
 def test_one_message(nbytes, per_node, micros):
     assert run(lambda comm: one_message(comm, nbytes), 2, per_node=per_node).time_s == approx(micros * US)
+
+
+@pytest.mark.parametrize(
+    ("copy", "nbytes", "micros"),
+    [
+        ("2 GB/s", 1000, 13 + 0.5 + 1 + 0.5),  # one fragment: copy, wire, copy
+        ("2 GB/s", 50_000, 13 + 2 * 4 + 0.5 + 50 + 0.5),  # the wire sets the pace
+        ("0.5 GB/s", 50_000, 13 + 2 * 4 + 100 + 1 + 2),  # the copies do
+    ],
+)
+def test_eager_copies_overlap_the_wire_beyond_a_fragment(copy, nbytes, micros):
+    changes = {"mpi.copy_bandwidth": copy, "mpi.fragment": 1000, "mpi.fragment_overhead": "4 us"}
+    assert run(lambda comm: one_message(comm, nbytes), 2, changes=changes).time_s == approx(micros * US)
+
+
+def test_waitall_receives_while_later_messages_are_on_their_way():
+    def program(comm):
+        with comm.where(comm.rank == 1):
+            requests = [comm.irecv(0, 0) for _ in range(60)]
+        with comm.where(comm.rank == 0):
+            for _ in requests:
+                comm.compute(seconds=4 * US)
+                comm.send(1, 0)
+        comm.waitall(requests)
+
+    assert run(program, 2).time_s == approx((60 * 5 + 10 + 6 * 2) * US)
 
 
 def test_only_a_long_send_waits_for_a_late_receiver():

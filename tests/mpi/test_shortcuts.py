@@ -48,7 +48,7 @@ def test_all_at_once_in_ft(least, monkeypatch):
     compare(["rounds", "main loop"], ft.mpi, 32, "bgq", 4, settings=ft.Settings())
 
 
-@pytest.mark.parametrize("nbytes", [1000, 100_000])
+@pytest.mark.parametrize("nbytes", [3000, 100_000])
 def test_the_ring_of_an_allgather(nbytes, least):
     compare(["ring of MPI_Allgather"], lambda comm: comm.allgather(nbytes), 256, "tsubame3", 8)
 
