@@ -22,8 +22,8 @@ IN_FLIGHT = ("depth",)
 
 class Settings(Description):
     depth: int = Field(1, ge=1, le=100_000, description="Fragments that the payload is sent in")
-    bytes: Bytes = Field(4 << 20, lt=1 << 40, description="Size of the payload")
-    work: Seconds = Field(4e-3, description="Time to make the payload, and again to use it")
+    bytes: Bytes = Field(1 << 20, lt=1 << 40, description="Size of the payload")
+    work: Seconds = Field(1e-3, description="Time to make the payload, and again to use it")
 
 
 def control_points(settings: Settings, pes: int) -> list[ControlPoint]:

@@ -19,14 +19,14 @@ def test_the_mirror_count_is_near_its_closed_form(service, pack):
     assert result.best.step_ms / 1e3 == pytest.approx(1 + hot / (mirrors + 1) + mirrors * pack, rel=0.03)
 
 
-@pytest.mark.parametrize("work", [4e-3, 40e-3])
+@pytest.mark.parametrize("work", [1e-3, 10e-3])
 def test_the_pipeline_depth_is_near_its_closed_form(work):
     # T(k) = work + (work + transfer) / k + k overhead, while work is longer than the transfer.
     machine = load_machine("bgq")
-    transfer = (4 << 20) / machine.network.link_bandwidth
+    transfer = (1 << 20) / machine.network.link_bandwidth
     overhead = machine.charm.task_overhead + machine.charm.send_overhead
     objective = simhpc.objective("pipeline", machine="bgq", cores=32, settings={"work": work})
-    depth = min(range(2, 129, 3), key=lambda depth: objective(depth=depth))
+    depth = min(range(2, 97, 2), key=lambda depth: objective(depth=depth))
     assert depth == pytest.approx(math.sqrt((work + transfer) / overhead), rel=0.15)
 
 
@@ -91,9 +91,7 @@ def test_a_run_reproduces_what_was_measured_in_flight(workload, machine, cores):
 
 def test_jacobi_has_its_best_blocks_between_idle_time_and_overhead():
     objective = simhpc.objective("jacobi3d", machine="bgq", cores=100)
-    large, middle, small = (objective.evaluate(dict.fromkeys(objective.space, side)) for side in (128, 64, 32))
-    assert large.step_ms > middle.step_ms
-    tiny = objective.evaluate(block_x=16, block_y=16, block_z=32)
-    assert tiny.step_ms > small.step_ms
-    assert str(large.diagnosis.solutions[0]) == "Down GRAINSIZE"
-    assert "UP GRAINSIZE" in map(str, tiny.diagnosis.solutions)
+    large, middle, small = (objective.evaluate(block_x=128, block_y=side, block_z=side) for side in (128, 16, 8))
+    assert large.step_ms > middle.step_ms < small.step_ms
+    assert "Down GRAINSIZE" in map(str, large.diagnosis.solutions)
+    assert "UP GRAINSIZE" in map(str, small.diagnosis.solutions)

@@ -113,7 +113,7 @@ def test_a_state_of_another_case_or_another_file_is_left_alone(cli, tmp_path):
     state = tmp_path / "state.json"
     cli(*PIPELINE, "--state", state, "--budget", 1)
     before = state.read_text()
-    for other in (("--seed", 1), ("--set", "work=1ms"), ("--set", "machine.network.latency=1us"), ("--fix", "depth=1")):
+    for other in (("--seed", 1), ("--set", "work=2ms"), ("--set", "machine.network.latency=1us"), ("--fix", "depth=1")):
         outcome = cli(*PIPELINE, "--state", state, *other)
         assert (outcome.code, "another case" in outcome.err, state.read_text()) == (2, True, before)
     state.write_text("my notes")
