@@ -19,10 +19,13 @@ CASES = [
     ("halo3d", "bgq", 64, {"bytes": 65536}),
     ("halo3d", "tsubame3", 280, {}),
     ("npb-cg", "tsubame3", 64, {"class": "S"}),
+    ("npb-cg", "tsubame3", 64, {"class": "S", "ranks_per_node": 1}),
+    ("npb-cg", "tsubame3", 64, {"class": "S", "ranks_per_node": 1, "machine.network.latency": 0}),
     ("npb-mg", "tsubame3", 64, {"class": "W"}),
     ("npb-ft", "tsubame3", 64, {"class": "W"}),
     ("npb-is", "tsubame3", 64, {"class": "W"}),
     ("npb-lu", "tsubame3", 16, {"class": "S"}),
+    ("npb-lu", "tsubame3", 16, {"class": "S", "ranks_per_node": 1}),
 ]
 
 
@@ -38,11 +41,12 @@ def main() -> None:
     print("|---|---|--:|--:|--:|--:|--:|--:|")
     for workload, machine, cores, settings in CASES:
         where = {"machine": machine, "cores": cores}
-        own = simhpc.run(workload, **where, settings=settings, shortcuts=False).total_s
-        packing = {key: value for key, value in settings.items() if key == "ranks_per_node"}
+        program = where | {"settings": settings, "steps": None if workload == "halo3d" else 2}
+        own = simhpc.run(workload, **program, shortcuts=False).total_s
+        packing = {key: value for key, value in settings.items() if key.startswith(("ranks_per", "machine."))}
         with TemporaryDirectory() as folder:
             goal, simgrid = (
-                simhpc.export(workload, **where, settings=settings, format=format, out=Path(folder, format))
+                simhpc.export(workload, **program, format=format, out=Path(folder, format))
                 for format in ("goal", "simgrid")
             )
             replays = (goal, {}), (goal, {"receives": "arrival"}), (simgrid, {})

@@ -1,5 +1,8 @@
 """The halo3d exchange in SimGrid's SMPI, on Blue Gene/Q's torus.
 
+It is set up for speed. Our costs of MPI's calls are left out: they would slow SMPI by half, and at 512 ranks add only
+2% to its simulated time.
+
 python benchmarks/smpi/halo.py CORES [STEPS]
 """
 
@@ -50,7 +53,7 @@ def run_smpi(cores: int, steps: int = halo3d.STEPS, time_limit: float = 300) -> 
     machine, settings = load_machine("bgq"), halo3d.Settings.model_validate({})
     allocation, rate = allocate(machine, cores), peak_rate(machine)
     with TemporaryDirectory() as folder:
-        Path(folder, "platform.xml").write_text(platform_text(allocation, rate))
+        Path(folder, "platform.xml").write_text(platform_text(allocation, rate, software=False))
         Path(folder, "hosts.txt").write_text(hosts_text(allocation))
         source = Path(__file__).resolve().with_name("halo3d.c")
         subprocess.run(["smpicc", "-O2", source, "-o", "halo3d"], cwd=folder, check=True)

@@ -1,6 +1,7 @@
 """A GOAL file or a SimGrid trace as a workload. See docs/traces.md."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -68,6 +69,12 @@ def load(path: Path) -> tuple[dict[str, Any], tuple[str, ...]]:
     )
     values = {"source": source.model_dump(), "receives": "wait" if trace.waits_receive else "arrival"}
     return values, (note,) * bool(wildcards)
+
+
+def configure(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> Settings:
+    if "source" in overrides:
+        raise InputError("--set source: the trace is the workload itself; name it after the verb")
+    return checked(Settings, {**values, **overrides}, "--set")
 
 
 def resolve(settings: Settings, pes: int) -> Settings:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simhpc.errors import InputError
-from simhpc.formats.simgrid_actions import BYTE, DOUBLE, PROC_NULL, WITHOUT_EFFECT, Action, parse_action
+from simhpc.formats.simgrid_actions import BYTE, DOUBLE, PROC_NULL, WITHOUT_EFFECT, Action, common_action, parse_action
 from simhpc.program.mpi_record import Collective
 from simhpc.program.trace import (
     ANY,
@@ -83,6 +83,8 @@ def parse_simgrid(texts: Mapping[str, str]) -> Trace:
     if len(present) < ranks:
         absent = next(rank for rank in range(ranks) if rank not in present)
         raise InputError(f"{first}: rank {absent} has no line; name the index that lists the traces of all ranks")
+    if not reader.operations.count:
+        raise InputError(f"{first}: the trace holds no work and no message, so there is nothing to replay")
     return reader.finish()
 
 
@@ -124,7 +126,7 @@ class _Reader:
                 self.rank = int(words[0])
                 state = self.ranks[self.rank]
                 state.last, key = (self.file, self.line), (words[1], state.default_type)
-                if not (action := self.actions.get(key)):
+                if not (action := self.actions.get(key) or common_action(words[1], self.size)):
                     action = parse_action(words[1].split(), self.size, state.default_type)
                     if len(self.actions) < REMEMBERED_LINES:
                         self.actions[key] = action

@@ -1,6 +1,7 @@
 """The arguments of one line of a SimGrid time-independent trace."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -48,6 +49,12 @@ _OTHER_FORMS = {
 }
 WITHOUT_EFFECT = ("init", "finalize", "comm_size", "comm_split", "comm_dup", "location")
 
+_COMMON = re.compile(
+    r"(?:(i?send|i?recv) (\d{1,9}) (\d{1,9}) (\d{1,12}) ([0-7])"
+    r"|wait (\d{1,9}) (\d{1,9}) (\d{1,9})|compute (\d{1,18}(?:\.\d{1,18})?(?:e[-+]0\d)?))\s*",
+    re.ASCII,
+)
+
 
 class Action(NamedTuple):
     name: str
@@ -60,6 +67,23 @@ class Action(NamedTuple):
     root: int = 0
     tag: int = 0
     requests: int | None = None
+
+
+def common_action(text: str, ranks: int) -> Action | None:
+    """What `parse_action` gives for the forms that most lines have, several times faster; None for the others."""
+    if not (match := _COMMON.fullmatch(text)):
+        return None
+    name, peer, tag, count, code, source, destination, awaited, flops = match.groups()
+    if flops:
+        return Action("compute", work=float(flops))
+    if max(int(peer or source), int(destination or 0)) >= ranks:
+        return None
+    if not name:
+        return Action("wait", destination=int(destination), source=int(source), tag=int(awaited))
+    size = float(count) * TYPE_BYTES[int(code)]
+    if name.endswith("send"):
+        return Action(name, size, destination=int(peer), tag=int(tag))
+    return Action(name, received=size, source=int(peer), tag=int(tag))
 
 
 def parse_action(words: Sequence[str], ranks: int, default_type: int) -> Action:

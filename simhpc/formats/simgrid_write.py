@@ -73,7 +73,8 @@ def hosts_text(allocation: Allocation) -> str:
     return "".join(f"node-{node}\n" for node in allocation.node_of.tolist())
 
 
-def platform_text(allocation: Allocation, flop_rate: float) -> str:
+def platform_text(allocation: Allocation, flop_rate: float, *, software: bool = True) -> str:
+    """Without `software`, MPI's calls take no core time, and SMPI runs faster."""
     machine = allocation.machine
     network, mpi, shared = machine.network, machine.mpi, machine.shared_memory
     bandwidth = network.link_payload_bandwidth
@@ -99,16 +100,19 @@ def platform_text(allocation: Allocation, flop_rate: float) -> str:
         "network/weight-S": 0,
         "network/TCP-gamma": 0,
         "network/crosstraffic": 0,
-        "smpi/os": overheads(mpi.send_overhead),
-        "smpi/ois": overheads(mpi.send_overhead),
-        "smpi/or": overheads(mpi.receive_overhead + network.latency),
-        "smpi/async-small-thresh": min(mpi.eager_limit + 1, 2**31 - 1),
-        "smpi/send-is-detached-thresh": min(mpi.eager_limit + 1, 2**31 - 1),
         # Near to ours. The selector that imitates MPICH aborts in a replay (SimGrid 3.32).
         "smpi/allreduce": "rdb",
         "smpi/barrier": "ompi_bruck",
         "smpi/reduce": "binomial",
     }
+    if software:
+        options |= {
+            "smpi/os": overheads(mpi.send_overhead),
+            "smpi/ois": overheads(mpi.send_overhead),
+            "smpi/or": overheads(mpi.receive_overhead + network.latency),
+            "smpi/async-small-thresh": min(mpi.eager_limit + 1, 2**31 - 1),
+            "smpi/send-is-detached-thresh": min(mpi.eager_limit + 1, 2**31 - 1),
+        }
     properties = "".join(f'    <prop id="{key}" value="{value}"/>\n' for key, value in options.items())
     return f"""<?xml version='1.0'?>
 <!DOCTYPE platform SYSTEM "https://simgrid.org/simgrid.dtd">

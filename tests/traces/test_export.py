@@ -1,12 +1,16 @@
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
 import simhpc
 from simhpc.errors import InputError
+
+needs_smpi = pytest.mark.skipif(not shutil.which("smpirun"), reason="SimGrid is not installed (libsimgrid-dev)")
 
 PROGRAM = """
 def mpi(comm, settings):
@@ -82,7 +86,7 @@ def test_nothing_is_overwritten_unasked(tmp_path):
     assert [path.read_text() for path in tmp_path.rglob("*.*")] == ["mine"]
 
 
-@pytest.mark.skipif(not shutil.which("smpirun"), reason="SimGrid's smpirun is not installed (libsimgrid-dev)")
+@needs_smpi
 @pytest.mark.parametrize(("workload", "machine"), [("halo3d", "bgq"), ("halo3d", "tsubame3"), ("own", "tsubame3")])
 def test_an_export_replays_in_smpi(tmp_path, program, workload, machine):
     workload = program if workload == "own" else workload
@@ -92,3 +96,10 @@ def test_an_export_replays_in_smpi(tmp_path, program, workload, machine):
     assert done.returncode == 0, done.stderr
     theirs = float(re.search(r"Simulation time (\S+)", done.stderr)[1])
     assert theirs == pytest.approx(simhpc.run(workload, **where).total_s, rel=0.25)  # the network models differ
+
+
+@needs_smpi
+def test_the_benchmark_gives_smpi_the_same_work():
+    run_smpi = runpy.run_path(Path(__file__).parents[2] / "benchmarks" / "smpi" / "halo.py")["run_smpi"]
+    ours = simhpc.run("halo3d", machine="bgq", cores=64, steps=3).time_s
+    assert run_smpi(64, 3, 120).simulated_s == pytest.approx(ours, rel=0.25)

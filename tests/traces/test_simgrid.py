@@ -5,6 +5,7 @@ import pytest
 
 import simhpc
 from simhpc.errors import InputError
+from simhpc.formats.simgrid_actions import BYTE, common_action, parse_action
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -42,6 +43,11 @@ def test_flops_take_their_time_at_the_peak_or_at_the_rate_given(us):
 @pytest.mark.parametrize(("init", "message"), [("init", "1024"), ("init 1", "128"), ("init", "256 1")])
 def test_counts_are_of_a_datatype(us, init, message):
     assert us(f"{init}; send 1 0 {message}", "recv 0 0 -1") == near(11.638)
+
+
+@pytest.mark.parametrize("line", ["isend 3 7 100 0", "send 0 0 0 6", "recv 1 2 3 5", "wait 1 2 3", "compute 1.5e+06"])
+def test_the_quick_way_reads_a_line_as_the_general_one_does(line):
+    assert common_action(line, 4) == parse_action(line.split(), 4, BYTE)
 
 
 def test_work_overlaps_a_request_until_its_wait(us):
@@ -105,7 +111,8 @@ def test_a_collective_takes_as_long_as_in_a_program(replay, tmp_path, machine, l
         (("send 1 0 9", "recv 0 0 8"), r"longer than its receive: .*line 1.*line 2"),
         (("init; send 1 0 9", "init"), r"1 unmatched message.*\n  rank 0 sends 9 B to rank 1 .*line 2"),
         (("recv 1 0 1; barrier", "barrier; send 0 0 1"), r"deadlock.*\n.*line 1.*\n.*in MPI_Barrier .*line 3"),
-        (("init", "init", "init"), "a trace of 3 ranks; give --cores 3"),
+        (("init", "finalize"), "nothing to replay"),
+        (("init", "init", "sleep 1"), "a trace of 3 ranks; give --cores 3"),
     ],
 )
 def test_what_cannot_be_replayed_is_refused_with_its_line(replay, ranks, message):
