@@ -36,7 +36,7 @@ class Grid(NamedTuple):
     note: str = ""
 
 
-# The tuner and the trees were developed on the first list. The second was run only once they were final.
+# The tuner and the trees were developed on the first list. Nothing was changed to suit the second.
 DEVELOPMENT = [
     Grid("dhfr", "bgq", 128, [(0, 2)], PLAIN),
     Grid("dhfr", "bgq", 2048, [(0, 32)], PLAIN),

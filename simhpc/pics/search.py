@@ -18,6 +18,7 @@ from simhpc.pics.walk import Advice
 Place = tuple[float, ...]  # a configuration: each point's position
 REPEATS = 4  # under noise, how often each contender for the best is measured
 RIVAL = 1.25  # a configuration of another grain within this factor of the best gets a second look
+BARELY = 1.05  # a move that ends within this factor of the best has only just failed
 REACH, LARGEST_FAMILY = 2, 4  # how far points that set one grain move at once, and how many of them can
 WIDE = 1.0  # a gap on a long range's scale, which is logarithmic, that could hide a minimum
 SWEEPS = ("exhaustive", "random")
@@ -134,6 +135,7 @@ class Search:
             self._advised(),
             self._reshapings(),
             self._climbs(),
+            self._from_twins(),
             self._other_valleys(),
             self._last_looks(),
             self._around_constraints(),
@@ -282,6 +284,18 @@ class Search:
                 change = self.coarseness(fresh[at]) - self.coarseness(self.fastest)
                 grain = "another shape" if not change else f"a {'coarser' if change > 0 else 'finer'} grain"
                 yield Move(self.fastest, fresh[at], "climb", f"the trials so far favour {grain}")
+
+    def _from_twins(self) -> Iterator[Move]:
+        """A tie with another diagnosis has another bottleneck, so what barely failed on one may help the other."""
+        best, own = self.time[self.fastest], set(map(str, self.advice[self.fastest]))
+        for twin, time in self.time.items():
+            apart = _changed(twin, self.fastest)
+            if len(apart) != 1 or time > best * (1 + 2 * self.margin) or set(map(str, self.advice[twin])) == own:
+                continue
+            for (one, other), (place, measured) in product(permutations((twin, self.fastest)), self.time.items()):
+                if len(moved := _changed(place, one)) == 1 and moved != apart and measured < best * BARELY:
+                    to = self._with({moved[0]: place[moved[0]]}, other)
+                    yield Move(other, to, "climb", "trying that move on a tie with another diagnosis")
 
     def _other_valleys(self) -> Iterator[Move]:
         """A close rival at quite another grain may lie beside a second minimum, as where blocks fit a cache."""

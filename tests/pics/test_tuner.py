@@ -103,6 +103,13 @@ def test_ties_settle_towards_the_coarser_grain():
     assert ends == [{"k": 0}, {"k": 1}]
 
 
+def test_a_tie_with_another_diagnosis_gets_the_same_moves():
+    times = {(0, 0): 1.0, (0, 1): 1.02, (1, 0): 1.003, (1, 1): 0.85}
+    points = [ControlPoint(name, 0, 0, 1) for name in "ab"]
+    tuner = tuned(points, lambda s: (times[s["a"], s["b"]], ["UP REPLICA"] * s["a"]))
+    assert tuner.best.settings == {"a": 1, "b": 1}
+
+
 def test_choices_floats_and_constraints():
     def run(s):
         assert s["share"] <= 0.6 or s["codec"] == "none"
