@@ -13,6 +13,7 @@ _HOMES = {
     "export": "simhpc.studies.export",
     "fit": "simhpc.studies.fit",
     "objective": "simhpc.studies.objective",
+    "predict": "simhpc.studies.guided",
     "rerun": "simhpc.studies.rerun",
     "run": "simhpc.studies.run",
     "steer": "simhpc.studies.steer",

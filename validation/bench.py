@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import pandas as pd
+from simhpc.validation.study import Skipped
 
 from simhpc.machine.description import PREFIX, Machine, load_machine
 from simhpc.runtime.job import Progress, no_progress
 from simhpc.studies.case import make_case
-from simhpc.validation.study import Skipped
 
 Task = TypeVar("Task")
 Answer = TypeVar("Answer")
@@ -40,6 +40,7 @@ class Simulated(NamedTuple):
     time_s: float
     step_s: float
     total_s: float
+    work_share: float
     functions: pd.DataFrame  # as in `run`
     details: dict[str, Any]
 
@@ -47,7 +48,9 @@ class Simulated(NamedTuple):
 def simulate(run: Run) -> Simulated:
     case = make_case(run.workload, machine=run.machine, cores=run.cores, settings=run.settings, steps=run.steps)
     profile = case.simulate(case.job())
-    return Simulated(profile.time_s, profile.step_s, profile.total_s, profile.functions, dict(profile.details))
+    return Simulated(
+        profile.time_s, profile.step_s, profile.total_s, profile.work_share, profile.functions, dict(profile.details)
+    )
 
 
 @dataclass

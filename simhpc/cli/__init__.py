@@ -12,7 +12,20 @@ import typer
 
 from simhpc.errors import InputError
 
-VERBS = ("run", "steer", "sweep", "fit", "analyze", "validate", "calibrate", "report", "rerun", "export", "list")
+VERBS = (
+    "run",
+    "steer",
+    "sweep",
+    "fit",
+    "predict",
+    "analyze",
+    "validate",
+    "calibrate",
+    "report",
+    "rerun",
+    "export",
+    "list",
+)
 
 app = typer.Typer(
     help="A supercomputer on a laptop: simulate, diagnose, steer and predict parallel programs.",

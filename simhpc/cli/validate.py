@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from simhpc.cli import options
-from simhpc.cli.output import print_json, print_table, say
+from simhpc.cli.output import print_json, print_table, say, warn
 
 if TYPE_CHECKING:
     from simhpc.studies.validate import ValidateResult
@@ -30,6 +30,12 @@ def command(
         list[str] | None, typer.Option("--set", metavar="machine.PATH=VALUE", help="Change a field of every machine.")
     ] = None,
     jobs: Annotated[int | None, typer.Option(help=f"Processes; by default one a core, up to {MOST_JOBS}.")] = None,
+    workload: options.TableWorkload = None,
+    machine: options.TableMachine = None,
+    tolerance: Annotated[
+        float | None, typer.Option(metavar="PCT", help="Largest median error of a table that passes; by default 15.")
+    ] = None,
+    allow_python: options.AllowPython = False,
     out: options.OutFolder = None,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
@@ -37,7 +43,7 @@ def command(
     """Compare simulated with measured; exit with 1 if a study misses its tolerance."""
     from simhpc import store
     from simhpc.cli.progress import showing_progress
-    from simhpc.studies.validate import choose_studies, file_names, validate
+    from simhpc.studies.validate import OWN, choose_studies, file_names, validate
 
     chosen = choose_studies(study or (), quick)
     if listing:
@@ -48,7 +54,7 @@ def command(
             print_table(keys, ([one.name, one.role, "yes" * one.quick, one.description] for one in chosen), "llll")
         return
     if out:
-        store.check_folder(out, overwrite, file_names([one.name for one in chosen]))
+        store.check_folder(out, overwrite, file_names([OWN] if table else [one.name for one in chosen]))
     with showing_progress() as progress:
         result = validate(
             table,
@@ -57,8 +63,14 @@ def command(
             data=data,
             settings=options.pairs("--set", settings),
             jobs=min(os.cpu_count() or 1, MOST_JOBS) if jobs is None else jobs,
+            workload=workload,
+            machine=machine,
+            tolerance_pct=tolerance,
+            allow_python=allow_python,
             progress=progress,
         )
+    for line in result.warnings:
+        warn(f"warning: {line}")
     if as_json:
         print_json(result.to_json())
     else:

@@ -38,6 +38,12 @@ class Profile:
     details: dict[str, Any] = field(default_factory=dict)  # what the workload adds to the result, as JSON values
     balancing: Balancing | None = None
 
+    @property
+    def work_share(self) -> float:
+        """Of the measured window, what the busiest PE spent on work. The rest is messages and waiting."""
+        wall = float(np.max(self.window.wall))
+        return min(float(np.max(self.window.busy)) / wall, 1.0) if wall else 0.0
+
 
 @dataclass(frozen=True)
 class Traffic:

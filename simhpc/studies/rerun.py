@@ -121,7 +121,7 @@ def _simulate(
     workload = None
     # A record holds only the path of a trace, which may have moved.
     if SHIPPED_APP.fullmatch(inputs.app) and not (given and inputs.app == "simhpc.apps.replay"):
-        workload = Workload(inputs.workload, _shipped_app(inputs.app, path), inputs.values, notes=inputs.notes)
+        workload = Workload(inputs.workload, shipped_app(inputs.app, path), inputs.values, notes=inputs.notes)
     if workload and given:
         raise InputError(f"{path} holds all of {inputs.workload} that a rerun needs; leave out --workload")
     if not workload:
@@ -150,7 +150,7 @@ def _simulate(
     return steer(workload, **shared, **inputs.options.model_dump())
 
 
-def _shipped_app(name: str, path: Path) -> ModuleType:
+def shipped_app(name: str, path: str | Path) -> ModuleType:
     try:
         app = import_module(name)
     except ModuleNotFoundError:

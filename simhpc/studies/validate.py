@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,16 @@ import pandas as pd
 from simhpc import store
 from simhpc.errors import InputError, unknown
 from simhpc.formats.table import table_text
-from simhpc.machine.description import PREFIX
+from simhpc.machine.description import PREFIX, Machine
 from simhpc.runtime.job import Progress, no_progress
+from simhpc.studies.validate_table import MeasuredRun, read_runs, time_runs
+from simhpc.studies.workload import Workload
 from simhpc.validation.bench import Bench
-from simhpc.validation.study import Finding, Study, conduct, shipped_studies
+from simhpc.validation.study import Finding, Row, Study, conduct, shipped_studies
 
 DATA = Path("..", "shared", "data")
+OWN = "own-runs"  # the study of a user's table
+TOLERANCE_PCT = 15.0
 SUMMARY = "studies.csv"
 _COLUMNS = (
     "name",
@@ -35,6 +39,7 @@ _COLUMNS = (
 class ValidateResult:
     findings: dict[str, Finding]  # by the study's name
     inputs: dict[str, Any]
+    warnings: Sequence[str] = ()
 
     def __repr__(self) -> str:
         return f"<ValidateResult: {self.tally}>"
@@ -101,15 +106,31 @@ def validate(
     studies: str | Sequence[str] = (),
     quick: bool = False,
     data: str | Path | None = None,
-    settings: Mapping[str, Any] | None = None,
     jobs: int = 1,
+    settings: Mapping[str, Any] | None = None,
+    workload: str | Path | Workload | None = None,
+    machine: str | Path | Machine | None = None,
+    tolerance_pct: float | None = None,
+    allow_python: bool = False,
     progress: Progress = no_progress,
 ) -> ValidateResult:
     """Run the shipped `studies` (by default all, or the `quick` ones), or compare with a `table` of measured runs.
 
-    `data` is the folder of other people's files; a study that needs one and lacks it is skipped. `settings` change
-    fields of every machine, as "machine.PATH". With `jobs` above 1, a script needs the `__main__` guard.
+    `data` is the folder of other people's files; a study that needs one and lacks it is skipped. With `jobs` above 1,
+    a script needs the `__main__` guard. `settings` change fields of every machine, as "machine.PATH", and for a table
+    the workloads' settings too. The options after that are a table's. See docs/validation.md and docs/own-runs.md.
     """
+    if table is not None:
+        _refuse(
+            {"--study": studies, "--quick": quick, "--data": data}, "is for the shipped studies; leave out the table"
+        )
+        if tolerance_pct is not None and not 0 < tolerance_pct < 1e6:
+            raise InputError(f"--tolerance {tolerance_pct:g}: give a positive percentage, such as 15")
+        read = read_runs(table, workload=workload, machine=machine, settings=settings, allow_python=allow_python)
+        result = _compare(read.runs, Path(table).name, tolerance_pct or TOLERANCE_PCT, progress)
+        return replace(result, warnings=read.warnings)
+    own = {"--workload": workload, "--machine": machine, "--tolerance": tolerance_pct, "--allow-python": allow_python}
+    _refuse(own, "is for a table of your own runs; name that table")
     changes = _machine_changes(settings or {})
     if jobs < 1:
         raise InputError(f"--jobs {jobs}: give 1 or more")
@@ -121,7 +142,37 @@ def validate(
 
 
 def validate_again(inputs: dict[str, Any], progress: Progress = no_progress) -> ValidateResult:
+    if "runs" in inputs:
+        runs = [MeasuredRun.from_json(run) for run in inputs["runs"]]
+        return _compare(runs, inputs["table"], inputs["tolerance_pct"], progress)
     return validate(studies=inputs["studies"], data=inputs["data"], settings=inputs["settings"], progress=progress)
+
+
+def _refuse(options: Mapping[str, Any], why: str) -> None:
+    for name, value in options.items():
+        if value:
+            raise InputError(f"{name} {why}")
+
+
+def _compare(runs: Sequence[MeasuredRun], name: str, tolerance_pct: float, progress: Progress) -> ValidateResult:
+    smallest = {run.series: run for run in sorted(runs, key=lambda run: -run.case.cores)}
+    rows = []
+    for run, timing in zip(runs, time_runs(runs, progress), strict=True):
+        first = smallest[run.series]
+        ideal = first.seconds * first.case.cores / run.case.cores if run.case.cores > first.case.cores else None
+        rows.append(Row(f"{run.case.cores:,} cores", run.series, run.seconds, timing.seconds, ideal))
+    study = Study(
+        name=OWN,
+        role="held-out",
+        description="Your measured runs. They are held out unless the machine or the workload was calibrated on them.",
+        source=name,
+        unit="s a step" if runs[0].quantity == "step_s" else "s",
+        baseline="ideal strong scaling from each series' smallest run",
+        tolerance_pct=tolerance_pct,
+        rows=lambda _: rows,
+    )
+    inputs = {"table": name, "tolerance_pct": tolerance_pct, "runs": [run.to_json() for run in runs]}
+    return _conduct([study], Bench(), inputs)
 
 
 def _machine_changes(settings: Mapping[str, Any]) -> dict[str, Any]:
