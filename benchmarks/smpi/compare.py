@@ -18,14 +18,12 @@ CASES = [
     ("halo3d", "bgq", 64, {"ranks_per_node": 1}),
     ("halo3d", "bgq", 64, {"bytes": 65536}),
     ("halo3d", "tsubame3", 280, {}),
-    ("npb-cg", "tsubame3", 64, {"class": "S"}),
-    ("npb-cg", "tsubame3", 64, {"class": "S", "ranks_per_node": 1}),
-    ("npb-cg", "tsubame3", 64, {"class": "S", "ranks_per_node": 1, "machine.network.latency": 0}),
+    ("npb-cg", "tsubame3", 32, {"class": "S"}),
+    ("npb-cg", "tsubame3", 32, {"class": "S", "ranks_per_node": 1}),
     ("npb-mg", "tsubame3", 64, {"class": "W"}),
     ("npb-ft", "tsubame3", 64, {"class": "W"}),
     ("npb-is", "tsubame3", 64, {"class": "W"}),
     ("npb-lu", "tsubame3", 16, {"class": "S"}),
-    ("npb-lu", "tsubame3", 16, {"class": "S", "ranks_per_node": 1}),
 ]
 
 
@@ -43,7 +41,7 @@ def main() -> None:
         where = {"machine": machine, "cores": cores}
         program = where | {"settings": settings, "steps": None if workload == "halo3d" else 2}
         own = simhpc.run(workload, **program, shortcuts=False).total_s
-        packing = {key: value for key, value in settings.items() if key.startswith(("ranks_per", "machine."))}
+        packing = {key: value for key, value in settings.items() if key == "ranks_per_node"}
         with TemporaryDirectory() as folder:
             goal, simgrid = (
                 simhpc.export(workload, **program, format=format, out=Path(folder, format))

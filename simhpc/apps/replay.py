@@ -35,6 +35,9 @@ class Settings(Description):
     receives: Literal["arrival", "wait"] = Field(
         description="When a receive takes its core time: as its message arrives, or in the wait for it"
     )
+    caches: Literal["cold", "warm"] = Field(
+        description="Whether work pushes MPI and its buffers out of the caches between messages"
+    )
     source: Any = Field(exclude=True)
 
 
@@ -67,7 +70,11 @@ def load(path: Path) -> tuple[dict[str, Any], tuple[str, ...]]:
     note = (
         f"note: receives with a wildcard ({wildcards:,}) take messages in the order that they have without contention"
     )
-    values = {"source": source.model_dump(), "receives": "wait" if trace.waits_receive else "arrival"}
+    values = {
+        "source": source.model_dump(),
+        "receives": "wait" if trace.waits_receive else "arrival",
+        "caches": "cold" if trace.cold else "warm",
+    }
     return values, (note,) * bool(wildcards)
 
 
@@ -98,4 +105,5 @@ def replay(job: Job, settings: Settings) -> Profile:
         if digest != source.sha256:
             raise InputError(f"{source.path} has changed; restore it, or give rerun the new one with --workload")
     rate = peak_rate(job.allocation.machine) if settings.flop_rate == "auto" else settings.flop_rate
-    return run_trace(job, replace(trace, waits_receive=settings.receives == "wait"), rate)
+    trace = replace(trace, waits_receive=settings.receives == "wait", cold=settings.caches == "cold")
+    return run_trace(job, trace, rate)

@@ -22,7 +22,6 @@ from simhpc.program.trace import (
 )
 
 FUNCTIONS = ("calc", "send", "recv", "wait")
-WAITS_RECEIVE = "// simhpc: receives=wait"
 MAX_UNITS = 256  # CPUs or NICs of a rank
 
 _LABEL = r"[a-z]\w*"
@@ -57,7 +56,7 @@ def parse_goal(text: str, name: str) -> Trace:
     if not reader.operations.count:
         raise InputError(f"{name} has no operation; GOAL gives `num_ranks N`, and then `rank 0 {{ ... }}` for each")
     tables = reader.operations.table(), reader.dependencies.table()
-    return Trace(reader.ranks, *tables, FUNCTIONS, False, files=[name], waits_receive=WAITS_RECEIVE in text[:1000])
+    return Trace(reader.ranks, *tables, FUNCTIONS, False, files=[name], waits_receive=False)
 
 
 def _statements(text: str) -> Iterator[tuple[int, str]]:
@@ -143,14 +142,14 @@ class _Reader:
             raise InputError(f"rank {self.rank} has the label {label[:60]} already; rename one")
 
 
-def goal_text(trace: Trace) -> str:
+def goal_text(trace: Trace, comment: str) -> str:
     """Of a trace of seconds, messages and waits. A wait is a `calc 0` that requires its requests."""
     trace = trace.by_rank().linked()
     rows, links = trace.operations, trace.dependencies
     links = links[np.argsort(links["after"], kind="stable")]
     starts = np.searchsorted(rows["rank"], np.arange(trace.ranks + 1)).tolist()
     link_starts = np.searchsorted(links["after"], starts).tolist()
-    blocks = [f"num_ranks {trace.ranks}\n" + f"{WAITS_RECEIVE}\n" * trace.waits_receive]
+    blocks = [f"num_ranks {trace.ranks}\n// {comment}\n"]
     for rank in range(trace.ranks):
         first, lines = starts[rank], [f"rank {rank} {{"]
         own = rows[first : starts[rank + 1]][["kind", "amount", "peer", "tag"]]

@@ -32,7 +32,7 @@ def can_express(collective: Collective, ranks: int) -> bool:
     return collective.call in _ACTIONS and np.array_equal(collective.members, np.arange(ranks)[None, :])
 
 
-def trace_text(trace: Trace, flop_rate: float) -> str:
+def trace_text(trace: Trace, flop_rate: float, comment: str) -> str:
     """One file for all ranks, of a trace whose operations are in order."""
     trace = trace.by_rank()
     rows, links = trace.operations, trace.dependencies
@@ -40,7 +40,7 @@ def trace_text(trace: Trace, flop_rate: float) -> str:
     starts = np.searchsorted(rows["rank"], np.arange(trace.ranks + 1)).tolist()
     link_starts = np.searchsorted(links["after"], starts).tolist()
     collectives = [_ACTIONS[one.call].format(size=one.nbytes, root=one.root, type=BYTE) for one in trace.collectives]
-    blocks = []
+    blocks = [f"# {comment}\n"]
     for rank in range(trace.ranks):
         first, completes = starts[rank], defaultdict(list)
         for before, after, _ in links[link_starts[rank] : link_starts[rank + 1]].tolist():
@@ -73,7 +73,7 @@ def hosts_text(allocation: Allocation) -> str:
     return "".join(f"node-{node}\n" for node in allocation.node_of.tolist())
 
 
-def platform_text(allocation: Allocation, flop_rate: float, *, software: bool = True) -> str:
+def platform_text(allocation: Allocation, flop_rate: float, *, software: bool = True, cold: bool = False) -> str:
     """Without `software`, MPI's calls take no core time, and SMPI runs faster."""
     machine = allocation.machine
     network, mpi, shared = machine.network, machine.mpi, machine.shared_memory
@@ -89,6 +89,7 @@ def platform_text(allocation: Allocation, flop_rate: float, *, software: bool = 
 
     def overheads(seconds: float) -> str:
         """From each size on: seconds, and seconds a byte."""
+        seconds += mpi.cold_overhead * cold
         eager = f"{mpi.short_limit}:{seconds + mpi.eager_overhead:.9g}:{1 / mpi.copy_bandwidth:.9g}"
         long = f"{max(mpi.eager_limit, mpi.short_limit + 1)}:{seconds + mpi.rendezvous_overhead:.9g}:0"
         return f"0:{seconds:.9g}:0;{eager};{long}" if mpi.short_limit else f"{eager};{long}"

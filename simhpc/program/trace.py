@@ -49,6 +49,7 @@ class Trace:
     collectives: Sequence[Collective] = ()
     files: Sequence[str] = ()
     waits_receive: bool = True  # whether a receive costs its time in the wait for it, rather than on arrival
+    cold: bool = False  # whether real work runs between the messages, and pushes MPI out of the caches
 
     def place(self, operation: int) -> str:
         row = self.operations[operation]

@@ -1,7 +1,9 @@
 """The steps of an MPI program, or of its collectives, written out as a trace."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,7 +71,7 @@ class Blocks:
 
 def operation_count(steps: Steps) -> int:
     total = 0
-    for step in steps:
+    for step in _merged(steps):
         match step:
             case Cycle():
                 total += step.count * operation_count(step.body)
@@ -90,9 +92,9 @@ def _waiting(wait: Wait) -> Ranks:
     return np.unique(np.concatenate([ranks for _, ranks in wait.completes] or [np.zeros(0, np.int32)]))
 
 
-def unroll(steps: Steps, ranks: int, seed: int) -> Trace:
-    """Every iteration is written out, with its own draw of each jitter."""
-    unroller = _Unroller()
+def unroll(steps: Steps, ranks: int, seed: int, noise: float) -> Trace:
+    """Every iteration is written out, with its own draw of its jitter and of the machine's noise."""
+    unroller = _Unroller(noise)
     operations, dependencies = unroller.block(steps)
     jitter = np.array(list(unroller.jitters))[operations["function"]]
     operations["amount"] *= 1 + jitter * np.random.default_rng(seed).uniform(-1, 1, len(operations))
@@ -100,18 +102,34 @@ def unroll(steps: Steps, ranks: int, seed: int) -> Trace:
     return Trace(ranks, operations, dependencies, ["main"], True, unroller.collectives)
 
 
+def _merged(steps: Steps) -> Iterator[Step | Collective]:
+    """Work that follows work is one piece, as in a simulation."""
+    for jitter, run in groupby(steps, lambda step: step.jitter if isinstance(step, Busy) else None):
+        alike = list(run)
+        pieces = [step for step in alike if isinstance(step, Busy)]
+        if jitter is None or len(pieces) == 1:
+            yield from alike
+            continue
+        ranks, place = np.unique(np.concatenate([piece.ranks for piece in pieces]), return_inverse=True)
+        seconds = np.concatenate([np.broadcast_to(piece.seconds, len(piece.ranks)) for piece in pieces])
+        yield Busy(pieces[0].function, ranks, np.bincount(place, seconds).astype(np.float64), jitter)
+
+
 class _Unroller:
-    def __init__(self) -> None:
+    def __init__(self, noise: float = 0.0) -> None:
+        self.noise = noise
         self.collectives: list[Collective] = []
         self.jitters = {0.0: 0}  # a row's `function` is the number of its jitter
 
     def block(self, steps: Steps) -> Block:
         blocks = Blocks()
         posted: dict[Post, NDArray[np.int64]] = {}
-        for step in steps:
+        for step in _merged(steps):
             match step:
                 case Busy():
-                    jitter = self.jitters.setdefault(step.jitter, len(self.jitters))
+                    mean = float(np.mean(step.seconds))
+                    share = min(math.sqrt(step.jitter**2 + 3 * self.noise / mean), 1.0) if mean else 0.0
+                    jitter = self.jitters.setdefault(share, len(self.jitters))
                     blocks.add_rows(CALC, step.ranks, amount=step.seconds, function=jitter)
                 case Post():
                     context = step.context if step.line else COLLECTIVE_CONTEXT  # the library's posts have no line

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from simhpc.errors import InputError
 from simhpc.machine.allocation import Allocation
 from simhpc.machine.routes import Topology
 from simhpc.program.graph import Graph, Protocol
-from simhpc.program.trace import CALC, HUB, RECV, SEND, WAIT, Trace
+from simhpc.program.trace import CALC, COLLECTIVE_CONTEXT, HUB, RECV, SEND, WAIT, Trace
 from simhpc.runtime.mpi_messages import Protocols
 from simhpc.runtime.mpi_plan import WAIT_BATCH
 from simhpc.runtime.replay_matching import Estimates, match
@@ -66,7 +67,6 @@ class Builder:
 
     def __init__(self, trace: Trace, allocation: Allocation) -> None:
         self.trace, self.rows = trace, trace.operations
-        self.protocols = Protocols.of(allocation.machine)
         self.lanes, self.core, self.port = _lanes(trace, allocation)
         kind = self.rows["kind"]
         self.sends = np.flatnonzero(kind == SEND)
@@ -80,6 +80,11 @@ class Builder:
         ]
         self.long = synchronous | (self.nbytes > np.where(self.remote, mpi.eager_limit, mpi.local_eager_limit))
         self.work = np.where(np.isin(kind, (CALC, HUB)), self.rows["amount"], 0.0)
+        single = collective = Protocols.of(allocation.machine)
+        if trace.cold:
+            single, collective = (single.cold(call, mpi.cold_bandwidth) for call in (mpi.cold_overhead, 0))
+        in_collective = self.rows["context"][self.sends] == COLLECTIVE_CONTEXT
+        self.protocols = (single, ~in_collective), (collective, in_collective)  # and the messages that use each
         self.send_cost, self.receive_cost = self._software()
         self.receives = match(trace, self._estimates())[self.sends]
         self._tasks: list[tuple[Index, Index, Index]] = []
@@ -88,17 +93,14 @@ class Builder:
 
     def _software(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """The core time at the two ends of each message."""
-        protocols, costs = self.protocols, np.zeros((2, len(self.sends)))
-        for long, sending, receiving in (
-            (False, protocols.eager, protocols.eager),
-            (True, protocols.request, protocols.data),
-        ):
-            for remote in False, True:
-                for end, protocol in enumerate((sending, receiving)):
-                    for tier in reversed(protocol.network if remote else protocol.same_node):
-                        fixed, per_byte = tier[3:5] if end else tier[1:3]
-                        which = (self.long == long) & (self.remote == remote) & (self.nbytes <= tier.limit)
-                        costs[end, which] = fixed + per_byte * self.nbytes[which]
+        costs = np.zeros((2, len(self.sends)))
+        for (protocols, using), long, remote in product(self.protocols, (False, True), (False, True)):
+            alike = np.flatnonzero(using & (self.long == long) & (self.remote == remote))
+            for end, protocol in enumerate((protocols.request, protocols.data) if long else [protocols.eager] * 2):
+                for tier in reversed(protocol.network if remote else protocol.same_node):
+                    fixed, per_byte = (tier.receive, tier.receive_per_byte) if end else (tier.send, tier.send_per_byte)
+                    which = alike[self.nbytes[alike] <= tier.limit]
+                    costs[end, which] = fixed + per_byte * self.nbytes[which]
         return costs[0], costs[1]
 
     def _estimates(self) -> Estimates:
@@ -157,7 +159,7 @@ class Builder:
 
     def _messages(self, takers: Index, end: Index) -> list[tuple[Index, NDArray[np.float64]]]:
         """Returns the core time that no edge charges: that of messages through another NIC than their core's."""
-        sends, receives, long, protocols = self.sends, self.receives, self.long, self.protocols
+        sends, receives, long = self.sends, self.receives, self.long
         detour = self.remote & ((self.rows["nic"][sends] > 0) | (self.rows["nic"][receives] > 0))
         sources, relayed = sends.copy(), long | detour
         port = np.where(detour, self.port[sends], self.core[sends])
@@ -165,13 +167,17 @@ class Builder:
         end[sends[long]] = sources[long]
         answers = self._add(sends[long], ANSWER, self.core[receives[long]])
         landings = self._add(receives[detour], DATA, self.port[receives[detour]])
-        eager, direct, handed = ~relayed, long & ~detour, detour & ~long
+        for protocols, using in self.protocols:
+            eager, asked, direct = using & ~relayed, using & long, using & long & ~detour
+            self._links += [
+                _Links(sends[asked], answers[using[long]], protocols.request),
+                _Links(answers[using[long]], sources[asked], protocols.clear),
+                _Links(sends[eager], takers[eager], protocols.eager, self.nbytes[eager]),
+                _Links(sources[direct], takers[direct], protocols.data, self.nbytes[direct]),
+            ]
+        handed = detour & ~long
         self._links += [
-            _Links(sends[long], answers, protocols.request),
             _Links(receives[long], answers),
-            _Links(answers, sources[long], protocols.clear),
-            _Links(sends[eager], takers[eager], protocols.eager, self.nbytes[eager]),
-            _Links(sources[direct], takers[direct], protocols.data, self.nbytes[direct]),
             _Links(sends[handed], sources[handed]),
             _Links(sources[detour], landings, Protocol(), self.nbytes[detour]),
             _Links(landings, takers[detour]),

@@ -14,11 +14,12 @@ from simhpc.errors import InputError, unknown
 from simhpc.files import write_atomic
 from simhpc.formats.goal import goal_text
 from simhpc.formats.simgrid_write import can_express, hosts_text, platform_text, trace_text
+from simhpc.formats.traces import export_comment
 from simhpc.machine.description import Machine
 from simhpc.program.collectives import OFFLOADED
 from simhpc.program.mpi import record
 from simhpc.program.mpi_record import Collective, Operation, Program, walk
-from simhpc.program.trace import COLLECTIVE, RECV, SEND, Trace
+from simhpc.program.trace import COLLECTIVE, COLLECTIVE_CONTEXT, RECV, SEND, Trace
 from simhpc.program.trace_steps import operation_count, unroll
 from simhpc.runtime.job import Job, Progress, no_progress
 from simhpc.runtime.mpi_plan import Plan
@@ -77,12 +78,13 @@ def export(
     progress("writing", 0.0)
     names = [shlex.quote(str(path)) for path in files]
     if format == "goal":
-        texts = [goal_text(trace)]
+        texts = [goal_text(trace, export_comment(trace))]
         binary = shlex.quote(f"{files[0]}.bin")
         command = f"txt2bin -i {names[0]} -o {binary} && LogGOPSim -f {binary}"
     else:
         rate, allocation = peak_rate(case.machine), case.allocation
-        texts = [f"{files[1]}\n", trace_text(trace, rate), platform_text(allocation, rate), hosts_text(allocation)]
+        platform = platform_text(allocation, rate, cold=trace.cold)
+        texts = [f"{files[1]}\n", trace_text(trace, rate, export_comment(trace)), platform, hosts_text(allocation)]
         command = f"smpirun -np {case.cores} -platform {names[2]} -hostfile {names[3]} -replay {names[0]}"
     for path, text in reversed(list(zip(files, texts, strict=True))):
         write_atomic(path, text, overwrite=overwrite)
@@ -113,14 +115,15 @@ def _trace(case: Case, whole: bool) -> tuple[Trace, list[str]]:
         program = record(case.workload.app.mpi, case.settings, case.cores, case.steps, shortcuts=False)
     in_software = machine.model_copy(update={"mpi": machine.mpi.model_copy(update={"offload": None})})
     job = replace(case.job(), allocation=replace(case.allocation, machine=in_software))
-    steps = [step for phase in _Plan(program, job, whole).phases for step in phase.steps]
+    plan = _Plan(program, job, whole)
+    steps, works = [step for phase in plan.phases for step in phase.steps], bool(plan.misses)
     if (size := operation_count(steps)) > MAX_OPERATIONS:
         fitting = (program.steps or 0) * MAX_OPERATIONS // size
         cure = f"--steps {fitting} or fewer" if fitting else "fewer cores or a smaller problem"
         raise InputError(f"this trace would have {size:,} operations, and the limit is {MAX_OPERATIONS:,}; use {cure}")
     if not size:
         raise InputError(f"{case.workload.name} neither works nor communicates, so there is nothing to export")
-    trace = unroll(steps, case.cores, case.seed)
+    trace = replace(unroll(steps, case.cores, case.seed, machine.mpi.noise * works), cold=works)
     _one_communicator(trace)
     offloaded = {
         one.call
@@ -136,6 +139,6 @@ def _one_communicator(trace: Trace) -> None:
     """Neither format has communicators, so each pair of a communicator and a tag gets a tag of its own."""
     posts = np.isin(trace.operations["kind"], (SEND, RECV))
     tags, contexts = trace.operations["tag"][posts], trace.operations["context"][posts]
-    if len(tags) and (np.ptp(contexts) or not 0 <= tags.min() <= tags.max() <= MAX_TAG):
+    if len(tags) and (contexts.any() or not 0 <= tags.min() <= tags.max() <= MAX_TAG):
         pairs = pd.factorize(contexts)[0] * len(tags) + pd.factorize(tags)[0]
-        trace.operations["tag"][posts] = pd.factorize(pairs)[0]
+        trace.operations["tag"][posts] = np.where(contexts == COLLECTIVE_CONTEXT, 0, 1 + pd.factorize(pairs)[0])

@@ -45,6 +45,15 @@ def test_an_export_replays_in_our_own_time(tmp_path, program, format, workload, 
     assert replayed.simulated_messages == own.simulated_messages
 
 
+@pytest.mark.parametrize("format", ["goal", "simgrid"])
+def test_an_export_keeps_the_cold_caches_of_real_work(tmp_path, format):
+    where, program = {"machine": "tsubame3", "cores": 8}, {"settings": {"class": "S"}, "steps": 2}
+    own = simhpc.run("npb-cg", **where, **program, shortcuts=False).total_s
+    simhpc.export("npb-cg", **where, **program, format=format, out=tmp_path / "trace")
+    assert simhpc.run(tmp_path / "trace", **where).time_s == pytest.approx(own, rel=0.03)
+    assert simhpc.run(tmp_path / "trace", **where, settings={"caches": "warm"}).time_s < 0.9 * own
+
+
 def test_every_option_changes_the_file(cli, tmp_path):
     def text(*options):
         fixed = "--machine", "bgq", "--cores", 8, "--format", "GOAL", "--out", tmp_path / "a", "--overwrite"
