@@ -37,11 +37,12 @@ def run_trace(job: Job, trace: Trace, flop_rate: float) -> Profile:
     builder = Builder(timed.linked(), job.allocation)
     graph, operation = builder.build()
     job.check_fits(graph.task_count, graph.edge_count)
-    allocation, job.allocation = job.allocation, builder.lanes
+    own = job.allocation, job.traced
+    job.allocation, job.traced = builder.lanes.allocation, builder.lanes.pe[list(job.traced)].tolist()
     try:
         outcome = job.simulate(graph)
     finally:
-        job.allocation = allocation
+        job.allocation, job.traced = own
     functions, window = _measured(builder, outcome, operation)
     time_s = outcome.end / PICOSECONDS
     outcome = _on_ranks(graph, outcome, builder.lanes.rank, trace.ranks)

@@ -1,7 +1,6 @@
 """A matched trace as a task graph: a task for each operation, in one group for each function and role."""
 
-from dataclasses import dataclass, field
-from functools import cached_property
+import math
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -9,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simhpc.errors import InputError
-from simhpc.machine.allocation import Allocation
-from simhpc.machine.routes import Topology
+from simhpc.machine.allocation import MAX_PES, Allocation
 from simhpc.program.graph import Graph, Protocol
 from simhpc.program.trace import CALC, COLLECTIVE_CONTEXT, HUB, RECV, SEND, WAIT, Trace
 from simhpc.runtime.mpi_messages import Protocols
@@ -19,39 +17,16 @@ from simhpc.runtime.replay_matching import Estimates, match
 
 ON_CORE, POSTED, ANSWER, DATA = range(4)
 ROLE_NAMES = "{}", "the start of {}", "the answer to {}", "the data of {}"
-UNITS = 1 << 16
 
 Index = NDArray[np.integer]
 
 
-@dataclass(frozen=True)
-class Lanes(Allocation):
-    """The ranks' PEs, and after them one more for each further CPU or NIC that a rank uses."""
+class Lanes(NamedTuple):
+    """An allocation of the same nodes with further PEs in each: for its ranks' other CPUs, and for its adapters."""
 
-    base: Allocation = field(kw_only=True)
-    rank: Index = field(kw_only=True)
-    nic: Index = field(kw_only=True)
-
-    @property
-    def nodes(self) -> int:
-        return self.base.nodes
-
-    @cached_property
-    def topology(self) -> Topology:
-        return self.base.topology
-
-    @cached_property
-    def node_of(self) -> NDArray[np.int32]:
-        return self.base.node_of[self.rank]
-
-    @cached_property
-    def socket_of(self) -> NDArray[np.int32]:
-        return self.base.socket_of[self.rank]
-
-    @cached_property
-    def adapter_of(self) -> NDArray[np.int32]:
-        ports = self.topology.ports
-        return (self.node_of * ports + (self.base.adapter_of[self.rank] + self.nic) % ports).astype(np.int32)
+    allocation: Allocation
+    pe: Index  # of each rank's CPU 0
+    rank: Index  # of each PE that has tasks
 
 
 class _Links(NamedTuple):
@@ -104,7 +79,7 @@ class Builder:
         return costs[0], costs[1]
 
     def _estimates(self) -> Estimates:
-        network, shared = self.lanes.machine.network, self.lanes.machine.shared_memory
+        network, shared = self.lanes.allocation.machine.network, self.lanes.allocation.machine.shared_memory
         busy, (latency, transfer) = self.work.copy(), np.zeros((2, len(self.rows)))
         rendezvous = np.zeros(len(self.rows), bool)
         busy[self.sends], rendezvous[self.sends] = self.send_cost, self.long
@@ -161,14 +136,14 @@ class Builder:
         """Returns the core time that no edge charges: that of messages through another NIC than their core's."""
         sends, receives, long = self.sends, self.receives, self.long
         detour = self.remote & ((self.rows["nic"][sends] > 0) | (self.rows["nic"][receives] > 0))
-        sources, relayed = sends.copy(), long | detour
-        port = np.where(detour, self.port[sends], self.core[sends])
-        sources[relayed] = self._add(sends[relayed], DATA, port[relayed])
-        end[sends[long]] = sources[long]
+        sources = sends.copy()
+        sources[long] = end[sends[long]] = self._add(sends[long], DATA)
+        outlets = self._add(sends[detour], DATA, self.port[sends[detour]])
+        end[sends[detour & long]] = outlets[long[detour]]
         answers = self._add(sends[long], ANSWER, self.core[receives[long]])
         landings = self._add(receives[detour], DATA, self.port[receives[detour]])
         for protocols, using in self.protocols:
-            eager, asked, direct = using & ~relayed, using & long, using & long & ~detour
+            eager, asked, direct = using & ~long & ~detour, using & long, using & long & ~detour
             self._links += [
                 _Links(sends[asked], answers[using[long]], protocols.request),
                 _Links(answers[using[long]], sources[asked], protocols.clear),
@@ -178,15 +153,15 @@ class Builder:
         handed = detour & ~long
         self._links += [
             _Links(receives[long], answers),
-            _Links(sends[handed], sources[handed]),
-            _Links(sources[detour], landings, Protocol(), self.nbytes[detour]),
+            _Links(sources[detour], outlets),
+            _Links(outlets, landings, Protocol(), self.nbytes[detour]),
             _Links(landings, takers[detour]),
         ]
         return [(sends[handed], self.send_cost[handed]), (takers[detour], self.receive_cost[detour])]
 
     def _graph(self, seconds: NDArray[np.float64], priority: NDArray[np.int32]) -> tuple[Graph, Index]:
         operation, role, pe = map(np.concatenate, zip(*self._tasks, strict=True))
-        graph, roles = Graph(self.lanes.pes), len(ROLE_NAMES)
+        graph, roles = Graph(self.lanes.allocation.pes), len(ROLE_NAMES)
         group, place = np.empty((2, self._count), np.int32)
         order = []
         for key, tasks in _grouped(self.rows["function"][operation] * roles + role):
@@ -218,13 +193,22 @@ def _lanes(trace: Trace, allocation: Allocation) -> tuple[Lanes, NDArray[np.int3
             f"{trace.place(row)}: nic {rows['nic'][row]}, and a node of {machine.name} has {ports} "
             f"adapter{'s' * (ports > 1)}; {cure}"
         )
-    ranks, nics, lanes = [np.arange(trace.ranks)], [np.zeros(trace.ranks, np.int64)], []
-    for unit in "cpu", "nic":
-        further, lane = rows[unit] > 0, rows["rank"].copy()
-        used, number = np.unique(rows["rank"][further] * np.int64(UNITS) + rows[unit][further], return_inverse=True)
-        lane[further] = sum(map(len, ranks)) + number
-        ranks.append(used // UNITS)
-        nics.append(used % UNITS * (unit == "nic"))
-        lanes.append(lane)
-    rank, nic = np.concatenate(ranks), np.concatenate(nics)
-    return Lanes(machine, len(rank), allocation.ranks_per_node, base=allocation, rank=rank, nic=nic), lanes[0], lanes[1]
+    ranks = np.arange(trace.ranks, dtype=np.int32)
+    if not (rows["cpu"].any() or rows["nic"].any()):
+        return Lanes(allocation, ranks, ranks), rows["rank"].copy(), rows["rank"].copy()
+    # A PE's socket and adapter follow from its place in the node, so each CPU's PEs start at a multiple of both.
+    unit = math.lcm(ports, machine.node.sockets)
+    block = math.ceil(allocation.ranks_per_node / unit) * unit
+    cpus, cpu = np.unique(np.append(rows["cpu"], 0), return_inverse=True)
+    width = len(cpus) * block + ports
+    if allocation.nodes * width > MAX_PES:
+        raise InputError(
+            f"{trace.files[0]}: {trace.ranks:,} ranks of {len(cpus)} CPUs are too many; use fewer of either"
+        )
+    node, place = np.divmod(ranks, allocation.ranks_per_node)
+    pe = node * width + place
+    core = pe[rows["rank"]] + cpu[:-1] * block
+    port = node[rows["rank"]] * width + len(cpus) * block + (place[rows["rank"]] + rows["nic"]) % ports
+    rank = np.zeros(allocation.nodes * width, np.int32)
+    rank[core] = rank[port] = rows["rank"]
+    return Lanes(Allocation(machine, len(rank), width), pe, rank), core.astype(np.int32), port.astype(np.int32)

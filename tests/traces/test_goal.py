@@ -92,6 +92,18 @@ def test_both_engines_agree(replay):
     assert fast.functions.exclusive_s.sum() <= 3 * fast.time_s
 
 
+@pytest.mark.parametrize("engine", ["fast", "simpy"])
+@pytest.mark.parametrize("peer", [1, 4])
+def test_another_cpu_sends_from_its_ranks_node(replay, engine, peer):
+    def time(unit):
+        ranks = [f"send 100000b to {peer} {unit}", *[""] * 4]
+        ranks[peer] = f"recv 100000b from 0 {unit}"
+        return replay(goal(*ranks), 5, "tsubame3", engine, ranks_per_node=3).time_s
+
+    assert time("cpu 3") == time("")
+    assert time("nic 2") == near(time(""))
+
+
 def test_a_file_as_people_type_it(replay):
     typed = "\ufeff/* mine */ NUM_RANKS 2\r\n\r\nrank 0\r\n{\r\n\ta : Send 1024B to 1 // out\r\n}\r\n"
     assert replay(typed + "rank 1 { recv 1024 b from 0 }", 2).time_s == near(11_638e-9)
