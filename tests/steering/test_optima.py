@@ -50,12 +50,16 @@ def test_compressing_long_range_messages_pays_only_on_a_congested_network():
             "pme_grid": 128,
             "pme_frequency": 1,
             "steps_per_cycle": 4,
+            # Little short-range work: the order in which its long tasks run moves a step by more than packing does.
+            "pair_flops": 5,
+            "atom_flops": 0,
         }
         fix = {"decomp_away": 0, "pme_pencils": 8, "compress_short": False}
         return {"machine": "bgq", "cores": 128, "settings": settings, "fix": fix}
 
-    idle = simhpc.objective("dhfr", **case("2 GB/s"))
-    assert idle(compress_long=True) > idle(compress_long=False)
+    for seed in range(2):
+        idle = simhpc.objective("dhfr", **case("2 GB/s"), seed=seed)
+        assert idle(compress_long=True) > idle(compress_long=False)
     assert len(simhpc.steer("dhfr", **case("2 GB/s")).trials) == 1
 
     congested = simhpc.steer("dhfr", **case("20 MB/s"))
