@@ -18,6 +18,7 @@ from fit_accuracy import design_cases
 
 from simhpc.modeling import Method, SearchSpace, fit_models
 from simhpc.modeling.extrap import DEFAULT_TERMS
+from simhpc.modeling.formula import number
 
 PEER = """
 import json, sys, time, warnings
@@ -29,8 +30,9 @@ warnings.simplefilter("ignore")
 job = json.load(sys.stdin)
 series = [[Measurement(Coordinate(*point), None, None, [value]) for point, value in one] for one in job["series"]]
 parameters = len(job["series"][0][0][0])
-modeler = single = single_parameter.Default()
-single.allow_negative_exponents = job["negative"]
+modeler = single = single_parameter.all_modelers[job["modeler"]]()
+if job["negative"]:
+    single.allow_negative_exponents = True
 if parameters > 1:
     modeler = multi_parameter.Default()
     modeler.single_parameter_modeler = single
@@ -45,8 +47,10 @@ def exponents(term):
             found[axis][simple.term_type == "logarithm"] = float(simple.exponent)
     return found
 
-terms = [[exponents(term) for term in model.hypothesis.function.compound_terms] for model in models]
-json.dump({"seconds": seconds, "terms": terms}, sys.stdout)
+functions = [model.hypothesis.function for model in models]
+terms = [[exponents(term) for term in getattr(f, "segments", [f])[-1].compound_terms] for f in functions]
+starts = [f.intervals[1][0] if hasattr(f, "segments") else None for f in functions]
+json.dump({"seconds": seconds, "terms": terms, "starts": starts}, sys.stdout)
 """
 
 
@@ -59,14 +63,27 @@ def synthetic(series: int) -> pd.DataFrame:
     return pd.DataFrame({"series": np.repeat(np.arange(series), 5), "p": np.tile(p, series), "value": values.ravel()})
 
 
-def compare(python: str, table: pd.DataFrame, parameters: list[str], negative: bool) -> tuple[int, int, float]:
-    """How many series get the same terms, how many there are, and Extra-P's CPU seconds."""
-    method = Method("extrap", SearchSpace(negative_exponents=negative))
+def piecewise(series: int) -> pd.DataFrame:
+    """Random default terms at ten points with 2% noise. Two in three change to another term somewhere."""
+    rng, p = np.random.default_rng(1), 4.0 * np.arange(1, 11)
+    i, j = np.moveaxis(np.array(DEFAULT_TERMS)[rng.integers(len(DEFAULT_TERMS), size=(2, series, 1))], -1, 0)
+    before, after = rng.uniform(1, 100, (2, series, 1)) + rng.uniform(1, 10, (2, series, 1)) * p**i * np.log2(p) ** j
+    values = np.where(np.arange(10) < rng.integers(3, 14, (series, 1)), before, after)
+    values *= rng.uniform(0.98, 1.02, values.shape)
+    return pd.DataFrame({"series": np.repeat(np.arange(series), 10), "p": np.tile(p, series), "value": values.ravel()})
+
+
+def compare(
+    python: str, table: pd.DataFrame, parameters: list[str], negative: bool = False, modeler: str = "basic"
+) -> tuple[int, int, float]:
+    """How many series get the same terms and change point, how many there are, and Extra-P's CPU seconds."""
+    method = Method("extrap", SearchSpace(negative_exponents=negative), modeler=modeler)
     models = fit_models(table, parameters=parameters, keys=["series"], method=method)
     rows = np.flatnonzero(models.fitted)
     blocks = [models.measured(row) for row in rows]
     job = {
         "negative": negative,
+        "modeler": modeler,
         "series": [[*zip(b.points.tolist(), b.values[0].tolist(), strict=True)] for b in blocks],
     }
     peer = json.loads(
@@ -75,12 +92,13 @@ def compare(python: str, table: pd.DataFrame, parameters: list[str], negative: b
         ).stdout
     )
     same = 0
-    for row, theirs in zip(rows, peer["terms"], strict=True):
-        ours = [np.transpose([term.powers, term.logs]) for term in models.describe(row).terms]
+    for row, theirs, start in zip(rows, peer["terms"], peer["starts"], strict=True):
+        model = models.describe(row)
+        ours = [np.transpose([term.powers, term.logs]) for term in model.terms]
         ours, theirs = (
             {tuple(np.round(term, 6).ravel()) for term in terms if np.any(term)} for terms in (ours, theirs)
         )
-        same += ours == theirs
+        same += ours == theirs and model.formula.partition(">= ")[2] == (number(start) if start else "")
     return same, len(rows), peer["seconds"]
 
 
@@ -92,6 +110,17 @@ def seconds(table: pd.DataFrame, method: str) -> float:
         fit_models(table, parameters=["p"], keys=["series"], method=method).predict([[1024]])
         times.append(time.process_time() - start)
     return float(np.median(times))
+
+
+def other_modelers(python: str, series: int, data: Path | None) -> None:
+    jobs = [("refining", "synthetic", synthetic(series), ["p"]), ("segmented", "synthetic", piecewise(series), ["p"])]
+    for case in design_cases(data) if data else ():
+        if case.name in ("NPB function time", "LULESH, 2 parameters"):
+            modelers = ["refining", "segmented"] if len(case.parameters) == 1 else ["refining"]
+            jobs += [(modeler, case.name, case.table, case.parameters) for modeler in modelers]
+    for modeler, name, table, parameters in jobs:
+        same, count, _ = compare(python, table, parameters, modeler=modeler)
+        print(f"{modeler}, {name}: the same model on {same} of {count}", flush=True)
 
 
 def main() -> None:
@@ -107,6 +136,7 @@ def main() -> None:
     for method in ("extrap", "auto"):
         ours = seconds(table, method)
         print(f"  {method}: {ours:.3f} s, {peer / ours:.0f} times faster", flush=True)
+    other_modelers(arguments.python, arguments.series // 10, arguments.data)
     if arguments.data:
         total = np.zeros(2, int)
         for case in design_cases(arguments.data):

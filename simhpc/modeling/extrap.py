@@ -4,7 +4,7 @@ One parameter: Calotoiu et al., "Using automated performance modeling to find sc
 SC13. Several: Calotoiu et al., "Fast multi-parameter performance modeling", Cluster 2016.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import combinations, product
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simhpc.modeling.formula import Array, evaluate, terms_of, text
+from simhpc.modeling.formula import Array, Indices, evaluate, terms_of, text
 from simhpc.modeling.series import Block, Description, Prediction, chunks, equal_rows, lines
 
 NEGLIGIBLE = 0.0005  # a term or intercept below this share of the values counts as absent
@@ -67,14 +67,17 @@ class ExtrapFits(NamedTuple):
         )
 
 
-def fit_extrap(block: Block, space: SearchSpace) -> ExtrapFits:
+Modeler = Callable[[Array, Array, SearchSpace], ExtrapFits]  # of one parameter
+
+
+def fit_extrap(block: Block, space: SearchSpace, modeler: Modeler) -> ExtrapFits:
     with np.errstate(all="ignore"):
         if block.points.shape[1] == 1:
-            return _one_parameter(block.points[:, 0], block.values, space)
-        return _several_parameters(block.points, block.values, space)
+            return modeler(block.points[:, 0], block.values, space)
+        return _several_parameters(block.points, block.values, space, modeler)
 
 
-def _smape(model: Array, values: Array) -> Array:
+def smape(model: Array, values: Array) -> Array:
     total = np.abs(model) + np.abs(values)
     return 200 * (np.abs(model - values) / np.maximum(total, np.finfo(float).tiny)).mean(axis=-1)
 
@@ -84,60 +87,78 @@ def _matters(term: Array, values: Array) -> np.ndarray:
     return np.asarray(~(np.abs(term) < NEGLIGIBLE * np.abs(values)).all(axis=-1) & term.any(axis=-1))
 
 
-def _constant(values: Array, terms: int, parameters: int) -> ExtrapFits:
+def constant(values: Array, terms: int, parameters: int) -> ExtrapFits:
     mean = values.mean(axis=1, keepdims=True)
     return ExtrapFits(
         np.pad(mean, ((0, 0), (0, terms - 1))),
         np.zeros((len(values), terms, parameters, 2)),
-        _smape(mean, values),
+        smape(mean, values),
         ((values - mean) ** 2).sum(axis=1),
         np.ones(len(values)),
     )
 
 
-def _adjusted_r2(rss: Array, values: Array, factors: int) -> Array:
+def adjusted_r2(rss: Array, values: Array, factors: int) -> Array:
     count = values.shape[1]
     return 1 - rss / (count * values.var(axis=1)) * (count - 1) / (count - factors - 1)
 
 
-def _one_parameter(x: Array, values: Array, space: SearchSpace) -> ExtrapFits:
-    fits = _constant(values, 2, 1)
-    terms = space.terms(x)
-    columns = evaluate(terms[:, None], x[:, None])
-    usable = np.isfinite(columns).all(axis=1)
-    terms, columns = terms[usable], columns[usable]
-    if not len(terms):
-        return fits
-    # Leaving a point out moves the line by a multiple of that point's residual, so no fold is fitted again.
-    scale = np.abs(columns).max(axis=1, keepdims=True).clip(np.finfo(float).tiny)
-    whole = np.linalg.pinv(np.stack([np.ones_like(columns), columns / scale], axis=-1))  # [term, coefficient, point]
-    whole[:, 1] /= scale
-    spare = 1 - whole[:, 0] - whole[:, 1] * columns
+class Trials(NamedTuple):
+    """A constant plus one term, cross-validated. Each array starts with [series, term]."""
 
-    for rows in chunks(len(values), 8 * columns.size):
-        y = values[rows]
-        intercept, slope = ((y @ whole[:, part].T)[..., None] for part in (0, 1))
-        term = slope * columns
-        missed = (y[:, None] - intercept - term) / spare
+    coefficients: Array  # from all points
+    missed: Array  # each point's error when it is left out
+    smape: Array  # of those errors; infinite where the term cannot be fitted
+    matters: np.ndarray
+
+
+class CrossValidation:
+    """Leaving a point out moves the line by a multiple of that point's residual, so no fold is fitted again."""
+
+    def __init__(self, x: Array, terms: Array) -> None:
+        columns = evaluate(terms[:, None], x[:, None])
+        self._usable = np.asarray(np.isfinite(columns).all(axis=1))
+        self._columns = columns = np.where(self._usable[:, None], columns, 0)
+        scale = np.abs(columns).max(axis=1, keepdims=True).clip(np.finfo(float).tiny)
+        self._whole = np.linalg.pinv(np.stack([np.ones_like(columns), columns / scale], axis=-1))
+        self._whole[:, 1] /= scale  # [term, coefficient, point]
+
+    def of(self, y: Array) -> Trials:
+        columns, whole = self._columns, self._whole
+        coefficients = np.stack([y @ whole[:, part].T for part in (0, 1)], axis=-1)
+        intercept, term = coefficients[..., :1], coefficients[..., 1:] * columns
+        missed = (y[:, None] - intercept - term) / (1 - whole[:, 0] - whole[:, 1] * columns)
         intercept = intercept - whole[:, 0] * missed
-        if len(x) == 2:  # one point fixes no line, and Extra-P then takes the least coefficients
+        if y.shape[1] == 2:  # one point fixes no line, and Extra-P then takes the least coefficients
             intercept = y[:, None, ::-1] / (1 + columns[:, ::-1] ** 2)
             missed = y[:, None] - intercept * (1 + columns[:, ::-1] * columns)
         lowest, second = np.partition(y, 1, axis=1)[:, :2].T[..., None]
         smallest = np.abs(np.where(y == lowest, second, lowest))
-        dropped = np.abs(intercept) < NEGLIGIBLE * np.where(smallest == 0, 1, smallest)[:, None]
-        left_out = y[:, None] - missed - dropped * intercept
-        smape = _smape(left_out, y[:, None])
-        smape[~(_matters(term, y[:, None]) & np.isfinite(smape))] = np.inf
+        missed += intercept * (np.abs(intercept) < NEGLIGIBLE * np.where(smallest == 0, 1, smallest)[:, None])
+        error = smape(y[:, None] - missed, y[:, None])
+        error[~(self._usable & np.isfinite(error))] = np.inf
+        return Trials(coefficients, missed, error, _matters(term, y[:, None]))
 
-        best = smape.argmin(axis=1)
-        won = np.flatnonzero((smape.min(axis=1) < fits.smape[rows]) & (fits.rss[rows] > 0))
-        best, y, at = best[won], y[won], rows.start + won
-        fits.coefficients[at] = np.einsum("scp,sp->sc", whole[best], y)
-        fits.exponents[at, 1, 0] = terms[best]
-        fits.smape[at] = smape[won, best]
-        fits.rss[at] = ((left_out[won, best] - y) ** 2).sum(axis=1)
-        fits.adjusted_r2[at] = _adjusted_r2(fits.rss[at], y, 1)
+
+def adopt(fits: ExtrapFits, at: Indices, values: Array, terms: Array, trials: Trials) -> None:
+    """Replace the models of the rows `at`. The other arguments hold one entry for each of these rows."""
+    fits.coefficients[at], fits.exponents[at, 1, 0], fits.smape[at] = trials.coefficients, terms, trials.smape
+    fits.coefficients[at, 0] *= np.abs(trials.coefficients[:, 0]) > 1e-14 * np.abs(values).max(axis=1)  # rounding
+    fits.rss[at] = (trials.missed**2).sum(axis=1)
+    fits.adjusted_r2[at] = adjusted_r2(fits.rss[at], values, 1)
+
+
+def basic(x: Array, values: Array, space: SearchSpace) -> ExtrapFits:
+    fits, terms = constant(values, 2, 1), space.terms(x)
+    if not len(terms):
+        return fits
+    validation = CrossValidation(x, terms)
+    for rows in chunks(len(values), 8 * len(terms) * len(x)):
+        trials = validation.of(values[rows])
+        error = np.where(trials.matters, trials.smape, np.inf)
+        won = np.flatnonzero((error.min(axis=1) < fits.smape[rows]) & (fits.rss[rows] > 0))
+        best, at = error.argmin(axis=1)[won], rows.start + won
+        adopt(fits, at, values[at], terms[best], Trials(*(part[won, best] for part in trials)))
     return fits
 
 
@@ -166,13 +187,13 @@ def _shapes(axes: tuple[int, ...]) -> list[list[tuple[int, ...]]]:
     return shapes
 
 
-def _several_parameters(points: Array, values: Array, space: SearchSpace) -> ExtrapFits:
+def _several_parameters(points: Array, values: Array, space: SearchSpace, modeler: Modeler) -> ExtrapFits:
     parameters = points.shape[1]
-    fits = _constant(values, 1 + max(3, parameters), parameters)
+    fits = constant(values, 1 + max(3, parameters), parameters)
     along = []
     for axis in range(parameters):
         x, line = _averaged_line(points, values, axis)
-        along.append(_one_parameter(x, line, space) if len(x) > 1 else _constant(line, 2, 1))
+        along.append(modeler(x, line, space) if len(x) > 1 else constant(line, 2, 1))
     factors = np.stack([line.exponents[:, 1, 0] for line in along], axis=1)
     varying = np.abs(factors).sum(axis=2) > 0
 
@@ -191,13 +212,13 @@ def _several_parameters(points: Array, values: Array, space: SearchSpace) -> Ext
                     coefficients = np.einsum("spt,sp->st", np.linalg.pinv(np.nan_to_num(columns / scale)) / scale.mT, y)
                 parts = coefficients[..., None] * columns
                 model = parts.sum(axis=1)
-                smape = _smape(model, y)
-                won = (number == 0) | (smape < fits.smape[rows]) & _matters(parts[:, 1:], y[:, None]).all(axis=1)
+                error = smape(model, y)
+                won = (number == 0) | (error < fits.smape[rows]) & _matters(parts[:, 1:], y[:, None]).all(axis=1)
                 at = rows[won]
                 fits.coefficients[at], fits.exponents[at] = 0, 0
                 fits.coefficients[at, : len(present)] = coefficients[won]
                 fits.exponents[at, : len(present)] = exponents[won]
-                fits.smape[at] = smape[won]
+                fits.smape[at] = error[won]
                 fits.rss[at] = ((model - y)[won] ** 2).sum(axis=1)
-                fits.adjusted_r2[at] = _adjusted_r2(fits.rss[at], y[won], present.sum())
+                fits.adjusted_r2[at] = adjusted_r2(fits.rss[at], y[won], present.sum())
     return fits

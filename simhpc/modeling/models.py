@@ -8,12 +8,14 @@ import pandas as pd
 
 from simhpc.errors import InputError, unknown
 from simhpc.modeling.auto import AutoFits, widened
-from simhpc.modeling.extrap import SearchSpace, fit_extrap
+from simhpc.modeling.extrap import SearchSpace, basic, fit_extrap
+from simhpc.modeling.extrap_modelers import WINDOW, SegmentedFits, refining
 from simhpc.modeling.families import CACHE_MISS, CALL_COUNT, fit_families
 from simhpc.modeling.formula import Array, Indices
 from simhpc.modeling.series import Block, Description, Fits, Prediction, gather
 
 METHODS = ("auto", "extrap", "call-count", "cache-miss")
+MODELERS = ("basic", "refining", "segmented")
 MAX_POINTS = 1500  # of one series: the work grows with their cube
 MAX_PARAMETERS = 6
 MAX_COORDINATE = 1e20
@@ -25,12 +27,19 @@ class Method:
     name: str = "auto"
     space: SearchSpace = field(default_factory=SearchSpace)  # of extrap
     variant: str = "computed"  # of call-count
+    modeler: str = "basic"  # of extrap
 
     def __post_init__(self) -> None:
         if self.name not in METHODS:
             raise unknown("method", self.name, METHODS)
         if self.variant not in CALL_COUNT:
             raise unknown("variant", self.variant, CALL_COUNT)
+        if self.modeler not in MODELERS:
+            raise unknown("modeler", self.modeler, MODELERS)
+        if self.modeler != "basic" and self.name != "extrap":
+            raise InputError("--modeler chooses between Extra-P's modelers; add --method extrap")
+        if self.modeler == "refining" and replace(self.space, logarithms=True) != SearchSpace():
+            raise InputError("the refining modeler finds its own exponents; leave out the options for them")
         if self.space != SearchSpace() and self.name != "extrap":
             raise InputError("the options for exponents and logarithms are Extra-P's; add --method extrap")
         if self.variant != "computed" and self.name != "call-count":
@@ -38,18 +47,23 @@ class Method:
 
     @property
     def fewest_points(self) -> int:
+        if self.modeler == "segmented":
+            return WINDOW
         return 3 if self.name in ("auto", "extrap") else 2
 
     def fitter(self, parameters: Sequence[str]) -> Callable[[Block], Fits]:
         if self.name == "auto":
             return AutoFits
-        if self.name == "extrap":
-            return lambda block: fit_extrap(block, self.space)
+        if self.name == "extrap" and self.modeler != "segmented":
+            return lambda block: fit_extrap(block, self.space, refining if self.modeler == "refining" else basic)
         if len(parameters) > 1:
+            name = "the segmented modeler" if self.name == "extrap" else self.name
             raise InputError(
-                f"{self.name} fits one parameter, but {' and '.join(parameters)} vary; "
+                f"{name} fits one parameter, but {' and '.join(parameters)} vary; "
                 f"hold the others still, as in --where {parameters[-1]}=VALUE, or use --method auto"
             )
+        if self.name == "extrap":
+            return lambda block: SegmentedFits(block, self.space)
         if self.name == "call-count":
             return lambda block: fit_families(block, CALL_COUNT[self.variant])
         return lambda block: fit_families(block, CACHE_MISS["size" if "size" in parameters[0].lower() else "ranks"])

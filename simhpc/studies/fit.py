@@ -279,6 +279,7 @@ def fit(
     parameters: str | Sequence[str] | None = None,
     measure: str = "mean",
     variant: str = "computed",
+    modeler: str = "basic",
     negative_exponents: bool = False,
     logarithms: bool = True,
     poly_exponents: str | Sequence[float | str] = (),
@@ -299,7 +300,7 @@ def fit(
         _exponents("--log-exponents", log_exponents),
         retain_default_exponents,
     )
-    chosen, asked = Method(method, space, variant), parse_points(predict)
+    chosen, asked = Method(method, space, variant, modeler), parse_points(predict)
     table, paths, warnings, aliases = _load(source, metric, where, parameters)
     try:
         question = pose(table, [_renamed(point, aliases) for point in asked], one_parameter=_is_paper(method))
@@ -317,6 +318,7 @@ def fit(
         "parameters": parameters,
         "measure": measure,
         "variant": variant,
+        "modeler": modeler,
         **vars(space),
     }
     return FitResult(question, models, inputs, warnings + question.warnings + cautions, table)

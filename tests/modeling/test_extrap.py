@@ -9,8 +9,8 @@ from simhpc.modeling import Method, SearchSpace, fit_models
 P, N = [4, 8, 16, 32, 64], [10, 20, 30, 40, 50]
 
 
-def model(table, **space):
-    method = Method("extrap", SearchSpace(**space))
+def model(table, modeler="basic", **space):
+    method = Method("extrap", SearchSpace(**space), modeler=modeler)
     return fit_models(table, parameters=list(table.columns[:-3]), method=method).describe(0)
 
 
@@ -63,3 +63,34 @@ def test_two_parameters(grid, function, formula):
 
 def test_three_parameters(grid):
     assert model(grid(lambda p, n, k: 3 + 2 * p * n + 5 * k**2, p=P, n=N, k=N)).formula == "3 + 2 * p * n + 5 * k^2"
+
+
+def test_refining_vector(grid):
+    found = model(grid(lambda p: [8.156667, 22.866667, 65.716667, 184.346667, 527.693333], p=P), "refining")
+    assert found.formula == "1.031 * p^(3/2) - 0.6424"
+    assert [term.coefficient for term in found.terms] == pytest.approx([-0.64242, 1.030909], rel=1e-5)
+    assert found.scores["smape_pct"] == pytest.approx(2.955, abs=5e-4)
+
+
+def test_refining_goes_beyond_the_default_terms(grid):
+    assert model(grid(lambda p: 3 + p**4.5, p=[2, 3, 4, 5, 6]), "refining").formula == "3 + p^(9/2)"
+    assert model(grid(lambda p, n: 3 + p * n**4, p=P, n=[2, 3, 4, 5, 6]), "refining").formula == "3 + p * n^4"
+    assert model(grid(lambda p: 7, p=P), "refining").formula == "7"
+    assert "log" not in model(grid(lambda p: 1 + log2(p), p=P), "refining", logarithms=False).formula
+
+
+def test_segmented_vector(grid):
+    curves = {"broken": lambda p: np.where(p <= 5, p**2, 30 + p), "whole": lambda p: 3 + p**2, "zero": lambda p: 0}
+    models = fit_models(grid(curves, p=range(1, 11)), parameters=["p"], method=Method("extrap", modeler="segmented"))
+    broken, whole, zero = (models.describe(row).formula for row in range(3))
+    assert broken == "p^2 for p <= 6; 30 + p for p >= 6"
+    assert (whole, zero) == ("3 + p^2", "0")
+    expected = np.array([[6.25, 30.25, 130], [9.25, 33.25, 10003], [0, 0, 0]])
+    assert models.predict([[2.5], [5.5], [100]]).value == pytest.approx(expected)
+
+
+def test_a_jump_leaves_a_gap_between_the_segments(grid):
+    table = grid(lambda p: np.where(p <= 5, 1 + p**2, 300 + p), p=range(1, 11))
+    models = fit_models(table, parameters=["p"], method=Method("extrap", modeler="segmented"))
+    assert models.describe(0).formula == "1 + p^2 for p <= 5; 300 + p for p >= 6"
+    assert np.isnan(models.predict([[5.5]]).value[0, 0])

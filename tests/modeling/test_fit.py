@@ -57,6 +57,21 @@ def test_the_terminal_shows_the_ranking(cli, runs):
     assert "turns negative" in cli("fit", runs, "--predict", "ranks=1000", "--method", "extrap").out
 
 
+def test_other_metrics_get_one_line_unless_they_are_asked_for(cli, grid, tmp_path):
+    calls = grid({"recv": lambda ranks: ranks, "send": lambda ranks: 2 * ranks, "idle": lambda ranks: 0}, ranks=RANKS)
+    pd.concat([calls.assign(metric="calls"), grid(CURVES, ranks=RANKS)]).to_csv(tmp_path / "runs.csv", index=False)
+    first, asked, whole = (
+        cli("fit", tmp_path / "runs.csv", "--predict", "ranks=1000", *words).out
+        for words in ([], ["--metric", "calls"], ["--top", 0])
+    )
+    assert first.splitlines()[1].startswith("gather is the largest")
+    assert [[name in out for name in ("send", "recv", "idle")] for out in (first, asked, whole)] == [
+        [True, False, False],
+        [True, True, False],
+        [True, True, True],
+    ]
+
+
 def test_it_says_when_the_data_cannot_decide(cli, grid, tmp_path):
     curves = {"a\x1b[31m": lambda ranks: [3, 9, 4, 11, 7], "b": lambda ranks: [8, 3, 10, 5, 7]}
     grid(curves, ranks=RANKS).to_csv(tmp_path / "wild.csv", index=False)
@@ -75,6 +90,8 @@ def test_it_says_when_the_data_cannot_decide(cli, grid, tmp_path):
         ([], ["--metric", "calls"]),
         (["--method", "call-count"], ["--variant", "printed"]),
         (["--method", "extrap"], ["--negative-exponents"]),
+        (["--method", "extrap"], ["--modeler", "refining"]),
+        (["--method", "extrap"], ["--modeler", "segmented"]),
         (["--method", "extrap"], ["--no-logarithms"]),
         (["--method", "extrap"], ["--poly-exponents", "-1,1/2"]),
         (["--method", "extrap"], ["--log-exponents", "3"]),
@@ -82,7 +99,10 @@ def test_it_says_when_the_data_cannot_decide(cli, grid, tmp_path):
     ],
 )
 def test_every_option_changes_the_models(cli, grid, tmp_path, base, option):
-    table = grid({"solve": CURVES["solve"], "tree": lambda ranks: np.log2(ranks)}, ranks=RANKS)
+    table = grid(
+        {"solve": CURVES["solve"], "tree": lambda ranks: np.log2(ranks), "odd": lambda ranks: [1, 1, 90, 9, 900]},
+        ranks=RANKS,
+    )
     pd.concat([table, table, table.assign(value=2 * table.value), table.assign(metric="calls")]).to_csv(
         tmp_path / "runs.csv", index=False
     )
@@ -186,6 +206,9 @@ def test_gaps_and_nan_name_their_series(grid):
         ({"method": "extra-p"}, "did you mean extrap"),
         ({"measure": "mode"}, "unknown measure"),
         ({"negative_exponents": True}, "add --method extrap"),
+        ({"modeler": "refining"}, "add --method extrap"),
+        ({"method": "extrap", "modeler": "segmented"}, "the segmented modeler fits one parameter"),
+        ({"method": "extrap", "modeler": "refining", "negative_exponents": True}, "finds its own exponents"),
         ({"variant": "printed"}, "add --method call-count"),
         ({"method": "extrap", "poly_exponents": "1/0"}, "--poly-exponents"),
     ],
@@ -228,3 +251,10 @@ def test_limits(grid):
         simhpc.fit(grid(lambda ranks: ranks, ranks=range(1, 1502)))
     with pytest.raises(InputError, match="auto needs positive values of depth"):
         simhpc.fit(grid(lambda depth: depth, depth=range(5)))
+
+
+def test_many_labels_get_one_line_each(cli, grid, tmp_path):
+    table = pd.concat(grid(CURVES, ranks=RANKS).assign(benchmark=f"app{number}") for number in range(12))
+    table.to_csv(tmp_path / "runs.csv", index=False)
+    out = cli("fit", tmp_path / "runs.csv", "--predict", "ranks=1000").out
+    assert (out.count("gather"), out.count("solve")) == (12, 0)
