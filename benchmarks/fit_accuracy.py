@@ -62,7 +62,7 @@ def design_cases(data: Path) -> Iterator[Case]:
 
 
 def check_cases(data: Path) -> Iterator[Case]:
-    """Series, or directions, that played no part in the design."""
+    """Series, or directions, on which no prior was tuned."""
     npb = pd.read_csv(data / "npb-tsubame3-tau/profile_mean.csv", comment="#")
     npb = npb[npb["class"].isin(list(CLASS_SIZES))].assign(size=lambda table: table["class"].map(CLASS_SIZES))
     class_a = npb[(npb["class"] == "A") & (npb["exclusive_ms"] >= 1)]
@@ -141,8 +141,8 @@ def false_trends(method: str, noise: float, points: int = 5, series: int = 2000)
             "value": values,
         }
     )
-    models = fit_models(table, parameters=["p"], keys=["series"], method=method)
-    return 100 * float(np.mean([models.describe(row).family != "constant" for row in range(series)]))
+    near, far = fit_models(table, parameters=["p"], keys=["series"], method=method).predict([[1e3], [1e6]]).value.T
+    return 100 * float(np.mean(np.abs(far / near - 1) > 1e-9))
 
 
 def main() -> None:
@@ -157,9 +157,13 @@ def main() -> None:
             cells = [" / ".join(f"{x:.1f}" if x < 100 else f"{x:.0f}" for x in (e.median(), e.mean())) for e in errors]
             covered = f"{100 * ours['covered'].mean():.0f}%"
             print(f"| {case.name} | {len(ours)} | {cells[0]} | {covered} | {' | '.join(cells[1:])} |", flush=True)
-    print("\nTrends found in flat series of five points")
-    for noise in (0.01, 0.05, 0.1):
-        print(f"  ±{noise:.0%}: auto {false_trends('auto', noise):.1f}%, extrap {false_trends('extrap', noise):.1f}%")
+    print("\n| Trends found in flat series | auto | extrap |\n|---|---|---|")
+    for points in (5, 4, 3):
+        shares = [
+            " / ".join(f"{false_trends(method, noise, points):.1f}" for noise in (0.01, 0.05, 0.1))
+            for method in ("auto", "extrap")
+        ]
+        print(f"| {points} points, ±1 / 5 / 10% | {' | '.join(shares)} |")
 
 
 if __name__ == "__main__":

@@ -9,16 +9,22 @@ from simhpc.modeling.evidence import positions
 from simhpc.modeling.formula import Array, Indices, Term, evaluate, number, terms_of, text
 from simhpc.modeling.laws import behind
 from simhpc.modeling.posterior import posterior
-from simhpc.modeling.series import Block, Description, Prediction, chunks, equal_rows
+from simhpc.modeling.series import Block, Description, Prediction, chunks, equal_rows, lines
 
 LEVEL = 0.9  # of the prediction interval
 HORIZONS = (2, 4, 8)  # the formula is chosen to predict this many times beyond the data
-BEHIND = 0.5  # and, with this weight, to pass through the second largest run
-LEAN = 0.7  # in relative error, too much costs more than too little
+ANCHOR = 2.0  # and, with this weight, to pass through the largest run
+BEHIND = 0.5  # and through the second largest
+LEAN = 0.8  # in relative error, too much costs more than too little
 REACH = 2.0  # but less so beyond this error of the logarithm, or a rough series would be predicted near zero
 LOWEST = 6.0  # a formula more than this factor below the median forecast is a last resort
+# So is one that keeps less than KEPT of the least slope (up to linear) of a series that rose at every step, and by a
+# factor of STEADY in all.
+KEPT = 0.75
+STEADY = 1.5
+LAST_RESORT = 100
 AS_GOOD = 1.01  # of formulas whose expected error is within this factor of the least, the most probable is taken
-FLAT = 0.9  # a constant this probable is preferred to any trend
+FLAT = 0.7  # a constant this probable is preferred to any trend
 # Real programs meet new bottlenecks that no measurement hints at. A series that departs from its law by more than
 # about ROUGH gets this much more standard deviation of its logarithm for each doubling beyond the data.
 SURPRISE = 0.1
@@ -37,24 +43,39 @@ class _Positive:
         self.scale = np.exp(np.log(block.values).mean(axis=1, keepdims=True))
         self.logs = np.log(block.values / self.scale)
         self.largest = block.points.max(axis=0)
+        self.least_rise = np.column_stack([self._least_rise(axis) for axis in range(len(self.largest))])
         with np.errstate(all="ignore"):  # a law that cannot hold gives NaN, and so no weight
             self.posterior = posterior(Block(block.points, np.exp(self.logs), block.errors / self.scale))
         self.chosen = np.concatenate([self._choose(rows) for rows in self._chunks(len(HORIZONS))])
+
+    def _least_rise(self, axis: int) -> Array:
+        """For the series that rise steadily along a parameter, the least slope of any step. Otherwise NaN."""
+        along = lines(self.block.points, axis)
+        steps = [np.diff(self.logs[:, line]) for line in along]
+        widths = np.hstack([np.diff(np.log(self.block.points[line, axis])) for line in along])
+        least = (np.hstack(steps) / widths).min(axis=1, initial=np.inf)
+        steep = np.any([step.sum(axis=1) > np.log(STEADY) for step in steps], axis=0)
+        return np.where(steep & (least > 0), least, np.nan)
 
     def _chunks(self, points: int) -> list[slice]:
         return list(chunks(len(self.logs), self.posterior.coefficients[0].size * (points + len(self.block.points))))
 
     def _choose(self, rows: slice) -> Indices:
-        steps = np.eye(len(self.largest))
-        points = np.vstack([behind(self.block.points), *(self.largest * horizon**steps for horizon in HORIZONS)])
+        count = len(self.largest)
+        ahead = np.vstack([self.largest * horizon ** np.eye(count) for horizon in HORIZONS])
+        points = np.vstack([ahead, behind(self.block.points), self.largest])
         mean, spread, formula = (part.astype(np.float32) for part in self._forecast(rows, points))
         loss = np.zeros(mean.shape[:2])
-        for at in range(len(points)):
+        for at, weight in enumerate([1] * len(ahead) + [BEHIND] * count + [ANCHOR * count]):
             apart = formula[:, :, None, at] - mean[:, None, 1:, at]
-            error = np.sqrt(apart**2 + spread[:, None, 1:, at] ** 2) * (1 + LEAN * apart / (1 + (apart / REACH) ** 2))
-            median = np.median(mean[:, 1:, at], axis=1, keepdims=True)
-            loss += 100 * (median - formula[:, :, at] - np.log(LOWEST)).clip(0)
-            loss += error.mean(axis=2) * (BEHIND if at < len(steps) else 1)
+            error = np.sqrt(apart**2 + spread[:, None, 1:, at] ** 2)
+            if at < len(points) - 1:
+                error *= 1 + LEAN * apart / (1 + (apart / REACH) ** 2)
+                median = np.median(mean[:, 1:, at], axis=1, keepdims=True)
+                loss += LAST_RESORT * (median - formula[:, :, at] - np.log(LOWEST)).clip(0)
+            loss += weight * error.mean(axis=2)
+        slope = (formula[..., :count] - formula[..., -1:]) / np.log(HORIZONS[0])
+        loss += LAST_RESORT * (slope < KEPT * self.least_rise[rows, None].clip(max=1)).sum(axis=2)
         found = self.posterior
         free = np.array([bool(regime.kriging.free) for regime in found.regimes])[found.regime[rows]]
         constant = ~free & ~found.exponents[rows].any(axis=(2, 3, 4))

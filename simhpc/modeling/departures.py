@@ -41,8 +41,8 @@ class Departure(NamedTuple):
 
 
 NOISE = Departure(0.3)
-DRIFTS = (Departure(0.3, level=1, slope=0.2), Departure(0.3, level=20, slope=2), Departure(0.1, level=20, slope=20))
-MISHAPS = (Departure(0.02, level=0.5, last=100), Departure(0.02, level=0.5, last=1e4))
+DRIFTS = (Departure(0.15, level=1, slope=0.2), Departure(0.3, level=20), Departure(0.3, level=20, slope=8))
+MISHAPS = (Departure(0.04, level=0.5, last=100), Departure(0.04, level=0.5, last=1e4))
 
 
 def departures(parameters: int) -> list[Departure]:

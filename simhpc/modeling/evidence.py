@@ -13,12 +13,16 @@ from simhpc.modeling.series import Block
 
 EXACT = 1e-7  # relative errors below this are rounding: laws that reach it fit equally well
 CHANCE = 0.02  # rounded values can meet a law by luck: with k of them to spare, closer than CHANCE^(k*k) earns nothing
-POWER_LAW = 0.2  # prior weight of all power laws with a free exponent
+POWER_LAW = 0.25  # prior weight of all power laws with a free exponent
 # A bend in rough data is more often drift than a second term, so a further coefficient has a low prior density (per
 # unit of relative effect on the curve). A sum that leaves only slight noise, or that of the repetitions, is believed.
 COEFFICIENT = 0.03
 CLEAN_COEFFICIENT = 2.0
+# Slight is more for a series that rises: the term that takes over there stays in charge, whereas a fall that seems to
+# level off often goes on.
 CLEAN = 0.01
+CLEAN_RISING = 0.06
+LUCKY = 3.0  # cost of a mishap that makes the largest run cheaper: a bad node or a busy network only ever adds
 WILD = 0.7  # a slope that drifts by more than this in one doubling is implausible
 
 
@@ -40,6 +44,12 @@ def log_sum(logs: Array, axis: int) -> Array:
 def _single(array: Array) -> Array:
     """Single precision is twice as fast, and enough for scores and for residuals that have lost their level."""
     return array.astype(np.float32)
+
+
+def _luck(kriging: Kriging, whiten: Array, independent: Array) -> Array:
+    """The cost of each column of whitened residuals for a mishap that points downwards."""
+    mishap = _single(whiten @ (kriging.process.positions == 0).sum(axis=1))
+    return _single(np.where(mishap @ independent < 0, LUCKY, 0))
 
 
 class Scores(NamedTuple):
@@ -103,6 +113,9 @@ class Search:
         further = _single(count - 1 - freedom)
         clean, rough = further * log(CLEAN_COEFFICIENT) - cost[0], further * log(COEFFICIENT) - cost[1]
 
+        rising = (values[:, -1] > values[:, 0]) & (self.points.shape[1] == 1)
+        slight = _single(np.maximum(np.where(rising, CLEAN_RISING, CLEAN), 1.5 * floor)[:, None] ** 2)
+
         evidence, variances = [], []
         likelihood = _Likelihood(freedom, floor, self._chance)
         for kriging, contrasts in zip(self.plain, self._contrasts, strict=True):
@@ -111,8 +124,9 @@ class Search:
             log_evidence, variance = likelihood.of(kriging, squares)
             plausible = rough
             if kriging.departure == NOISE:
-                slight = _single(np.maximum(CLEAN, 1.5 * floor[:, None]) ** 2)
                 plausible = np.maximum(rough, clean - further * np.log1p((variance / slight) ** 3))
+            elif kriging.departure.last:
+                plausible = rough - _luck(kriging, contrasts, independent).reshape(rough.shape)
             evidence.append(log_evidence + plausible)
             variances.append(variance)
         logs = np.log(values)
@@ -121,6 +135,8 @@ class Search:
             independent = (logs - trend @ kriging.basis(kriging.process.positions).T) @ kriging.process.whiten.T
             likelihood = _Likelihood(np.array([count - trend.shape[1]]), floor, self._chance)
             log_evidence, variance = likelihood.of(kriging, _single((independent**2).sum(axis=1, keepdims=True)))
+            if kriging.departure.last:
+                log_evidence -= _luck(kriging, kriging.process.whiten, independent.T)[:, None]
             density = -1.5 * np.log(2 + trend[:, 1:] ** 2)  # of the exponents: Student's t with 2 degrees of freedom
             evidence.append(log_evidence + _single(density.sum(axis=1, keepdims=True)))
             variances.append(variance)

@@ -11,10 +11,10 @@ from simhpc.modeling.formula import Array, Indices
 from simhpc.modeling.laws import Laws
 from simhpc.modeling.series import Block, chunks, lines
 
-DRAWS = 32  # explanations kept for each series
+DRAWS = 48  # explanations kept for each series
 # Prior weights of a change of regime, which include the freedom of the new level and noise. The smallest run is
 # often a case of its own: it needs no network, or no messages at all.
-FIRST = 0.05
+FIRST = 0.1
 BREAK = 0.002  # all later places together
 MAX_BREAKS = 10
 SHORTEST = 3  # points in the last regime
@@ -114,7 +114,8 @@ def _likely_factors(block: Block, floor: Array, axis: int, count: int) -> Array:
             evidence = search.score(columns, values, np.repeat(floor[rows], len(group))).log_evidence
             evidence = evidence[:, : len(search.plain) * total.shape[1]]
             evidence = log_sum(evidence.reshape(-1, len(group), len(search.plain), total.shape[1]), axis=2)
-            total[rows] += np.maximum(evidence, evidence.max(axis=2, keepdims=True) - VETO).sum(axis=1)
+            # The lines share their bends, so together they count as one.
+            total[rows] += np.maximum(evidence, evidence.max(axis=2, keepdims=True) - VETO).sum(axis=1) / len(found)
     sums = [[tuple(term) for term in law[:, 0].tolist()] for some in candidates for law in some.exponents[0]]
     factors = []
     for order in np.argsort(-total.round(2), axis=1, kind="stable")[:, :40].tolist():

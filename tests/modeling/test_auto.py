@@ -149,3 +149,15 @@ def test_a_steep_rough_rise_is_not_taken_for_flat(grid):
     times = [0.0695, 5.97, 18.02, 0.0437, 4.553, 12.96, 0.0239, 3.517, 9.123]
     models = fitted(grid(lambda ranks, size: times, ranks=[8, 16, 32], size=[1, 4, 16]))
     assert models.predict([[32, 256]]).value[0, 0] > 5 * 9.123
+
+
+def test_a_noisy_rising_term_takes_over(grid):
+    models = fitted(noisy(grid, lambda p: 1 + (p / 32) ** 2, 60, 0.05))
+    assert np.median(np.abs(models.predict([[256]]).value / 65 - 1)) < 0.15
+
+
+def test_a_mishap_makes_a_run_dearer_not_cheaper(grid):
+    curves = {"dearer": lambda p: [1, 1.02, 0.99, 1.01, 3], "cheaper": lambda p: [1, 1.02, 0.99, 1.01, 1 / 3]}
+    cheaper, dearer = fitted(grid(curves, p=P)).predict([[128]]).value[:, 0]
+    assert cheaper < 0.5
+    assert dearer < 1.5
