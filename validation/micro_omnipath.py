@@ -1,15 +1,16 @@
 """Microbenchmarks on four Omni-Path clusters, each with its file in machines/."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from statistics import mean
 from typing import Any, NamedTuple
 
-from simhpc.machine.description import Machine
-from simhpc.studies.calibrate_probe import STREAM_KERNELS, Probe, stream_rate
 from simhpc.validation.bench import Bench, table
 from simhpc.validation.study import Row, Study
+
+from simhpc.machine.description import Machine
+from simhpc.studies.calibrate_probe import STREAM_KERNELS, Probe, stream_rate
 
 MACHINES = Path(__file__).with_name("machines")
 ARCHER = "github.com/hpc-uk/archer-benchmarks"
@@ -24,7 +25,7 @@ class Point(NamedTuple):
     machine: Machine
     probe: Probe
     nbytes: int
-    options: dict[str, Any] = {}
+    options: Mapping[str, Any] = {}
 
 
 def micros(point: Point) -> float:

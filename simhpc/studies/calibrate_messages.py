@@ -28,6 +28,7 @@ from simhpc.studies.calibrate_solver import (
     time_constant,
     unchecked,
 )
+from simhpc.units import format_quantity
 
 # The sizes among which each limit is looked for.
 LIMITS = {
@@ -140,7 +141,7 @@ def fit_messages(
     start = {one.key: one.scaled(fastest) for one in constants if one.key in (LINK, "shared_memory.copy_bandwidth")}
     if local:
         crowd = max(probe.ranks for probe in probes) / machine.node.sockets
-        start["shared_memory.socket_bandwidth"] = 1e10 / (fastest * crowd) * (crowd > 1)
+        start |= {one.key: one.scaled(fastest * crowd) for one in constants if "socket" in one.key and crowd > 1}
     fit = _search(problem, problem.solve(constants, start, {key: old[key] for key in options}), options)
 
     settled = {}
@@ -153,7 +154,8 @@ def fit_messages(
         rivals = (problem.solve(fit.free, fit.scaled, fit.choices | {key: other}) for other in near)
         if value != old[key] or (near and all(problem.is_worse(rival, fit) for rival in rivals)):
             above = min((size for size in sizes if size > value), default=None)
-            settled[key] = Found(value, remark=f"the next size measured is {above} B" * (key != PORTS and bool(above)))
+            unsure = f"or up to {format_quantity('size', above)}" if above and key != PORTS else ""
+            settled[key] = Found(value, remark="confirmed" if value == old[key] else unsure)
     fit = problem.pruned(fit)
     found = problem.found(_blame_the_adapter(problem, fit, machine, fixed)) | settled
     if LINK in found and INJECTION in found:
@@ -212,8 +214,9 @@ def _blame_the_adapter(problem: Problem, fit: Fit, machine: Machine, fixed: Coll
         return fit
     if not NEAR_THE_LINK <= share <= 1:
         return fit
-    free = [rate_constant(INJECTION, network.injection_bandwidth) if one.key == LINK else one for one in fit.free]
-    return problem.solve(free, fit.scaled | {INJECTION: 1e10 / (share * network.link_payload_bandwidth)}, fit.choices)
+    adapter = Constant(INJECTION, network.injection_bandwidth, network.link_payload_bandwidth, True, (1.0, 2.0))
+    free = [adapter if one.key == LINK else one for one in fit.free]
+    return problem.solve(free, fit.scaled | {INJECTION: 1 / share}, fit.choices)._replace(confirmed=fit.confirmed)
 
 
 def link_constant(machine: Machine, fixed: Collection[str]) -> Constant:

@@ -17,7 +17,8 @@ Model = TypeVar("Model", bound=BaseModel)
 
 OUTLIER = 0.03  # a relative error beyond this counts by its size, not by its square
 SIGNIFICANT = 9.0  # variances by which a fit must improve: three standard deviations
-PRECISE = 0.05  # a constant known this well is calibrated even if its old value fits too
+PRECISE = 0.015  # a constant known this well is changed even if its old value fits too
+CONFIRMED = 0.1  # one known this well keeps an old value that fits, but counts as determined
 PULL = 1e-3  # towards the old values: too weak to matter, except among fits that are equally good
 
 
@@ -54,6 +55,7 @@ class Fit(NamedTuple):
     choices: Values  # the discrete fields
     losses: Array  # of each point: its squared relative error, or less for an outlier
     jacobian: Array
+    confirmed: tuple[tuple[Constant, float], ...] = ()  # with their uncertainties
 
     @property
     def loss(self) -> float:
@@ -68,7 +70,7 @@ class Fit(NamedTuple):
 class Found(NamedTuple):
     """A calibrated field."""
 
-    value: Any
+    value: Any  # None for the one that it had
     uncertainty: float | None = None  # a relative standard error
     remark: str = ""
 
@@ -104,10 +106,11 @@ class Problem:
         return Fit(tuple(free), scaled, choices, losses, jacobian)
 
     def variance(self, fit: Fit) -> float:
-        """Of a point, from the median so that outliers don't count."""
+        """Of a point, with outliers cut down to what the median makes likely."""
         count = len(fit.losses)
         spare = max(count - len(fit.free) - len(fit.choices), count / 3)
-        return max(float(np.median(fit.losses)) / 0.455 * count / spare, self.least_noise**2)
+        likely = np.minimum(fit.losses, SIGNIFICANT * np.median(fit.losses) / 0.455)  # the median of chi-squared
+        return max(float(likely.sum()) / spare, self.least_noise**2)
 
     def is_worse(self, fit: Fit, best: Fit) -> bool:
         return fit.loss - best.loss > SIGNIFICANT * self.variance(best)
@@ -122,18 +125,20 @@ class Problem:
 
     def pruned(self, fit: Fit) -> Fit:
         """Without the constants that the data don't determine. Of two that do the same, the earlier is kept."""
+        confirmed = []
         for constant in reversed(fit.free):
-            if self.uncertainty(fit, constant) > PRECISE:
+            if (uncertainty := self.uncertainty(fit, constant)) > PRECISE:
                 held = self.solve([other for other in fit.free if other is not constant], fit.scaled, fit.choices)
-                fit = fit if self.is_worse(held, fit) else held
-        return fit
+                if not self.is_worse(held, fit):
+                    fit = held
+                    confirmed += [(constant, uncertainty)] * (uncertainty < CONFIRMED)
+        return fit._replace(confirmed=tuple(confirmed))
 
     def found(self, fit: Fit) -> dict[str, Found]:
-        return {
-            key: Found(value, self.uncertainty(fit, constant))
-            for constant in fit.free
-            for key, value in constant.fields(fit.scaled[constant.key]).items()
-        }
+        fitted = [(one.fields(fit.scaled[one.key]), self.uncertainty(fit, one)) for one in fit.free]
+        found = {key: Found(value, uncertainty) for fields, uncertainty in fitted for key, value in fields.items()}
+        kept = {key: uncertainty for one, uncertainty in fit.confirmed for key in one.fields(one.scaled(one.old))}
+        return found | {key: Found(None, uncertainty, "confirmed") for key, uncertainty in kept.items()}
 
 
 def unchecked(description: Model, values: Values) -> Model:

@@ -1,0 +1,47 @@
+"""The benchmarks' loops, and the studies that use them."""
+
+import pytest
+from mpi.mpi_runs import US, machine_named
+from pytest import approx
+from simhpc.validation.bench import Bench
+from simhpc.validation.study import conduct, shipped_studies
+
+from simhpc.studies.calibrate_probe import Probe
+
+ALPHA = 13 * US  # of an empty message between two nodes
+
+
+@pytest.mark.parametrize(
+    ("probe", "more", "expected"),
+    [
+        (Probe("pingpong"), {}, ALPHA),
+        (Probe("pingping"), {}, ALPHA),
+        (Probe("bandwidth", window=4), {}, (4 * 3 * US + 10 * US + ALPHA + 0.004 * US) / 4),
+        (Probe("bidirectional_bandwidth", window=4), {}, (4 * 3 * US + 10 * US) / 4),
+        (Probe("exchange", 4), {}, ALPHA + 3 * US),
+        (Probe("sendrecv", 8, 4), {"stride": 4}, ALPHA),
+        (Probe("barrier", 4), {}, 2 * ALPHA),
+        (Probe("bcast", 2), {}, (1 * US + ALPHA) / 2),
+        (Probe("allreduce", 4), {"barrier": False}, 2 * ALPHA),
+    ],
+)
+def test_a_loop_by_hand(probe, more, expected):
+    assert probe.seconds(machine_named("round"), 0, **more) == approx(expected, rel=1e-6)
+
+
+def test_a_ring_in_rank_order_stays_mostly_within_nodes():
+    probe, machine = Probe("sendrecv", 32, 16), machine_named("round")
+    natural, random, across = (probe.seconds(machine, 10**6, **more) for more in ({}, {"order": 1}, {"stride": 16}))
+    assert 2 * natural < random <= 1.01 * across
+
+
+def test_a_wrong_constant_fails_a_study():
+    study = shipped_studies()["micro-athena-pingpong"]
+    assert conduct(study, Bench()).passed
+    assert not conduct(study, Bench(changes={"machine.mpi.local_overhead": "300 ns"})).passed
+
+
+def test_every_other_size_predicts_the_rest(data):
+    study = shipped_studies()["micro-calibrate-latency"]
+    assert conduct(study, Bench(data)).passed
+    assert conduct(study, Bench()).skipped

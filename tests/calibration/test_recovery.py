@@ -1,0 +1,117 @@
+"""Constants that are known, from output simulated with noise."""
+
+import numpy as np
+import pytest
+from calibration import printed
+from pytest import approx
+
+import simhpc
+from simhpc.machine.description import load_machine
+from simhpc.studies.calibrate_messages import ClosedForm
+from simhpc.studies.calibrate_probe import Probe
+
+
+def truth(base, changes):
+    return load_machine(base).changed(changes)
+
+
+def assert_recovered(result, machine):
+    """Every field, so that those that were right are not spoilt either."""
+    found, true = result.machine.values(), machine.values()
+    for key, value in true.items():
+        if isinstance(value, int | float):
+            assert found[key] == approx(value, rel=0.05), key
+
+
+@pytest.mark.parametrize("base", ["bgq", "tsubame3"])
+def test_a_pingpong_gives_latency_and_bandwidth(base, tmp_path):
+    machine = truth(base, {"network.latency": "2 us", "network.link_bandwidth": "5 GB/s"})
+    result = simhpc.calibrate(printed.latency(tmp_path / "latency", machine, noise=0.02), machine=base)
+    assert_recovered(result, machine)
+    assert {"mpi.send_overhead", "shared_memory.latency", "node.memory.bandwidth"} <= set(result.undetermined)
+    assert not set(result.undetermined) & set(result.constants.key)
+
+
+def test_bandwidth_tests_add_overheads_limits_and_adapters(tmp_path):
+    changes = {
+        "network.latency": "1 us",
+        "network.link_bandwidth": "7 GB/s",
+        "network.fat_tree.ports": 2,
+        "mpi.send_overhead": "526 ns",
+        "mpi.receive_overhead": "506 ns",
+        "mpi.eager_limit": 8192,
+        "mpi.rendezvous_overhead": "2 us",
+        "mpi.copy_bandwidth": "3 GB/s",
+    }
+    machine = truth("tsubame3", changes)
+    printed.latency(tmp_path / "latency", machine)
+    printed.bandwidth(tmp_path / "bw", machine, sizes=[8, 512, 4096, 65536])
+    printed.bandwidth(tmp_path / "mbw", machine, pairs=8, window=12)
+    assert_recovered(simhpc.calibrate(tmp_path, machine="tsubame3"), machine)
+
+
+def test_outliers_do_not_move_the_fit(tmp_path):
+    machine = truth("tsubame3", {"network.latency": "2 us", "network.link_bandwidth": "5 GB/s"})
+    times = np.array([1e6 * Probe("pingpong").seconds(machine, size, steps=1) for size in printed.SIZES])
+    times[[2, 21]] *= 10
+    file = printed.osu(tmp_path / "latency", "Latency", "Latency (us)", printed.SIZES, printed.noisy(times, 0.01, 0))
+    result = simhpc.calibrate(file, machine="tsubame3")
+    assert_recovered(result, machine)
+    assert result.summary.worst_error_pct[0] == approx(-90, abs=1)
+
+
+def test_a_pingpong_within_a_node_leaves_the_network_alone(tmp_path):
+    machine = truth("tsubame3", {"shared_memory.latency": "200 ns", "shared_memory.copy_bandwidth": "6 GB/s"})
+    file = printed.latency(tmp_path / "latency", machine, per_node=2)
+    for where in {"inputs": file, "nodes": 1}, {"inputs": tmp_path, "within_node": file}:
+        result = simhpc.calibrate(machine="tsubame3", **where)
+        assert_recovered(result, machine)
+        assert "network.latency" in result.undetermined
+
+
+@pytest.mark.parametrize("bandwidth", [30e9, 150e9])
+def test_stream_gives_the_memory(bandwidth, tmp_path):
+    machine = truth("tsubame3", {"node.memory.bandwidth": bandwidth, "node.prefetched_lines": 16})
+    alone, packed = (printed.stream(tmp_path / str(threads), machine, threads) for threads in (1, 28))
+    assert_recovered(simhpc.calibrate([alone, packed], machine="tsubame3"), machine)
+    assert "node.memory.bandwidth" in simhpc.calibrate(alone, machine="tsubame3").undetermined
+
+
+def test_a_collective_gives_the_sockets_rate(tmp_path):
+    machine = truth("tsubame3", {"shared_memory.socket_bandwidth": "10 GB/s"})
+    file = printed.allreduce(tmp_path / "allreduce", machine, 32, 8)
+    assert_recovered(simhpc.calibrate(file, machine="tsubame3", nodes=4, ranks_per_node=8), machine)
+
+
+def test_application_runs_give_the_constant_that_differs(tmp_path):
+    machine = truth("bgq", {"network.link_bandwidth": "0.5 GB/s"})
+    sizes = [8, 1000, 100_000, 4_000_000]
+    times = [simhpc.run("pingpong", machine=machine, cores=32, settings={"bytes": size}).time_s for size in sizes]
+    rows = [f"32,{size},{time}\n" for size, time in zip(sizes, printed.noisy(times, 0.01, 0), strict=True)]
+    (tmp_path / "runs.csv").write_text("cores,bytes,time_s\n" + "".join(rows))
+    result = simhpc.calibrate(tmp_path / "runs.csv", machine="bgq", workload="pingpong")
+    assert_recovered(result, machine)
+    assert list(result.constants.key) == ["network.link_bandwidth"]
+    assert "node.clock" in result.undetermined
+
+
+@pytest.mark.parametrize(
+    ("probe", "tolerance"),
+    [
+        (Probe("pingpong"), 1e-4),
+        (Probe("pingping", 2, 2), 1e-4),
+        (Probe("sendrecv"), 1e-4),
+        (Probe("bandwidth", window=20), 1e-3),
+        (Probe("bandwidth", 2, 2, window=20), 1e-3),
+        (Probe("bidirectional_bandwidth", window=20), 1e-3),
+        # Ranks that share a link or a socket take a few steps to fall into their pace.
+        (Probe("bandwidth", 32, 16, window=20), 0.1),
+        (Probe("pingpong", 32, 16), 0.1),
+        (Probe("sendrecv", 28, 28), 0.1),
+    ],
+)
+def test_the_closed_form_is_the_simulator(probe, tolerance):
+    machine = truth("tsubame3", {"mpi.copy_bandwidth": 5e9, "mpi.pinning_bandwidth": 3e10, "network.fat_tree.ports": 2})
+    sizes = [8, 4096, 32768, 1 << 20]
+    simulated = [probe.seconds(machine, size) for size in sizes]
+    assert ClosedForm(machine, [probe] * 4, sizes).seconds(machine) == approx(simulated, rel=tolerance)

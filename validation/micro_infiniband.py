@@ -1,0 +1,80 @@
+"""`calibrate` itself, on the output that OSU and the Intel MPI Benchmarks printed on two InfiniBand clusters."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from simhpc.validation.bench import Bench
+from simhpc.validation.micro_omnipath import SHEET, Point, micros, sheet_micros
+from simhpc.validation.study import Row, Study
+
+from simhpc.formats.benchmarks import read_benchmark
+from simhpc.machine.description import Machine
+from simhpc.studies.calibrate import calibrate
+from simhpc.studies.calibrate_probe import Probe
+
+SOURCE = "StackHPC, github.com/stackhpc/hpc-tests"
+CORES_PER_SOCKET = {"csd3": 28, "alaska": 16}
+POINT_TO_POINT = ("osu_latency", "osu_bw", "osu_bibw", "osu_mbw_mr", "imb_pingpong")
+
+
+def calibrated(files: list[Path], cluster: str) -> Machine:
+    """As a user would, who knows only the node's cores."""
+    settings = {"machine.node.cores_per_socket": CORES_PER_SOCKET[cluster]}
+    return calibrate(files, machine="tsubame3", settings=settings).machine
+
+
+def every_other_size(bench: Bench) -> Iterator[Row]:
+    for cluster in CORES_PER_SOCKET:
+        rows = read_benchmark(bench.data(f"osu-imb-output/{cluster}-infiniband/osu_latency.txt"))[0].table
+        seen, unseen = rows[::2], rows[1::2]
+        with TemporaryDirectory() as folder:
+            file = Path(folder, "osu_latency.txt")
+            lines = [f"{row.bytes} {row.time_s * 1e6:.2f}" for row in seen.itertuples()]
+            file.write_text("\n".join(["# OSU MPI Latency Test", "# Size Latency (us)", *lines]))
+            machine = bench.machine(calibrated([file], cluster))
+        for row in unseen.itertuples():
+            line = seen.time_s.iloc[0] + row.bytes * np.divide(*seen[["time_s", "bytes"]].iloc[-1])
+            simulated = micros(Point(machine, Probe("pingpong"), row.bytes))
+            yield Row(f"{cluster}, {row.bytes} B", cluster, row.time_s * 1e6, simulated, line * 1e6)
+
+
+def collectives(cluster: str, bench: Bench) -> Iterator[Row]:
+    folder = bench.data(f"osu-imb-output/{cluster}-infiniband")
+    machine = bench.machine(calibrated([folder / f"{name}.txt" for name in POINT_TO_POINT], cluster))
+    for name in "allreduce", "allgather", "alltoall":
+        rows, probe = read_benchmark(folder / f"osu_{name}.txt")[0].table, Probe(name, 64, 32)
+        times = bench.map(micros, [Point(machine, probe, size) for size in rows.bytes])
+        for row, simulated in zip(rows.itertuples(), times, strict=True):
+            yield Row(f"{name}, {row.bytes} B", name, row.time_s * 1e6, simulated, sheet_micros(probe, row.bytes))
+
+
+STUDIES = [
+    Study(
+        name="micro-calibrate-latency",
+        role="held-out",
+        description="`calibrate` on every other size of osu_latency on two InfiniBand clusters: the remaining sizes",
+        source=SOURCE,
+        unit="µs",
+        baseline="a line through the shortest and the longest message",
+        tolerance_pct=10,
+        group_tolerance_pct=10,
+        quick=True,
+        rows=every_other_size,
+    ),
+    *(
+        Study(
+            name=f"micro-calibrate-{cluster}",
+            role="held-out",
+            description=f"`calibrate` on the point-to-point output of {title}: three collectives on 2 x 32 ranks",
+            source=SOURCE,
+            unit="µs",
+            baseline=SHEET,
+            tolerance_pct=35,
+            rows=partial(collectives, cluster),
+        )
+        for cluster, title in (("csd3", "CSD3's InfiniBand nodes"), ("alaska", "AlaSKA"))
+    ),
+]
