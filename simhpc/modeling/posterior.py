@@ -114,8 +114,9 @@ def _likely_factors(block: Block, floor: Array, axis: int, count: int) -> Array:
             evidence = search.score(columns, values, np.repeat(floor[rows], len(group))).log_evidence
             evidence = evidence[:, : len(search.plain) * total.shape[1]]
             evidence = log_sum(evidence.reshape(-1, len(group), len(search.plain), total.shape[1]), axis=2)
-            # The lines share their bends, so together they count as one.
-            total[rows] += np.maximum(evidence, evidence.max(axis=2, keepdims=True) - VETO).sum(axis=1) / len(found)
+            # The lines share their bends, so they are worth less than as many independent ones.
+            evidence = np.maximum(evidence, evidence.max(axis=2, keepdims=True) - VETO)
+            total[rows] += evidence.sum(axis=1) / len(found) ** 0.5
     sums = [[tuple(term) for term in law[:, 0].tolist()] for some in candidates for law in some.exponents[0]]
     factors = []
     for order in np.argsort(-total.round(2), axis=1, kind="stable")[:, :40].tolist():
