@@ -71,7 +71,7 @@ def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
 
 def keys_of(model: type[BaseModel], prefix: str = "") -> dict[str, Any]:
     """Every dotted key that a description takes, with its pydantic field."""
-    keys = {}
+    keys: dict[str, Any] = {}
     for name, field in model.model_fields.items():
         path = prefix + (field.alias or name)
         tables = list(_models_in(field.annotation))

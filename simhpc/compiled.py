@@ -1,7 +1,9 @@
 """How simhpc uses Numba. Every kernel also runs as plain Python, under NUMBA_DISABLE_JIT=1."""
 
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -12,54 +14,52 @@ from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 from numba.extending import intrinsic, overload, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+# Keeps a variable to one integer type, whatever the width of the array that it was read from.
+wide = cast(Callable[[Any], int], np.int64)
+
+# Numba drops a cached kernel when its own file changes, but not when a file of the kernels that it calls does.
+_CALLED = ("compiled.py", "engine/*.py", "machine/routes.py")
+_STAMP = zlib.crc32(
+    b"".join(path.read_bytes() for name in _CALLED for path in sorted(Path(__file__).parent.glob(name)))
+)
+
+
+def _cached(function: Function, **options: Any) -> Function:
+    function.__qualname__ += f"_{_STAMP:08x}"
+    return cast(Function, numba.njit(cache=True, error_model="numpy", **options)(function))
 
 
 def kernel(function: Function) -> Function:
     """A compiled function that Python calls. It is cached on disk, and leaves other threads free to run."""
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    return _cached(function, nogil=True)
 
 
 def hot_kernel(function: Function) -> Function:
-    """A kernel that makes no arrays. It goes without reference counts, which would double the event loop's time."""
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function))
+    """A kernel that makes no arrays, and so goes without Numba's atomic reference counts."""
+    return _cached(function, nogil=True, _nrt=False)
 
 
 def inlined(function: Function) -> Function:
     """A hot kernel that other kernels call too. A real call would copy every array of its named tuples."""
-    return cast(Function, numba.njit(cache=True, error_model="numpy", _nrt=False, forceinline=True)(function))
+    return _cached(function, _nrt=False, forceinline=True)
 
 
 def part(function: Function) -> Function:
-    """An inlined function that only kernels call. From Python it runs uncompiled, which halves the time to compile."""
+    """An inlined function that only kernels call. From Python it runs uncompiled, which saves compiling a wrapper."""
     return cast(Function, register_jitable(error_model="numpy", _nrt=False, forceinline=True)(function))
 
 
-def highest_bit(value: int) -> int:
+def highest_bit(value: Any) -> int:
     """The place of the highest one bit of a positive int64."""
     return int(value).bit_length() - 1
 
 
-@overload(highest_bit, inline="always")
-def _highest_bit(value):  # type: ignore[no-untyped-def]  # Numba compares the signatures, annotations too
-    return lambda value: 63 - leading_zeros(value)
-
-
-def lowest_bit(value: int) -> int:
+def lowest_bit(value: Any) -> int:
     return highest_bit(int(value) & -int(value))
 
 
-@overload(lowest_bit, inline="always")
-def _lowest_bit(value):  # type: ignore[no-untyped-def]
-    return lambda value: trailing_zeros(value)
-
-
-def prefetch(array: Any, index: int) -> None:
+def prefetch(array: Any, index: Any) -> None:
     """Ask the processor to fetch `array.flat[index]` into its cache. An index out of range does no harm."""
-
-
-@overload(prefetch, inline="always")
-def _prefetch(array, index):  # type: ignore[no-untyped-def]
-    return lambda array, index: _llvm_prefetch(array, index)
 
 
 @intrinsic
@@ -73,6 +73,13 @@ def _llvm_prefetch(typing_context: Any, array: Any, index: Any) -> Any:
         builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])  # to read, into every level, as data
 
     return numba.void(array, index), generate
+
+
+# Compiled, each of the three is one instruction.
+_leading, _trailing, _fetch = cast(Any, (leading_zeros, trailing_zeros, _llvm_prefetch))
+overload(highest_bit, inline="always")(lambda value: lambda value: 63 - _leading(value))
+overload(lowest_bit, inline="always")(lambda value: lambda value: _trailing(value))
+overload(prefetch, inline="always")(lambda array, index: lambda array, index: _fetch(array, index))
 
 
 def records(dtype: np.dtype, count: int) -> Any:

@@ -41,10 +41,12 @@ for verb in VERBS:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    from simhpc.cli.interrupt import prompt_interrupts
     from simhpc.cli.output import printable
 
     try:
-        app(arguments, prog_name="simhpc")
+        with prompt_interrupts():
+            app(arguments, prog_name="simhpc")
     except InputError as error:
         print(f"simhpc: {printable(error, keep_newlines=True)}", file=sys.stderr)
         sys.exit(2)

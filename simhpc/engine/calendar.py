@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.compiled import highest_bit, lowest_bit, part, record_type, records
+from simhpc.compiled import highest_bit, lowest_bit, part, record_type, records, wide
 
 DIGIT_BITS = 6
 DIGITS = 1 << DIGIT_BITS
@@ -91,7 +91,7 @@ def _open_bucket(calendar: Calendar) -> None:
     digit, shift = lowest_bit(calendar.occupied[level]), level * DIGIT_BITS
     calendar.occupied[level] ^= np.int64(1) << digit
     bucket = calendar.buckets[level * DIGITS + digit]
-    count, chunk = np.int64(bucket.events), bucket.chunk
+    count, chunk = wide(bucket.events), bucket.chunk
     bucket.events = 0
     head.far -= count
     head.origin = (head.origin >> shift & -DIGITS | digit) << shift

@@ -27,14 +27,14 @@ def run(graph: Graph, allocation: Allocation, options: Options) -> Outcome:
     pes.wake = kernel.NEVER
     traced = np.zeros(graph.pes, bool)
     traced[np.asarray(options.traced, dtype=np.int64)] = True
-    rows, room = TRACE_LIMIT * traced.any(), len(starts) + headroom
+    rows, room = TRACE_LIMIT if traced.any() else 0, len(starts) + headroom
     state = kernel.State(
         status,
         pes,
         tables,
         new_fabric(allocation),
         new_calendar(2 * (room + graph.pes + RING)),
-        new_queues(10 * (room + graph.pes)),
+        new_queues(10 * (room + graph.pes) + 4 * graph.task_count),
         new_joins(room),
         records(TALLY, graph.task_count),
         traced,
@@ -78,5 +78,5 @@ def _with_room(state: kernel.State) -> kernel.State:
     if state.spilled.head[0].live + headroom >= len(state.spilled.rows):
         state = state._replace(spilled=new_joins(2 * len(state.spilled.rows), state.spilled))
     if (needed := rows_needed(state.queues, headroom)) > len(state.queues.items):
-        state = state._replace(queues=new_queues(3 * needed // 2, state.queues))
+        state = state._replace(queues=new_queues(2 * needed, state.queues))
     return state

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.compiled import part, record_type, records
+from simhpc.compiled import part, record_type, records, wide
 
 NONE = 0  # row 0 is never used
 JOIN = record_type(ready=np.int64, receive_overhead=np.int64, key=np.int64, missing=np.int32, following=np.int32)
@@ -46,9 +46,9 @@ def put(joins: Joins, key: int, missing: int, ready: int, receive_overhead: int)
 def remove(joins: Joins, key: int) -> int:
     """Take a join out, and return its row, which stays as it is until the next `put`; NONE if there is none."""
     head, chain = joins.head[0], _chain(key)
-    previous, index = NONE, np.int64(joins.chains[chain])
+    previous, index = NONE, wide(joins.chains[chain])
     while index != NONE and joins.rows[index].key != key:
-        previous, index = index, np.int64(joins.rows[index].following)
+        previous, index = index, wide(joins.rows[index].following)
     if index != NONE:
         if previous == NONE:
             joins.chains[chain] = joins.rows[index].following

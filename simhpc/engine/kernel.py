@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.compiled import hot_kernel, part, prefetch, record_type
+from simhpc.compiled import hot_kernel, part, prefetch, record_type, wide
 from simhpc.engine import joins
 from simhpc.engine.calendar import RING, Calendar, peek, pop, push
 from simhpc.engine.model import draw
-from simhpc.engine.queues import Queues, drop_first, insert, rows_needed
+from simhpc.engine.queues import Queues, drop_first, insert, prefetch_ends, prefetch_path, rows_needed
 from simhpc.engine.tables import MESSAGE, SIGNAL, Tables
 from simhpc.engine.transport import Fabric, send
 from simhpc.program.graph import CLOCK_LIMIT
@@ -22,9 +22,10 @@ from simhpc.program.graph import CLOCK_LIMIT
 NEVER = np.iinfo(np.int64).max
 KEY = 1 << 32
 IDLE = 0  # no key
+CACHED_TASKS = 100_000  # so few stay in a processor's cache, and prefetching them would only cost time
 DRAINED, PAUSED, OVERFLOWED = range(3)
 
-i32, i64 = np.int32, np.int64
+u32, i64 = np.uint32, np.int64
 PE = record_type(
     wake=i64,
     free=i64,  # the end of its task, or of the sending after it
@@ -33,10 +34,10 @@ PE = record_type(
     start=i64,
     work=i64,
     # Two heaps: the instances that are there by `free`, by priority, and those that come later, by time.
-    ready=i32,
-    ready_size=i32,
-    coming=i32,
-    coming_size=i32,
+    ready=u32,
+    ready_size=u32,
+    coming=u32,
+    coming_size=u32,
 )
 STATUS = record_type(end=i64, done=i64, messages=i64, runs=i64, sends=i64, overflowed=i64, seed=i64, headroom=i64)
 
@@ -62,19 +63,20 @@ def advance(state: State, starts: NDArray[np.int64], effort: int) -> int:
     """
     status = state.status[0]
     for key in starts:
-        _become_ready(state, key // KEY - 1, key % KEY, 0, 0, 0)
+        _become_ready(state, _task(key), key % KEY, 0, 0, 0)
     stop = status.done + status.messages + effort
     while not status.overflowed:
         if status.done + status.messages >= stop or _is_crowded(state):
             return PAUSED
         now, turn = pop(state.calendar)
-        if now < 0:
+        if turn < 0:
             return DRAINED
-        _look_ahead(state)
+        if len(state.tables.tasks) > CACHED_TASKS:
+            _look_ahead(state)
         if turn < KEY and state.pes[turn].wake != now:  # the PE has been woken earlier since
             continue
         key = state.pes[turn].running if turn < KEY else turn
-        free = _release(state, key // KEY - 1, key % KEY, now) if key != IDLE else now
+        free = _release(state, _task(key), key % KEY, now) if key != IDLE else now
         if turn < KEY:
             _schedule(state, turn, now, free)
     return OVERFLOWED
@@ -100,7 +102,7 @@ def _schedule(state: State, number: int, now: int, free: int) -> None:
     pe.running, pe.free, pe.wake = IDLE, free, NEVER
     while pe.coming_size and queues.items[pe.coming + 1].ready <= free:
         item = queues.items[pe.coming + 1]
-        _enqueue(state, pe, item.key // KEY - 1, item.key % KEY, item.ready, item.receive_overhead)
+        _enqueue(state, pe, _task(item.key), item.key % KEY, item.ready, item.receive_overhead)
         drop_first(queues, pe.coming, pe.coming_size)
         pe.coming_size -= 1
     if not pe.ready_size:
@@ -111,7 +113,7 @@ def _schedule(state: State, number: int, now: int, free: int) -> None:
         pe.wake = free
     else:
         item = queues.items[pe.ready + 1]
-        task = item.key // KEY - 1
+        task = _task(item.key)
         pe.running, pe.start = item.key, now
         pe.work = now + tables.groups[tables.tasks[task].group].overhead + item.receive_overhead
         pe.wake = pe.free = pe.work + _duration(state, task, item.key % KEY)
@@ -126,6 +128,11 @@ def _push(state: State, time: int, turn: int, now: int) -> None:
         push(state.calendar, time, turn)
     else:
         state.status[0].overflowed = True
+
+
+@part
+def _task(key: int) -> int:
+    return (key >> 32) - 1 & KEY - 1  # the mask shows the compiler that it isn't negative
 
 
 @part
@@ -147,14 +154,14 @@ def _release(state: State, task: int, instance: int, now: int) -> int:
     tables, status = state.tables, state.status[0]
     source = tables.tasks[task]
     clock = left = now
-    for index in range(source.first_edge, source.end_edge):
+    for index in range(wide(source.first_edge), wide(source.end_edge)):
         edge = tables.edges[index]
-        channel, target = tables.channels[edge.channel], i64(edge.target)
+        channel, target = tables.channels[edge.channel], wide(edge.target)
         firing = tables.firings[channel.first_firing + instance]
         if firing.to < 0:
             continue
         if channel.kind == MESSAGE:
-            nbytes, ends = int(edge.bytes * firing.scale), (i64(source.pe), i64(tables.tasks[target].pe))
+            nbytes, ends = int(edge.bytes * firing.scale), (wide(source.pe), wide(tables.tasks[target].pe))
             clock, left, arrival, owed = send(state.fabric, tables.tiers, channel, ends, nbytes, now, clock)
             status.overflowed |= arrival > CLOCK_LIMIT
             status.messages += channel.counted
@@ -165,7 +172,7 @@ def _release(state: State, task: int, instance: int, now: int) -> int:
                 status.sends += 1
         else:
             arrival, owed = clock if channel.kind == SIGNAL else left, 0
-        _deliver(state, target, firing.to, arrival, owed, now)
+        _deliver(state, target, firing.to % KEY, arrival, owed, now)
     source.completed += 1
     status.done += 1
     status.end = max(status.end, clock)
@@ -209,7 +216,7 @@ def _become_ready(state: State, task: int, instance: int, ready: int, owed: int,
         else:
             pe.coming = insert(state.queues, pe.coming, pe.coming_size, 0, ready, key, owed)
             pe.coming_size += 1
-        time, turn = max(ready, pe.free), i64(record.pe)
+        time, turn = max(ready, pe.free), wide(record.pe)
         if pe.running != IDLE or time >= pe.wake:
             return
         pe.wake = time
@@ -226,7 +233,7 @@ def _enqueue(state: State, pe: Any, task: int, instance: int, ready: int, owed: 
 @part
 def _observe(state: State, number: int, end: int, free: int) -> None:
     pe, status = state.pes[number], state.status[0]
-    task, instance = pe.running // KEY - 1, pe.running % KEY
+    task, instance = _task(pe.running), pe.running % KEY
     tally, weight = state.tally[task], state.tables.instances[_row(state.tables, task, instance)].weight
     tally.waited += (pe.start - pe.idle_since) * weight
     tally.received += (pe.work - pe.start) * weight
@@ -245,30 +252,30 @@ def _look_ahead(state: State) -> None:
     tables, items, calendar = state.tables, state.queues.items, state.calendar
     prefetch(state.pes, peek(calendar, 15))
 
-    number, task = _coming(state, 11)
+    number, task = _coming(state, 12)
     pe = state.pes[number]
     prefetch(tables.tasks, task)
     prefetch(state.tally, task)
     prefetch(items, pe.coming)
-    prefetch(items, pe.ready)
-    for row in (2, 4, pe.ready_size >> 1, pe.ready_size + 1):
-        prefetch(items, pe.ready + min(row, pe.ready_size + 1))
+    prefetch_ends(state.queues, wide(pe.ready), wide(pe.ready_size))
 
-    number, task = _coming(state, 7)
+    number, task = _coming(state, 9)
     pe = state.pes[number]
     prefetch(tables.edges, tables.tasks[task].first_edge)
     prefetch(tables.edges, tables.tasks[task].end_edge - 1)
-    prefetch(tables.tasks, items[pe.ready + 1].key // KEY - 1)
-    prefetch(tables.tasks, items[pe.coming + 1].key // KEY - 1)
+    prefetch(tables.tasks, _task(items[pe.ready + 1].key))
+    prefetch(tables.tasks, _task(items[pe.coming + 1].key))
+    prefetch_path(state.queues, wide(pe.ready), wide(pe.ready_size), 2)
 
-    _, task = _coming(state, 4)
-    first = tables.tasks[task].first_edge
-    for index in range(first, min(tables.tasks[task].end_edge, first + 16)):
+    number, task = _coming(state, 6)
+    prefetch_path(state.queues, wide(state.pes[number].ready), wide(state.pes[number].ready_size), 4)
+    first = wide(tables.tasks[task].first_edge)
+    for index in range(first, min(wide(tables.tasks[task].end_edge), first + 16)):
         prefetch(tables.tasks, tables.edges[index].target)
 
-    _, task = _coming(state, 1)
-    first = tables.tasks[task].first_edge
-    for index in range(first, min(tables.tasks[task].end_edge, first + 8)):
+    _, task = _coming(state, 2)
+    first = wide(tables.tasks[task].first_edge)
+    for index in range(first, min(wide(tables.tasks[task].end_edge), first + 8)):
         prefetch(state.pes, tables.tasks[tables.edges[index].target].pe)
 
 
@@ -277,4 +284,4 @@ def _coming(state: State, distance: int) -> tuple[int, int]:
     """The PE and the task of an event further down the line; the first of each stands in where it has none."""
     turn = peek(state.calendar, distance)
     number = turn if turn < KEY else 0
-    return number, max((state.pes[number].running if turn < KEY else turn) // KEY - 1, 0)
+    return number, _task(max(state.pes[number].running if turn < KEY else turn, KEY))

@@ -9,20 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.compiled import part, record_type, records
+from simhpc.compiled import part, prefetch, record_type, records, wide
 
 ITEM = record_type(priority=np.int64, ready=np.int64, key=np.int64, receive_overhead=np.int64)
 SMALLEST = 2  # rows, with that of the capacity: one cache line
 
 
 class Queues(NamedTuple):
-    used: NDArray[np.int64]
+    used: NDArray[np.int64]  # rows, and the capacity of the largest heap
     items: Any
 
 
 def new_queues(capacity: int, old: Queues | None = None) -> Queues:
     """Room for `capacity` rows, with those of `old` in it. Base 0 is the heap that has no room."""
-    queues = Queues(np.array([SMALLEST]) if old is None else old.used, records(ITEM, capacity))
+    queues = Queues(np.array([SMALLEST, SMALLEST]) if old is None else old.used, records(ITEM, capacity))
     if old is not None:
         queues.items[: old.used[0]] = old.items[: old.used[0]]
     return queues
@@ -30,18 +30,18 @@ def new_queues(capacity: int, old: Queues | None = None) -> Queues:
 
 @part
 def rows_needed(queues: Queues, additions: int) -> int:
-    """Enough for so many more items, even if every heap moves. Rows that are never touched take no memory."""
-    return 5 * queues.used[0] + 8 * additions
+    """Enough for so many more items, even if each moves its heap. Rows that are never touched take no memory."""
+    return queues.used[0] + 4 * min(queues.used[0], additions * queues.used[1]) + 8 * additions
 
 
 @part
 def insert(queues: Queues, base: int, size: int, priority: int, ready: int, key: int, receive_overhead: int) -> int:
     """Add an item to a heap that has `size` so far, and return its base."""
-    items, base, place = queues.items, np.int64(base), size + 1
+    items, base, place = queues.items, wide(base), size + 1
     if place >= items[base].key:
         old, base = base, queues.used[0]
         items[base].key = max(2 * place, SMALLEST) if old else SMALLEST
-        queues.used[0] += items[base].key
+        queues.used[0], queues.used[1] = base + items[base].key, max(queues.used[1], items[base].key)
         for row in range(1, place):
             _move(items[old + row], items[base + row])
     while place > 1 and _before(priority, ready, key, items[base + (place >> 1)]):
@@ -67,6 +67,27 @@ def drop_first(queues: Queues, base: int, size: int) -> None:
         _move(item, items[base + place])
         place = child
     _move(last, items[base + place])
+
+
+@part
+def prefetch_path(queues: Queues, base: int, size: int, known: int) -> None:
+    """Follow what `drop_first` would through the `known` levels that are in cache, and fetch the next two."""
+    items, place = queues.items, 1
+    if size >> known + 1:
+        for _ in range(known):
+            right = items[base + 2 * place + 1]
+            place = 2 * place + _before(right.priority, right.ready, right.key, items[base + 2 * place])
+        for row in (2 * place, 4 * place, 4 * place + 2):
+            prefetch(items, base + min(row, size))
+
+
+@part
+def prefetch_ends(queues: Queues, base: int, size: int) -> None:
+    """Fetch the first three levels, and the rows that an insertion would rise through."""
+    for row in (0, 2, 4, 6):
+        prefetch(queues.items, base + min(row, size))
+    for level in range(4):
+        prefetch(queues.items, base + (size + 1 >> level))
 
 
 @part

@@ -12,9 +12,10 @@ import heapq
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from functools import cache
+from typing import Any
 
 import numpy as np
 import simpy
@@ -43,6 +44,9 @@ class Turn(simpy.Event):
         self._ok, self._value = True, None
         self.env.schedule(self, EventPriority(self.turn), when - self.env.now)
         return self
+
+    def then(self, action: Callable[..., Any], *arguments: Any) -> None:
+        self.callbacks.append(lambda _: action(*arguments))
 
 
 @dataclass
@@ -124,7 +128,7 @@ class Simulation:
 
         self.traced = set(np.asarray(options.traced).tolist())
         self.free = np.zeros(graph.pes, np.int64)
-        self.tally = np.zeros((graph.task_count, len(TALLY)))
+        self.tally = np.zeros((graph.task_count, 4))
         self.completed = np.zeros(graph.task_count, np.int32)
         self.watched = {group.index: np.zeros(group.loop.count, np.int64) for group in graph.tasks if group.watched}
         self.end = self.messages = self.done = 0
@@ -201,9 +205,9 @@ class Simulation:
         if not task.group.on_core:
             end = join.ready + ps(task.group.overhead) + join.receive_overhead + self.duration(task, instance)
             turn = ARRIVAL + 1 + len(self.queues) + (task.number << 32 | instance)
-            Turn(self.env, turn).at(end).callbacks.append(lambda _: self.release(task, instance))
+            Turn(self.env, turn).at(end).then(self.release, task, instance)
         elif join.ready > self.env.now:
-            Turn(self.env, ARRIVAL).at(join.ready).callbacks.append(lambda _: self.enqueue(task, instance, join))
+            Turn(self.env, ARRIVAL).at(join.ready).then(self.enqueue, task, instance, join)
         else:
             self.enqueue(task, instance, join)
 

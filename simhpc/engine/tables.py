@@ -12,29 +12,30 @@ from simhpc.engine.model import picoseconds
 from simhpc.errors import InputError
 from simhpc.program.graph import PICOSECONDS, Edges, Graph, Protocol, Tasks
 
-i32, i64, f64 = np.int32, np.int64, np.float64
+# Indices are unsigned, which spares every access Numba's check for a negative one.
+u32, i32, i64, f64 = np.uint32, np.int32, np.int64, np.float64
 
 TASK = record_type(
     cost=i64,
     # The join of one live instance, if `missing` is not 0. Those of others are `spilled` to a hash table.
     ready=i64,
     receive_overhead=i64,
-    instance=i32,
-    missing=i32,
-    spilled=i32,
-    completed=i32,
-    first_edge=i32,
-    end_edge=i32,
-    first_input=i32,  # in `inputs`, which has an instance's number of incoming edges
-    pe=i32,
+    instance=u32,
+    missing=u32,
+    spilled=u32,
+    completed=u32,
+    first_edge=u32,
+    end_edge=u32,
+    first_input=u32,  # in `inputs`, which has an instance's number of incoming edges
+    pe=u32,
     priority=i32,
-    group=i32,
+    group=u32,
 )
-EDGE = record_type(bytes=i64, target=i32, channel=i32)
-GROUP = record_type(overhead=i64, jitter=f64, first_instance=i32, on_core=np.bool_)
+EDGE = record_type(bytes=i64, target=u32, channel=u32)
+GROUP = record_type(overhead=i64, jitter=f64, first_instance=u32, on_core=np.bool_)
 INSTANCE = record_type(weight=f64, scale=f64, priority=i64, end=i64)
 # What a group of edges shares. `first_tier` is by distance: the same PE, the same node, the network.
-CHANNEL = np.dtype([("first_firing", i32), ("kind", i32), ("counted", i32), ("first_tier", i32, 3)], align=True)
+CHANNEL = np.dtype([("first_firing", u32), ("kind", u32), ("counted", u32), ("first_tier", u32, 3)], align=True)
 FIRING = record_type(scale=f64, to=i64)
 TIER = record_type(
     limit=f64, send=i64, send_per_byte=f64, receive=i64, receive_per_byte=f64, crossings=i64, queued=np.bool_
@@ -102,8 +103,8 @@ def pack(graph: Graph) -> tuple[Tables, NDArray[np.int64]]:
     for edges in graph.edges:
         first_firing = firings.add((edges.source.loop.count, id(edges.to), id(edges.scale)), _firings, edges)
         channel = channels.add((first_firing, edges.protocol, edges.after_send), _channel, edges, first_firing, tiers)
-        columns = edges.sources + edges.source.first, edges.targets + edges.target.first, np.array(edges.nbytes)
-        _fill_edges(packed, first_edge, channel, *columns)
+        ends = edges.sources + edges.source.first, edges.targets + edges.target.first
+        _fill_edges(packed, first_edge, channel, *ends, np.array(edges.nbytes))
     tasks.end_edge = first_edge[:-1]
     small = (shelf.table() for shelf in (instances, channels, firings, tiers, inputs))
     return Tables(tasks, packed, groups, *small), np.concatenate(starts)
@@ -118,7 +119,7 @@ def _count(counts: NDArray[np.int32], index: NDArray[np.int32] | None) -> None:
 
 def _inputs(group: Tasks, incoming: list[Edges]) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
     """How many edges lead to each instance: a table of the distinct patterns, and each task's row in it."""
-    counts: dict[Hashable, NDArray[np.int32]] = defaultdict(lambda: np.zeros(len(group), i32))
+    counts: dict[tuple[int, int], NDArray[np.int32]] = defaultdict(lambda: np.zeros(len(group), i32))
     arrivals = {}
     for edges in incoming:
         key = id(edges.to), edges.source.loop.count

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.compiled import part
+from simhpc.compiled import part, wide
 from simhpc.engine.model import Hardware, wire_bytes
 from simhpc.machine.allocation import Allocation
 from simhpc.machine.routes import Topology, route
@@ -73,11 +73,12 @@ def send(
 @part
 def _place(fabric: Fabric, pe: int) -> tuple[int, int]:
     # Unsigned 32-bit division is several times quicker than Python's floored one.
-    node = np.int64(np.uint32(pe) // np.uint32(fabric.ranks_per_node))
+    node = wide(np.uint32(pe) // np.uint32(fabric.ranks_per_node))
     return node, pe - node * fabric.ranks_per_node
 
 
 @part
 def _book(free: NDArray[np.int64], resource: int, now: int, duration: int) -> int:
-    free[resource] = max(free[resource], now) + duration
-    return free[resource]
+    index = np.uint64(resource)
+    free[index] = max(free[index], now) + duration
+    return free[index]

@@ -25,7 +25,7 @@ class Chares:
     """An array of objects. A balancer changes `pe` between windows."""
 
     name: str
-    pe: NDArray[np.int32]
+    pe: NDArray
     state_bytes: ArrayLike = 0  # what travels when an object migrates
     pics_class: int = 0  # 1 or 2 puts its entries in that class of PICS's metrics
 
@@ -106,8 +106,8 @@ class Program:
         counts = {}
         if isinstance(work, Work):
             cost = self._cost(work, pe)
-            for key, count in {"accesses": cost.accesses, **cost.misses}.items():
-                counts[key] = float(np.broadcast_to(np.multiply(count, times), pe.shape).sum())
+            for level, count in {"accesses": cost.accesses, **cost.misses}.items():
+                counts[level] = float(np.broadcast_to(np.multiply(count, times), pe.shape).sum())
             work = cost.seconds
         positions = self._positions(when)
         if (key := positions.tobytes()) not in self._loops:
@@ -252,7 +252,7 @@ class Program:
 
     def _positions(self, when: ArrayLike | None) -> NDArray[np.int64]:
         every = np.arange(len(self.steps))
-        return every if when is None else np.flatnonzero(self._per_step(when, every))
+        return every if (mask := self._per_step(when, every)) is None else np.flatnonzero(mask)
 
     def _per_step(self, values: ArrayLike | None, positions: NDArray[np.int64]) -> NDArray | None:
         if values is not None and np.shape(values) != self.steps.shape:

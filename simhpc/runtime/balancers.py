@@ -10,20 +10,21 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.compiled import hot_kernel, part, prefetch
+from simhpc.compiled import hot_kernel, part, prefetch, wide
 from simhpc.runtime.placement import copies, grouped
 
 GREEDY_OVERLOAD = 1.2
 REFINE_OVERLOAD = 1.01
 NEAR = 16  # PEs in the smallest neighbourhood that is searched
 NOBODY = -1
+BURST = 1_000_000  # objects in one compiled call, between which Python can take Ctrl-C
 
 
 class Loads(NamedTuple):
     """What a balancer is told."""
 
     load: NDArray[np.float64]  # of each movable object
-    pe: NDArray[np.int32]
+    pe: NDArray
     total: NDArray[np.float64]  # of each PE
     background: NDArray[np.float64]  # of each PE, without the movable objects and the copies
     copy: float  # the load of holding a copy
@@ -56,7 +57,10 @@ def greedy(loads: Loads) -> NDArray[np.int32]:
     single = (loads.reads[:, 0] == loads.reads[:, 1])[order]
     order = np.concatenate([order[~single], order[single]])
     pe, placed = np.empty_like(loads.pe), loads.pe[order]
-    _greedy(board, loads.load[order], loads.reads[order], placed, GREEDY_OVERLOAD * _means(loads))
+    limits = GREEDY_OVERLOAD * _means(loads)
+    for start in range(0, len(order), BURST):
+        burst = order[start : start + BURST]
+        _greedy(board, loads.load[burst], loads.reads[burst], placed[start : start + BURST], limits)
     pe[order] = placed
     return pe
 
@@ -75,7 +79,8 @@ def refine(loads: Loads) -> NDArray[np.int32]:
     # A PE that is not allowed is overloaded by anything. No move overloads a PE, so only first objects ever move.
     while len(over := np.flatnonzero(board.tree[board.leaf] > overload * means)):
         over = over[np.argsort(-board.tree[board.leaf[over]], kind="stable")]
-        if not _refine(board, over, starts, order, loads.load, loads.reads, pe, overload * means):
+        bursts, limits = np.array_split(over, 1 + len(pe) // BURST), overload * means
+        if not sum(_refine(board, burst, starts, order, loads.load, loads.reads, pe, limits) for burst in bursts):
             break
         overload, step = overload + step, 4 * step
     return pe
@@ -130,7 +135,7 @@ def _greedy(board: _Board, load: NDArray, reads: NDArray, pe: NDArray, limits: N
         coming = min(one + 4, len(load) - 1)
         for side in range(2):
             prefetch(board.holders, 2 * board.lists[reads[coming, side], 0])
-        origin, room, data = np.int64(board.leaf[pe[one]]), limits[pe[one]] - load[one], (reads[one, 0], reads[one, 1])
+        origin, room, data = wide(board.leaf[pe[one]]), limits[pe[one]] - load[one], (reads[one, 0], reads[one, 1])
         best, _ = _with_data(board, data, origin, room)
         if best == NOBODY:
             best = _nearest(board, origin, room - _copying(board, data, 0))
@@ -151,7 +156,7 @@ def _refine(
     """Unload the PEs `over`. Returns whether one is left over its limit with objects that might still move."""
     failed = False
     for source in over:
-        origin, limit, left = np.int64(board.leaf[source]), limits[source], False
+        origin, limit, left = wide(board.leaf[source]), limits[source], False
         for shared in (2, 1, 0):  # moves that need no new copy go first
             left = False
             for place in range(starts[source], starts[source + 1]):
@@ -184,7 +189,7 @@ def _with_data(board: _Board, data: tuple[int, int], origin: int, room: float) -
     stamp, best, has, lightest = board.mark[0], NOBODY, 0, np.inf
     for turn in range(2):
         for slot in range(board.lists[data[turn], 0], board.lists[data[turn], 1]):
-            leaf = np.int64(board.holders[slot, 0])
+            leaf = wide(board.holders[slot, 0])
             load = board.tree[leaf]
             if load <= room and (leaf ^ origin) < board.group_leaves:
                 count = 1 + (turn == 1 and board.mark[leaf] == stamp)

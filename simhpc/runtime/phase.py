@@ -159,6 +159,6 @@ def _repeats(entry: Entry) -> float:
     return float((entry.tasks.loop.weights * _or_one(entry.tasks.scale)).sum())
 
 
-def _by_object(entry: Entry, values: NDArray[np.float64]) -> NDArray[np.float64]:
+def _by_object(entry: Entry, values: NDArray[np.float64]) -> NDArray:
     own = values[entry.tasks.span]
     return own if entry.owner is None else np.bincount(entry.owner, own, len(entry.chares))

@@ -1,6 +1,7 @@
 """One NAMD time step as entry methods and messages (NAMD 2.10: Sequencer.C, ProxyMgr.C, ComputePme.C, Priorities.h)."""
 
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -175,11 +176,11 @@ class Step:
         def transform(chares: Chares, name: str, flops: np.ndarray, priority: int) -> Entry:
             return program.entry(chares, name, work, times=flops / MEGA, when=when, priority=priority)
 
-        def exchange(source: Entry, target: Entry, ends: tuple, nbytes: object, points: object, priority: int) -> None:
+        def exchange(source: Entry, target: Entry, ends: tuple, nbytes: Any, points: Any, priority: int) -> None:
             # Each sender starts with another receiver, or all would wait for the same one.
             order = np.argsort((ends[1] * (len(source) / len(target)) - ends[0]) % len(source), kind="stable")
-            nbytes, points = (np.broadcast_to(value, len(order))[order] for value in (nbytes, points))  # type: ignore[call-overload]
-            times = points * (costs.GRID_POINT_FLOPS / MEGA)  # type: ignore[operator]
+            nbytes, points = (np.broadcast_to(value, len(order))[order] for value in (nbytes, points))
+            times = points * (costs.GRID_POINT_FLOPS / MEGA)
             program.send(
                 source,
                 target,
