@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from simhpc.cli.options import Json, Machine, Overwrite, pairs
+from simhpc.cli.options import AllowPython, Json, Machine, Overwrite, pairs
 from simhpc.cli.output import duration, print_json, print_table, printable, say, warn
 
 
@@ -27,7 +27,7 @@ def command(
         typer.Option("--set", metavar="machine.PATH=VALUE", help="A field that you know: written, and not fitted."),
     ] = None,
     workload: Annotated[str | None, typer.Option(help="The workload of a table that names none.")] = None,
-    allow_python: Annotated[bool, typer.Option("--allow-python", help="Let a table name Python workloads.")] = False,
+    allow_python: AllowPython = False,
     residuals: Annotated[bool, typer.Option("--residuals", help="Show every point's error.")] = False,
     overwrite: Overwrite = False,
     as_json: Json = False,

@@ -17,7 +17,7 @@ from simhpc.machine.description import PREFIX, Machine, load_machine
 from simhpc.runtime.job import Progress, no_progress
 from simhpc.studies.calibrate_inputs import Inputs, Series, StreamRun, listed
 from simhpc.studies.calibrate_messages import PORTS, fit_messages, has_closed_form, message_keys
-from simhpc.studies.calibrate_probe import Probe, stream_rate
+from simhpc.studies.calibrate_probe import Probe
 from simhpc.studies.calibrate_result import Calibrated, Calibration, machine_file
 from simhpc.studies.calibrate_runs import application_constants, fit_by_simulation, shared_memory_constants
 from simhpc.studies.calibrate_solver import Array, Constant, Found, Problem, Values, rate_constant, unchecked
@@ -118,11 +118,10 @@ class _Fitter:
             return
         node, lines = self.machine.node, self.machine.node.prefetched_lines
         points = [(run, kernel, rate) for run in runs for kernel, rate in run.rates.items()]
-        rate_on = cache(stream_rate)
 
         def predict(values: Values) -> Array:
             node = unchecked(self.machine, values).node
-            return np.array([1 / rate_on(node, kernel, run.threads, run.array_bytes) for run, kernel, _ in points])
+            return np.array([1 / run.simulated(node, kernel) for run, kernel, _ in points])
 
         constants = [
             rate_constant(STREAM_KEYS[0], node.memory.bandwidth),
@@ -210,7 +209,7 @@ def _residuals(machine: Machine, read: Inputs, runs: list[Run], progress: Progre
             rows.append((series.source, f"{size} B", size, "s", measured, seconds(probe, size)))
     for stream in read.streams:
         for kernel, rate in stream.rates.items():
-            simulated = stream_rate(machine.node, kernel, stream.threads, stream.array_bytes)
+            simulated = stream.simulated(machine.node, kernel)
             rows.append((stream.source, f"{kernel}, {stream.threads} threads", None, "B/s", rate, simulated))
     for (source, run), simulated in zip(runs, _timed(runs, machine), strict=True):
         rows.append((source, run.label.replace(f" on {machine.name},", ","), None, "s", run.seconds, simulated))

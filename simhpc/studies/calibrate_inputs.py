@@ -13,8 +13,9 @@ from simhpc.errors import InputError
 from simhpc.files import read_text
 from simhpc.formats.benchmarks import LIMIT_MB, Benchmark, find_benchmarks, read_benchmark
 from simhpc.machine.description import Machine
+from simhpc.machine.node import Node
 from simhpc.studies.calibrate_messages import has_closed_form, is_local
-from simhpc.studies.calibrate_probe import Probe
+from simhpc.studies.calibrate_probe import MEMCPY, STREAM_KERNELS, Probe, stream_rate
 
 MOST_FILES = 1000
 MOST_POINTS = 20_000
@@ -39,6 +40,21 @@ class StreamRun:
     threads: int
     array_bytes: float
     rates: dict[str, float]  # by kernel
+
+    def simulated(self, node: Node, kernel: str) -> float:
+        streamed = self.streamed if node.memory.write_allocate else MEMCPY
+        return stream_rate(node, kernel, self.threads, self.array_bytes, streamed)
+
+    @property
+    def streamed(self) -> tuple[str, ...]:
+        """The kernels whose stores bypass the cache. The compiler decides, and the ratios of the rates show it."""
+
+        def spread(streamed: tuple[str, ...]) -> float:
+            moved = [rate * (1 + (name not in streamed) / (STREAM_KERNELS[name][1] + 1)) for name, rate in rates]
+            return max(moved) / min(moved)
+
+        rates = self.rates.items()
+        return min([MEMCPY, (), tuple(STREAM_KERNELS)], key=spread)
 
 
 @dataclass
@@ -113,12 +129,12 @@ class Inputs:
         modelled = kind in PAIRED + RINGS + COLLECTIVES and not _NOT_TWO_SIDED.match(benchmark.title)
         if not modelled or (benchmark.groups and kind != "pingpong"):
             return self._note(source, "left out: simhpc has no model of this benchmark.")
+        others = [one.ranks or 0 for one in siblings if one.kind == kind and kind not in PAIRED]
+        if benchmark.ranks and any(benchmark.ranks < ranks <= MOST_RANKS for ranks in others):
+            return self._note(source, f"used only the largest run of at most {MOST_RANKS} ranks.")
         probe = self._placed(benchmark, kind, source, local)
-        if not has_closed_form(probe):
-            if probe.ranks > MOST_RANKS:
-                return self._note(source, f"left out above {MOST_RANKS} ranks, where fitting takes minutes.")
-            if any(one.kind == kind and probe.ranks < (one.ranks or 0) <= MOST_RANKS for one in siblings):
-                return self._note(source, f"used only the largest run of at most {MOST_RANKS} ranks.")
+        if probe.ranks > MOST_RANKS and not has_closed_form(probe):
+            return self._note(source, f"left out above {MOST_RANKS} ranks, where fitting takes minutes.")
         self._check_fits(source, probe.ranks_per_node, -(-probe.ranks // probe.ranks_per_node))
         sizes, seconds = benchmark.table["bytes"], _seconds(benchmark.table, probe)
         # An empty collective returns at once, and a time that was printed as 0.00 says nothing.
@@ -170,11 +186,13 @@ class Inputs:
         threads = max(threads // nodes, 1)
         self._check_fits(source, threads, 1)
         if threads > 1:
-            self._note(source, f"taken to have {threads} threads spread over {node.sockets} sockets of a node.")
+            self._note(source, f"taken to have {threads} threads spread evenly over a node's sockets.")
         rates = {row.kernel: row.bytes_per_s / nodes for row in table.itertuples() if 1e3 < row.bytes_per_s < 1e15}
         array_bytes = max(table["bytes"].max() / nodes, 8.0 * threads) if "bytes" in table else threads * 2.0**30
         if rates:
-            self.streams.append(StreamRun(source, threads, array_bytes, rates))
+            self.streams.append(run := StreamRun(source, threads, array_bytes, rates))
+            if run.streamed != MEMCPY and node.memory.write_allocate:
+                self._note(source, f"its rates suggest streaming stores in {'every' if run.streamed else 'no'} kernel.")
 
     def _check_fits(self, source: str, per_node: int, nodes: int) -> None:
         machine, node = self.machine, self.machine.node

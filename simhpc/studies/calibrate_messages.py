@@ -5,6 +5,7 @@ The search tries hundreds of protocol limits, so it uses the closed form of what
 
 import math
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -230,7 +231,9 @@ def link_constant(machine: Machine, fixed: Collection[str]) -> Constant:
         raised = rate * efficiency > network.injection_bandwidth and INJECTION not in fixed
         return {LINK: rate} | ({INJECTION: rate * efficiency} if raised else {})
 
-    return rate_constant(LINK, min(network.link_bandwidth, network.injection_bandwidth / efficiency), spread)
+    # Long messages are timed far more exactly than the scatter of all sizes suggests.
+    old = min(network.link_bandwidth, network.injection_bandwidth / efficiency)
+    return replace(rate_constant(LINK, old, spread), precise=0.05)
 
 
 def overhead_constant(machine: Machine, table: str) -> Constant:

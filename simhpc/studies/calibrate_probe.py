@@ -15,6 +15,7 @@ from simhpc.runtime.mpi import run_mpi
 STEPS = 8
 # Flops for each element, and arrays read besides the one that is written.
 STREAM_KERNELS = {"copy": (0, 1), "scale": (1, 1), "add": (1, 2), "triad": (2, 2)}
+MEMCPY = ("copy",)  # most compilers turn this kernel into memcpy
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,14 @@ class Probe:
         return self.benchmark.endswith("bandwidth")
 
 
-def stream_rate(node: Node, kernel: str, threads: int, array_bytes: float) -> float:
-    """Bytes a second of all `threads`, spread over the sockets, as STREAM counts them. They share the arrays."""
+def stream_rate(node: Node, kernel: str, threads: int, array_bytes: float, streamed: tuple[str, ...] = MEMCPY) -> float:
+    """Bytes a second of all `threads`, spread over the sockets, as STREAM counts them. They share the arrays.
+
+    The `streamed` kernels don't fetch the lines that they write.
+    """
     flops, reads = STREAM_KERNELS[kernel]
     own = array_bytes / threads
-    # Compilers turn the copy into memcpy, which does not fetch the lines that it writes.
-    written = Stream(own, mode="overwrite" if kernel == "copy" else "write")
+    written = Stream(own, mode="overwrite" if kernel in streamed else "write")
     work = Work(flops=flops * own / 8, accesses=[Stream(own, arrays=reads), written], flop_share=1)
     per_socket = int(np.ceil(threads / node.sockets))
     seconds = cost(node, work, per_socket, int(np.ceil(per_socket / node.cores_per_socket))).seconds

@@ -10,9 +10,18 @@ import numpy as np
 
 from simhpc.machine.description import Machine
 from simhpc.studies.calibrate_messages import link_constant, overhead_constant
-from simhpc.studies.calibrate_solver import Array, Constant, Fit, Found, Problem, Values, rate_constant, time_constant
+from simhpc.studies.calibrate_solver import (
+    USUAL_NOISE,
+    Array,
+    Constant,
+    Fit,
+    Found,
+    Problem,
+    Values,
+    rate_constant,
+    time_constant,
+)
 
-NOISE = 0.02  # no run repeats better
 MOST_CONSTANTS = 3
 PENALTY = 6.0  # variances that each further constant must explain
 ROUNDS = 6
@@ -75,10 +84,10 @@ def fit_by_simulation(
                 for name, value in known[one.key].fields(at[one.key]).items()
             }
             best = error(here), found
-        if settled or (round_ and error(here) < NOISE / 2):
+        if settled or (round_ and error(here) < USUAL_NOISE / 2):
             break
         # Far from the start, a constant that was passed over may be the better one.
-        again = slopes if round_ < 2 and error(here) > NOISE else at
+        again = slopes if round_ < 2 and error(here) > USUAL_NOISE else at
         slopes |= {key: slope(key, at, here) for key in again}
     return best[1]
 
@@ -101,7 +110,7 @@ def _on_slopes(
         low, high = known[key].bounds
         return Constant(key, old[key], 1.0, bounds=(max(low, old[key] / REACH), min(high, old[key] * REACH)))
 
-    problem, order = Problem(predict, measured, NOISE), list(slopes)
+    problem, order = Problem(predict, measured, USUAL_NOISE), list(slopes)
     most = min(MOST_CONSTANTS, (len(measured) + 1) // 2)
     subsets = [keys for count in range(most + 1) for keys in combinations(order, count)]
     fits = [problem.solve([plain(key) for key in keys], at, {}) for keys in subsets]

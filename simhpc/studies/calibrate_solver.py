@@ -17,8 +17,8 @@ Model = TypeVar("Model", bound=BaseModel)
 
 OUTLIER = 0.03  # a relative error beyond this counts by its size, not by its square
 SIGNIFICANT = 9.0  # variances by which a fit must improve: three standard deviations
-PRECISE = 0.015  # a constant known this well is changed even if its old value fits too
-CONFIRMED = 0.1  # one known this well keeps an old value that fits, but counts as determined
+USUAL_NOISE = 0.02
+CONFIRMED = 0.1  # a constant known this well counts as determined, even where it keeps an old value that fits
 PULL = 1e-3  # towards the old values: too weak to matter, except among fits that are equally good
 
 
@@ -32,6 +32,7 @@ class Constant:
     rate: bool = False
     bounds: tuple[float, float] = (0.0, 1e6)  # of that multiple
     spread: Callable[[float], Values] | None = None  # the fields that it sets, if not just `key`
+    precise: float = 0.015  # known this well, it is changed even if its old value fits too
 
     def scaled(self, value: float) -> float:
         return float(np.clip(self.unit / value if self.rate else value / self.unit, *self.bounds))
@@ -79,7 +80,7 @@ class Found(NamedTuple):
 class Problem:
     predict: Callable[[Values], Array]
     measured: Array
-    least_noise: float = 0.003
+    least_noise: float = 0.0
     step: float | None = None  # for slopes; a simulation, which counts whole picoseconds, needs a long one
 
     def solve(self, free: Sequence[Constant], start: Mapping[str, float], choices: Values, effort: int = 60) -> Fit:
@@ -107,10 +108,10 @@ class Problem:
 
     def variance(self, fit: Fit) -> float:
         """Of a point, with outliers cut down to what the median makes likely."""
-        count = len(fit.losses)
-        spare = max(count - len(fit.free) - len(fit.choices), count / 3)
+        spare = max(len(fit.losses) - len(fit.free) - len(fit.choices), 0)
         likely = np.minimum(fit.losses, SIGNIFICANT * np.median(fit.losses) / 0.455)  # the median of chi-squared
-        return max(float(likely.sum()) / spare, self.least_noise**2)
+        # Two imagined points of usual noise, as a few real ones can be met exactly and so show none.
+        return max((float(likely.sum()) + 2 * USUAL_NOISE**2) / (spare + 2), self.least_noise**2)
 
     def is_worse(self, fit: Fit, best: Fit) -> bool:
         return fit.loss - best.loss > SIGNIFICANT * self.variance(best)
@@ -127,7 +128,7 @@ class Problem:
         """Without the constants that the data don't determine. Of two that do the same, the earlier is kept."""
         confirmed = []
         for constant in reversed(fit.free):
-            if (uncertainty := self.uncertainty(fit, constant)) > PRECISE:
+            if (uncertainty := self.uncertainty(fit, constant)) > constant.precise:
                 held = self.solve([other for other in fit.free if other is not constant], fit.scaled, fit.choices)
                 if not self.is_worse(held, fit):
                     fit = held

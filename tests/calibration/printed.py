@@ -36,9 +36,11 @@ def allreduce(path, machine, ranks, per_node, sizes=(8, 1024, 65536, 1 << 20)):
     return osu(path, "Allreduce Latency", "Avg Latency(us)", sizes, times)
 
 
-def stream(path, machine, threads, noise=0.01, seed=2):
+def stream(path, machine, threads, noise=0.01, seed=2, streamed=("copy",)):
     elements = 400_000_000
-    rates = noisy([stream_rate(machine.node, kernel, threads, 8 * elements) for kernel in STREAM_KERNELS], noise, seed)
+    rates = noisy(
+        [stream_rate(machine.node, kernel, threads, 8 * elements, streamed) for kernel in STREAM_KERNELS], noise, seed
+    )
     rows = [f"{name.title()}: {rate / 1e6:.1f} 0.1 0.1 0.1" for name, rate in zip(STREAM_KERNELS, rates, strict=True)]
     head = [f"Array size = {elements} (elements)", f"Number of Threads counted = {threads}"]
     path.write_text("\n".join([*head, "Function    Best Rate MB/s  Avg time     Min time     Max time", *rows]))

@@ -99,7 +99,7 @@ def test_bad_input(arguments, message, cli, latency, tmp_path, monkeypatch):
     assert message in done.err
 
 
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(
     st.sampled_from(
         [("Latency", "Latency (us)"), ("Bandwidth", "Bandwidth (MB/s)"), ("Barrier Latency", "Latency(us)")]

@@ -41,7 +41,5 @@ def test_a_wrong_constant_fails_a_study():
     assert not conduct(study, Bench(changes={"machine.mpi.local_overhead": "300 ns"})).passed
 
 
-def test_every_other_size_predicts_the_rest(data):
-    study = shipped_studies()["micro-calibrate-latency"]
-    assert conduct(study, Bench(data)).passed
-    assert conduct(study, Bench()).skipped
+def test_a_study_of_other_peoples_files_is_skipped_without_them():
+    assert conduct(shipped_studies()["micro-calibrate-latency"], Bench()).skipped

@@ -52,9 +52,10 @@ def test_bandwidth_tests_add_overheads_limits_and_adapters(tmp_path):
 
 def test_outliers_do_not_move_the_fit(tmp_path):
     machine = truth("tsubame3", {"network.latency": "2 us", "network.link_bandwidth": "5 GB/s"})
-    times = np.array([1e6 * Probe("pingpong").seconds(machine, size, steps=1) for size in printed.SIZES])
-    times[[2, 21]] *= 10
-    file = printed.osu(tmp_path / "latency", "Latency", "Latency (us)", printed.SIZES, printed.noisy(times, 0.01, 0))
+    sizes = [0, 1, 2, 4, 8, 1 << 19, 1 << 20, 1 << 21, 1 << 22]
+    times = np.array([1e6 * Probe("pingpong").seconds(machine, size, steps=1) for size in sizes])
+    times[[2, 7]] *= 10
+    file = printed.osu(tmp_path / "latency", "Latency", "Latency (us)", sizes, printed.noisy(times, 0.01, 0))
     result = simhpc.calibrate(file, machine="tsubame3")
     assert_recovered(result, machine)
     assert result.summary.worst_error_pct[0] == approx(-90, abs=1)
@@ -75,6 +76,14 @@ def test_stream_gives_the_memory(bandwidth, tmp_path):
     alone, packed = (printed.stream(tmp_path / str(threads), machine, threads) for threads in (1, 28))
     assert_recovered(simhpc.calibrate([alone, packed], machine="tsubame3"), machine)
     assert "node.memory.bandwidth" in simhpc.calibrate(alone, machine="tsubame3").undetermined
+
+
+@pytest.mark.parametrize("streamed", [(), ("copy", "scale", "add", "triad")])
+def test_the_compilers_stores_do_not_change_the_memory(streamed, tmp_path):
+    machine = truth("tsubame3", {"node.memory.bandwidth": "80 GB/s"})
+    result = simhpc.calibrate(printed.stream(tmp_path / "stream", machine, 28, streamed=streamed), machine="tsubame3")
+    assert_recovered(result, machine)
+    assert "streaming stores" in result.notes[-1]
 
 
 def test_a_collective_gives_the_sockets_rate(tmp_path):
