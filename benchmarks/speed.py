@@ -60,11 +60,8 @@ def measure_smpi(limit):
 
 
 def show(name, cores, row):
-    print(
-        f"| {name} | {cores:,} | {row['wall_s']:.3g} | {row['loop_s']:.3g} | {row['loop_s'] / row['messages'] * 1e9:,.0f} "
-        f"| {row['peak'] / 1e6:,.0f} | {row['simulated_s'] * 1e3:.3f} |",
-        flush=True,
-    )
+    times = f"{row['wall_s']:.3g} | {row['loop_s']:.3g} | {row['loop_s'] / row['messages'] * 1e9:,.0f}"
+    print(f"| {name} | {cores:,} | {times} | {row['peak'] / 1e6:,.0f} | {row['simulated_s'] * 1e3:.3f} |", flush=True)
     return row
 
 

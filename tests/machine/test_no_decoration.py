@@ -1,0 +1,91 @@
+"""Every number in the two machine files moves the result of some run."""
+
+from functools import cache
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from simhpc import Gather, InputError, Stream, Work
+from simhpc.checking import flatten, read_toml
+from simhpc.machine.description import load_machine, shipped_machines
+from simhpc.studies.case import make_case
+from simhpc.studies.workload import Workload
+
+SIZES = np.round(2.0 ** np.arange(8, 30, 0.5))
+
+
+def computing(comm, settings):
+    sizes = np.resize(SIZES, comm.size) if comm.size > 1 else 1e8
+    comm.call("stream", Work(flops=sizes, divisions=sizes / 9, chain=sizes / 9, accesses=[Stream(sizes, mode="write")]))
+    comm.call("gather", Work(accesses=[Gather(sizes, sizes, element=4)]))
+    comm.call("read", Work(accesses=[Stream(sizes)]))
+
+
+def messaging(comm, settings):
+    part = comm.split(comm.rank < 1)
+    comm.compute(Work(accesses=[Stream(1e8)]))
+    comm.allreduce(1000)
+    comm.barrier()
+    part.bcast(10_000)
+    part.allreduce(2000)
+    part.allgather(2000)
+    comm.split(comm.rank < 2).allgather(200_000)
+    for nbytes in 200, 30_000:
+        part.alltoall(nbytes)
+    for distance in 1, comm.size // 2:
+        for nbytes in 7, 100, 401, 3000, 9000, 30_000, 60_000, 1_000_000:
+            comm.sendrecv((comm.rank + distance) % comm.size, nbytes, (comm.rank - distance) % comm.size)
+
+
+def shuffling(comm, settings):
+    targets = np.random.default_rng(0).permutation(comm.size)
+    comm.sendrecv(targets, 1_000_000, np.argsort(targets))
+
+
+def own(mpi):
+    return Workload(mpi.__name__, SimpleNamespace(mpi=mpi, __name__=mpi.__name__))
+
+
+NAMD = {"atoms": 10_000, "cell": "46", "pme_grid": "48", "bonds": 7000, "angles": 5000, "dihedrals": 3000}
+# For each table, the runs to try: workload, cores, ranks a node (0 for every hardware thread), settings.
+NETWORK = [(own(shuffling), 1000, 4, {}), (own(messaging), 40, 16, {})]
+PROBES = {
+    "node": [(own(computing), 56, 0, {}), (own(computing), 1, 1, {})],
+    "network": NETWORK,
+    "shared_memory": NETWORK[::-1],
+    "mpi": NETWORK[::-1],
+    "charm": [("dhfr", 8, 2, NAMD | {"decomp_away": 0, "steps_per_cycle": 2})],
+    "namd": [("dhfr", 8, 2, NAMD | {"decomp_away": 0, "steps_per_cycle": 2})],
+}
+MACHINES = {name: load_machine(name) for name in ("bgq", "tsubame3")}
+
+
+@cache
+def result(name, table, probe, *change):
+    workload, cores, per_node, settings = PROBES[table][probe]
+    node = MACHINES[name].node
+    settings = settings | dict(change) | {"ranks_per_node": per_node or node.cores * node.threads_per_core}
+    try:
+        case = make_case(workload, machine=MACHINES[name], cores=cores, settings=settings)
+    except InputError as error:
+        # Only a machine that has become too small for the run counts; another refusal is a bad guess of this test.
+        return "too small" if "needs" in str(error) or "runs 1 to" in str(error) else result(name, table, probe)
+    profile = case.simulate(case.job())
+    return profile.total_s, profile.functions.to_csv()
+
+
+def numbers(name):
+    values, written = MACHINES[name].values(), flatten(read_toml(shipped_machines()[name], 1))
+    return [(name, key, values[key]) for key in written if type(values[key]) in (int, float)]
+
+
+@pytest.mark.parametrize(("name", "key", "value"), numbers("bgq") + numbers("tsubame3"))
+def test_the_field_moves_a_result(name, key, value):
+    table = key.split(".")[0]
+    others = (value // 4, value * 2, value * 16) if isinstance(value, int) else (value / 2, value * 2 or 1e-6)
+    assert any(
+        result(name, table, probe, (f"machine.{key}", other)) != result(name, table, probe)
+        for other in others
+        for probe in range(len(PROBES[table]))
+    )
