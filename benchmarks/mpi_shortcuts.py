@@ -43,7 +43,7 @@ def main():
         "| Program | Machine | Ranks | Cut as on | Messages simulated | Error of the time |\n|---|---|---|---|---|---|"
     )
     for name, program, settings, machine, ranks, steps, like in CASES:
-        allocation, scale = allocate(load_machine(machine), ranks), ranks / like
+        allocation, scale = allocate(load_machine(machine).changed({"mpi.noise": 0}), ranks), ranks / like
         whole, short = Job(allocation, steps=steps, shortcuts=False), Job(allocation, steps=steps)
         expected = mpi.run_mpi(whole, program, settings).time_s
         with (

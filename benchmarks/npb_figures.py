@@ -23,7 +23,8 @@ KERNELS = "bt", "cg", "ep", "ft", "is", "lu", "mg", "sp"
 
 
 def run(kernel: str, problem_class: str, machine: str, cores: int, **options):
-    return simhpc.run(f"npb-{kernel}", machine=machine, cores=cores, settings={"class": problem_class}, **options)
+    settings = {"class": problem_class, "machine.mpi.noise": 0}  # a shortcut would draw other noise
+    return simhpc.run(f"npb-{kernel}", machine=machine, cores=cores, settings=settings, **options)
 
 
 def counts() -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """What a study is. A module of this package adds its own by listing them in `STUDIES`."""
 
+import json
 import math
 import pkgutil
 from collections.abc import Callable, Iterable
@@ -39,6 +40,7 @@ class Study:
     max_tolerance_pct: float | None = None  # of every point's error
     quick: bool = False  # takes a few seconds, and so belongs to --quick
     rows: Callable[["Bench"], Iterable[Row]]
+    aside: Callable[["Bench"], pd.DataFrame] | None = None  # a further table, which is shown and not judged
 
 
 def error_pct(predicted: float, measured: float) -> float:
@@ -54,6 +56,7 @@ class Finding:
     study: Study
     rows: tuple[Row, ...] = ()
     skipped: str | None = None
+    aside: pd.DataFrame | None = None
 
     @property
     def errors_pct(self) -> list[float]:
@@ -138,12 +141,18 @@ class Finding:
                 }
                 for row in self.rows
             ],
+            "aside": None if self.aside is None else json.loads(self.aside.to_json(orient="records")),
         }
+
+
+def shown(cell: Any) -> str:
+    """A cell of an aside."""
+    return ("" if math.isnan(cell) else f"{cell:,.2f}") if isinstance(cell, float) else str(cell)
 
 
 def conduct(study: Study, bench: "Bench") -> Finding:
     try:
-        return Finding(study, tuple(study.rows(bench)))
+        return Finding(study, tuple(study.rows(bench)), aside=study.aside(bench) if study.aside else None)
     except Skipped as reason:
         return Finding(study, skipped=str(reason))
 

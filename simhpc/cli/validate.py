@@ -115,6 +115,8 @@ def _show(result: "ValidateResult") -> None:
 
 
 def _show_points(finding: "Finding") -> None:
+    from simhpc.validation.study import shown
+
     study = finding.study
     unit = f" ({study.unit})" * bool(study.unit)
     say(f"{study.description}\nSource: {study.source}\nBaseline: {study.baseline}\n")
@@ -127,3 +129,6 @@ def _show_points(finding: "Finding") -> None:
         "llrrr",
     )
     say()
+    if finding.aside is not None:
+        print_table(list(finding.aside), (map(shown, row) for row in finding.aside.itertuples(index=False)))
+        say()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
@@ -13,6 +14,8 @@ from simhpc.units import Bandwidth, Frequency, Seconds
 
 # Distinct ranks evaluated at once, which bounds the memory.
 _BATCH = 2048
+# Memory saturates gradually, as requests queue: where both limits are equal, work takes 2 ** (1 / _KNEE) times either.
+_KNEE = 4
 
 
 class Memory(BaseModel):
@@ -62,6 +65,22 @@ class Node(BaseModel):
         return self.clock * (1 + (self.turbo - 1) * idle)
 
 
+class Demand(NamedTuple):
+    """The seconds that work needs of each resource, before the two shares that describe its code."""
+
+    at_peak: Size  # arithmetic
+    stalls: Size  # divisions and chains
+    least: Size  # arithmetic, when all threads of the core together reach its peak
+    data: Size  # were the memory's bandwidth all its own
+    shared: Size  # the memory traffic of all the socket's ranks
+
+    def seconds(self, flop_share: float, bandwidth_share: float, overlap: float) -> Size:
+        arithmetic, data = np.maximum(self.at_peak / flop_share + self.stalls, self.least), self.data / bandwidth_share
+        alone = np.maximum(arithmetic, data) + (1 - overlap) * np.minimum(arithmetic, data)
+        # A rank that computes leaves the memory to the others, so the two limits don't add.
+        return (alone**_KNEE + self.shared**_KNEE) ** (1 / _KNEE)
+
+
 @dataclass(frozen=True)
 class Cost:
     """Of one call on one rank: floats, or arrays over ranks if any input was one."""
@@ -70,10 +89,16 @@ class Cost:
     misses: dict[str, Size]  # by "l1", "l2" and, if there is one, "l3"
     accesses: Size  # loads and stores
     memory_bytes: Size
+    demand: Demand  # gives `seconds` for other shares, without the cache model
 
 
-def cost(node: Node, work: Work, ranks_per_socket: Size, ranks_per_core: int = 1) -> Cost:
-    """The cost of `work` while `ranks_per_socket` ranks of the socket, `ranks_per_core` on a core, do the like."""
+def cost(
+    node: Node, work: Work, ranks_per_socket: Size, ranks_per_core: int = 1, socket_of: np.ndarray | None = None
+) -> Cost:
+    """The cost of `work` while `ranks_per_socket` ranks of the socket, `ranks_per_core` on a core, do the like.
+
+    With each rank's socket, a rank that moves more data than its neighbours gets the bandwidth that they leave.
+    """
     if not 1 <= ranks_per_core <= node.threads_per_core:
         raise InputError(f"{ranks_per_core} ranks on a core, but node.threads_per_core is {node.threads_per_core}")
     if not np.all((ranks_per_socket >= 1) & (ranks_per_socket <= node.cores_per_socket * node.threads_per_core)):
@@ -90,19 +115,22 @@ def cost(node: Node, work: Work, ranks_per_socket: Size, ranks_per_core: int = 1
         raise InputError(f"Work: arrays of {lengths} entries are mixed; each must have one entry per rank")
     shape = shapes.pop() if shapes else ()
 
-    totals = np.zeros((4 + len(node.caches), 1))
+    totals = np.zeros((3 + len(node.caches), 1))
     for loop in loops if shape != (0,) else ():
         totals = totals + _per_distinct_rank(node, loop, ranks_per_socket, ranks_per_core) * loop.times
-    cache_seconds, memory_seconds, memory_bytes, accesses, *misses = totals
-    data = (cache_seconds + memory_seconds) / work.bandwidth_share
-    arithmetic = _arithmetic_seconds(node, work, ranks_per_socket, ranks_per_core)
-    seconds = np.maximum(arithmetic, data) + (1 - node.overlap) * np.minimum(arithmetic, data)
+    data, memory_bytes, accesses, *misses = totals
+    socket_bytes = memory_bytes * ranks_per_socket
+    if socket_of is not None and socket_of.shape == memory_bytes.shape:
+        socket_bytes = np.minimum(socket_bytes, np.bincount(socket_of, memory_bytes)[socket_of])
+    shared = socket_bytes / node.memory.bandwidth
+    demand = Demand(*_arithmetic(node, work, ranks_per_socket, ranks_per_core), data, shared)
+    seconds = np.asarray(demand.seconds(work.flop_share, work.bandwidth_share, node.overlap))
 
     def like_input(values: np.ndarray) -> Size:
         return np.broadcast_to(values, shape).copy() if shape else values.item()
 
     by_level = {name: like_input(level) for name, level in zip(node.caches, misses, strict=True)}
-    return Cost(like_input(seconds), by_level, like_input(accesses), like_input(memory_bytes))
+    return Cost(like_input(seconds), by_level, like_input(accesses), like_input(memory_bytes), demand)
 
 
 def copy_bandwidth(node: Node, size: Size, ranks_per_socket: Size = 1, ranks_per_core: int = 1) -> Size:
@@ -120,24 +148,24 @@ def _threads(node: Node, ranks_per_socket: Size, ranks_per_core: int) -> tuple[S
     return threads, 1 + friction * (threads - 1), node.clock_with(np.ceil(ranks_per_socket / threads))
 
 
-def _arithmetic_seconds(node: Node, work: Work, ranks_per_socket: Size, ranks_per_core: int) -> Size:
+def _arithmetic(node: Node, work: Work, ranks_per_socket: Size, ranks_per_core: int) -> tuple[Size, Size, Size]:
     threads, slowdown, clock = _threads(node, ranks_per_socket, ranks_per_core)
     at_peak = work.flops / node.flops_per_cycle + work.operations / node.flops_per_cycle
     stalls = work.divisions * node.division_cycles + work.chain * node.operation_cycles
-    return np.maximum((at_peak / work.flop_share + stalls) * slowdown, at_peak * threads) / clock
+    return at_peak * slowdown / clock, stalls * slowdown / clock, at_peak * threads / clock
 
 
 def _data_cost(node: Node, loop: Loop, ranks_per_socket: np.ndarray, ranks_per_core: int) -> np.ndarray:
-    """Rows of: seconds for data from caches, and from memory; memory bytes; accesses; misses of each level."""
+    """Rows of: seconds for data; memory bytes; accesses; misses of each level."""
     threads, slowdown, clock = _threads(node, ranks_per_socket, ranks_per_core)
     caches = list(node.caches.values())
     levels = [traffic(cache, loop, threads) for cache in caches[:-1]] + [traffic(caches[-1], loop, ranks_per_socket)]
-    rows = np.zeros((4 + len(caches), len(ranks_per_socket)))
+    rows = np.zeros((3 + len(caches), len(ranks_per_socket)))
     for access, seen in zip(loop.accesses, zip(*levels, strict=True), strict=True):
         # A written line that misses travels twice, in and out again.
         trips = 2 if access.mode in ("write", "update") else 1
         loads_and_stores = 2 if access.mode == "update" else 1
-        rows[3] += seen[0].references * loads_and_stores
+        rows[2] += seen[0].references * loads_and_stores
         # What reaches each level: lines of the level before, or at first the references themselves.
         arriving, unit, moves = seen[0].references, access.element, loads_and_stores
         misses: Size = np.inf
@@ -145,7 +173,7 @@ def _data_cost(node: Node, loop: Loop, ranks_per_socket: np.ndarray, ranks_per_c
         for level, (cache, met) in enumerate(zip(caches, seen, strict=True)):
             per_line = cache.line / unit
             misses = np.minimum(misses / np.minimum(per_line, 1), met.misses)
-            rows[4 + level] += misses
+            rows[3 + level] += misses
             missed = np.minimum(misses * np.where(met.irregular < 1, per_line, np.minimum(per_line, 1)), arriving)
             served = arriving - missed
             # Transfers between levels don't overlap (the ECM model), and a thread waits for what isn't in flight.
@@ -159,9 +187,8 @@ def _data_cost(node: Node, loop: Loop, ranks_per_socket: np.ndarray, ranks_per_c
         irregular = seen[-1].irregular
         waits = irregular / node.outstanding_misses + (1 - irregular) * moves / node.prefetched_lines
         on_chip = moves * unit * cycles_per_byte * threads / clock
-        rows[1] += misses * np.maximum(on_chip, waits * node.memory.latency * slowdown)
-        rows[2] += misses * moves * unit
-    rows[1] = np.maximum(rows[1], rows[2] * ranks_per_socket / node.memory.bandwidth)
+        rows[0] += misses * np.maximum(on_chip, waits * node.memory.latency * slowdown)
+        rows[1] += misses * moves * unit
     return rows
 
 

@@ -44,6 +44,9 @@ class Mpi(Description):
     local_rendezvous_overhead: Seconds | None = Field(
         None, description="Further core time at each end for a rendezvous within a node; by default as between nodes"
     )
+    cold_overhead: Seconds = Field(0, description="Further core time at each end of a message once work has run")
+    cold_bandwidth: Bandwidth = Field(1e18, description="Rate at which a core then fetches what it copies")
+    noise: Seconds = Field(0, description="Variance of the time of a rank's work, over that time")
     collectives: Collectives = Collectives.model_validate({})
     offload: Offload | None = None
 

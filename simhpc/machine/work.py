@@ -185,7 +185,7 @@ class Work:
     `divisions` (and square roots) and `chain` (operations that each wait for the one before) add their latencies.
     The bare patterns in `accesses` form one loop, and each `Loop` there is another.
     `flop_share` is the share of the core's peak that the code reaches on one thread when data is at hand: about 0.1
-    for compiled scalar code, 0.8 for DGEMM. `bandwidth_share` is its share of the bandwidth that STREAM reaches.
+    for compiled scalar code, 0.8 for DGEMM. `bandwidth_share` is its share of a core's data rates.
     """
 
     flops: Size = 0

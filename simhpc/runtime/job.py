@@ -62,7 +62,8 @@ class Job:
         """The cost of `work` on each of the PEs `pe` (by default all), while the node's other PEs do the like."""
         sharing = self.allocation.ranks_per_socket
         sharing = sharing[0] if sharing.min() == sharing.max() else sharing if pe is None else sharing[pe]
-        return cost(self.allocation.machine.node, work, sharing, int(self.allocation.ranks_per_core.max()))
+        threads, sockets = int(self.allocation.ranks_per_core.max()), self.allocation.socket_of if pe is None else None
+        return cost(self.allocation.machine.node, work, sharing, threads, sockets)
 
     def check_fits(self, tasks: float, edges: float, iterations: float = 0, *, shrink: str = "cores") -> None:
         """Refuse a window of this size before it is built, if memory can't hold it.

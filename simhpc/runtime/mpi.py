@@ -134,7 +134,7 @@ class Run:
     def _window(self, steps: Sequence[Step], weight: float) -> None:
         size, start = self.plan.size(steps), self.clock.min()
         self.job.check_fits(size / 2, 2 * size, _iterations(steps))
-        builder = Builder(self.job.allocation, self.clock - start, weight, self.ledger)
+        builder = Builder(self.job.allocation, self.clock - start, weight, self.ledger, works=self.plan.works)
         graph = builder.build(steps)
         effort, progress = self.plan.size(steps, unrolled=True), self.job.progress
         # One bar for the whole program, not one for each window.

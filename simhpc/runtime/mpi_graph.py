@@ -3,6 +3,7 @@
 A rank's tasks form a chain. Each waits, works and sends, in that order, and takes in as many steps as fit that order.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -58,11 +59,17 @@ class Stretch:
 
 
 class Builder:
-    def __init__(self, allocation: Allocation, delays: NDArray[np.float64], weight: float, ledger: Ledger) -> None:
-        """Each rank starts after its delay, in seconds. The window counts `weight` times."""
+    def __init__(
+        self, allocation: Allocation, delays: NDArray[np.float64], weight: float, ledger: Ledger, works: bool
+    ) -> None:
+        """Each rank starts after its delay, in seconds. The window counts `weight` times.
+
+        A program that `works`, rather than spend stated seconds, meets the machine's noise and cools its caches.
+        """
+        self._noise = allocation.machine.mpi.noise * works
         pes = allocation.pes
         self.graph, self.ledger = Graph(pes), ledger
-        self._messages = Messages(self.graph, allocation)
+        self._messages = Messages(self.graph, allocation, works)
         self._everyone = np.arange(pes, dtype=np.int32)
         self._scope = Scope(Loop(np.array([weight])))
         self._scopes: dict[int, Scope] = {}  # by group
@@ -208,7 +215,7 @@ class Builder:
             ranks,
             seconds[0] if seconds.min() == seconds.max() else seconds.copy(),
             loop=self._scope.loop,
-            jitter=group.jitter or 0.0,
+            jitter=self._noisy(group.jitter or 0.0, float(seconds.mean())),
             watched=self._scope.shortened,
         )
         self._stage[index(ranks)], self._seconds[index(ranks)] = EMPTY, 0.0
@@ -224,6 +231,10 @@ class Builder:
         sends = [(post.call, post.ranks) for post in group.posts if isinstance(post, Send)]
         self._accounts.append(Account(tasks, waits, group.work, sends))
         return tasks
+
+    def _noisy(self, jitter: float, seconds: float) -> float:
+        """Disturbances come at random, so their variance grows as the time. A uniform draw's is a third of jitter²."""
+        return min(math.sqrt(jitter**2 + 3 * self._noise / seconds), 1.0) if self._noise and seconds else jitter
 
     def _chain(self, tasks: Tasks) -> None:
         self._scopes[tasks.index] = self._scope

@@ -12,6 +12,8 @@ from simhpc.machine.description import Machine
 from simhpc.program.graph import Graph, Protocol, Tasks, Tier
 from simhpc.program.mpi_record import ALL, Match, Post, Ranks, Selection, Send, positions
 
+POINT_TO_POINT = "MPI_Send", "MPI_Isend", "MPI_Sendrecv"
+
 
 class Protocols(NamedTuple):
     eager: Protocol
@@ -40,6 +42,31 @@ class Protocols(NamedTuple):
                 (Tier(receive=local_long),),
                 (Tier(receive=receive + extra, receive_per_byte=1 / mpi.pinning_bandwidth),),
             ),
+        )
+
+    def cold(self, call: float, bandwidth: float) -> "Protocols":
+        """After work that has pushed the library and the buffers out of the core's caches, as no ping-pong does."""
+        byte = 1 / bandwidth
+
+        def slowed(protocol: Protocol, send: float, receive: float, local: float, remote: float) -> Protocol:
+            def tiers(warm: tuple[Tier, ...], byte: float) -> tuple[Tier, ...]:
+                return tuple(
+                    one._replace(
+                        send=one.send + send,
+                        receive=one.receive + receive,
+                        receive_per_byte=one.receive_per_byte + byte,
+                    )
+                    for one in warm
+                )
+
+            near, far = tiers(protocol.same_node, local), tiers(protocol.network, remote)
+            return protocol._replace(same_pe=tiers(protocol.same_pe, 0), same_node=near, network=far)
+
+        # Between nodes, the adapter moves the data of a rendezvous.
+        return self._replace(
+            eager=slowed(self.eager, call, call, byte, byte),
+            request=slowed(self.request, call, 0, 0, 0),
+            data=slowed(self.data, 0, call, byte, 0),
         )
 
 
@@ -71,9 +98,13 @@ class Batch(NamedTuple):
 class Messages:
     """The messages of one window. They are connected last, when the tasks at both ends are known."""
 
-    def __init__(self, graph: Graph, allocation: Allocation) -> None:
+    def __init__(self, graph: Graph, allocation: Allocation, cold: bool) -> None:
         self.graph, self.node_of, self.mpi = graph, allocation.node_of, allocation.machine.mpi
-        self.protocols = Protocols.of(allocation.machine)
+        self._single = self._collective = warm = Protocols.of(allocation.machine)
+        if cold:
+            self._single = warm.cold(self.mpi.cold_overhead, self.mpi.cold_bandwidth)
+            # The messages of a collective follow each other closely, so only their data is cold.
+            self._collective = warm.cold(0, self.mpi.cold_bandwidth)
         self.posted: dict[Post, Tasks] = {}  # in program order
         self.waited: dict[Post, list[tuple[Tasks, Ranks]]] = defaultdict(list)
         self._batches: dict[tuple[Post, Post], tuple[Batch, Batch]] = {}
@@ -106,11 +137,14 @@ class Messages:
             for match in post.matches:
                 eager, long = self.batches(match)
                 if isinstance(post, Send):
-                    self._deliver(tasks, eager, match.receive, self.protocols.eager)
+                    self._deliver(tasks, eager, match.receive, self._protocols(post).eager)
                 if len(long.senders) and isinstance(post, Send):
                     self._rendezvous(tasks, long, match)
                 elif len(long.senders):
                     self.graph.add_edges(tasks, self._clear(match, tasks), positions(tasks.pe, long.receivers))
+
+    def _protocols(self, send: Post) -> Protocols:
+        return self._single if send.call in POINT_TO_POINT else self._collective
 
     def _clear(self, match: Match, near: Tasks) -> Tasks:
         if match[:2] not in self._clears:
@@ -119,11 +153,11 @@ class Messages:
         return self._clears[match[:2]]
 
     def _rendezvous(self, tasks: Tasks, batch: Batch, match: Match) -> None:
-        graph, clear = self.graph, self._clear(match, tasks)
+        graph, clear, protocols = self.graph, self._clear(match, tasks), self._protocols(match.send)
         data = graph.add_tasks(f"the data of {describe(match.send)}", batch.senders, loop=tasks.loop, on_core=False)
-        graph.add_edges(tasks, clear, among(tasks, batch.senders), protocol=self.protocols.request)
-        graph.add_edges(clear, data, protocol=self.protocols.clear)
-        self._deliver(data, batch, match.receive, self.protocols.data)
+        graph.add_edges(tasks, clear, among(tasks, batch.senders), protocol=protocols.request)
+        graph.add_edges(clear, data, protocol=protocols.clear)
+        self._deliver(data, batch, match.receive, protocols.data)
         for waiting, which in self._waits(match.send, batch.senders):
             senders = batch.senders[which]
             graph.add_edges(data, waiting, among(data, senders), among(waiting, senders), after_send=True)

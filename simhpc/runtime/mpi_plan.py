@@ -34,6 +34,8 @@ from simhpc.runtime.job import Job
 LOOP_EFFORT = 1_000_000  # a loop with more is shortened to this, or to its least iterations
 NESTED_EFFORT = 20_000_000  # if those are still more than this, the loops within it are shortened too
 LEAST_ITERATIONS = 3
+# Under noise a wavefront finds its pace only after many iterations, so it gets this many times the effort.
+NOISY_WAVEFRONT = 60
 WAIT_BATCH = 6  # receives that one task completes: a task for each would triple the cost of simulating a halo
 
 
@@ -62,6 +64,15 @@ class Plan:
 
     def is_measured(self, phase: Phase) -> bool:
         return phase.timed if self.program.timed else phase.main or self.program.steps is None
+
+    @property
+    def works(self) -> bool:
+        """Whether the program states any `Work`, and not only seconds."""
+        return bool(self.misses)
+
+    @property
+    def noisy(self) -> bool:
+        return self.works and self.job.allocation.machine.mpi.noise > 0
 
     @property
     def simulated_steps(self) -> int:
@@ -161,7 +172,8 @@ class Plan:
         working = self._working(steps) if cycles else 0
         for cycle in cycles:
             each = max(self.size(cycle.body, unrolled=True), 1)
-            kept = max(int(effort / each), LEAST_ITERATIONS * cycle.period + (cycle.period > 1))
+            allowed = effort * (NOISY_WAVEFRONT if self.noisy and _is_wavefront(cycle) else 1)
+            kept = max(int(allowed / each), LEAST_ITERATIONS * cycle.period + (cycle.period > 1))
             # Time is added for the iterations left out, which is wrong if other ranks have worked meanwhile.
             if cycle.extend and kept < cycle.count and self._working(cycle.body) == working:
                 cycle.weights = _weights(cycle.count, kept, cycle.period)
@@ -184,6 +196,11 @@ def _in_batches(wait: Wait) -> list[Wait]:
     batches = [receives[first : first + WAIT_BATCH] for first in range(0, len(receives), WAIT_BATCH)]
     batches[-1] += [request for request in wait.completes if isinstance(request[0], Send)]
     return [Wait(wait.call, batch) for batch in batches]
+
+
+def _is_wavefront(cycle: Cycle) -> bool:
+    """Whether ranks wait for a message before they send any."""
+    return isinstance(next((step for step in cycle.body if isinstance(step, Send | Wait | Cycle)), None), Wait)
 
 
 def _of(values: Size, ranks: Ranks) -> Size:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 from scipy.optimize import least_squares
+from scipy.special import softmax
 
 Array = NDArray[np.float64]
 
@@ -19,7 +20,9 @@ FACTOR_SPREAD = np.array([1.0, 0.5])  # of the factors on work and on the rest
 SERIES_SPREAD = 0.1  # of one problem's departure from the others
 DRIFT = 0.1  # of the change in that departure over one doubling of the cores
 NOISE = 0.05  # of one run
-TAILS = 4  # degrees of freedom of the noise: now and then a run is far off
+STRAY, STRAY_CHANCE = 0.5, 0.03  # of a run that went wrong, and the share of such runs
+SUSPECTS = 8  # runs that are tried as the stray one
+FREEDOM = 4  # those spreads count as so many runs
 COVERAGE = 0.9
 
 
@@ -38,6 +41,16 @@ class Guide(NamedTuple):
     high: Array
 
 
+class _Reading(NamedTuple):
+    """The fit for one assumption about each run's noise. Its arrays are of logarithms."""
+
+    evidence: float
+    factors: Array
+    centre: Array
+    variance: Array
+    surprise: Array  # of each run, given the others
+
+
 def guide(known: Sequence[Point], measured: Sequence[float], targets: Sequence[Point]) -> Guide:
     points, n = [*known, *targets], len(known)
     parts = np.array([[one.simulated * one.work_share, one.simulated * (1 - one.work_share)] for one in points])
@@ -46,29 +59,41 @@ def guide(known: Sequence[Point], measured: Sequence[float], targets: Sequence[P
     same = np.array([[one.series == other.series for other in points] for one in points])
     # Half of the drift is the machine's and shared, and half is a problem's own.
     covariance = SERIES_SPREAD**2 * same + DRIFT**2 * np.minimum.outer(doublings, doublings) * (1 + same) / 2
-    observed, noise = np.log(measured), np.full(n, NOISE**2)
+
+    # Either all runs are sound or one is a stray, and each of those readings counts by its evidence.
+    observed = np.log(measured)
+    sound = _read(parts, covariance, observed, np.full(n, NOISE))
+    suspects = np.argsort(-sound.surprise, kind="stable")[:SUSPECTS]
+    readings = [
+        sound,
+        *(_read(parts, covariance, observed, np.where(np.arange(n) == at, STRAY, NOISE)) for at in suspects),
+    ]
+    evidence, factors, centres, variances = (np.array([one[field] for one in readings]) for field in range(4))
+    weights = softmax(evidence + np.log([1, *[STRAY_CHANCE] * len(suspects)]))
+    centre, factors = weights @ centres, np.exp(weights @ factors)
+    reach = stats.t.ppf((1 + COVERAGE) / 2, FREEDOM + n) * np.sqrt(weights @ (variances + (centres - centre) ** 2))
+    return Guide(factors, parts[:n] @ factors, np.exp(centre), np.exp(centre - reach), np.exp(centre + reach))
+
+
+def _read(parts: Array, covariance: Array, observed: Array, noise: Array) -> _Reading:
+    n = len(observed)
+    whiten = np.linalg.inv(np.linalg.cholesky(covariance[:n, :n] + np.diag(noise**2)))
 
     def residuals(logs: Array) -> Array:
         return observed - np.log(parts[:n] @ np.exp(logs))
 
-    for _ in range(12):
-        own = covariance[:n, :n] + np.diag(noise)
-        whiten = np.linalg.inv(np.linalg.cholesky(own))
-        fit = least_squares(lambda logs, w=whiten: np.append(w @ residuals(logs), logs / FACTOR_SPREAD), np.zeros(2))
-        precision = whiten.T @ whiten
-        weights = precision @ residuals(fit.x)
-        # Student's noise, by reweighting: a run that the others contradict gets a larger variance.
-        squares = (noise * weights) ** 2 + noise - noise**2 * np.diag(precision)
-        noise = (TAILS * NOISE**2 + squares) / (TAILS + 1)
-
-    scaled = parts * np.exp(fit.x)
+    fit = least_squares(lambda logs: np.append(whiten @ residuals(logs), logs / FACTOR_SPREAD), np.zeros(2))
+    precision, curvature = whiten.T @ whiten, fit.jac.T @ fit.jac
+    weights, scaled = precision @ residuals(fit.x), parts * np.exp(fit.x)
     slopes, across = scaled / scaled.sum(axis=1, keepdims=True), covariance[n:, :n]
-    centre = np.log(scaled[n:].sum(axis=1)) + across @ weights
     unsettled = slopes[n:] - across @ precision @ slopes[:n]
-    variance = np.diag(covariance)[n:] + NOISE**2 - np.einsum("ij,jk,ik->i", across, precision, across)
-    variance += np.einsum("ij,jk,ik->i", unsettled, np.linalg.inv(fit.jac.T @ fit.jac), unsettled)
-    # Runs that disagree with the simulation more than was expected widen the interval.
-    freedom = TAILS + n
-    scale = max((TAILS + 2 * fit.cost) / freedom, 1)
-    reach = stats.t.ppf((1 + COVERAGE) / 2, freedom) * np.sqrt(variance * scale)
-    return Guide(np.exp(fit.x), scaled[:n].sum(axis=1), np.exp(centre), np.exp(centre - reach), np.exp(centre + reach))
+    variance = np.diag(covariance)[n:] + NOISE**2 - (across @ precision * across).sum(axis=1)
+    variance += (unsettled @ np.linalg.inv(curvature) * unsettled).sum(axis=1)
+    return _Reading(
+        evidence=np.log(np.diag(whiten)).sum() - np.linalg.slogdet(curvature)[1] / 2 - fit.cost,  # Laplace's
+        factors=fit.x,
+        centre=np.log(scaled[n:].sum(axis=1)) + across @ weights,
+        # Runs that disagree with the simulation more than was expected widen the interval.
+        variance=variance * max((FREEDOM + 2 * fit.cost) / (FREEDOM + n), 1),
+        surprise=weights**2 / np.diag(precision),
+    )

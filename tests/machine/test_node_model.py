@@ -1,4 +1,3 @@
-import tomllib
 from dataclasses import replace
 from importlib.resources import files
 
@@ -10,17 +9,14 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, ValidationError
 
 from simhpc.errors import InputError
+from simhpc.machine.description import load_machine
 from simhpc.machine.node import Node, copy_bandwidth, cost
 from simhpc.machine.work import COLD, Buckets, Gather, Loop, Stencil, Stream, Strided, Work
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 
 
-def load(name):
-    return Node(**tomllib.loads((files("simhpc.machines") / f"{name}.toml").read_text())["node"])
-
-
-XEON, BGQ = load("tsubame3"), load("bgq")
+XEON, BGQ = load_machine(files("simhpc.validation") / "machines/athena.toml").node, load_machine("bgq").node
 
 
 def changed(node, path, value):
@@ -55,7 +51,7 @@ def test_stream_on_the_xeon(athena, ranks, per_socket, kernel, tolerance):
 def test_dgemm_on_the_xeon(athena, ranks, per_socket):
     n, tile = 4096, 256
     tiles = [Stream(8 * tile**2, blocks=(n / tile) ** 3, arrays=2), Stream(8 * n * n, mode="update")]
-    work = Work(flops=2 * n**3, flop_share=0.81, accesses=tiles)
+    work = Work(flops=2 * n**3, flop_share=0.755, accesses=tiles)
     assert work.flops / cost(XEON, work, per_socket).seconds / 1e9 == pytest.approx(athena.dgemm[ranks], rel=0.05)
 
 
@@ -74,10 +70,23 @@ def test_round_numbers():
     node = changed(changed(XEON, "clock", "1 GHz"), "turbo", 1)
     assert cost(node, Work(flops=6e9, operations=2e9, flop_share=0.5), 1).seconds == pytest.approx(1)
     assert cost(node, Work(divisions=1e9, chain=1e9), 1).seconds == pytest.approx(8 + 4)
-    update = cost(node, Work(accesses=[Stream(GIB, mode="update")], bandwidth_share=0.5), 14)
+    update = cost(node, Work(accesses=[Stream(GIB, mode="update")]), 14)
     assert update.misses == {"l1": GIB / 64, "l2": GIB / 64, "l3": GIB / 64}
     assert (update.accesses, update.memory_bytes) == (GIB / 4, 2 * GIB)
-    assert update.seconds == pytest.approx(14 * 2 * GIB / (0.5 * node.memory.bandwidth))
+    assert update.seconds == pytest.approx(14 * 2 * GIB / node.memory.bandwidth, rel=0.01)
+
+
+def test_the_bandwidth_share_slows_a_lone_core_and_not_a_saturated_socket():
+    full, half = (Work(accesses=[Stream(GIB)], bandwidth_share=share) for share in (1, 0.5))
+    assert cost(XEON, half, 1).seconds / cost(XEON, full, 1).seconds == pytest.approx(2, rel=0.01)
+    assert cost(XEON, half, 14).seconds / cost(XEON, full, 14).seconds < 1.05
+
+
+def test_a_rank_gets_the_bandwidth_that_its_neighbours_leave():
+    work = Work(accesses=[Stream(np.array([GIB] + [MIB] * 13 + [GIB] * 14))])
+    seconds = cost(XEON, work, 14, socket_of=np.repeat([0, 1], 14)).seconds
+    assert seconds[0] == pytest.approx(cost(XEON, work, 1).seconds[0], rel=0.01)
+    assert seconds[-1] == cost(XEON, work, 14).seconds[-1] > 3 * seconds[0]
 
 
 def test_packing_a_socket_slows_streams_and_hardly_arithmetic():
@@ -129,7 +138,7 @@ def test_a_copy_slows_with_its_size_and_with_company():
     alone, packed = copy_bandwidth(XEON, sizes), copy_bandwidth(XEON, sizes, 14)
     assert (np.diff(alone[1:]) < 0).all()
     assert (packed < alone).all()
-    assert packed[-1] == pytest.approx(XEON.memory.bandwidth / 14 / 2)
+    assert packed[-1] == pytest.approx(XEON.memory.bandwidth / 14 / 2, rel=0.01)
 
 
 def everything(n, m):
@@ -174,12 +183,13 @@ def settable(model, prefix=""):
             yield prefix + name, value
 
 
-@pytest.mark.parametrize("node", [XEON, BGQ], ids=["tsubame3", "bgq"])
+@pytest.mark.parametrize("node", [XEON, BGQ], ids=["xeon", "bgq"])
 def test_every_field_moves_a_result(node):
     sizes = np.round(2.0 ** np.arange(8, 30, 0.5))
     works = [
         Work(flops=sizes, divisions=1, chain=1, accesses=[Stream(sizes, mode="write")]),
         Work(accesses=[Gather(sizes, sizes, element=4)]),
+        Work(accesses=[Stream(sizes)]),
     ]
 
     def results(node):
@@ -188,7 +198,7 @@ def test_every_field_moves_a_result(node):
 
     before = results(node)
     for path, value in settable(node):
-        other = not value if isinstance(value, bool) else 2 * value
+        other = not value if isinstance(value, bool) else value / 2 if path == "overlap" else 2 * value
         assert not np.allclose(results(changed(node, path, other)), before, rtol=1e-3, atol=0), path
 
 

@@ -20,7 +20,7 @@ Class = Annotated[Literal["S", "W", "A", "B", "C", "D", "E", "F"], BeforeValidat
 class Settings(Description):
     problem_class: Class = Field("A", alias="class", description="Problem size: S, W, or A to F")
     flop_share: float = Field(0.1, ge=1e-6, le=1, description="Share of the core's peak that the code reaches")
-    bandwidth_share: float = Field(1.0, ge=1e-6, le=1, description="Share of STREAM's bandwidth that the code reaches")
+    bandwidth_share: float = Field(1.0, ge=1e-6, le=1, description="Share of a core's data rates that the code reaches")
 
     def pick(self, *by_class: Any) -> Any:
         """This class's entry of a row for S, W, A, B and so on."""

@@ -1,0 +1,46 @@
+"""Write docs/validation.md and its plots from the studies.
+
+python benchmarks/validation_page.py          runs them all
+python benchmarks/validation_page.py DIR      takes what `simhpc validate --out DIR` kept
+"""
+
+import os
+import sys
+from pathlib import Path
+
+import jinja2
+from simhpc.validation.study import shown
+
+from simhpc import store, validate
+from simhpc.cli.progress import showing_progress
+from simhpc.report.validate import picture
+
+HERE = Path(__file__).parent
+PAGE = HERE.parent / "docs" / "validation.md"
+PLOTS = PAGE.with_suffix("")
+
+
+def studies_of(arguments):
+    if arguments:
+        return store.load(arguments[0]).result["studies"]
+    with showing_progress() as progress:
+        return validate(jobs=min(os.cpu_count() or 1, 4), progress=progress).to_json()["studies"]
+
+
+def write(studies):
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(HERE), undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["pct"] = lambda value: "" if value is None else f"{value:,.1f}%"
+    environment.filters["cell"] = lambda value: "" if value is None else shown(value)
+    PAGE.write_text(environment.get_template("validation_page.md").render(studies=studies).rstrip() + "\n")
+    PLOTS.mkdir(exist_ok=True)
+    for old in PLOTS.glob("*.png"):
+        old.unlink()
+    for study in studies:
+        if study["rows"]:
+            (PLOTS / f"{study['name']}.png").write_bytes(picture(study))
+
+
+if __name__ == "__main__":
+    write(studies_of(sys.argv[1:]))

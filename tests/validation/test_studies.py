@@ -1,0 +1,90 @@
+import json
+
+import pytest
+from simhpc.validation.bench import Bench, Run
+from simhpc.validation.npb_runs import Cell, measured_times
+from simhpc.validation.study import Row, Study, conduct
+
+from simhpc import InputError, validate
+from simhpc.studies.validate import choose_studies
+
+
+def judged(errors, **limits):
+    rows = [Row("", group, 100, 100 + error, 150) for group, own in errors.items() for error in own]
+    words = dict.fromkeys(["name", "description", "source", "unit", "baseline"], "")
+    return conduct(Study(**words, role="held-out", tolerance_pct=15, rows=lambda _: rows, **limits), Bench())
+
+
+def test_the_median_decides_unless_a_study_asks_for_more():
+    errors = {"a": [1, -2, 3], "b": [-40, 50]}
+    found = judged(errors).to_json()
+    figures = [found[key] for key in ("points", "median_error_pct", "max_error_pct", "baseline_error_pct", "passed")]
+    assert figures == pytest.approx([5, 3, 50, 50, True])
+    assert judged(errors, group_tolerance_pct=30).misses == ["the median error of b is 45.0%, above 30%"]
+    assert judged(errors, max_tolerance_pct=45).misses == ["the largest error is 50.0%, above 45%"]
+    assert not judged({"a": [-16]}).passed
+    assert judged({}).verdict == "failed"
+
+
+def test_a_study_without_its_file_is_skipped_and_not_passed(cli, tmp_path):
+    (study,) = cli("validate", "--study", "paper-calls", "--data", tmp_path, "--json").json["studies"]
+    assert "npb-tsubame3-tau/calls.csv" in study["skipped"]
+    assert (study["passed"], study["points"], study["median_error_pct"]) == (False, 0, None)
+
+
+def test_the_call_count_paper_is_reproduced(data):
+    assert validate(studies="paper-calls", data=data).tally == "1 passed"
+
+
+def test_class_d_passes_and_fails_with_a_wrong_constant(cli):
+    assert validate(studies="npb-class-d").tally == "1 passed"
+    wrong = cli("validate", "--study", "npb-class-d", "--jobs", 1, "--set", "machine.node.memory.bandwidth=30GB/s")
+    assert wrong.code == 1 and "npb-class-d failed: the median error is" in wrong.out
+
+
+def test_a_study_leaves_a_table_and_a_plot_and_can_be_rerun(cli, tmp_path):
+    kept = cli("validate", "--study", "npb-bytes", "--jobs", 1, "--out", tmp_path, "--json").json
+    assert kept["studies"][0]["passed"] and kept == json.loads((tmp_path / "result.json").read_text())["result"]
+    assert (tmp_path / "npb-bytes.png").read_bytes().startswith(b"\x89PNG")
+    assert len((tmp_path / "npb-bytes.csv").read_text().splitlines()) == kept["studies"][0]["points"] + 1
+    assert cli("rerun", tmp_path, "--json").json["same"]
+    assert "--overwrite" in cli("validate", "--study", "npb-bytes", "--out", tmp_path).err
+
+
+def test_studies_are_chosen_by_name(cli):
+    assert [one.name for one in choose_studies("Paper-Calls")] == ["paper-calls"]
+    assert {one.name for one in choose_studies("npb", quick=True)} == {"npb-calls", "npb-bytes", "npb-class-d"}
+    listed = cli("validate", "--list", "--json").json["studies"]
+    assert {"npb-large", "npb-guided"} < {one["name"] for one in listed if one["role"] == "held-out"}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"studies": "npb-larg"}, "did you mean npb-large"),
+        ({"studies": "npb-large", "quick": True}, "leave out --quick"),
+        ({"settings": {"class": "C"}}, "only fields of the machine"),
+        ({"data": "nowhere"}, "not a folder"),
+        ({"jobs": 0}, "1 or more"),
+        ({"machine": "bgq"}, "name that table"),
+    ],
+)
+def test_bad_options_are_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        validate(**options)
+
+
+def test_simulations_are_shared_and_processes_change_nothing():
+    runs = [Run("pingpong", "bgq", 2, {"bytes": size}) for size in (8, 4096, 8)]
+    first, second, third = Bench().simulate(runs)
+    assert first is third and first.time_s < second.time_s
+    bench = Bench(jobs=2)
+    assert bench.map(abs, [-1, 2, -3]) == [1, 2, 3]
+    bench.close()
+
+
+def test_only_small_runs_calibrate_and_the_others_take_no_setting():
+    for cell in measured_times():
+        assert cell.calibrated == (cell.ranks <= 16)
+        assert cell.ranks < 16 or cell.run().settings == {"class": cell.npb_class}
+    assert not Cell("cg", "D", 16).calibrated
