@@ -6,7 +6,6 @@ A verb's module imports the rest of simhpc inside its `command`, which keeps `--
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
@@ -36,13 +35,12 @@ app = typer.Typer(
 )
 app.callback()(lambda: None)
 for verb in VERBS:
-    if find_spec(f"simhpc.cli.{verb}"):
-        app.command(verb)(import_module(f"simhpc.cli.{verb}").command)
+    app.command(verb)(import_module(f"simhpc.cli.{verb}").command)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     from simhpc.cli.interrupt import prompt_interrupts
-    from simhpc.cli.output import printable
+    from simhpc.text import printable
 
     try:
         with prompt_interrupts():

@@ -4,7 +4,8 @@ from typing import Annotated, Any
 import typer
 
 from simhpc.cli.options import Json, pairs
-from simhpc.cli.output import print_json, print_table, printable, say, warn
+from simhpc.cli.output import print_json, print_table, say, warn
+from simhpc.text import printable
 
 
 def command(

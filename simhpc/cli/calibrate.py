@@ -4,7 +4,8 @@ from typing import Annotated
 import typer
 
 from simhpc.cli.options import AllowPython, Json, Machine, Overwrite, pairs
-from simhpc.cli.output import duration, print_json, print_table, printable, say, warn
+from simhpc.cli.output import print_json, print_table, say, warn
+from simhpc.text import duration, printable
 
 
 def command(

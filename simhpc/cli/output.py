@@ -5,11 +5,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-
-def printable(value: object, keep_newlines: bool = False) -> str:
-    return "".join(
-        char if char.isprintable() or (keep_newlines and char == "\n") else ascii(char)[1:-1] for char in str(value)
-    )
+from simhpc.text import printable
 
 
 def say(text: str = "") -> None:
@@ -18,11 +14,6 @@ def say(text: str = "") -> None:
 
 def warn(text: str) -> None:
     print(printable(text, keep_newlines=True), file=sys.stderr)
-
-
-def duration(seconds: float) -> str:
-    unit, scale = next((pair for pair in (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)) if seconds >= pair[1]), ("ns", 1e-9))
-    return f"{seconds / scale:,.{max(3 - len(str(int(seconds / scale))), 0)}f} {unit}" if seconds else "0"
 
 
 def short(count: float) -> str:

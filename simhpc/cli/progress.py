@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from simhpc.cli.output import printable, warn
+from simhpc.cli.output import warn
+from simhpc.text import printable
 
 LINE_INTERVAL_S = 2.0
 

@@ -4,7 +4,8 @@ from typing import Annotated
 import typer
 
 from simhpc.cli import options
-from simhpc.cli.output import print_json, printable, say
+from simhpc.cli.output import print_json, say
+from simhpc.text import printable
 
 
 def command(

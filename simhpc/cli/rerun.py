@@ -4,7 +4,8 @@ from typing import Annotated
 import typer
 
 from simhpc.cli import options
-from simhpc.cli.output import print_json, print_table, printable, say, warn
+from simhpc.cli.output import print_json, print_table, say, warn
+from simhpc.text import printable
 
 SHOWN = 12
 WIDTH = 40

@@ -5,8 +5,9 @@ import typer
 
 from simhpc.cli import options
 from simhpc.cli.options import pairs
-from simhpc.cli.output import duration, print_json, print_table, printable, say, short, warn
+from simhpc.cli.output import print_json, print_table, say, short, warn
 from simhpc.errors import InputError
+from simhpc.text import duration, printable
 
 if TYPE_CHECKING:
     from simhpc.studies.run import RunResult

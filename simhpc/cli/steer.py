@@ -7,8 +7,9 @@ import typer
 
 from simhpc.cli import options
 from simhpc.cli.options import pairs
-from simhpc.cli.output import duration, print_json, printable, say, warn
+from simhpc.cli.output import print_json, say, warn
 from simhpc.errors import InputError
+from simhpc.text import duration, printable
 
 if TYPE_CHECKING:
     from simhpc.pics import Diagnosis

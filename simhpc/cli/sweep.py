@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from simhpc.cli import options
-from simhpc.cli.output import duration, print_json, print_table, say, warn
+from simhpc.cli.output import print_json, print_table, say, warn
+from simhpc.text import duration
 
 if TYPE_CHECKING:
     from simhpc.studies.sweep import SweepResult

@@ -36,7 +36,8 @@ class Machine(Description):
         """This machine with other values for some dotted keys."""
         if not changes:
             return self
-        return _machine(self.values(), changes, "--set", PREFIX)
+        # Unlike a table in a file, one stray field must not turn the machine into another.
+        return _machine(self.values(), {"network.topology": self.network.topology, **changes}, "--set", PREFIX)
 
 
 def shipped_machines() -> dict[str, Path]:
@@ -69,7 +70,11 @@ def _machine(inherited: dict[str, Any], own: Mapping[str, Any], where: str, pref
     tables &= {"torus", "fat_tree"}
     topology = own.get("network.topology", min(tables, default=inherited.get("network.topology")))
     if tables - {str(topology)}:
-        raise InputError(f"{where}: the topology is {topology}, so network.{max(tables - {str(topology)})} is unused")
+        unused = max(tables - {str(topology)})
+        raise InputError(
+            f"{where}: the topology is {topology}, so network.{unused} is unused; "
+            f"leave it out, or set {prefix}network.topology={unused}"
+        )
     if "network.torus.partitions" in own:
         inherited.pop("network.torus.shape", None)
     chosen = {"network.topology": topology} if topology else {}

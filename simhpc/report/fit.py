@@ -9,8 +9,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from simhpc.report.plots import BAND, BLUE, GREY, INK, RED, SERIES, Plot, fit_scale, plot
-from simhpc.report.wording import count, number, pairs
+from simhpc.report.wording import pairs
 from simhpc.store import Record
+from simhpc.text import count, number
 
 MOST_GROUPS = 12
 MOST_ROWS = 300  # of each group

@@ -14,7 +14,7 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from simhpc.report.wording import number, printable
+from simhpc.text import number, printable
 
 # After Okabe and Ito's palette, which survives colour blindness.
 BLUE, ORANGE, GREEN, RED, PINK, SKY = SERIES = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9")

@@ -9,7 +9,9 @@ from markupsafe import Markup
 from simhpc import store
 from simhpc.errors import InputError
 from simhpc.files import write_atomic
-from simhpc.report import fit, run, steer, validate, wording
+from simhpc.report import fit, run, steer, validate
+from simhpc.report.wording import pairs
+from simhpc.text import duration, number, percent, printable, size
 
 VIEWS = {"run": run.view, "steer": steer.view, "fit": fit.view, "validate": validate.view}
 
@@ -52,11 +54,11 @@ def _render(record: store.Record, view: dict[str, Any], standalone: bool) -> str
         loader=jinja2.PackageLoader("simhpc.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=lambda value: value if isinstance(value, Markup) else wording.printable(value),
+        finalize=lambda value: value if isinstance(value, Markup) else printable(value),
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {name: getattr(wording, name) for name in ("duration", "number", "percent", "size", "pairs")}
+    environment.filters |= {one.__name__: one for one in (duration, number, percent, size, pairs)}
     template = environment.get_template(f"{record.kind}.html")
     try:
         return template.render(view, **record._asdict(), standalone=standalone, mark=Markup(store.REPORT_MARK))

@@ -10,8 +10,9 @@ from matplotlib.axes import Axes
 from simhpc.machine.description import Machine
 from simhpc.report.diagnosis import explained
 from simhpc.report.plots import BLUE, INK, ORANGE, PALE, SHARES, Plot, as_percent, fit_scale, plot, whole_numbers
-from simhpc.report.wording import count, duration, percent, readable, setting, time_unit
+from simhpc.report.wording import readable, setting
 from simhpc.store import Record
+from simhpc.text import count, duration, percent, time_unit
 
 MOST_FUNCTIONS = 1000
 _SHOWN_ELSEWHERE = {"workload", "machine", "cores", "nodes", "time_s", "step_ms", "total_s", "utilization", "idle"} | {

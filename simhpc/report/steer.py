@@ -9,8 +9,9 @@ from matplotlib.axes import Axes
 from simhpc.report.diagnosis import explained
 from simhpc.report.plots import BLUE, GREEN, GREY, SHARES, Plot, plot, whole_numbers
 from simhpc.report.run import case_view
-from simhpc.report.wording import count, duration, pairs, percent, setting, time_unit
+from simhpc.report.wording import pairs, setting
 from simhpc.store import Record
+from simhpc.text import count, duration, percent, time_unit
 
 
 def view(record: Record) -> dict[str, Any]:

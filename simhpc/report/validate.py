@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from simhpc.report.plots import BAND, GREY, SERIES, Plot, as_percent, fit_scale, plot, styled, whole_numbers
-from simhpc.report.wording import count, number, printable
 from simhpc.store import Record
+from simhpc.text import count, number, printable
 
-_OPTIONAL = dict.fromkeys(["description", "source", "baseline", "baseline_error_pct", "unit"])
+_OPTIONAL = dict.fromkeys(["description", "source", "baseline", "baseline_error_pct", "unit", "misses", "aside"])
 _MARKERS = "os^Dv"
 _MOST_IN_LEGEND = 14
 

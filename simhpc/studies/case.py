@@ -109,10 +109,14 @@ class Case:
         app, settings = self.workload.app, self.settings
         with self.workload.blame():
             if hasattr(app, "mpi"):
-                return run_mpi(job, app.mpi, settings)
-            if not hasattr(app, "charm"):
-                return app.replay(job, settings)
-            return run_charm(job, app.charm, settings, steering)
+                profile = run_mpi(job, app.mpi, settings)
+            elif hasattr(app, "charm"):
+                profile = run_charm(job, app.charm, settings, steering)
+            else:
+                profile = app.replay(job, settings)
+        if not profile.time_s:
+            raise InputError(f"{self.workload.name} takes no time: its timed part has no work and no message")
+        return profile
 
 
 def make_case(

@@ -89,7 +89,14 @@ def load_workload(workload: str | Path | Workload, overrides: Mapping[str, Any] 
         return _preset(path, own=True)
     if path.suffix.lower() == ".py":
         return _python(path)
-    return _trace(path) or _namd(path, overrides or {})
+    if trace := _trace(path):
+        return trace
+    try:
+        return _namd(path, overrides or {})
+    except InputError as error:
+        if "is not a NAMD log" in str(error):
+            raise InputError(f"{error}; nor is it a GOAL file or a SimGrid trace") from None
+        raise
 
 
 class _Preset(Description):
@@ -131,6 +138,11 @@ def _python(path: Path) -> Workload:
         exec(compile(source, app.__file__, "exec"), app.__dict__)
     if sum(callable(getattr(app, name, None)) for name in ENTRY_POINTS) != 1:
         raise InputError(f"{path} must define one function: mpi(comm, settings) or charm(runtime, settings)")
+    if not isinstance(getattr(app, "SETTINGS", {}), dict):
+        raise InputError(f'{path}: SETTINGS must be a dict of defaults, such as {{"n": 100}}')
+    for name in getattr(app, "SETTINGS", ()) or getattr(getattr(app, "Settings", None), "model_fields", ()):
+        if not (isinstance(name, str) and name.isidentifier() and name[0].isalpha() and name == name.lower()):
+            raise InputError(f"{path}: name the setting {name!r} with lower-case letters, digits and _")
     return workload
 
 

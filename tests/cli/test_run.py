@@ -48,6 +48,7 @@ def test_the_seed_matters(cli):
         (["dhfr", *SMALL, "--set", "ranks_per_node=65"], "runs 1 to 64"),
         (["dhfr", *SMALL, "--set", "network.latency=1us"], "did you mean machine.network.latency"),
         (["dhfr", *SMALL, "--set", "machine.network.latency=fast"], "not a time"),
+        (["dhfr", *SMALL, "--set", "machine.network.fat_tree.nodes=4"], "the topology is torus"),
         (["dhfr", *SMALL, "--steps", 0], "--steps"),
         (["dhfr", *SMALL, "--seed", -1], "--seed"),
         (["dhfr", *SMALL, "--engine", "slow"], "unknown engine"),
@@ -76,6 +77,21 @@ def test_a_workload_file_extends_a_preset_and_names_no_code(cli, tmp_path):
     assert (result["patch_grid"], result["nodes"]) == ([7, 3, 3], 4)
     path.write_text('app = "os"')
     assert "unknown app 'os'" in cli("run", path, *SMALL).err
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("def mpi(comm, settings): pass", "takes no time"),
+        ("def main(): pass", "must define one function"),
+        ("SETTINGS = {'N': 1}\ndef mpi(comm, settings): pass", "lower-case"),
+        ("SETTINGS = [1]\ndef mpi(comm, settings): pass", "must be a dict"),
+    ],
+)
+def test_a_python_file_that_is_no_workload_gets_a_message(cli, tmp_path, text, message):
+    (tmp_path / "mine.py").write_text(text)
+    code, _, err = cli("run", tmp_path / "mine.py", *SMALL)
+    assert (code, message in err) == (2, True)
 
 
 def test_help_loads_no_heavy_library():

@@ -1,0 +1,54 @@
+"""Numbers and names as a reader wants them, in a terminal or on a page."""
+
+import math
+
+MISSING = "–"
+_TIMES = (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9))
+
+
+def printable(value: object, keep_newlines: bool = False) -> str:
+    """Control characters, and those that reorder text, are spelt out."""
+    text = str(value)
+    if text.isprintable():
+        return text
+    return "".join(
+        char if char.isprintable() or (keep_newlines and char == "\n") else ascii(char)[1:-1] for char in text
+    )
+
+
+def number(value: float | None) -> str:
+    """Three significant digits, or every digit of a number in the thousands."""
+    if value is None:
+        return MISSING
+    return f"{value:,.0f}" if 999.5 <= abs(value) < 1e7 else f"{value:.3g}".replace("e+0", "e").replace("e+", "e")
+
+
+def percent(share: float | None) -> str:
+    return MISSING if share is None else "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
+
+
+def time_unit(seconds: float) -> tuple[str, float]:
+    return next((pair for pair in _TIMES if seconds >= 0.9995 * pair[1]), _TIMES[-1])
+
+
+def _measure(value: float) -> str:
+    """With trailing zeros, so that a column reads evenly."""
+    return f"{value:#.3g}" if 1 <= value < 99.95 else number(value)
+
+
+def duration(seconds: float) -> str:
+    unit, scale = time_unit(seconds)
+    return f"{_measure(seconds / scale)} {unit}" if seconds else "0"
+
+
+def size(nbytes: float) -> str:
+    power = min(int(math.log10(max(nbytes / 0.9995, 1)) // 3), 5)
+    return (
+        f"{(_measure if power else number)(nbytes / 1000**power)} {('B', 'kB', 'MB', 'GB', 'TB', 'PB')[power]}"
+        if nbytes
+        else "0"
+    )
+
+
+def count(how_many: int, noun: str, plural: str = "") -> str:
+    return f"{how_many:,} {noun if how_many == 1 else plural or noun + 's'}"
