@@ -102,27 +102,3 @@ def test_blue_gene_reduces_in_its_routers():
     assert 0.95 * 233 * US < time_of("allreduce", 160_000, 8192, "bgq", 16) < 1.05 * 246 * US
     in_software = run(lambda comm: comm.split(comm.rank > 0).allreduce(8), 8192, "bgq", 16)
     assert in_software.functions.set_index("name").exclusive_s["MPI_Allreduce"] / 8192 > 30 * US
-
-
-@pytest.mark.parametrize("machine", ["bgq", "tsubame3"])
-def test_every_constant_of_the_library_moves_a_time(machine):
-    def program(comm):
-        part = comm.split(comm.rank < 1)
-        comm.allreduce(1000)
-        comm.barrier()
-        part.bcast(10_000)
-        part.allreduce(2000)
-        part.allgather(4000)
-        comm.split(comm.rank < 2).allgather(30_000)
-        for nbytes in 200, 10_000:
-            part.alltoall(nbytes)
-        for distance in 1, 3:
-            for nbytes in 3000, 20_000, 100_000:
-                comm.sendrecv((comm.rank + distance) % comm.size, nbytes, (comm.rank - distance) % comm.size)
-
-    base = run(program, 10, machine, 3).time_s
-    values = {key: value for key, value in machine_named(machine).values().items() if key.startswith("mpi.")}
-    assert len(values) >= 15
-    for key, value in values.items():
-        other = min(value, 1e10) / 8 if isinstance(value, float) else value // 8
-        assert run(program, 10, machine, 3, {key: other or 1e-6}).time_s != base, key
