@@ -69,7 +69,7 @@ def command(
             "lrrrl",
         )
     else:
-        say("The data determine no constant, or fit the machine as it is.")
+        say("No constant was changed: no other value fits these data clearly better.")
     say()
     if residuals or len(result.residuals) <= 24:
 

@@ -37,7 +37,7 @@ class Mpi(Description):
     fragment_overhead: Seconds = Field(0, description="Further core time at each end for a message in pieces")
     eager_limit: Bytes = Field(description="Largest message sent without waiting for the receiver")
     rendezvous_overhead: Seconds = Field(description="Further core time at each end for a rendezvous")
-    pinning_bandwidth: Bandwidth = Field(1e18, description="Rate at which a core pins the buffer of a rendezvous")
+    pinning_bandwidth: Bandwidth = Field(1e18, description="Rate of pinning a rendezvous's buffer; by default free")
     copy_bandwidth: Bandwidth = Field(description="Rate at which a core copies eager data to or from a buffer")
     local_overhead: Seconds = Field(description="Core time at each end of a message within a node")
     local_eager_limit: Bytes = Field(description="The eager limit within a node")

@@ -39,6 +39,7 @@ LIMITS = {
     "mpi.local_eager_limit": (1 << 8, 1 << 20),
 }
 MOST_CANDIDATES = 14
+LEAST_FOR_A_RATE = 4096  # bytes: on shorter messages alone, a rate would stand in for the latency
 PORTS, LINK, INJECTION = "network.fat_tree.ports", "network.link_bandwidth", "network.injection_bandwidth"
 NEAR_THE_LINK = 0.9  # an adapter that reaches this share of the link's rate doesn't show that the link is another
 
@@ -131,6 +132,7 @@ def fit_messages(
     problem = Problem(lambda values: form.seconds(unchecked(machine, _with_rails(machine, values))), seconds)
     constants = _local_constants(machine) if local else _network_constants(machine, fixed)
     constants = [one for one in constants if not set(one.fields(1.0)) & set(fixed)]
+    constants = [one for one in constants if not one.rate or max(sizes) >= LEAST_FOR_A_RATE]
     old = machine.values()
     options = {key: _candidates(sizes, old[key], *span) for key, span in LIMITS.items() if ("local" in key) == local}
     if machine.network.fat_tree and not local and any(probe.ranks > 2 for probe in probes):

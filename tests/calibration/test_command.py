@@ -42,6 +42,11 @@ def test_json_and_a_field_that_is_given(cli, latency):
     assert len(held["residuals"]) == 4 and held["median_error_pct"] < 2
 
 
+def test_short_messages_alone_set_no_rate(tmp_path):
+    file = printed.osu(tmp_path / "osu", "Latency", "Latency (us)", [8], [3])
+    assert list(simhpc.calibrate(file, machine="tsubame3").constants.key) == ["network.latency"]
+
+
 def test_a_base_that_is_a_file_or_an_object(latency, tmp_path):
     base = tmp_path / "base.toml"
     base.write_text('extends = "bgq"\n[node]\ncores_per_socket = 8\n')
