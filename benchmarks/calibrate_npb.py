@@ -70,9 +70,7 @@ def calibrate_library(path):
     )
     for name, value in zip(LIBRARY, [overhead, *now * (1 + fit.x) ** (1 / powers)], strict=True):
         print(f"mpi.{name} = {value:.2g}")
-    print(
-        f"{len(cells)} profiles, whose time in these calls is met within a median of {np.median(np.abs(np.expm1(fit.fun))):.0%}"
-    )
+    print(f"{len(cells)} profiles, met within a median of {np.median(np.abs(np.expm1(fit.fun))):.0%}")
 
 
 def write(kernel, shares):

@@ -97,7 +97,8 @@ STUDIES = [
     _study(
         name="npb-class-d",
         role="held-out",
-        description="NPB run times on packed nodes of TSUBAME3, class D on 64 ranks. No constant has seen class D.",
+        description="NPB run times on packed nodes of TSUBAME3, class D on 64 ranks. No constant is fitted to class D, "
+        "but these points were seen while mechanisms were chosen.",
         baseline="16 times class C, scaled ideally from 16 ranks",
         quick=True,
         rows=partial(_times, lambda cell: cell.npb_class == "D", _from_class_c),
@@ -114,7 +115,8 @@ STUDIES = [
     _study(
         name="npb-guided",
         role="held-out",
-        description="`simhpc predict` for the NPB times on 256 ranks, each from its own kernel and class on at most 64.",
+        description="`simhpc predict` for the NPB times on 256 ranks, each from its kernel and class on at most 64. "
+        "Its median is about `fit`'s, and its worst case better. It is mostly too fast, as the simulation is.",
         baseline="`simhpc fit` on the same runs",
         rows=_guided_rows,
         aside=_guided_aside,

@@ -148,7 +148,9 @@ STUDIES = [
         role="held-out",
         description="The cache-miss paper on simulated profiles: the share of functions whose L1 misses are best "
         "fitted by a falling family, inverse or exponential, over 8 to 256 ranks. Its data is not public and the "
-        "only text at hand has lost its zeros, so this checks a shape. Its errors are shown, and not judged.",
+        "only text at hand has lost its zeros, so this checks a shape. Its errors are shown, and not judged. The "
+        "rank study's is far above the paper's: simulated misses drop sharply once a rank's data fits the cache, and "
+        "lack those that MPI and TAU cause.",
         source="Hasegawa et al., table 4",
         baseline="each of the four families wins as often",
         tolerance_pct=15,

@@ -130,5 +130,5 @@ def _show_points(finding: "Finding") -> None:
     )
     say()
     if finding.aside is not None:
-        print_table(list(finding.aside), (map(shown, row) for row in finding.aside.itertuples(index=False)))
+        print_table(list(finding.aside), (list(map(shown, row)) for row in finding.aside.itertuples(index=False)))
         say()

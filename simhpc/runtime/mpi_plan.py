@@ -34,6 +34,7 @@ from simhpc.runtime.job import Job
 LOOP_EFFORT = 1_000_000  # a loop with more is shortened to this, or to its least iterations
 NESTED_EFFORT = 20_000_000  # if those are still more than this, the loops within it are shortened too
 LEAST_ITERATIONS = 3
+LEAST_OF_WAVEFRONT = 6
 # Under noise a wavefront finds its pace only after many iterations, so it gets this many times the effort.
 NOISY_WAVEFRONT = 60
 WAIT_BATCH = 6  # receives that one task completes: a task for each would triple the cost of simulating a halo
@@ -172,8 +173,10 @@ class Plan:
         working = self._working(steps) if cycles else 0
         for cycle in cycles:
             each = max(self.size(cycle.body, unrolled=True), 1)
-            allowed = effort * (NOISY_WAVEFRONT if self.noisy and _is_wavefront(cycle) else 1)
-            kept = max(int(allowed / each), LEAST_ITERATIONS * cycle.period + (cycle.period > 1))
+            wavefront = _is_wavefront(cycle)
+            allowed = effort * (NOISY_WAVEFRONT if wavefront and self.noisy else 1)
+            least = LEAST_OF_WAVEFRONT if wavefront else LEAST_ITERATIONS
+            kept = max(int(allowed / each), least * cycle.period + (cycle.period > 1))
             # Time is added for the iterations left out, which is wrong if other ranks have worked meanwhile.
             if cycle.extend and kept < cycle.count and self._working(cycle.body) == working:
                 cycle.weights = _weights(cycle.count, kept, cycle.period)

@@ -113,8 +113,8 @@ def read_runs(
         raise InputError(f"{path} has {len(cells.lines):,} runs, and the limit is {MOST_RUNS:,}; split it")
     columns = {role: _column(cells, role, names) for role, names in NAMES.items()}
     time = _column(cells, "measured time", list(TIMES))
-    for role, given in (("cores", None), ("workload", workload), ("machine", machine)):
-        if not (columns[role] or given):
+    for role, option in (("cores", None), ("workload", workload), ("machine", machine)):
+        if not (columns[role] or option):
             raise InputError(f"{path} has no column {role!r}; add one" + f", or pass --{role}" * (role != "cores"))
     if not time:
         raise InputError(f"{path} has no column of measured times; name it time_s, or step_ms for the time of a step")
