@@ -228,7 +228,7 @@ class Search:
     def _advised(self) -> Iterator[Move]:
         """Every advised point at once and then each alone, except where that way has been slower."""
         steps: dict[int, tuple[int, str]] = {}
-        causes: dict[str, None] = {}
+        causes: dict[int, str] = {}
         for advice in self.advice[self.fastest]:
             for axis in self._axes():
                 point = self.points[axis]
@@ -239,13 +239,15 @@ class Search:
                     continue
                 if chosen := self._fitted(axis) or self._step(axis, sign, advice):
                     cause = f" ({', '.join(advice.because)})" if advice.because else ""
-                    causes[f"{advice}{cause}"] = None
+                    causes[axis] = f"{advice}{cause}"
                     steps[axis] = chosen[0], _joined(f"advised {advice}{cause}", chosen[1])
-        joint = self._with({axis: at for axis, (at, _) in steps.items()})
-        together = len(steps) > 1 and self._blocked(joint)
-        if len(steps) > 1 and not together:
-            yield Move(self.fastest, joint, "advice", f"advised {' and '.join(causes)}")
-        for axis, (at, why) in steps.items():
+        # A doubtful point goes last and alone: carried along by a good move, it would take more trials to undo.
+        sure = {axis: at for axis, (at, _) in steps.items() if not self.points[axis].needs_advice}
+        together = len(sure) > 1 and self._blocked(self._with(sure))
+        if len(sure) > 1 and not together:
+            reasons = dict.fromkeys(causes[axis] for axis in sure)
+            yield Move(self.fastest, self._with(sure), "advice", f"advised {' and '.join(reasons)}")
+        for axis, (at, why) in sorted(steps.items(), key=lambda item: item[0] not in sure):
             yield Move(self.fastest, self._with({axis: at}), "advice", _joined(why, "alone" if together else ""))
 
     def _blocked(self, joint: Place) -> bool:

@@ -172,7 +172,7 @@ def test_too_many_pencils():
 def test_pencil_choices_are_valid_and_distinct():
     assert pencil_choices(preset("dhfr"), 8) == [0, 2]
     choices = pencil_choices(preset("dhfr"), 2048)
-    assert choices[-1] == 32
+    assert choices[-1] == 16
     assert [resolve(preset("dhfr", pme_pencils=n), 2048).pme_pencils for n in choices] == choices
     assert len({pme_layout(preset("dhfr", pme_pencils=n), 2048) for n in choices}) == len(choices)
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from simhpc.apps.namd.patches import PatchGrid
     from simhpc.apps.namd.settings import NamdSettings
 
-SMALLEST_USEFUL_TRANSPOSE = 64  # bytes; below this a message is nearly all header
+SMALLEST_USEFUL_TRANSPOSE = 300  # bytes; below this PICS calls a message small, and its overhead outweighs its data
 
 
 class Stage(NamedTuple):
