@@ -14,13 +14,13 @@ import re
 import numpy as np
 import pandas as pd
 from scipy.optimize import least_squares
-from simhpc.validation.bench import simulate
-from simhpc.validation.npb_runs import KERNELS, Cell, measured_times
-from simhpc.validation.npb_shares import SHARES, Workings, fit_shares
 
 from simhpc.machine.description import load_machine
 from simhpc.studies.case import make_case
 from simhpc.studies.workload import shipped_workloads
+from simhpc.validation.bench import simulate
+from simhpc.validation.npb_runs import KERNELS, Cell, measured_times
+from simhpc.validation.npb_shares import SHARES, Workings, fit_shares
 
 PRIOR = 0.1, 1.0
 LIBRARY = "cold_overhead", "cold_bandwidth", "noise"

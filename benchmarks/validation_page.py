@@ -9,11 +9,11 @@ import sys
 from pathlib import Path
 
 import jinja2
-from simhpc.validation.study import shown
 
 from simhpc import store, validate
 from simhpc.cli.progress import showing_progress
 from simhpc.report.validate import picture
+from simhpc.validation.study import shown
 
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "validation.md"

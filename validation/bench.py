@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import pandas as pd
-from simhpc.validation.study import Skipped
 
 from simhpc.machine.description import PREFIX, Machine, load_machine
 from simhpc.runtime.job import Progress, no_progress
 from simhpc.studies.case import make_case
+from simhpc.validation.study import Skipped
 
 Task = TypeVar("Task")
 Answer = TypeVar("Answer")

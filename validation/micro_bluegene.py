@@ -5,9 +5,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from simhpc.validation.bench import Bench, table
-from simhpc.validation.micro_omnipath import Point, micros
-from simhpc.validation.study import Row, Study
 
 from simhpc.machine.allocation import allocate
 from simhpc.machine.description import Machine
@@ -15,6 +12,9 @@ from simhpc.program.mpi import Comm
 from simhpc.runtime.job import Job
 from simhpc.runtime.mpi import run_mpi
 from simhpc.studies.calibrate_probe import Probe
+from simhpc.validation.bench import Bench, table
+from simhpc.validation.micro_omnipath import Point, micros
+from simhpc.validation.study import Row, Study
 
 FISCHER = "P. Fischer's plot, github.com/jedbrown/talks"
 OLD_RELEASE = {"mpi.eager_limit": 2048, "mpi.local_eager_limit": 2048}  # which the plot's steps show

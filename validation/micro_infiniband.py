@@ -6,14 +6,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from simhpc.validation.bench import Bench
-from simhpc.validation.micro_omnipath import SHEET, Point, micros, sheet_micros
-from simhpc.validation.study import Row, Study
 
 from simhpc.formats.benchmarks import read_benchmark
 from simhpc.machine.description import Machine
 from simhpc.studies.calibrate import calibrate
 from simhpc.studies.calibrate_probe import Probe
+from simhpc.validation.bench import Bench
+from simhpc.validation.micro_omnipath import SHEET, Point, micros, sheet_micros
+from simhpc.validation.study import Row, Study
 
 SOURCE = "StackHPC, github.com/stackhpc/hpc-tests"
 CORES_PER_SOCKET = {"csd3": 28, "alaska": 16}

@@ -6,11 +6,10 @@ from pathlib import Path
 from statistics import mean
 from typing import Any, NamedTuple
 
-from simhpc.validation.bench import Bench, table
-from simhpc.validation.study import Row, Study
-
 from simhpc.machine.description import Machine
 from simhpc.studies.calibrate_probe import STREAM_KERNELS, Probe, stream_rate
+from simhpc.validation.bench import Bench, table
+from simhpc.validation.study import Row, Study
 
 MACHINES = Path(__file__).with_name("machines")
 ARCHER = "github.com/hpc-uk/archer-benchmarks"

@@ -96,8 +96,8 @@ STUDIES = [
     Study(
         name="namd-scinet",
         role="held-out",
-        description="The other runs, on 1,024 to 4,096 cores. No constant is fitted to them, but they are not blind: two "
-        "changes to the model followed a look at them (see namd.md).",
+        description="The other runs, on 1,024 to 4,096 cores. No constant is fitted to them, but they are not blind: "
+        "two changes to the model followed a look at them (see namd.md).",
         source=SCINET,
         unit="ms per step",
         baseline="ideal scaling from 512 cores",

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from functools import cache, partial
 
 import numpy as np
-from simhpc.validation.bench import Bench, table
-from simhpc.validation.npb_runs import Cell
-from simhpc.validation.study import Row, Study
 
 from simhpc.machine.description import Machine
 from simhpc.machine.node import cost
 from simhpc.program.mpi import record
 from simhpc.program.mpi_record import Compute, Program, count, walk
 from simhpc.studies.case import make_case
+from simhpc.validation.bench import Bench, table
+from simhpc.validation.npb_runs import Cell
+from simhpc.validation.study import Row, Study
 
 BASE_RANKS = 4
 SENDS = "MPI_Send", "MPI_Isend", "MPI_Alltoall", "MPI_Alltoallv", "MPI_Allreduce", "MPI_Reduce", "MPI_Bcast"

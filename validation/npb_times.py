@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import pandas as pd
-from simhpc.validation.bench import Bench
-from simhpc.validation.npb_runs import MOST_CALIBRATED, SOURCE, Cell, measured_times
-from simhpc.validation.study import Row, Study
 
 from simhpc.studies.guided import fitted_time
 from simhpc.studies.guided_model import Point, guide
+from simhpc.validation.bench import Bench
+from simhpc.validation.npb_runs import MOST_CALIBRATED, SOURCE, Cell, measured_times
+from simhpc.validation.study import Row, Study
 
 TARGET, MOST_GUIDING = 256, 64  # ranks
 CLASS_D_OVER_C = 16  # in the papers' sizes

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from functools import partial
 
 import pandas as pd
+
+from simhpc.modeling import papers
 from simhpc.validation.bench import Bench, table
 from simhpc.validation.npb_counts import totals
 from simhpc.validation.npb_runs import KERNELS, SOURCE, Cell, measured_times
 from simhpc.validation.study import Row, Study
-
-from simhpc.modeling import papers
 
 SIZE_TABLE, RANK_TABLE = 9, 10  # of the call-count paper
 DESIGNS = {RANK_TABLE: "256 ranks from fewer", SIZE_TABLE: "class D from A to C"}

@@ -3,10 +3,10 @@
 import pytest
 from mpi.mpi_runs import US, machine_named
 from pytest import approx
-from simhpc.validation.bench import Bench
-from simhpc.validation.study import conduct, shipped_studies
 
 from simhpc.studies.calibrate_probe import Probe
+from simhpc.validation.bench import Bench
+from simhpc.validation.study import conduct, shipped_studies
 
 ALPHA = 13 * US  # of an empty message between two nodes
 

@@ -108,7 +108,7 @@ def test_steps_overlap_without_a_barrier(run):
     graph.add_edges(stages, stages, to=steps.shifted(1))
     graph.add_edges(stages, stages, [0, 1], [1, 2], protocol=FREE)
     outcome = run(graph)
-    # The first stage runs 900 steps ahead. The pipeline fills in 1 + 2, the slow stage sets the pace, it drains in 2 + 1.
+    # The first stage runs 900 steps ahead. Filling takes 1 + 2, the slow stage sets the pace, draining takes 2 + 1.
     assert outcome.free[0] == 1000 * US
     assert list(outcome.watched[0]) == [(3 + 10 * step + 3) * US for step in range(1, 1001)]
 

@@ -1,12 +1,12 @@
 import json
 
 import pytest
-from simhpc.validation.bench import Bench, Run
-from simhpc.validation.npb_runs import Cell, measured_times
-from simhpc.validation.study import Row, Study, conduct
 
 from simhpc import InputError, validate
 from simhpc.studies.validate import choose_studies
+from simhpc.validation.bench import Bench, Run
+from simhpc.validation.npb_runs import Cell, measured_times
+from simhpc.validation.study import Row, Study, conduct
 
 
 def judged(errors, **limits):
