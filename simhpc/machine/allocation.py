@@ -68,10 +68,9 @@ def allocate(machine: Machine, pes: int, ranks_per_node: int | None = None) -> A
     node, network = machine.node, machine.network
     if ranks_per_node is None:
         ranks_per_node = node.cores
-    if not 1 <= ranks_per_node <= node.cores * node.threads_per_core:
-        raise InputError(
-            f"ranks_per_node = {ranks_per_node}: a node of {machine.name} runs 1 to {node.cores * node.threads_per_core}"
-        )
+    threads = node.cores * node.threads_per_core
+    if not 1 <= ranks_per_node <= threads:
+        raise InputError(f"ranks_per_node = {ranks_per_node}: a node of {machine.name} runs 1 to {threads}")
     if not 1 <= pes <= MAX_PES:
         raise InputError(f"--cores {pes}: give a count from 1 to {MAX_PES:,}")
     allocation = Allocation(machine, pes, ranks_per_node)
