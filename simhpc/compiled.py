@@ -18,7 +18,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 wide = cast(Callable[[Any], int], np.int64)
 
 # Numba drops a cached kernel when its own file changes, but not when a file of the kernels that it calls does.
-_CALLED = ("compiled.py", "engine/*.py", "machine/routes.py")
+_CALLED = ("compiled.py", "engine/*.py", "machine/routes.py", "program/sorting.py")
 _STAMP = zlib.crc32(
     b"".join(path.read_bytes() for name in _CALLED for path in sorted(Path(__file__).parent.glob(name)))
 )

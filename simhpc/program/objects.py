@@ -15,6 +15,7 @@ from simhpc.machine.allocation import Allocation
 from simhpc.machine.node import Cost
 from simhpc.machine.work import Work
 from simhpc.program.graph import Graph, Loop, Protocol, Tasks, Tier
+from simhpc.program.sorting import grouped
 
 STEP_PRIORITY = 1 << 31  # an earlier step goes first, whatever the entries' own priorities
 FAN_OUT = 4
@@ -275,10 +276,9 @@ def _checked(index: ArrayLike, count: int, name: str) -> NDArray[np.int32]:
     return index
 
 
-def _forest(roots: NDArray[np.int32], fan_out: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def _forest(roots: NDArray[np.int32], fan_out: int) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
     """Members in the order of their roots, and each one's parent in that order; -1 for a child of the root itself."""
-    members = np.argsort(roots, kind="stable")
-    sizes = np.bincount(roots)
-    first = np.repeat(np.cumsum(sizes) - sizes, sizes)
+    starts, members = grouped(roots, int(roots.max(initial=0)) + 1)
+    first = np.repeat(starts[:-1], np.diff(starts))
     parent = (np.arange(len(members)) - first) // fan_out - 1
     return members, np.where(parent < 0, -1, first + parent)

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simhpc.compiled import hot_kernel, part, prefetch, wide
-from simhpc.runtime.placement import copies, grouped
+from simhpc.program.sorting import grouped
+from simhpc.runtime.placement import copies
 
 GREEDY_OVERLOAD = 1.2
 REFINE_OVERLOAD = 1.01

@@ -48,6 +48,7 @@ class _Timed:
     step_times: list[float] = field(default_factory=list)
     balancing: Balancing | None = None
     last: Phase | None = None
+    window: Window | None = None  # of all the above, once it has been asked for
 
 
 class Runtime:
@@ -119,7 +120,8 @@ class Runtime:
     def spend(self, seconds: float, *, timed: bool = False) -> None:
         """Let simulated time pass with no step done."""
         self.clock += seconds
-        self._timed.seconds += seconds * timed
+        if timed:
+            self._timed.seconds, self._timed.window = self._timed.seconds + seconds, None
         if self.clock * PICOSECONDS > CLOCK_LIMIT:
             raise InputError(CLOCK_MESSAGE)
 
@@ -165,7 +167,7 @@ class Runtime:
         seconds = self.run(pause, 1, timed=False, stage="balancing").seconds
         if timed:
             record = self._timed
-            record.seconds += seconds
+            record.seconds, record.window = record.seconds + seconds, None
             record.balancing = record.balancing or Balancing(seconds, tuple(record.step_times), tuple(record.middles))
         return seconds
 
@@ -184,13 +186,14 @@ class Runtime:
             raise InputError("the workload timed no steps: call runtime.run(build, steps)")
         functions = pd.concat(self._functions).groupby("name", sort=False, as_index=False).sum()
         functions[["calls", "bytes_sent"]] = functions[["calls", "bytes_sent"]].round().astype(np.int64)
+        timed.window = timed.window or self._window(timed.last)
         return Profile(
             time_s=timed.seconds,
             total_s=self.clock,
             step_s=self.step_s,
             steps=round(timed.steps),
             simulated_steps=min(timed.simulated, round(timed.steps)),
-            window=self._window(timed.last),
+            window=timed.window,
             functions=functions,
             graph=timed.last.program.graph,
             outcome=timed.last.outcome,

@@ -15,7 +15,7 @@ from simhpc.machine.work import Work
 from simhpc.program.graph import Graph
 
 # Peak memory of building, packing and running a window, measured on NAMD and MPI programs.
-BYTES_PER_TASK = {"fast": 170, "simpy": 1500}
+BYTES_PER_TASK = {"fast": 190, "simpy": 1500}
 BYTES_PER_EDGE = {"fast": 32, "simpy": 200}
 BYTES_PER_ITERATION = 400
 

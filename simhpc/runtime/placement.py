@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from simhpc.compiled import kernel
 from simhpc.machine.allocation import Allocation
+from simhpc.program.sorting import grouped
 
 
 def bisection_order(coordinates: NDArray, lengths: ArrayLike = 1.0) -> NDArray[np.int64]:
@@ -55,21 +56,6 @@ class Copies(NamedTuple):
 def copies(datum: NDArray, pe: NDArray) -> Copies:
     """The copies needed when `pe[i]` reads `datum[i]`."""
     return Copies(*_copies(datum.astype(np.int32), pe.astype(np.int32)))
-
-
-@kernel
-def grouped(keys: NDArray[np.int32], groups: int) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
-    """A counting sort: where each key's run starts, and the positions in order of key."""
-    starts = np.zeros(groups + 2, np.int64)
-    for key in keys:
-        starts[key + 2] += 1
-    for key in range(groups):
-        starts[key + 2] += starts[key + 1]
-    order = np.empty(len(keys), np.int32)
-    for position, key in enumerate(keys):
-        order[starts[key + 1]] = position
-        starts[key + 1] += 1
-    return starts[:-1], order
 
 
 @kernel

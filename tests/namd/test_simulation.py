@@ -54,16 +54,24 @@ def test_listing_9_6_is_advised_finer_short_range_and_coarser_pme_grain():
 
 
 @pytest.mark.parametrize(("workload", "cores"), [("dhfr", 512), ("apoa1", 256)])
-def test_the_shortcuts_are_declared_and_within_two_percent(workload, cores, monkeypatch):
-    full, whole_cycle = run(workload, cores, steps=40, shortcuts=False), run(workload, cores, steps=40)
-    monkeypatch.setattr(namd_run, "WHOLE_CYCLE_TASKS", 0)
-    sampled = simhpc.run(workload, machine="bgq", cores=cores, steps=40)
+def test_one_cycle_is_within_two_percent_of_the_full_run_and_is_declared(workload, cores):
+    full, short = run(workload, cores, steps=40, shortcuts=False), run(workload, cores, steps=40)
     assert (full.profile.simulated_steps, full.profile.shortcuts) == (40, ())
-    for short in (whole_cycle, sampled):
-        assert short.step_ms == pytest.approx(full.step_ms, rel=0.02)
-        assert short.total_s == pytest.approx(full.total_s, rel=0.07)
-        assert short.profile.shortcuts
-    assert sampled.profile.simulated_steps < 8
+    assert short.step_ms == pytest.approx(full.step_ms, rel=0.02)
+    assert short.total_s == pytest.approx(full.total_s, rel=0.07)
+    assert len(short.profile.shortcuts) == 2
+
+
+def test_a_sample_of_a_large_cycle_is_within_two_percent_of_all_of_it(monkeypatch):
+    def with_budget(tasks):
+        monkeypatch.setattr(namd_run, "AFFORDABLE_TASKS", tasks)
+        return simhpc.run("f1atpase", machine="bgq", cores=8192)
+
+    usual, least, whole = map(with_budget, (namd_run.AFFORDABLE_TASKS, 0, 10**9))
+    assert least.profile.simulated_steps < usual.profile.simulated_steps < whole.profile.simulated_steps
+    for sampled in (usual, least):
+        assert sampled.step_ms == pytest.approx(whole.step_ms, rel=0.02)
+        assert "stand for the cycle" in sampled.profile.shortcuts[-1]
 
 
 def test_holding_drifting_loads_still_is_within_two_percent():

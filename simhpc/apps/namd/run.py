@@ -14,7 +14,7 @@ from simhpc.program.objects import Codec
 from simhpc.runtime.charm import Runtime
 from simhpc.runtime.phase import Phase
 
-WHOLE_CYCLE_TASKS = 3_000_000  # a cycle with fewer is simulated whole
+AFFORDABLE_TASKS = 6_000_000  # a cycle with more is sampled
 DRIFT_PER_WINDOW = 0.04  # the most that loads change, in the mean, over the steps that one window stands for
 
 
@@ -101,12 +101,12 @@ class Run:
         if not runtime.job.shortcuts and not settings.load_drift:
             runtime.job.check_fits(0, 0, steps)
             plan = schedule.every_step(round(steps))
-        elif not runtime.job.shortcuts or self.tasks * cycle <= WHOLE_CYCLE_TASKS:
+        elif not runtime.job.shortcuts or self.tasks * cycle <= AFFORDABLE_TASKS:
             plan = schedule.whole_cycle(settings, steps)
             if runtime.job.shortcuts and steps != cycle:
                 runtime.shortcuts.append(f"One cycle of {cycle} steps stands for all that have the same loads.")
         else:
-            plan = schedule.sample_of_cycle(settings, steps)
+            plan = schedule.sample_of_cycle(settings, steps, int(AFFORDABLE_TASKS / self.tasks))
             runtime.shortcuts.append(
                 f"{len(plan.numbers)} steps, with each kind among them, stand for the cycle of {cycle}."
             )

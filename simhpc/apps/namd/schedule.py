@@ -51,15 +51,17 @@ def whole_cycle(settings: NamdSettings, count: float) -> Steps:
     return Steps(numbers, weights * count / settings.steps_per_cycle)
 
 
-def sample_of_cycle(settings: NamdSettings, count: float) -> Steps:
+def sample_of_cycle(settings: NamdSettings, count: float, affordable: int = 0) -> Steps:
     """A few steps of a cycle, weighted to stand for `count` steps.
 
     A step's time depends on the steps before it, so the sample starts as a cycle does: with the migration step, which
-    holds the PEs together much as the start of a window does, and a whole PME period. One of each other kind follows.
+    holds the PEs together much as the start of a window does, and whole PME periods, as many as `affordable` steps
+    allow. One of each other kind follows.
     """
     cycle, period = np.arange(settings.steps_per_cycle), settings.pme_frequency
     kind = np.unique(np.column_stack(kinds(settings, cycle)), axis=0, return_inverse=True)[1]
-    sample = list(cycle[: 1 + min(period * math.ceil(LEADING_STEPS / period), 2 * LEADING_STEPS)])
+    least = min(period * math.ceil(LEADING_STEPS / period), 2 * LEADING_STEPS)
+    sample = list(cycle[: 1 + max(least, (affordable - 2) // period * period)])
     for step in np.sort(np.unique(kind, return_index=True)[1]):
         if step > sample[-1]:
             # Two PME steps in a row would overlap as they never do.

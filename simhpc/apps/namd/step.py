@@ -88,7 +88,8 @@ class Step:
             scale=np.where(kind.migration, costs.MIGRATING_POSITION_BYTES / costs.POSITION_BYTES, 1),
             codec=codec,
         )
-        program.after(receive, reply)
+        if not kind.nonbonded.all():  # a proxy answers even in a step in which nothing reads it
+            program.after(receive, reply)
 
         priority = np.where(remote, REMOTE_COMPUTE, HOME_COMPUTE).astype(np.int32) + urgency
         priority, second_priority = priority[of_first], priority[of_second]
