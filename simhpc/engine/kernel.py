@@ -22,6 +22,7 @@ from simhpc.program.graph import CLOCK_LIMIT
 NEVER = np.iinfo(np.int64).max
 KEY = 1 << 32
 IDLE = 0  # no key
+FOLLOWED = 48  # edges of a task whose targets are prefetched
 CACHED_TASKS = 100_000  # so few stay in a processor's cache, and prefetching them would only cost time
 DRAINED, PAUSED, OVERFLOWED = range(3)
 
@@ -270,13 +271,25 @@ def _look_ahead(state: State) -> None:
     number, task = _coming(state, 6)
     prefetch_path(state.queues, wide(state.pes[number].ready), wide(state.pes[number].ready_size), 4)
     first = wide(tables.tasks[task].first_edge)
-    for index in range(first, min(wide(tables.tasks[task].end_edge), first + 16)):
+    for index in range(first, min(wide(tables.tasks[task].end_edge), first + FOLLOWED)):
         prefetch(tables.tasks, tables.edges[index].target)
 
-    _, task = _coming(state, 2)
-    first = wide(tables.tasks[task].first_edge)
-    for index in range(first, min(wide(tables.tasks[task].end_edge), first + 8)):
+    for index in _messages(tables, _coming(state, 3)[1]):
         prefetch(state.pes, tables.tasks[tables.edges[index].target].pe)
+
+    for index in _messages(tables, _coming(state, 1)[1]):
+        pe = state.pes[tables.tasks[tables.edges[index].target].pe]
+        prefetch(items, pe.coming)
+        prefetch(items, pe.ready)
+        prefetch(items, pe.ready + pe.ready_size + 1)
+
+
+@part
+def _messages(tables: Tables, task: int) -> range:
+    """The first edges of a task, if it starts by sending. Signals stay on its own PE, which is in cache already."""
+    first, end = wide(tables.tasks[task].first_edge), wide(tables.tasks[task].end_edge)
+    sends = first < end and tables.channels[tables.edges[first].channel].kind == MESSAGE
+    return range(first, min(end, first + FOLLOWED) if sends else first)
 
 
 @part
