@@ -39,7 +39,7 @@ class Grid(NamedTuple):
 # The tuner and the trees were developed on the first list. Nothing was changed to suit the second.
 DEVELOPMENT = [
     Grid("dhfr", "bgq", 128, [(0, 2)], PLAIN),
-    Grid("dhfr", "bgq", 2048, [(0, 32)], PLAIN),
+    Grid("dhfr", "bgq", 2048, [(0, 16)], PLAIN),
     Grid("dhfr", "bgq", 8192, [(0, 0)], PLAIN),
     Grid("dhfr", "tsubame3", 448, [(0, 2)], PLAIN),
     Grid("apoa1", "bgq", 4096, [(0, 0)], PLAIN),
