@@ -22,8 +22,9 @@ class Description(BaseModel):
 
 def read_toml(path: Path, newest_format: int) -> dict[str, Any]:
     """A machine or workload file with its keys in lower case. A file that states no `format` has format 1."""
+    text = read_text(path, TOML_LIMIT_MB).replace("\xa0", " ")  # as copied from a web page
     try:
-        table = _lower(tomllib.loads(read_text(path, TOML_LIMIT_MB)), path, depth=0)
+        table = _lower(tomllib.loads(text), path, depth=0)
     except InputError:
         raise
     except RecursionError:
@@ -31,7 +32,7 @@ def read_toml(path: Path, newest_format: int) -> dict[str, Any]:
     except ValueError as error:
         raise InputError(f"{path} is not valid TOML: {error}; text and quantities go in straight quotes") from None
     version = table.pop("format", 1)
-    if version not in range(1, newest_format + 1):
+    if str(version) not in map(str, range(1, newest_format + 1)):
         raise InputError(f"{path} has format {version!r}, and this simhpc reads up to {newest_format}; upgrade it")
     return table
 

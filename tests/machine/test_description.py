@@ -41,6 +41,7 @@ def test_a_short_file_extends_a_shipped_machine_and_may_change_its_topology(tmp_
 
 def test_bom_crlf_and_letter_case_change_nothing(tmp_path):
     saved = "\ufeff" + MINE.replace("\n", "\r\n").replace("[node]", "[Node]").replace("tsubame3", "TSUBAME3")
+    saved = saved.replace("format = 1", 'format\xa0= "1"')
     assert load(tmp_path, saved) == load(tmp_path, MINE)
 
 
