@@ -51,7 +51,8 @@ def new_calendar(capacity: int, old: Calendar | None = None) -> Calendar:
         np.zeros(chunks, np.int32),
     )
     calendar.head.free_chunk = -1
-    for grown, kept in zip(calendar, old or (), strict=False):
+    parts: Any = old or ()
+    for grown, kept in zip(calendar, parts, strict=False):
         grown[: len(kept)] = kept
     return calendar
 

@@ -202,8 +202,8 @@ class Program:
         roots = np.broadcast_to(_checked(root, len(source), "root"), len(target))
         sizes = np.broadcast_to(nbytes, len(source))
         remote = np.flatnonzero(target.tasks.pe != source.tasks.pe[roots])
-        members, parents = _forest(roots[remote], fan_out or len(target))
-        members = remote[members]
+        order, parents = _forest(roots[remote], fan_out or len(target))
+        members = remote[order]
         direct = np.concatenate([members[parents < 0], np.flatnonzero(target.tasks.pe == source.tasks.pe[roots])])
         self._message(source, target, roots[direct], direct, sizes[roots[direct]], scale, codec)
         relayed = members[parents >= 0]
