@@ -72,11 +72,11 @@ def run(graph: Graph, allocation: Allocation, options: Options) -> Outcome:
 
 
 def _with_room(state: kernel.State) -> kernel.State:
-    headroom, events = state.status[0].headroom, state.calendar.head[0]
-    if events.near + events.far + RING + headroom >= len(state.calendar.heap):
+    calendar, spilled, queues = kernel.crowded(state)
+    if calendar:
         state = state._replace(calendar=new_calendar(2 * len(state.calendar.heap), state.calendar))
-    if state.spilled.head[0].live + headroom >= len(state.spilled.rows):
+    if spilled:
         state = state._replace(spilled=new_joins(2 * len(state.spilled.rows), state.spilled))
-    if (needed := rows_needed(state.queues, headroom)) > len(state.queues.items):
-        state = state._replace(queues=new_queues(2 * needed, state.queues))
+    if queues:
+        state = state._replace(queues=new_queues(2 * rows_needed(state.queues, state.status[0].headroom), state.queues))
     return state

@@ -67,7 +67,8 @@ def advance(state: State, starts: NDArray[np.int64], effort: int) -> int:
         _become_ready(state, _task(key), key % KEY, 0, 0, 0)
     stop = status.done + status.messages + effort
     while not status.overflowed:
-        if status.done + status.messages >= stop or _is_crowded(state):
+        calendar, spilled, queues = crowded(state)
+        if calendar | spilled | queues or status.done + status.messages >= stop:
             return PAUSED
         now, turn = pop(state.calendar)
         if turn < 0:
@@ -84,13 +85,13 @@ def advance(state: State, starts: NDArray[np.int64], effort: int) -> int:
 
 
 @part
-def _is_crowded(state: State) -> bool:
-    """Whether one more task's edges might not fit."""
+def crowded(state: State) -> tuple[bool, bool, bool]:
+    """Whether one more task's edges might not fit in the calendar, the spilled joins and the PEs' queues."""
     headroom, events = state.status[0].headroom, state.calendar.head[0]
     return (
-        (events.near + events.far + RING + headroom >= len(state.calendar.heap))
-        | (state.spilled.head[0].live + headroom >= len(state.spilled.rows))
-        | (rows_needed(state.queues, headroom) > len(state.queues.items))
+        events.near + events.far + RING + headroom >= len(state.calendar.heap),
+        state.spilled.head[0].live + headroom >= len(state.spilled.rows),
+        rows_needed(state.queues, headroom) > len(state.queues.items),
     )
 
 

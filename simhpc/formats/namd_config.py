@@ -132,7 +132,7 @@ class Configuration:
             hint = f" ({self.trace.gaps[0]})" if self.trace.gaps else ""
             raise InputError(
                 f"{path} is not a NAMD log, and sets none of a NAMD configuration's keywords, "
-                f"such as structure or cutoff{hint}"
+                f"such as structure or cutoff{hint}; `simhpc run --help` names the other kinds of workload"
             )
 
     def get(self, keyword: str, convert: Callable[[str], Any] = str) -> Any:

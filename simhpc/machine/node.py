@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from simhpc.errors import InputError
 from simhpc.machine.cache import Cache, traffic
-from simhpc.machine.work import Loop, Size, Stream, Work
+from simhpc.machine.work import Loop, Size, Work
 from simhpc.units import Bandwidth, Frequency, Seconds
 
 # Distinct ranks evaluated at once, which bounds the memory.
@@ -131,13 +131,6 @@ def cost(
 
     by_level = {name: like_input(level) for name, level in zip(node.caches, misses, strict=True)}
     return Cost(like_input(seconds), by_level, like_input(accesses), like_input(memory_bytes), demand)
-
-
-def copy_bandwidth(node: Node, size: Size, ranks_per_socket: Size = 1, ranks_per_core: int = 1) -> Size:
-    """Bytes per second of a rank's memcpy of `size` bytes, repeated, while `ranks_per_socket` ranks copy at once."""
-    size = np.maximum(size, node.l1.line)
-    copy = Work(accesses=[Stream(size, element=node.l1.line), Stream(size, element=node.l1.line, mode="overwrite")])
-    return size / cost(node, copy, ranks_per_socket, ranks_per_core).seconds
 
 
 def _threads(node: Node, ranks_per_socket: Size, ranks_per_core: int) -> tuple[Size, Size, Size]:

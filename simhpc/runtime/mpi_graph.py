@@ -18,6 +18,7 @@ from simhpc.program.mpi_record import Post, Ranks, Receive, Send, Wait, index, p
 from simhpc.program.mpi_steps import Busy, Cycle, Join, Rounds, Step
 from simhpc.runtime.mpi_ledger import PARTS, Account, Ledger
 from simhpc.runtime.mpi_messages import Messages, among, describe
+from simhpc.runtime.profile import LATE_START
 
 # How far a rank's open task has come. Waiting for a send costs no core time, so another wait may follow it.
 EMPTY, AWAITED_SEND, WAITED, WORKED, SENDING = range(5)
@@ -82,7 +83,7 @@ class Builder:
         self._leads: dict[tuple[Scope, Scope, Scope | None], NDArray[np.int32]] = {}
         self._joins: list[tuple[Tasks, Ranks]] = []
         if len(late := self._everyone[delays > 0]):
-            self._chain(self.graph.add_tasks("the window before", late, delays[late], loop=self._scope.loop))
+            self._chain(self.graph.add_tasks(LATE_START, late, delays[late], loop=self._scope.loop))
 
     def build(self, steps: Sequence[Step]) -> Graph:
         self._add(steps)

@@ -12,6 +12,7 @@ from simhpc.machine.allocation import Allocation
 from simhpc.pics import Window
 from simhpc.program.graph import Graph
 
+LATE_START = "the window before"  # names the tasks that stand for time spent in an earlier window
 FUNCTION_COLUMNS = ["name", "calls", "exclusive_s", "bytes_sent", "l1_misses", "l2_misses", "l3_misses"]
 
 

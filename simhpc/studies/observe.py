@@ -11,12 +11,11 @@ from simhpc.machine.allocation import Allocation
 from simhpc.machine.routes import Topology, route
 from simhpc.pics import Window
 from simhpc.program.graph import PICOSECONDS, Graph
-from simhpc.runtime.profile import Profile
+from simhpc.runtime.profile import LATE_START, Profile
 
 SAMPLE = 64  # PEs
 BINS = 256
 BUSIEST = 10  # links
-LATE_START = "the window before"  # stands for time that a rank spent in an earlier window
 
 
 def spread_pes(pes: int, count: int) -> list[int]:

@@ -14,8 +14,8 @@ from simhpc.formats.chrome_trace import Arrow, Slice, trace_text
 from simhpc.formats.projections import sample_pes, summary_files
 from simhpc.formats.table import table_text
 from simhpc.machine.allocation import Allocation
-from simhpc.runtime.profile import Profile
-from simhpc.studies.observe import LATE_START, locate, traced_runs
+from simhpc.runtime.profile import LATE_START, Profile
+from simhpc.studies.observe import locate, traced_runs
 
 SUMMARY_NAME = "run"
 SUMMARY_PES = 256

@@ -89,14 +89,7 @@ def load_workload(workload: str | Path | Workload, overrides: Mapping[str, Any] 
         return _preset(path, own=True)
     if path.suffix.lower() == ".py":
         return _python(path)
-    if trace := _trace(path):
-        return trace
-    try:
-        return _namd(path, overrides or {})
-    except InputError as error:
-        if "is not a NAMD log" in str(error):
-            raise InputError(f"{error}; nor is it a GOAL file or a SimGrid trace") from None
-        raise
+    return _trace(path) or _namd(path, overrides or {})
 
 
 class _Preset(Description):

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from simhpc.errors import InputError
 from simhpc.machine.description import load_machine
-from simhpc.machine.node import Node, copy_bandwidth, cost
+from simhpc.machine.node import Node, cost
 from simhpc.machine.work import COLD, Buckets, Gather, Loop, Stencil, Stream, Strided, Work
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
@@ -134,8 +134,9 @@ def test_a_gather_waits_longer_for_a_line_than_a_stream():
 
 
 def test_a_copy_slows_with_its_size_and_with_company():
-    sizes = np.array([0, KIB, 64 * KIB, 4 * MIB, GIB])
-    alone, packed = copy_bandwidth(XEON, sizes), copy_bandwidth(XEON, sizes, 14)
+    sizes = np.array([64, KIB, 64 * KIB, 4 * MIB, GIB])
+    copy = Work(accesses=[Stream(sizes, element=64), Stream(sizes, element=64, mode="overwrite")])
+    alone, packed = (sizes / cost(XEON, copy, ranks).seconds for ranks in (1, 14))
     assert (np.diff(alone[1:]) < 0).all()
     assert (packed < alone).all()
     assert packed[-1] == pytest.approx(XEON.memory.bandwidth / 14 / 2, rel=0.01)

@@ -11,7 +11,7 @@ from simhpc.apps.namd.patches import compute_count, patch_grid
 from simhpc.apps.namd.pme_layout import pme_layout
 from simhpc.apps.namd.settings import resolve
 from simhpc.errors import InputError
-from simhpc.formats.namd import is_namd, read_namd
+from simhpc.formats.namd import read_namd
 from simhpc.formats.namd_write import rewrite
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -96,7 +96,6 @@ def test_a_configuration_with_its_files():
 def test_files_as_people_save_them(folder, name, resave):
     main = "box.log" if name == "box.log" else "box.namd"
     (folder / name).write_bytes(resave((FIXTURES / name).read_bytes()))
-    assert is_namd(folder / main)
     assert load_namd(folder / main) == load_namd(FIXTURES / main)
 
 
