@@ -8,9 +8,9 @@ It starts from the files as they are, and prints each fitted constant beside the
 import numpy as np
 
 from simhpc.machine.description import load_machine
-from simhpc.studies.calibrate_messages import overhead_constant
-from simhpc.studies.calibrate_probe import Probe
-from simhpc.studies.calibrate_solver import Problem, rate_constant, time_constant
+from simhpc.studies.calibrate.messages import overhead_constant
+from simhpc.studies.calibrate.probe import Probe
+from simhpc.studies.calibrate.solver import Problem, rate_constant, time_constant
 from simhpc.validation.bench import table
 from simhpc.validation.micro_bluegene import OLD_RELEASE
 from simhpc.validation.micro_omnipath import MACHINES, RING_BYTES

@@ -15,9 +15,9 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import least_squares
 
+from simhpc.case import make_case
+from simhpc.case.workload import shipped_workloads
 from simhpc.machine.description import load_machine
-from simhpc.studies.case import make_case
-from simhpc.studies.workload import shipped_workloads
 from simhpc.validation.bench import simulate
 from simhpc.validation.npb_runs import KERNELS, Cell, measured_times
 from simhpc.validation.npb_shares import SHARES, Workings, fit_shares

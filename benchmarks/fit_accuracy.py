@@ -2,7 +2,7 @@
 
 python benchmarks/fit_accuracy.py DATA_FOLDER
 
-docs/fitting.md lists the data sets and their authors.
+docs/reference/fitting.md lists the data sets and their authors.
 """
 
 import argparse

@@ -9,8 +9,9 @@ from simhpc.apps.npb import cg, ft, mg
 from simhpc.machine.allocation import allocate
 from simhpc.machine.description import load_machine
 from simhpc.program import collectives
-from simhpc.runtime import mpi, mpi_plan
+from simhpc.runtime import mpi
 from simhpc.runtime.job import Job
+from simhpc.runtime.mpi import plan as mpi_plan
 
 LARGE, ALL_OF_TSUBAME = 65_536, 15_120
 

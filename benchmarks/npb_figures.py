@@ -1,4 +1,6 @@
-"""The figures of docs/npb.md: python benchmarks/npb_figures.py counts | misses | speed | scale | shortcuts | stages
+"""The figures of docs/reference/npb.md:
+
+    python benchmarks/npb_figures.py counts | misses | speed | scale | shortcuts | stages
 
 `counts` and `misses` read the measured runs from ../shared/data. `scale` may be followed by names of kernels.
 """

@@ -1,4 +1,4 @@
-"""PICS beside exhaustive search, random search and Optuna's TPE. See docs/steering.md.
+"""PICS beside exhaustive search, random search and Optuna's TPE. See docs/reference/steering.md.
 
 Each grid is simulated once, and every tuner, start and seed works from those results. Exits with 1 if a bar is missed.
 """

@@ -10,9 +10,10 @@ from pathlib import Path
 
 import jinja2
 
-from simhpc import store, validate
+from simhpc import validate
 from simhpc.cli.progress import showing_progress
 from simhpc.report.validate import picture
+from simhpc.results import folders
 from simhpc.validation.study import shown
 
 HERE = Path(__file__).parent
@@ -22,7 +23,7 @@ PLOTS = PAGE.with_suffix("")
 
 def studies_of(arguments):
     if arguments:
-        return store.load(arguments[0]).result["studies"]
+        return folders.load(arguments[0]).result["studies"]
     with showing_progress() as progress:
         return validate(jobs=min(os.cpu_count() or 1, 4), progress=progress).to_json()["studies"]
 

@@ -15,7 +15,7 @@ from numba.extending import intrinsic, overload, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # Keeps a variable to one integer type, whatever the width of the array that it was read from.
-wide = cast(Callable[[Any], int], np.int64)
+as_int64 = cast(Callable[[Any], int], np.int64)
 
 # Numba drops a cached kernel when its own file changes, but not when a file of the kernels that it calls does.
 _CALLED = ("compiled.py", "engine/*.py", "machine/routes.py", "program/sorting.py")
@@ -44,7 +44,7 @@ def inlined(function: Function) -> Function:
     return _cached(function, _nrt=False, forceinline=True)
 
 
-def part(function: Function) -> Function:
+def jit_inline(function: Function) -> Function:
     """An inlined function that only kernels call. From Python it runs uncompiled, which saves compiling a wrapper."""
     return cast(Function, register_jitable(error_model="numpy", _nrt=False, forceinline=True)(function))
 

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import pandas as pd
 
+from simhpc.case import make_case
 from simhpc.machine.description import PREFIX, Machine, load_machine
 from simhpc.runtime.job import Progress, no_progress
-from simhpc.studies.case import make_case
 from simhpc.validation.study import Skipped
 
 Task = TypeVar("Task")
@@ -28,7 +28,7 @@ def table(name: str) -> pd.DataFrame:
     return pd.read_csv(TABLES / name, comment="#")
 
 
-class Run(NamedTuple):
+class RunRequest(NamedTuple):
     workload: str
     machine: str | Path | Machine
     cores: int
@@ -45,7 +45,7 @@ class Simulated(NamedTuple):
     details: dict[str, Any]
 
 
-def simulate(run: Run) -> Simulated:
+def simulate(run: RunRequest) -> Simulated:
     case = make_case(run.workload, machine=run.machine, cores=run.cores, settings=run.settings, steps=run.steps)
     profile = case.simulate(case.job())
     return Simulated(
@@ -73,7 +73,7 @@ class Bench:
         """A machine with the user's changes, for a study that doesn't go through `simulate`."""
         return load_machine(machine).changed({key.removeprefix(PREFIX): value for key, value in self.changes.items()})
 
-    def simulate(self, runs: Iterable[Run]) -> list[Simulated]:
+    def simulate(self, runs: Iterable[RunRequest]) -> list[Simulated]:
         """Give all of a study's runs at once, so that the processes have work."""
         changed = [run._replace(settings=dict(sorted({**run.settings, **self.changes}.items()))) for run in runs]
         return self.map(simulate, changed)

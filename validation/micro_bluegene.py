@@ -11,7 +11,7 @@ from simhpc.machine.description import Machine
 from simhpc.program.mpi import Comm
 from simhpc.runtime.job import Job
 from simhpc.runtime.mpi import run_mpi
-from simhpc.studies.calibrate_probe import Probe
+from simhpc.studies.calibrate.probe import Probe
 from simhpc.validation.bench import Bench, table
 from simhpc.validation.micro_omnipath import Point, micros
 from simhpc.validation.study import Row, Study

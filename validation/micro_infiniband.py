@@ -10,7 +10,7 @@ import numpy as np
 from simhpc.formats.benchmarks import read_benchmark
 from simhpc.machine.description import Machine
 from simhpc.studies.calibrate import calibrate
-from simhpc.studies.calibrate_probe import Probe
+from simhpc.studies.calibrate.probe import Probe
 from simhpc.validation.bench import Bench
 from simhpc.validation.micro_omnipath import SHEET, Point, micros, sheet_micros
 from simhpc.validation.study import Row, Study

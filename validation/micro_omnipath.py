@@ -7,7 +7,7 @@ from statistics import mean
 from typing import Any, NamedTuple
 
 from simhpc.machine.description import Machine
-from simhpc.studies.calibrate_probe import STREAM_KERNELS, Probe, stream_rate
+from simhpc.studies.calibrate.probe import STREAM_KERNELS, Probe, stream_rate
 from simhpc.validation.bench import Bench, table
 from simhpc.validation.study import Row, Study
 

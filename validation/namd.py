@@ -7,7 +7,7 @@ import pandas as pd
 
 from simhpc.machine.description import Machine
 from simhpc.studies.steer import steer
-from simhpc.validation.bench import Bench, Run, table
+from simhpc.validation.bench import Bench, RunRequest, table
 from simhpc.validation.study import Row, Study
 
 THESIS = "Table 9.2 of Yanhua Sun's PhD thesis on PICS (Illinois, 2015)"
@@ -44,7 +44,7 @@ def _scinet(bench: Bench, refitted: bool) -> pd.DataFrame:
         if pd.notna(run.pme_pencils):
             settings["pme_pencils"] = int(run.pme_pencils)
             label += f", {run.pme_pencils:.0f} pencils" + ", unloaded" * (run.unload_pme == "yes")
-        cases.append(Run("scinet246k", "bgq", int(run.cores), settings))
+        cases.append(RunRequest("scinet246k", "bgq", int(run.cores), settings))
         labels.append(label)
     return runs.assign(
         label=labels, simulated=[1e3 * one.step_s for one in bench.simulate(cases)], ideal=work / runs.cores

@@ -6,11 +6,11 @@ from functools import cache, partial
 
 import numpy as np
 
+from simhpc.case import make_case
 from simhpc.machine.description import Machine
 from simhpc.machine.node import cost
 from simhpc.program.mpi import record
 from simhpc.program.mpi_record import Compute, Program, count, walk
-from simhpc.studies.case import make_case
 from simhpc.validation.bench import Bench, table
 from simhpc.validation.npb_runs import Cell
 from simhpc.validation.study import Row, Study

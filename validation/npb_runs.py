@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from simhpc.validation.bench import Run, table
+from simhpc.validation.bench import RunRequest, table
 
 SOURCE = "Arima et al., IPSJ 2021-HPC-178 No. 19, and github.com/arima0714/Lab00"
 KERNELS = "bt", "cg", "ep", "ft", "is", "lu", "mg", "sp"
@@ -25,12 +25,12 @@ class Cell(NamedTuple):
     def calibrated(self) -> bool:
         return self.ranks <= MOST_CALIBRATED and self.npb_class in "ABC"
 
-    def run(self, **settings: Any) -> Run:
+    def run(self, **settings: Any) -> RunRequest:
         """On packed nodes, which is what `simhpc run` does by default."""
         slot = ONE_SOCKET if self.ranks <= MOST_ON_A_SOCKET else {}
-        return Run(f"npb-{self.kernel}", "tsubame3", self.ranks, {"class": self.npb_class, **slot, **settings})
+        return RunRequest(f"npb-{self.kernel}", "tsubame3", self.ranks, {"class": self.npb_class, **slot, **settings})
 
-    def spread(self) -> Run:
+    def spread(self) -> RunRequest:
         """In slots of 4 cores, each taken to be on a node of its own whose other slots are idle."""
         return self.run(**ONE_SOCKET, ranks_per_node=4)
 

@@ -1,4 +1,4 @@
-"""Fitting the two shares that describe a code (see docs/node-model.md) to measured times of an MPI workload.
+"""Fitting the two shares that describe a code (see docs/reference/node-model.md) to measured times of an MPI workload.
 
 The cache model and the engine run once for each measured run. The optimiser sees only sums of what they gave.
 """
@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import least_squares
 
+from simhpc.case import Case
 from simhpc.machine.node import Demand
 from simhpc.program.mpi import record
 from simhpc.program.mpi_record import Compute, Timed, walk
-from simhpc.studies.case import Case
 
 SHARES = "flop_share", "bandwidth_share"
 LEAST_SHARE = 1e-4

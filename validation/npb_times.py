@@ -5,8 +5,8 @@ from functools import partial
 
 import pandas as pd
 
-from simhpc.studies.guided import fitted_time
-from simhpc.studies.guided_model import Point, guide
+from simhpc.studies.predict import fitted_time
+from simhpc.studies.predict.model import Point, guide
 from simhpc.validation.bench import Bench
 from simhpc.validation.npb_runs import MOST_CALIBRATED, SOURCE, Cell, measured_times
 from simhpc.validation.study import Row, Study

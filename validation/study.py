@@ -50,7 +50,7 @@ def error_pct(predicted: float, measured: float) -> float:
 
 
 @dataclass(frozen=True)
-class Finding:
+class StudyResult:
     """A study's rows and its verdict."""
 
     study: Study
@@ -150,11 +150,11 @@ def shown(cell: Any) -> str:
     return ("" if math.isnan(cell) else f"{cell:,.2f}") if isinstance(cell, float) else str(cell)
 
 
-def conduct(study: Study, bench: "Bench") -> Finding:
+def conduct(study: Study, bench: "Bench") -> StudyResult:
     try:
-        return Finding(study, tuple(study.rows(bench)), aside=study.aside(bench) if study.aside else None)
+        return StudyResult(study, tuple(study.rows(bench)), aside=study.aside(bench) if study.aside else None)
     except Skipped as reason:
-        return Finding(study, skipped=str(reason))
+        return StudyResult(study, skipped=str(reason))
 
 
 def shipped_studies() -> dict[str, Study]:

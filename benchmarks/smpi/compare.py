@@ -1,4 +1,4 @@
-"""The table of docs/traces.md: workloads as we simulate them, and their exports replayed here and in SMPI.
+"""The table of docs/reference/traces.md: workloads as we simulate them, and their exports replayed here and in SMPI.
 
 python benchmarks/smpi/compare.py
 """

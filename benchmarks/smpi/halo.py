@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 from simhpc.apps import halo3d
 from simhpc.apps.replay import peak_rate
-from simhpc.formats.simgrid_write import hosts_text, platform_text
+from simhpc.formats.traces.simgrid.write import hosts_text, platform_text
 from simhpc.machine.allocation import allocate
 from simhpc.machine.description import load_machine
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import simhpc
-from simhpc.studies.workload import load_workload
+from simhpc.case.workload import load_workload
 
 
 def measure(format: str, cores: int, steps: int) -> str:

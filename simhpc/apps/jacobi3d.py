@@ -18,7 +18,7 @@ from simhpc.machine.work import Stencil, Stream, Strided, Work
 from simhpc.pics import ControlPoint
 from simhpc.program.objects import Chares, Program
 from simhpc.runtime.charm import Runtime
-from simhpc.runtime.placement import bisection_order, deal, pes_by_locality
+from simhpc.runtime.charm.placement import bisection_order, deal, pes_by_locality
 
 STEPS = 4
 POINT_BYTES, HEADER_BYTES = 8, 64

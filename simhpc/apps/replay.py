@@ -1,4 +1,4 @@
-"""A GOAL file or a SimGrid trace as a workload. See docs/traces.md."""
+"""A GOAL file or a SimGrid trace as a workload. See docs/reference/traces.md."""
 
 import os
 from collections.abc import Mapping
@@ -15,8 +15,8 @@ from simhpc.formats.traces import read_trace, trace_format
 from simhpc.machine.description import Machine
 from simhpc.program.trace import ANY, RECV, Trace
 from simhpc.runtime.job import Job
+from simhpc.runtime.mpi.replay import run_trace
 from simhpc.runtime.profile import Profile
-from simhpc.runtime.replay import run_trace
 
 
 class Source(Description):

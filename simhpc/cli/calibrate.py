@@ -36,7 +36,7 @@ def command(
     """Fit a machine file to your cluster's benchmarks or runs."""
     from simhpc.cli.progress import showing_progress
     from simhpc.studies.calibrate import calibrate
-    from simhpc.studies.calibrate_result import shown
+    from simhpc.studies.calibrate.result import shown
 
     with showing_progress() as progress:
         result = calibrate(

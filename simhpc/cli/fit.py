@@ -60,12 +60,12 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Fit scaling models to profiles of small runs, and predict what dominates a large one."""
-    from simhpc import store
     from simhpc.files import check_new
+    from simhpc.results import folders
     from simhpc.studies.fit import export_measurements, fit
 
     if out:
-        store.check_folder(out, overwrite, ["measurements.csv", "models.csv", "predictions.csv"])
+        folders.check_folder(out, overwrite, ["measurements.csv", "models.csv", "predictions.csv"])
     rows: dict[str, Any] = {"metric": metric, "where": options.pairs("--where", where), "parameters": parameters}
     cautions: list[str] = []
     if export:

@@ -9,7 +9,7 @@ from simhpc.errors import InputError
 from simhpc.text import duration
 
 if TYPE_CHECKING:
-    from simhpc.studies.guided import PredictResult
+    from simhpc.studies.predict import PredictResult
 
 QUANTITIES = {"time_s": "time", "step_s": "time of a step", "total_s": "total time"}
 
@@ -27,7 +27,7 @@ def command(
 ) -> None:
     """Calibrate on a few measured runs, and simulate a larger one."""
     from simhpc.cli.progress import showing_progress
-    from simhpc.studies.guided import predict
+    from simhpc.studies.predict import predict
 
     counts = [count.strip() for count in cores.split(",")]
     if not all(count.isdecimal() and len(count) < 10 and not count.startswith("0") for count in counts):

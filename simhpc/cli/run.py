@@ -41,8 +41,8 @@ def command(
 ) -> None:
     """Simulate a workload, and print its time, profile and diagnosis."""
     from simhpc.cli.progress import showing_progress
-    from simhpc.studies.observe import SAMPLE
     from simhpc.studies.run import run
+    from simhpc.studies.run.observe import SAMPLE
 
     if pes is not None and not (timeline and pes.strip(" ,")):
         raise InputError("--pes chooses the PEs of a timeline, as in --timeline run.json --pes 0,1,8-15")
@@ -83,20 +83,20 @@ def command(
 def _check_outputs(
     out: Path | None, timeline: Path | None, pics: Path | None, projections: Path | None, overwrite: bool
 ) -> None:
-    from simhpc import store
+    from simhpc.results import folders
     from simhpc.studies.run import TABLE
-    from simhpc.studies.run_files import SUMMARY_NAME
+    from simhpc.studies.run.files import SUMMARY_NAME
 
     if pics and pics.suffix.lower() != ".pics":
         raise InputError(f"--pics {pics}: end the name in .pics, by which `simhpc analyze` knows the format")
     paths = [path for path in (timeline, pics) if path]
     if out:
-        paths += [out / store.RECORD, out / TABLE]
+        paths += [out / folders.RECORD, out / TABLE]
     if projections:
         paths += [projections / f"{SUMMARY_NAME}.{ending}" for ending in ("sum.sts", "pes.csv")]
         paths += projections.glob(f"{SUMMARY_NAME}.*.sum")
     for path in paths:
-        store.check_file(path, overwrite)
+        folders.check_file(path, overwrite)
     resolved = [path.resolve() for path in paths]
     for path in resolved:
         if sum(other.is_relative_to(path) for other in resolved) > 1:
@@ -107,7 +107,7 @@ def _write(
     result: "RunResult", timeline: Path | None, pics: Path | None, projections: Path | None, overwrite: bool
 ) -> list[str]:
     """Returns a line for each file."""
-    from simhpc.studies.run_files import timeline_is_cut
+    from simhpc.studies.run.files import timeline_is_cut
 
     lines = []
     if timeline:

@@ -13,7 +13,7 @@ from simhpc.text import duration, printable
 
 if TYPE_CHECKING:
     from simhpc.pics import Diagnosis
-    from simhpc.studies.steer_result import Refused, SteerResult, Tried
+    from simhpc.studies.steer.result import Refused, SteerResult, Tried
 
 INTERRUPTED = 130  # the shell's status for Ctrl-C
 
@@ -47,13 +47,13 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Let PICS search a workload's control points for the fastest settings."""
-    from simhpc import store
     from simhpc.apps.namd.inputs import check_config_target
+    from simhpc.case.workload import load_workload
     from simhpc.cli.progress import showing_progress
+    from simhpc.results import folders
     from simhpc.studies.steer import steer
-    from simhpc.studies.steer_result import TABLE, namd_source
-    from simhpc.studies.steer_space import starting_settings
-    from simhpc.studies.workload import load_workload
+    from simhpc.studies.steer.result import TABLE, namd_source
+    from simhpc.studies.steer.space import starting_settings
 
     given, fixed = starting_settings(pairs("--set", settings), pairs("--fix", fix))
     loaded = load_workload(workload, given)
@@ -61,13 +61,13 @@ def command(
         warn(note)
     outputs = [path.resolve() for path in (state, write_config) if path]
     if out:
-        store.check_folder(out, overwrite, [TABLE])
-        outputs += [(out / name).resolve() for name in ("", TABLE, store.RECORD)]
+        folders.check_folder(out, overwrite, [TABLE])
+        outputs += [(out / name).resolve() for name in ("", TABLE, folders.RECORD)]
     if len(set(outputs)) < len(outputs):
         raise InputError("--state, --write-config and --out would write the same file; give each a name of its own")
     if write_config:
         check_config_target(namd_source(loaded), write_config, overwrite)
-        store.check_file(write_config, overwrite)
+        folders.check_file(write_config, overwrite)
 
     with showing_progress() as progress:
         result = steer(
@@ -105,7 +105,7 @@ def command(
 
 
 def _progress_line(outcome: "Tried | Refused") -> str:
-    from simhpc.studies.steer_result import Refused
+    from simhpc.studies.steer.result import Refused
 
     if isinstance(outcome, Refused):
         return f"refused {_settings(outcome.points)}"
@@ -116,7 +116,7 @@ def _progress_line(outcome: "Tried | Refused") -> str:
 
 def show(result: "SteerResult") -> None:
     """A row of figures for each trial, with what was found and the next move in words below it."""
-    from simhpc.studies.steer_result import Tried
+    from simhpc.studies.steer.result import Tried
 
     best, width = result.best, shutil.get_terminal_size((120, 24)).columns
     # A long name is broken at its last underscore, so that all of NAMD's points fit 80 columns.

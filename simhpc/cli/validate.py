@@ -9,7 +9,7 @@ from simhpc.cli.output import print_json, print_table, say, warn
 
 if TYPE_CHECKING:
     from simhpc.studies.validate import ValidateResult
-    from simhpc.validation.study import Finding
+    from simhpc.validation.study import StudyResult
 
 MOST_JOBS = 4
 
@@ -41,8 +41,8 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Compare simulated with measured; exit with 1 if a study misses its tolerance."""
-    from simhpc import store
     from simhpc.cli.progress import showing_progress
+    from simhpc.results import folders
     from simhpc.studies.validate import OWN, choose_studies, file_names, validate
 
     chosen = choose_studies(study or (), quick)
@@ -54,7 +54,7 @@ def command(
             print_table(keys, ([one.name, one.role, "yes" * one.quick, one.description] for one in chosen), "llll")
         return
     if out:
-        store.check_folder(out, overwrite, file_names([OWN] if table else [one.name for one in chosen]))
+        folders.check_folder(out, overwrite, file_names([OWN] if table else [one.name for one in chosen]))
     with showing_progress() as progress:
         result = validate(
             table,
@@ -114,7 +114,7 @@ def _show(result: "ValidateResult") -> None:
     say(f"{result.tally}.{hint}")
 
 
-def _show_points(finding: "Finding") -> None:
+def _show_points(finding: "StudyResult") -> None:
     from simhpc.validation.study import shown
 
     study = finding.study

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.compiled import highest_bit, lowest_bit, part, record_type, records, wide
+from simhpc.compiled import as_int64, highest_bit, jit_inline, lowest_bit, record_type, records
 
 DIGIT_BITS = 6
 DIGITS = 1 << DIGIT_BITS
@@ -57,7 +57,7 @@ def new_calendar(capacity: int, old: Calendar | None = None) -> Calendar:
     return calendar
 
 
-@part
+@jit_inline
 def push(calendar: Calendar, time: int, turn: int) -> None:
     if time < calendar.head[0].horizon:
         _push_near(calendar, time, turn)
@@ -65,7 +65,7 @@ def push(calendar: Calendar, time: int, turn: int) -> None:
         _push_far(calendar, time, turn)
 
 
-@part
+@jit_inline
 def pop(calendar: Calendar) -> tuple[int, int]:
     """The first event, or a time of -1 if there is none."""
     head = calendar.head[0]
@@ -78,13 +78,13 @@ def pop(calendar: Calendar) -> tuple[int, int]:
     return _pop_near(calendar) if head.near else (-1, -1)
 
 
-@part
+@jit_inline
 def peek(calendar: Calendar, distance: int) -> int:
     """The turn of an event that is about this far down the line, or else a stale one. It is only a hint."""
     return calendar.ring[calendar.head[0].first + distance & RING - 1].turn
 
 
-@part
+@jit_inline
 def _open_bucket(calendar: Calendar) -> None:
     head, level = calendar.head[0], 0
     while not calendar.occupied[level]:
@@ -92,7 +92,7 @@ def _open_bucket(calendar: Calendar) -> None:
     digit, shift = lowest_bit(calendar.occupied[level]), level * DIGIT_BITS
     calendar.occupied[level] ^= np.int64(1) << digit
     bucket = calendar.buckets[level * DIGITS + digit]
-    count, chunk = wide(bucket.events), bucket.chunk
+    count, chunk = as_int64(bucket.events), bucket.chunk
     bucket.events = 0
     head.far -= count
     head.origin = (head.origin >> shift & -DIGITS | digit) << shift
@@ -115,12 +115,12 @@ def _open_bucket(calendar: Calendar) -> None:
         chunk = following
 
 
-@part
+@jit_inline
 def _before(time: int, turn: int, other: Any) -> bool:
     return (time < other.time) | ((time == other.time) & (turn < other.turn))
 
 
-@part
+@jit_inline
 def _line_up(calendar: Calendar, time: int, turn: int) -> None:
     head, ring = calendar.head[0], calendar.ring
     place = head.last
@@ -132,7 +132,7 @@ def _line_up(calendar: Calendar, time: int, turn: int) -> None:
     ring[place & RING - 1].time, ring[place & RING - 1].turn = time, turn
 
 
-@part
+@jit_inline
 def _push_near(calendar: Calendar, time: int, turn: int) -> None:
     heap, place = calendar.heap, calendar.head[0].near
     calendar.head[0].near += 1
@@ -143,7 +143,7 @@ def _push_near(calendar: Calendar, time: int, turn: int) -> None:
     heap[place].time, heap[place].turn = time, turn
 
 
-@part
+@jit_inline
 def _pop_near(calendar: Calendar) -> tuple[int, int]:
     head, heap = calendar.head[0], calendar.heap
     first = heap[0].time, heap[0].turn
@@ -162,7 +162,7 @@ def _pop_near(calendar: Calendar) -> tuple[int, int]:
     return first
 
 
-@part
+@jit_inline
 def _push_far(calendar: Calendar, time: int, turn: int) -> None:
     head = calendar.head[0]
     level = highest_bit(time ^ head.origin | 1) // DIGIT_BITS

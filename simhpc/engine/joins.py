@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.compiled import part, record_type, records, wide
+from simhpc.compiled import as_int64, jit_inline, record_type, records
 
 NONE = 0  # row 0 is never used
 JOIN = record_type(ready=np.int64, receive_overhead=np.int64, key=np.int64, missing=np.int32, following=np.int32)
@@ -28,7 +28,7 @@ def new_joins(capacity: int, old: Joins | None = None) -> Joins:
     return old._replace(rows=rows)
 
 
-@part
+@jit_inline
 def put(joins: Joins, key: int, missing: int, ready: int, receive_overhead: int) -> None:
     head, index = joins.head[0], joins.head[0].free
     if index == NONE:
@@ -42,13 +42,13 @@ def put(joins: Joins, key: int, missing: int, ready: int, receive_overhead: int)
     row.following, joins.chains[chain] = joins.chains[chain], index
 
 
-@part
+@jit_inline
 def remove(joins: Joins, key: int) -> int:
     """Take a join out, and return its row, which stays as it is until the next `put`; NONE if there is none."""
     head, chain = joins.head[0], _chain(key)
-    previous, index = NONE, wide(joins.chains[chain])
+    previous, index = NONE, as_int64(joins.chains[chain])
     while index != NONE and joins.rows[index].key != key:
-        previous, index = index, wide(joins.rows[index].following)
+        previous, index = index, as_int64(joins.rows[index].following)
     if index != NONE:
         if previous == NONE:
             joins.chains[chain] = joins.rows[index].following
@@ -59,6 +59,6 @@ def remove(joins: Joins, key: int) -> int:
     return index
 
 
-@part
+@jit_inline
 def _chain(key: int) -> int:
     return (key >> 32) + (key & 0xFFFFFFFF) * 648_055 & CHAINS - 1

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.compiled import hot_kernel, part, prefetch, record_type, wide
+from simhpc.compiled import as_int64, hot_kernel, jit_inline, prefetch, record_type
 from simhpc.engine import joins
 from simhpc.engine.calendar import RING, Calendar, peek, pop, push
 from simhpc.engine.model import draw
@@ -84,7 +84,7 @@ def advance(state: State, starts: NDArray[np.int64], effort: int) -> int:
     return OVERFLOWED
 
 
-@part
+@jit_inline
 def crowded(state: State) -> tuple[bool, bool, bool]:
     """Whether one more task's edges might not fit in the calendar, the spilled joins and the PEs' queues."""
     headroom, events = state.status[0].headroom, state.calendar.head[0]
@@ -95,7 +95,7 @@ def crowded(state: State) -> tuple[bool, bool, bool]:
     )
 
 
-@part
+@jit_inline
 def _schedule(state: State, number: int, now: int, free: int) -> None:
     """Let a PE, which has sent all by `free`, start its next task or sleep until it can."""
     pe, queues, tables = state.pes[number], state.queues, state.tables
@@ -124,7 +124,7 @@ def _schedule(state: State, number: int, now: int, free: int) -> None:
     _push(state, pe.wake, number, now)
 
 
-@part
+@jit_inline
 def _push(state: State, time: int, turn: int, now: int) -> None:
     if now <= time <= CLOCK_LIMIT:
         push(state.calendar, time, turn)
@@ -132,17 +132,17 @@ def _push(state: State, time: int, turn: int, now: int) -> None:
         state.status[0].overflowed = True
 
 
-@part
+@jit_inline
 def _task(key: int) -> int:
     return (key >> 32) - 1 & KEY - 1  # the mask shows the compiler that it isn't negative
 
 
-@part
+@jit_inline
 def _row(tables: Tables, task: int, instance: int) -> int:
     return tables.groups[tables.tasks[task].group].first_instance + instance
 
 
-@part
+@jit_inline
 def _duration(state: State, task: int, instance: int) -> int:
     record, scale = state.tables.tasks[task], state.tables.instances[_row(state.tables, task, instance)].scale
     jitter = state.tables.groups[record.group].jitter
@@ -151,19 +151,19 @@ def _duration(state: State, task: int, instance: int) -> int:
     return int(record.cost * scale)
 
 
-@part
+@jit_inline
 def _release(state: State, task: int, instance: int, now: int) -> int:
     tables, status = state.tables, state.status[0]
     source = tables.tasks[task]
     clock = left = now
-    for index in range(wide(source.first_edge), wide(source.end_edge)):
+    for index in range(as_int64(source.first_edge), as_int64(source.end_edge)):
         edge = tables.edges[index]
-        channel, target = tables.channels[edge.channel], wide(edge.target)
+        channel, target = tables.channels[edge.channel], as_int64(edge.target)
         firing = tables.firings[channel.first_firing + instance]
         if firing.to < 0:
             continue
         if channel.kind == MESSAGE:
-            nbytes, ends = int(edge.bytes * firing.scale), (wide(source.pe), wide(tables.tasks[target].pe))
+            nbytes, ends = int(edge.bytes * firing.scale), (as_int64(source.pe), as_int64(tables.tasks[target].pe))
             clock, left, arrival, owed = send(state.fabric, tables.tiers, channel, ends, nbytes, now, clock)
             status.overflowed |= arrival > CLOCK_LIMIT
             status.messages += channel.counted
@@ -183,7 +183,7 @@ def _release(state: State, task: int, instance: int, now: int) -> int:
     return clock
 
 
-@part
+@jit_inline
 def _deliver(state: State, task: int, instance: int, ready: int, owed: int, now: int) -> None:
     """Add an arrival to an instance's join, which is kept in the task's record if there is room."""
     record, key = state.tables.tasks[task], (task + 1) * KEY + instance
@@ -206,7 +206,7 @@ def _deliver(state: State, task: int, instance: int, ready: int, owed: int, now:
         record.spilled += 1
 
 
-@part
+@jit_inline
 def _become_ready(state: State, task: int, instance: int, ready: int, owed: int, now: int) -> None:
     record, key = state.tables.tasks[task], (task + 1) * KEY + instance
     group, pe = state.tables.groups[record.group], state.pes[record.pe]
@@ -218,21 +218,21 @@ def _become_ready(state: State, task: int, instance: int, ready: int, owed: int,
         else:
             pe.coming = insert(state.queues, pe.coming, pe.coming_size, 0, ready, key, owed)
             pe.coming_size += 1
-        time, turn = max(ready, pe.free), wide(record.pe)
+        time, turn = max(ready, pe.free), as_int64(record.pe)
         if pe.running != IDLE or time >= pe.wake:
             return
         pe.wake = time
     _push(state, time, turn, now)
 
 
-@part
+@jit_inline
 def _enqueue(state: State, pe: Any, task: int, instance: int, ready: int, owed: int) -> None:
     priority = state.tables.tasks[task].priority + state.tables.instances[_row(state.tables, task, instance)].priority
     pe.ready = insert(state.queues, pe.ready, pe.ready_size, priority, ready, (task + 1) * KEY + instance, owed)
     pe.ready_size += 1
 
 
-@part
+@jit_inline
 def _observe(state: State, number: int, end: int, free: int) -> None:
     pe, status = state.pes[number], state.status[0]
     task, instance = _task(pe.running), pe.running % KEY
@@ -248,7 +248,7 @@ def _observe(state: State, number: int, end: int, free: int) -> None:
         status.runs += 1
 
 
-@part
+@jit_inline
 def _look_ahead(state: State) -> None:
     """Fetch what the coming events will touch, one pointer deeper the nearer they are, so that cache misses overlap."""
     tables, items, calendar = state.tables, state.queues.items, state.calendar
@@ -259,7 +259,7 @@ def _look_ahead(state: State) -> None:
     prefetch(tables.tasks, task)
     prefetch(state.tally, task)
     prefetch(items, pe.coming)
-    prefetch_ends(state.queues, wide(pe.ready), wide(pe.ready_size))
+    prefetch_ends(state.queues, as_int64(pe.ready), as_int64(pe.ready_size))
 
     number, task = _coming(state, 9)
     pe = state.pes[number]
@@ -267,12 +267,12 @@ def _look_ahead(state: State) -> None:
     prefetch(tables.edges, tables.tasks[task].end_edge - 1)
     prefetch(tables.tasks, _task(items[pe.ready + 1].key))
     prefetch(tables.tasks, _task(items[pe.coming + 1].key))
-    prefetch_path(state.queues, wide(pe.ready), wide(pe.ready_size), 2)
+    prefetch_path(state.queues, as_int64(pe.ready), as_int64(pe.ready_size), 2)
 
     number, task = _coming(state, 6)
-    prefetch_path(state.queues, wide(state.pes[number].ready), wide(state.pes[number].ready_size), 4)
-    first = wide(tables.tasks[task].first_edge)
-    for index in range(first, min(wide(tables.tasks[task].end_edge), first + FOLLOWED)):
+    prefetch_path(state.queues, as_int64(state.pes[number].ready), as_int64(state.pes[number].ready_size), 4)
+    first = as_int64(tables.tasks[task].first_edge)
+    for index in range(first, min(as_int64(tables.tasks[task].end_edge), first + FOLLOWED)):
         prefetch(tables.tasks, tables.edges[index].target)
 
     for index in _messages(tables, _coming(state, 3)[1]):
@@ -285,15 +285,15 @@ def _look_ahead(state: State) -> None:
         prefetch(items, pe.ready + pe.ready_size + 1)
 
 
-@part
+@jit_inline
 def _messages(tables: Tables, task: int) -> range:
     """The first edges of a task, if it starts by sending. Signals stay on its own PE, which is in cache already."""
-    first, end = wide(tables.tasks[task].first_edge), wide(tables.tasks[task].end_edge)
+    first, end = as_int64(tables.tasks[task].first_edge), as_int64(tables.tasks[task].end_edge)
     sends = first < end and tables.channels[tables.edges[first].channel].kind == MESSAGE
     return range(first, min(end, first + FOLLOWED) if sends else first)
 
 
-@part
+@jit_inline
 def _coming(state: State, distance: int) -> tuple[int, int]:
     """The PE and the task of an event further down the line; the first of each stands in where it has none."""
     turn = peek(state.calendar, distance)

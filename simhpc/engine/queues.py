@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.compiled import part, prefetch, record_type, records, wide
+from simhpc.compiled import as_int64, jit_inline, prefetch, record_type, records
 
 ITEM = record_type(priority=np.int64, ready=np.int64, key=np.int64, receive_overhead=np.int64)
 SMALLEST = 2  # rows, with that of the capacity: one cache line
@@ -28,16 +28,16 @@ def new_queues(capacity: int, old: Queues | None = None) -> Queues:
     return queues
 
 
-@part
+@jit_inline
 def rows_needed(queues: Queues, additions: int) -> int:
     """Enough for so many more items, even if each moves its heap. Rows that are never touched take no memory."""
     return queues.used[0] + 4 * min(queues.used[0], additions * queues.used[1]) + 8 * additions
 
 
-@part
+@jit_inline
 def insert(queues: Queues, base: int, size: int, priority: int, ready: int, key: int, receive_overhead: int) -> int:
     """Add an item to a heap that has `size` so far, and return its base."""
-    items, base, place = queues.items, wide(base), size + 1
+    items, base, place = queues.items, as_int64(base), size + 1
     if place >= items[base].key:
         old, base = base, queues.used[0]
         items[base].key = max(2 * place, SMALLEST) if old else SMALLEST
@@ -52,7 +52,7 @@ def insert(queues: Queues, base: int, size: int, priority: int, ready: int, key:
     return base
 
 
-@part
+@jit_inline
 def drop_first(queues: Queues, base: int, size: int) -> None:
     """Remove the first item of a heap that has `size` so far."""
     items, place = queues.items, 1
@@ -69,7 +69,7 @@ def drop_first(queues: Queues, base: int, size: int) -> None:
     _move(last, items[base + place])
 
 
-@part
+@jit_inline
 def prefetch_path(queues: Queues, base: int, size: int, known: int) -> None:
     """Follow what `drop_first` would through the `known` levels that are in cache, and fetch the next two."""
     items, place = queues.items, 1
@@ -81,7 +81,7 @@ def prefetch_path(queues: Queues, base: int, size: int, known: int) -> None:
             prefetch(items, base + min(row, size))
 
 
-@part
+@jit_inline
 def prefetch_ends(queues: Queues, base: int, size: int) -> None:
     """Fetch the first three levels, and the rows that an insertion would rise through."""
     for row in (0, 2, 4, 6):
@@ -90,13 +90,13 @@ def prefetch_ends(queues: Queues, base: int, size: int) -> None:
         prefetch(queues.items, base + (size + 1 >> level))
 
 
-@part
+@jit_inline
 def _move(source: Any, target: Any) -> None:
     target.priority, target.ready, target.key = source.priority, source.ready, source.key
     target.receive_overhead = source.receive_overhead
 
 
-@part
+@jit_inline
 def _before(priority: int, ready: int, key: int, other: Any) -> bool:
     sooner = (ready < other.ready) | ((ready == other.ready) & (key < other.key))
     return (priority < other.priority) | ((priority == other.priority) & sooner)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.compiled import part, wide
+from simhpc.compiled import as_int64, jit_inline
 from simhpc.engine.model import Hardware, wire_bytes
 from simhpc.machine.allocation import Allocation
 from simhpc.machine.routes import Topology, route
@@ -31,7 +31,7 @@ def new_fabric(allocation: Allocation) -> Fabric:
     return Fabric(Hardware.of(allocation), topology, allocation.ranks_per_node, sockets, *arrays)
 
 
-@part
+@jit_inline
 def send(
     fabric: Fabric, tiers: Any, channel: Any, ends: tuple[int, int], nbytes: int, now: int, clock: int
 ) -> tuple[int, int, int, int]:
@@ -70,14 +70,14 @@ def send(
     return clock + overhead, left, left + tier.crossings * latency, tier.receive + int(nbytes * tier.receive_per_byte)
 
 
-@part
+@jit_inline
 def _place(fabric: Fabric, pe: int) -> tuple[int, int]:
     # Unsigned 32-bit division is several times quicker than Python's floored one.
-    node = wide(np.uint32(pe) // np.uint32(fabric.ranks_per_node))
+    node = as_int64(np.uint32(pe) // np.uint32(fabric.ranks_per_node))
     return node, pe - node * fabric.ranks_per_node
 
 
-@part
+@jit_inline
 def _book(free: NDArray[np.int64], resource: int, now: int, duration: int) -> int:
     index = np.uint64(resource)
     free[index] = max(free[index], now) + duration

@@ -1,4 +1,4 @@
-"""The node: its description, and the time and misses of a piece of work on it. See docs/node-model.md."""
+"""The node: its description, and the time and misses of a piece of work on it. See docs/reference/node-model.md."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

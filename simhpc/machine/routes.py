@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.compiled import inlined, wide
+from simhpc.compiled import as_int64, inlined
 from simhpc.machine.network import FatTree, Torus
 
 
@@ -83,7 +83,7 @@ def _torus_route(topology: Topology, source: int, target: int, links: NDArray[np
     dimensions = len(topology.axes)
     node, hops = source, 0
     for axis in range(dimensions):
-        here = wide(topology.coordinates[source, axis])
+        here = as_int64(topology.coordinates[source, axis])
         distance = topology.coordinates[target, axis] - here
         if distance == 0:
             continue

@@ -1,4 +1,4 @@
-"""What one call of a function does: its arithmetic and its access patterns. See docs/node-model.md.
+"""What one call of a function does: its arithmetic and its access patterns. See docs/reference/node-model.md.
 
     Work(flops=2 * n, accesses=[Stream(8 * n, arrays=2), Stream(8 * n, mode="write")])
 

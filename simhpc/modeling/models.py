@@ -9,7 +9,7 @@ import pandas as pd
 from simhpc.errors import InputError, unknown
 from simhpc.modeling.auto import AutoFits, widened
 from simhpc.modeling.extrap import SearchSpace, basic, fit_extrap
-from simhpc.modeling.extrap_modelers import WINDOW, SegmentedFits, refining
+from simhpc.modeling.extrap.modelers import WINDOW, SegmentedFits, refining
 from simhpc.modeling.families import CACHE_MISS, CALL_COUNT, fit_families
 from simhpc.modeling.formula import Array, Indices
 from simhpc.modeling.series import Block, Description, Fits, Prediction, gather

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from simhpc.machine.allocation import Allocation
+from simhpc.program.mpi.steps import Busy, Cycle, Join, Rounds, Step
 from simhpc.program.mpi_record import ALL, Collective, Match, Post, Ranks, Receive, Send, Wait
-from simhpc.program.mpi_steps import Busy, Cycle, Join, Rounds, Step
 
 Team = NDArray[np.int32]
 Steps = Iterator[Step]

@@ -40,13 +40,13 @@ class Protocol(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Loop:
+class TaskLoop:
     """The instances of a group of tasks. An instance's weight is how many real iterations it stands for."""
 
     weights: NDArray[np.float64]
 
     @classmethod
-    def of(cls, count: int) -> "Loop":
+    def of(cls, count: int) -> "TaskLoop":
         return cls(np.ones(count))
 
     @property
@@ -59,7 +59,7 @@ class Loop:
         return np.where(to < self.count, to, np.int32(-1))
 
 
-ONCE = Loop.of(1)
+ONCE = TaskLoop.of(1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +69,7 @@ class Tasks:
     index: int
     first: int
     name: str
-    loop: Loop
+    loop: TaskLoop
     pe: NDArray[np.int32]
     seconds: NDArray[np.float64]
     priority: NDArray[np.int32]
@@ -135,7 +135,7 @@ class Graph:
         pe: ArrayLike,
         seconds: ArrayLike = 0.0,
         *,
-        loop: Loop = ONCE,
+        loop: TaskLoop = ONCE,
         priority: ArrayLike = 0,
         overhead: float = 0.0,
         on_core: bool = True,
@@ -218,7 +218,7 @@ class Graph:
             self.edge_count += count
 
 
-def _per_instance(values: ArrayLike | None, loop: Loop, dtype: type) -> NDArray | None:
+def _per_instance(values: ArrayLike | None, loop: TaskLoop, dtype: type) -> NDArray | None:
     if values is not None and np.shape(values) != (loop.count,):
         raise InputError(f"expected one value for each of {loop.count} instances, not shape {np.shape(values)}")
     return None if values is None else np.asarray(values, dtype=dtype)

@@ -14,7 +14,7 @@ from simhpc.errors import InputError
 from simhpc.machine.allocation import Allocation
 from simhpc.machine.node import Cost
 from simhpc.machine.work import Work
-from simhpc.program.graph import Graph, Loop, Protocol, Tasks, Tier
+from simhpc.program.graph import Graph, Protocol, TaskLoop, Tasks, Tier
 from simhpc.program.sorting import grouped
 
 STEP_PRIORITY = 1 << 31  # an earlier step goes first, whatever the entries' own priorities
@@ -76,7 +76,7 @@ class Program:
         self.entries: list[Entry] = []
         self._cost, self._software = cost, allocation.machine.charm
         self._overhead = self._software.task_overhead + tracing * self._software.trace_overhead
-        self._loops: dict[bytes, Loop] = {}
+        self._loops: dict[bytes, TaskLoop] = {}
 
     def entry(
         self,
@@ -112,7 +112,7 @@ class Program:
             work = cost.seconds
         positions = self._positions(when)
         if (key := positions.tobytes()) not in self._loops:
-            self._loops[key] = Loop(self.weights[positions])
+            self._loops[key] = TaskLoop(self.weights[positions])
         tasks = self.graph.add_tasks(
             f"{chares.name}::{name}",
             pe,

@@ -1,4 +1,4 @@
-"""Self-contained HTML pages, made from a result's record alone. See docs/results.md."""
+"""Self-contained HTML pages, made from a result's record alone. See docs/reference/results.md."""
 
 from simhpc.report.render import Report, fragment, page, write_report
 

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from simhpc.report.plots import BAND, BLUE, GREY, INK, RED, SERIES, Plot, fit_scale, plot
 from simhpc.report.wording import pairs
-from simhpc.store import Record
+from simhpc.results.folders import Record
 from simhpc.text import count, number
 
 MOST_GROUPS = 12

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import jinja2
 from markupsafe import Markup
 
-from simhpc import store
 from simhpc.errors import InputError
 from simhpc.files import write_atomic
 from simhpc.report import fit, run, steer, validate
 from simhpc.report.wording import pairs
+from simhpc.results import folders
 from simhpc.text import duration, number, percent, printable, size
 
 VIEWS = {"run": run.view, "steer": steer.view, "fit": fit.view, "validate": validate.view}
@@ -21,23 +21,23 @@ class Report(NamedTuple):
     answer: str  # the sentence that the page leads with
 
 
-def page(record: store.Record) -> str:
+def page(record: folders.Record) -> str:
     return _render(record, _view(record), standalone=True)
 
 
-def fragment(record: store.Record) -> str:
+def fragment(record: folders.Record) -> str:
     """The page's body, for a notebook. Its styles reach nothing else."""
     return _render(record, _view(record), standalone=False)
 
 
 def write_report(folder: str | Path, *, out: str | Path | None = None, overwrite: bool = False) -> Report:
     """Make the page of a result folder, by default as report.html in it."""
-    record, source = store.load(folder), store.record_path(folder)
-    path = Path(out) if out else source.with_name(store.REPORT)
+    record, source = folders.load(folder), folders.record_path(folder)
+    path = Path(out) if out else source.with_name(folders.REPORT)
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out {path}: name a file that ends in .html")
-    store.check_file(path, overwrite=True)
-    with store.reading(source):
+    folders.check_file(path, overwrite=True)
+    with folders.reading(source):
         view = _view(record)
         content = _render(record, view, standalone=True).encode()
     if not (path.is_file() and path.read_bytes() == content):
@@ -45,11 +45,11 @@ def write_report(folder: str | Path, *, out: str | Path | None = None, overwrite
     return Report(path, view["answer"])
 
 
-def _view(record: store.Record) -> dict[str, Any]:
+def _view(record: folders.Record) -> dict[str, Any]:
     return VIEWS[record.kind](record)
 
 
-def _render(record: store.Record, view: dict[str, Any], standalone: bool) -> str:
+def _render(record: folders.Record, view: dict[str, Any], standalone: bool) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("simhpc.report"),
         autoescape=True,
@@ -61,6 +61,6 @@ def _render(record: store.Record, view: dict[str, Any], standalone: bool) -> str
     environment.filters |= {one.__name__: one for one in (duration, number, percent, size, pairs)}
     template = environment.get_template(f"{record.kind}.html")
     try:
-        return template.render(view, **record._asdict(), standalone=standalone, mark=Markup(store.REPORT_MARK))
+        return template.render(view, **record._asdict(), standalone=standalone, mark=Markup(folders.REPORT_MARK))
     except jinja2.UndefinedError as error:
         raise KeyError(error.message) from error

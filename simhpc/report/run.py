@@ -11,7 +11,7 @@ from simhpc.machine.description import Machine
 from simhpc.report.diagnosis import explained
 from simhpc.report.plots import BLUE, INK, ORANGE, PALE, SHARES, Plot, as_percent, fit_scale, plot, whole_numbers
 from simhpc.report.wording import readable, setting
-from simhpc.store import Record
+from simhpc.results.folders import Record
 from simhpc.text import count, duration, percent, time_unit
 
 MOST_FUNCTIONS = 1000

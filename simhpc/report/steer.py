@@ -10,7 +10,7 @@ from simhpc.report.diagnosis import explained
 from simhpc.report.plots import BLUE, GREEN, GREY, SHARES, Plot, plot, whole_numbers
 from simhpc.report.run import case_view
 from simhpc.report.wording import pairs, setting
-from simhpc.store import Record
+from simhpc.results.folders import Record
 from simhpc.text import count, duration, percent, time_unit
 
 

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from simhpc.report.plots import BAND, GREY, SERIES, Plot, as_percent, fit_scale, plot, styled, whole_numbers
-from simhpc.store import Record
+from simhpc.results.folders import Record
 from simhpc.text import count, number, printable
 
 _OPTIONAL = dict.fromkeys(["description", "source", "baseline", "baseline_error_pct", "unit", "misses", "aside"])

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from simhpc.errors import InputError
-from simhpc.formats.pe_table import read_pe_table
 from simhpc.formats.pics import Analysis, read_pics
 from simhpc.formats.projections import read_summaries
+from simhpc.formats.tables.per_pe import read_pe_table
 from simhpc.pics import Diagnosis, Tree, diagnose, load_trees, summarize
 
 

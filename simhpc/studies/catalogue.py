@@ -4,12 +4,12 @@ import os
 from pathlib import Path
 from typing import Any
 
+from simhpc.case.workload import FORMAT, load_workload, shipped_workloads
 from simhpc.checking import checked, flatten, keys_of, read_toml
 from simhpc.errors import unknown
 from simhpc.machine.description import Machine, load_machine, shipped_machines
 from simhpc.pics import ControlPoint
 from simhpc.report.wording import readable, setting
-from simhpc.studies.workload import FORMAT, load_workload, shipped_workloads
 
 LISTED_VALUES = 8
 

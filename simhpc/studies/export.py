@@ -1,4 +1,4 @@
-"""Write an MPI workload as a trace, so that another simulator can check an answer. See docs/traces.md."""
+"""Write an MPI workload as a trace, so that another simulator can check an answer. See docs/reference/traces.md."""
 
 import shlex
 from collections.abc import Mapping
@@ -10,22 +10,22 @@ import numpy as np
 import pandas as pd
 
 from simhpc.apps.replay import peak_rate
+from simhpc.case import Case, make_case
+from simhpc.case.workload import Workload
 from simhpc.errors import InputError, unknown
 from simhpc.files import write_atomic
-from simhpc.formats.goal import goal_text
-from simhpc.formats.simgrid_write import can_express, hosts_text, platform_text, trace_text
 from simhpc.formats.traces import export_comment
+from simhpc.formats.traces.goal import goal_text
+from simhpc.formats.traces.simgrid.write import can_express, hosts_text, platform_text, trace_text
 from simhpc.machine.description import Machine
 from simhpc.program.collectives import OFFLOADED
 from simhpc.program.mpi import record
 from simhpc.program.mpi_record import Collective, Operation, Program, walk
 from simhpc.program.trace import COLLECTIVE, COLLECTIVE_CONTEXT, RECV, SEND, Trace
-from simhpc.program.trace_steps import operation_count, unroll
+from simhpc.program.trace.steps import operation_count, unroll
+from simhpc.results.folders import check_file
 from simhpc.runtime.job import Job, Progress, no_progress
-from simhpc.runtime.mpi_plan import Plan
-from simhpc.store import check_file
-from simhpc.studies.case import Case, make_case
-from simhpc.studies.workload import Workload
+from simhpc.runtime.mpi.plan import Plan
 
 FORMATS = ("goal", "simgrid")
 MAX_OPERATIONS = 10_000_000  # so that the file stays within what the readers take

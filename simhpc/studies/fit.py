@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from simhpc import store
 from simhpc.errors import InputError
-from simhpc.formats.experiment import checked
 from simhpc.formats.measurements import read_measurements, write_measurements
-from simhpc.formats.table import table_text
+from simhpc.formats.measurements.experiment import checked
+from simhpc.formats.tables.cells import table_text
 from simhpc.modeling import Description, Method, Models, Prediction, SearchSpace, fit_models
 from simhpc.modeling.question import Point, Question, parse_points, plain, pose, select, tidy
+from simhpc.results import folders
 
 UNDECIDED = 4  # the data can't decide where an interval's ends are more than this factor apart
 ADVISED_POINTS = 5
@@ -174,11 +174,11 @@ class FitResult:
         """Keep the result for `report` and `rerun`, with the tables as CSV."""
         tables = {"measurements": self.measurements, "models": self.models, "predictions": self.predictions}
         files: dict[str, str | bytes] = {f"{name}.csv": table_text(table) for name, table in tables.items()}
-        store.save(folder, self.record(), files, overwrite=overwrite)
+        folders.save(folder, self.record(), files, overwrite=overwrite)
 
-    def record(self) -> store.Record:
+    def record(self) -> folders.Record:
         table = self.given.astype(object).where(self.given.notna() & ~self.given.isin([np.inf, -np.inf]), None)
-        return store.Record("fit", self.inputs | {"measurements": table.to_dict("list")}, self.to_json())
+        return folders.Record("fit", self.inputs | {"measurements": table.to_dict("list")}, self.to_json())
 
     def _repr_html_(self) -> str:
         from simhpc.report import fragment
@@ -291,7 +291,7 @@ def fit(
     `source` is one or more paths of profiles or tables, a tidy DataFrame, or a result with a `table`, such as a
     sweep's. `predict` is a point such as `{"ranks": 1024}`, or a list of them. `parameters` names the
     parameter columns of CSV files. `measure` reduces repetitions.
-    `variant` belongs to the method `call-count`, and the options after it to `extrap`. See docs/fitting.md.
+    `variant` belongs to the method `call-count`, and the options after it to `extrap`. See docs/reference/fitting.md.
     """
     space = SearchSpace(
         negative_exponents,

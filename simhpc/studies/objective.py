@@ -7,12 +7,12 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from simhpc.case import make_case
+from simhpc.case.workload import Workload
 from simhpc.errors import InputError, unknown
 from simhpc.machine.description import Machine
 from simhpc.pics import Diagnosis, Tree, Tuner, diagnose, load_trees
-from simhpc.studies.case import make_case
-from simhpc.studies.steer_space import Points, Space, make_space, starting_settings
-from simhpc.studies.workload import Workload
+from simhpc.studies.steer.space import Points, Space, make_space, starting_settings
 
 
 class Evaluation(NamedTuple):

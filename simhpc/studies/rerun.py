@@ -2,28 +2,26 @@
 
 import json
 import math
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import import_module
 from inspect import signature
 from pathlib import Path
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import pandas as pd
 from pydantic import BaseModel
 
-from simhpc import __version__, store
+from simhpc import __version__
+from simhpc.case import make_case
+from simhpc.case.workload import SHIPPED_APP, Workload, load_workload, shipped_app
 from simhpc.checking import Description, checked
 from simhpc.errors import InputError
 from simhpc.machine.description import Machine
 from simhpc.pics import parse_tree
+from simhpc.results import folders
 from simhpc.runtime.job import Progress, no_progress
-from simhpc.studies.case import make_case
-from simhpc.studies.workload import ENTRY_POINTS, Workload, load_workload
 
-SHIPPED_APP = re.compile(r"simhpc\.apps(\.[a-z][a-z0-9_]*)+")
 NOT_COMPARED = ("wall_s", "warnings")  # endings of keys: the wall clock, and what a reader said of its files
 ROUNDING = 1e-9  # relative; another processor may add floats in another order
 ABSENT = "(absent)"
@@ -37,7 +35,7 @@ class Difference(NamedTuple):
 
 @dataclass(frozen=True)
 class RerunResult:
-    stored: store.Record
+    stored: folders.Record
     result: Any  # what `run`, `steer`, `fit` or `validate` returned
     compared: int
     differences: list[Difference]
@@ -91,7 +89,7 @@ def rerun(
     folder: str | Path, *, workload: str | Path | Workload | None = None, progress: Progress = no_progress
 ) -> RerunResult:
     """Compute the result in `folder` again. A user's own program is not stored, so pass it as `workload`."""
-    stored, path = store.load(folder), store.record_path(folder)
+    stored, path = folders.load(folder), folders.record_path(folder)
     warnings = [f"the result is from simhpc {stored.version}, and this is {__version__}"] * (
         stored.version != __version__
     )
@@ -100,9 +98,9 @@ def rerun(
     elif workload:
         raise InputError(f"{path} is from {stored.kind}, which takes no workload; leave out --workload")
     else:
-        with store.reading(path):
+        with folders.reading(path):
             result = _fit(stored.inputs) if stored.kind == "fit" else _validate(stored.inputs, progress)
-    with store.reading(path):
+    with folders.reading(path):
         pairs = list(_leaves(stored.result, json.loads(json.dumps(result.to_json())), ""))
         if not pairs:
             raise ValueError
@@ -112,9 +110,9 @@ def rerun(
 
 
 def _simulate(
-    stored: store.Record, path: Path, given: str | Path | Workload | None, progress: Progress, warnings: list[str]
+    stored: folders.Record, path: Path, given: str | Path | Workload | None, progress: Progress, warnings: list[str]
 ) -> Any:
-    with store.reading(path):
+    with folders.reading(path):
         inputs = _Case.model_validate(stored.inputs)
         machine = checked(Machine, inputs.machine, str(path))
         trees = [parse_tree(text, f"{path}, tree {at}") for at, text in enumerate(inputs.trees, start=1)]
@@ -148,16 +146,6 @@ def _simulate(
     from simhpc.studies.steer import steer
 
     return steer(workload, **shared, **inputs.options.model_dump())
-
-
-def shipped_app(name: str, path: str | Path) -> ModuleType:
-    try:
-        app = import_module(name)
-    except ModuleNotFoundError:
-        app = ModuleType(name)
-    if not any(callable(getattr(app, entry, None)) for entry in (*ENTRY_POINTS, "replay")):
-        raise InputError(f"{path} names the application {name}, which this simhpc doesn't have; upgrade it")
-    return app
 
 
 def _fit(inputs: dict[str, Any]) -> Any:

@@ -8,15 +8,15 @@ from typing import Any
 
 import pandas as pd
 
-from simhpc import store
+from simhpc.case.measured import MeasuredRun, read_runs, time_runs
+from simhpc.case.workload import Workload
 from simhpc.errors import InputError, unknown
-from simhpc.formats.table import table_text
+from simhpc.formats.tables.cells import table_text
 from simhpc.machine.description import PREFIX, Machine
+from simhpc.results import folders
 from simhpc.runtime.job import Progress, no_progress
-from simhpc.studies.validate_table import MeasuredRun, read_runs, time_runs
-from simhpc.studies.workload import Workload
 from simhpc.validation.bench import Bench
-from simhpc.validation.study import Finding, Row, Study, conduct, shipped_studies
+from simhpc.validation.study import Row, Study, StudyResult, conduct, shipped_studies
 
 DATA = Path("..", "shared", "data")
 OWN = "own-runs"  # the study of a user's table
@@ -37,7 +37,7 @@ _COLUMNS = (
 
 @dataclass(frozen=True)
 class ValidateResult:
-    findings: dict[str, Finding]  # by the study's name
+    findings: dict[str, StudyResult]  # by the study's name
     inputs: dict[str, Any]
     warnings: Sequence[str] = ()
 
@@ -61,8 +61,8 @@ class ValidateResult:
     def to_json(self) -> dict[str, Any]:
         return {"studies": [finding.to_json() for finding in self.findings.values()]}
 
-    def record(self) -> store.Record:
-        return store.Record("validate", self.inputs, self.to_json())
+    def record(self) -> folders.Record:
+        return folders.Record("validate", self.inputs, self.to_json())
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Keep the result for `report` and `rerun`, with a table and a plot of each study."""
@@ -72,7 +72,7 @@ class ValidateResult:
         for name, finding in self.findings.items():
             if finding.rows:
                 files |= {f"{name}.csv": table_text(finding.table), f"{name}.png": picture(finding.to_json())}
-        store.save(folder, self.record(), files, overwrite=overwrite)
+        folders.save(folder, self.record(), files, overwrite=overwrite)
 
     def _repr_html_(self) -> str:
         from simhpc.report import fragment
@@ -118,7 +118,7 @@ def validate(
 
     `data` is the folder of other people's files; a study that needs one and lacks it is skipped. With `jobs` above 1,
     a script needs the `__main__` guard. `settings` change fields of every machine, as "machine.PATH", and for a table
-    the workloads' settings too. The options after that are a table's. See docs/validation.md and docs/own-runs.md.
+    the workloads' settings too. The options after that are a table's.
     """
     if table is not None:
         _refuse(

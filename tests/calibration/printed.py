@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from simhpc.studies.calibrate_probe import STREAM_KERNELS, Probe, stream_rate
+from simhpc.studies.calibrate.probe import STREAM_KERNELS, Probe, stream_rate
 
 SIZES = [0] + [1 << power for power in range(23)]
 

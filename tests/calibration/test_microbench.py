@@ -4,7 +4,7 @@ import pytest
 from mpi.mpi_runs import US, machine_named
 from pytest import approx
 
-from simhpc.studies.calibrate_probe import Probe
+from simhpc.studies.calibrate.probe import Probe
 from simhpc.validation.bench import Bench
 from simhpc.validation.study import conduct, shipped_studies
 

@@ -7,8 +7,8 @@ from pytest import approx
 
 import simhpc
 from simhpc.machine.description import load_machine
-from simhpc.studies.calibrate_messages import ClosedForm
-from simhpc.studies.calibrate_probe import Probe
+from simhpc.studies.calibrate.messages import ClosedForm
+from simhpc.studies.calibrate.probe import Probe
 
 
 def truth(base, changes):

@@ -13,7 +13,7 @@ from simhpc.engine import Hardware, Options, simulate
 from simhpc.machine.allocation import allocate
 from simhpc.machine.description import load_machine
 from simhpc.machine.routes import route
-from simhpc.program.graph import Graph, Loop, Protocol, Tier
+from simhpc.program.graph import Graph, Protocol, TaskLoop, Tier
 
 BGQ, TSUBAME = load_machine("bgq"), load_machine("tsubame3")
 # Few values, and zero among them, so that ties are common.
@@ -58,7 +58,7 @@ def problems(draw, weighted=True):
     allocation = draw(allocations())
     rng, graph = np.random.default_rng(draw(st.integers(0, 2**32))), Graph(allocation.pes)
     count = draw(st.integers(1, 6))
-    loop = Loop(rng.choice([0.0, 1.0, 2.5], count)) if weighted else Loop.of(count)
+    loop = TaskLoop(rng.choice([0.0, 1.0, 2.5], count)) if weighted else TaskLoop.of(count)
     for number in range(draw(st.integers(1, 5))):
         size = draw(st.integers(1, 30))
         graph.add_tasks(
@@ -109,7 +109,7 @@ def test_the_engines_agree_exactly(problem, seed):
 
 def test_the_engines_agree_where_the_queues_must_split_and_grow():
     rng, allocation = np.random.default_rng(0), allocate(BGQ, 512)
-    graph, loop = Graph(512), Loop.of(6)
+    graph, loop = Graph(512), TaskLoop.of(6)
     source = graph.add_tasks("source", np.arange(512), 1e-6, loop=loop)
     middle = graph.add_tasks("middle", rng.integers(512, size=1500), 10 ** rng.uniform(-9, 0, 1500), loop=loop)
     sink = graph.add_tasks("sink", rng.integers(512, size=1500), 1e-3, loop=loop, on_core=False)

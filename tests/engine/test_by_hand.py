@@ -7,7 +7,7 @@ from round_machine import US, ring
 from simhpc.engine import ENGINES, Options, simulate
 from simhpc.engine.deadlock import Deadlock
 from simhpc.errors import InputError
-from simhpc.program.graph import Graph, Loop, Protocol, Tier
+from simhpc.program.graph import Graph, Protocol, TaskLoop, Tier
 
 FREE = Protocol()
 COSTLY = Protocol(network=(Tier(send=2e-6, receive=3e-6),))
@@ -23,7 +23,7 @@ def run(request):
 
 
 def test_ping_pong(run):
-    graph, trips = Graph(8), Loop.of(10)
+    graph, trips = Graph(8), TaskLoop.of(10)
     ping, pong = graph.add_tasks("ping", 0, loop=trips), graph.add_tasks("pong", 2, loop=trips)
     done = graph.add_tasks("done", 0, loop=trips)
     graph.add_edges(ping, pong, nbytes=4000, protocol=COSTLY)
@@ -103,7 +103,7 @@ def test_a_running_task_is_not_interrupted(run):
 
 
 def test_steps_overlap_without_a_barrier(run):
-    graph, steps = Graph(8), Loop.of(1000)
+    graph, steps = Graph(8), TaskLoop.of(1000)
     stages = graph.add_tasks("stage", [0, 1, 2], [1e-6, 10e-6, 1e-6], loop=steps, watched=True)
     graph.add_edges(stages, stages, to=steps.shifted(1))
     graph.add_edges(stages, stages, [0, 1], [1, 2], protocol=FREE)
@@ -114,7 +114,7 @@ def test_steps_overlap_without_a_barrier(run):
 
 
 def test_nested_loops_and_weights(run):
-    graph, outer, inner = Graph(8), Loop(np.array([1.0, 99.0])), Loop(np.repeat([1.0, 99.0], 3))
+    graph, outer, inner = Graph(8), TaskLoop(np.array([1.0, 99.0])), TaskLoop(np.repeat([1.0, 99.0], 3))
     head, body = graph.add_tasks("head", 0, 5e-6, loop=outer), graph.add_tasks("body", 1, 1e-6, loop=inner)
     graph.add_edges(head, body, to=[0, 3], protocol=FREE)
     graph.add_edges(body, body, to=[1, 2, -1, 4, 5, -1])
@@ -143,7 +143,7 @@ def test_a_deadlock_says_who_waits_for_what(run):
 @pytest.mark.parametrize(("days", "refused"), [(35, False), (36, True), (100, True)])
 def test_the_clock_stops_at_106_days(run, days, refused):
     graph = Graph(8)
-    graph.add_tasks("long", 0, days * 86_400, loop=Loop.of(3))
+    graph.add_tasks("long", 0, days * 86_400, loop=TaskLoop.of(3))
     if refused:
         with pytest.raises(InputError, match="106 days"):
             run(graph)

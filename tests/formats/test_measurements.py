@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from simhpc.errors import InputError
-from simhpc.formats import extrap_json
 from simhpc.formats.measurements import read_measurements, write_measurements
+from simhpc.formats.measurements.extrap import json as extrap_json
 
 FIXTURES = Path(__file__).parent / "fixtures" / "measurements"
 ROWS = [

@@ -10,9 +10,8 @@ from pathlib import Path
 import pytest
 
 from simhpc.errors import InputError
-from simhpc.formats import cube
-from simhpc.formats.measurements import read_measurements
-from simhpc.formats.runs import parse_run_name
+from simhpc.formats.measurements import cube, read_measurements
+from simhpc.formats.measurements.runs import parse_run_name
 
 FIXTURES = Path(__file__).parent / "fixtures" / "measurements"
 SOLVE = 'void solve(int, char "x")'

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from simhpc.errors import InputError
-from simhpc.formats.table import read_table, table_text, write_table
+from simhpc.formats.tables.cells import read_table, table_text, write_table
 
 CLEAN = {"ranks": [8, 1024], "name": ["a b", "c"], "time_s": [1234.5, 0.25]}
 

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from simhpc import Gather, InputError, Stream, Work
+from simhpc.case import make_case
+from simhpc.case.workload import Workload
 from simhpc.checking import flatten, read_toml
 from simhpc.machine.description import load_machine, shipped_machines
-from simhpc.studies.case import make_case
-from simhpc.studies.workload import Workload
 
 SIZES = np.round(2.0 ** np.arange(8, 30, 0.5))
 

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import simhpc
-from simhpc import store
 from simhpc.errors import InputError
 from simhpc.modeling.question import parse_points
+from simhpc.results import folders
 
 RANKS = [8, 16, 32, 64, 128]
 CURVES = {"solve": lambda ranks: 2 + 1000 / ranks, "gather": lambda ranks: 0.01 * ranks, "init": lambda ranks: 0.5}
@@ -113,7 +113,7 @@ def test_every_option_changes_the_models(cli, grid, tmp_path, base, option):
 def test_a_saved_result_can_be_rerun_and_is_not_overwritten(cli, runs, sweep, tmp_path):
     printed = cli("fit", runs, "--predict", "ranks=512", "--method", "extrap", "--out", tmp_path / "a", "--json").json
     assert cli("fit", runs, "--out", tmp_path / "a").code == 2
-    assert store.load(tmp_path / "a").result == printed
+    assert folders.load(tmp_path / "a").result == printed
     simhpc.fit(sweep, predict={"ranks": np.int64(512), "class": "D"}).save(tmp_path / "b")
     for folder in ("a", "b"):
         assert cli("rerun", tmp_path / folder, "--json").json["same"]

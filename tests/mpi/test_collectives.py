@@ -7,8 +7,8 @@ from pytest import approx
 
 from simhpc.machine.allocation import allocate
 from simhpc.program.collectives import Library
+from simhpc.program.mpi.steps import Cycle, Rounds
 from simhpc.program.mpi_record import Collective, Send, Wait
-from simhpc.program.mpi_steps import Cycle, Rounds
 
 ALPHA, BETA = 13 * US, 1e-9  # of a message and of a byte
 P, LG = 16, 4

@@ -7,7 +7,8 @@ from pytest import approx
 from simhpc.apps.npb import cg, ft, mg
 from simhpc.errors import InputError
 from simhpc.program import collectives
-from simhpc.runtime import mpi, mpi_plan
+from simhpc.runtime import mpi
+from simhpc.runtime.mpi import plan as mpi_plan
 
 
 def compare(declared, *arguments, **options):

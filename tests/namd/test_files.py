@@ -12,7 +12,7 @@ from simhpc.apps.namd.pme_layout import pme_layout
 from simhpc.apps.namd.settings import resolve
 from simhpc.errors import InputError
 from simhpc.formats.namd import read_namd
-from simhpc.formats.namd_write import rewrite
+from simhpc.formats.namd.write import rewrite_config
 
 FIXTURES = Path(__file__).parent / "fixtures"
 BASE = "structure box.psf\nextendedSystem box.xsc\ncutoff 12\nPME on\nPMEGridSpacing 1\n"
@@ -277,7 +277,7 @@ def test_where_a_keyword_goes(config, before, after, newline):
     config("PMEPencils 4", "four.tcl")
     head = b"\xef\xbb\xbf# \xc5 \xc3\x85" + newline.encode()
     before, after = (head + (BASE + text).replace("\n", newline).encode() for text in (before, after))
-    assert rewrite(config(before), {"pme_pencils": 4}).content == after
+    assert rewrite_config(config(before), {"pme_pencils": 4}).content == after
 
 
 @pytest.mark.parametrize(
@@ -294,13 +294,13 @@ def test_where_a_keyword_goes(config, before, after, newline):
 def test_a_keyword_that_cannot_be_changed_safely(config, text, message):
     config("PMEPencils 8", "eight.tcl")
     with pytest.raises(InputError, match=f"{message}.*by hand: PMEPencils 4"):
-        rewrite(config(BASE + text), {"pme_pencils": 4})
+        rewrite_config(config(BASE + text), {"pme_pencils": 4})
 
 
 def test_the_period_and_the_first_pass(config):
-    assert rewrite(config(BASE), {"ldb_period": 4000}).keywords == {}
-    assert rewrite(config(BASE), {"ldb_period": 400}).keywords == {"ldbPeriod": "400"}
-    rounded = rewrite(config(BASE + "firstLdbStep 500\nif 0 {ldbPeriod 9}\n"), {"ldb_period": 395})
+    assert rewrite_config(config(BASE), {"ldb_period": 4000}).keywords == {}
+    assert rewrite_config(config(BASE), {"ldb_period": 400}).keywords == {"ldbPeriod": "400"}
+    rounded = rewrite_config(config(BASE + "firstLdbStep 500\nif 0 {ldbPeriod 9}\n"), {"ldb_period": 395})
     assert rounded.keywords == {"ldbPeriod": "400", "firstLdbStep": "380"}
     assert "not 395" in rounded.notes[0] and "line 7 also has ldbPeriod" in rounded.notes[1]
 
@@ -343,7 +343,7 @@ def test_mutated_files_are_read_or_refused(folder, name, mutations):
     main = folder / ("box.log" if name == "box.log" else "box.namd")
     try:
         tuned = resolve(load_namd(main, {"decomp_away": 2}).settings, 64)
-        (folder / "tuned").write_bytes(rewrite(main, tuned.model_dump()).content)
+        (folder / "tuned").write_bytes(rewrite_config(main, tuned.model_dump()).content)
     except InputError as error:
         assert str(folder) in str(error)
     else:

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from simhpc.errors import InputError
-from simhpc.formats import tcl
-from simhpc.formats.tcl_commands import run_script
-from simhpc.formats.tcl_syntax import Unknown, join_list, split_list
+from simhpc.formats.namd.tcl import interpreter as tcl
+from simhpc.formats.namd.tcl.commands import run_script
+from simhpc.formats.namd.tcl.syntax import Unknown, join_list, split_list
 
 # Each script ends by handing a value to `answer`.
 SCRIPTS = [

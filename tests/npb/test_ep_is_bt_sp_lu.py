@@ -11,7 +11,7 @@ from simhpc.apps.npb import ep, multipartition
 from simhpc.apps.npb.common import jump_calls
 from simhpc.errors import InputError
 from simhpc.program.mpi_record import Compute, walk
-from simhpc.runtime import mpi_plan
+from simhpc.runtime.mpi import plan as mpi_plan
 
 KERNELS = "ep", "is", "bt", "sp", "lu"
 sort = import_module("simhpc.apps.npb.is")

@@ -10,9 +10,9 @@ from pics.windows import damaged
 
 import simhpc
 from simhpc.errors import InputError
-from simhpc.formats.pe_table import read_pe_table
 from simhpc.formats.pics import Analysis, pics_text, read_pics, write_pics
 from simhpc.formats.projections import read_summaries, sample_pes, summary_files, write_summaries
+from simhpc.formats.tables.per_pe import read_pe_table
 from simhpc.pics import diagnose
 
 CSV = Path(__file__).parent / "fixtures" / "imbalanced.csv"

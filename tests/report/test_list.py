@@ -1,7 +1,7 @@
 from pathlib import Path
 
+from simhpc.case.workload import shipped_workloads
 from simhpc.machine.description import load_machine
-from simhpc.studies.workload import shipped_workloads
 
 
 def by_name(rows):

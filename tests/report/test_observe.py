@@ -11,7 +11,8 @@ import simhpc
 from simhpc.engine import fast
 from simhpc.engine.model import Hardware, wire_bytes
 from simhpc.machine.routes import route
-from simhpc.studies import observe, run_files
+from simhpc.studies.run import files as run_files
+from simhpc.studies.run import observe
 
 RING = Path(__file__).parent / "fixtures" / "ring.py"
 

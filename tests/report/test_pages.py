@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from report.browser import chromium
 
 import simhpc
-from simhpc import store
-from simhpc.formats.table import read_table
+from simhpc.formats.tables.cells import read_table
 from simhpc.report import page, write_report
 from simhpc.report.diagnosis import tree_rows
+from simhpc.results import folders
 
 FIXTURES = Path(__file__).parent / "fixtures"
 NAMES = ("<script>alert(1)</script>", "$x^$", "=1+1")
@@ -122,7 +122,7 @@ def test_the_tree_marks_the_path_that_fired():
 
 
 def test_trials_keep_their_numbers_around_one_that_could_not_run():
-    record = store.load(FIXTURES / "steer")
+    record = folders.load(FIXTURES / "steer")
     record.result["refused"] = [{"trial": 2, "points": {"x": 9}, "why": "too large", "move": "back", "reason": ""}]
     trials = re.findall("<li class=.*?</li>", page(record), re.DOTALL)
     assert ["too large" in trial for trial in trials] == [False, True, *[False] * (len(record.result["history"]) - 1)]
@@ -138,9 +138,9 @@ def test_a_page_replaces_nothing_unasked(cli, tmp_path):
 
 
 @settings(max_examples=25)
-@given(st.sampled_from(store.KINDS), st.data())
+@given(st.sampled_from(folders.KINDS), st.data())
 def test_a_mutated_record_gives_a_page_or_a_message(tmp_path_factory, kind, data):
-    record = holder = json.loads((FIXTURES / kind / store.RECORD).read_text())
+    record = holder = json.loads((FIXTURES / kind / folders.RECORD).read_text())
     for _ in range(data.draw(st.integers(1, 6))):
         parent, key = (
             holder,
@@ -150,8 +150,8 @@ def test_a_mutated_record_gives_a_page_or_a_message(tmp_path_factory, kind, data
             break
     parent[key] = data.draw(st.sampled_from([None, [], {}, "<script>", -1, 0, 1e308, float("nan"), [[1]], True]))
     folder = tmp_path_factory.mktemp("mutated")
-    (folder / store.RECORD).write_text(json.dumps(record))
+    (folder / folders.RECORD).write_text(json.dumps(record))
     try:
         assert "<script" not in write_report(folder).path.read_text()
     except simhpc.InputError as error:
-        assert store.RECORD in str(error) and not (folder / store.REPORT).exists()
+        assert folders.RECORD in str(error) and not (folder / folders.REPORT).exists()

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import simhpc
-from simhpc import store
 from simhpc.apps import halo3d
+from simhpc.results import folders
 from simhpc.studies.rerun import rerun
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -18,9 +18,9 @@ SMALL = ("--machine", "bgq", "--cores", 4, "--steps", 2)
 
 
 def edit(folder, change):
-    record = json.loads((folder / store.RECORD).read_text())
+    record = json.loads((folder / folders.RECORD).read_text())
     change(record)
-    (folder / store.RECORD).write_text(json.dumps(record))
+    (folder / folders.RECORD).write_text(json.dumps(record))
 
 
 def test_a_run_comes_out_the_same_after_its_files_are_gone(cli, tmp_path):
@@ -138,15 +138,17 @@ def test_overwriting_removes_nothing_outside_the_folder(tmp_path):
     for path in (tmp_path / "mine.csv", kept / "report.html"):
         path.write_text("mine")
     edit(kept, lambda record: record.update(files=["../mine.csv", str(tmp_path / "mine.csv")]))
-    store.save(kept, store.load(kept), {}, overwrite=True)
+    folders.save(kept, folders.load(kept), {}, overwrite=True)
     assert (tmp_path / "mine.csv").exists() and (kept / "report.html").exists()
 
 
 def test_a_failed_save_keeps_the_earlier_result(tmp_path):
-    store.save(tmp_path, store.Record("run", {}, {"time_s": 1}), {"a.csv": "old"})
+    folders.save(tmp_path, folders.Record("run", {}, {"time_s": 1}), {"a.csv": "old"})
     with pytest.raises(simhpc.InputError, match="cannot write"):
-        store.save(tmp_path, store.Record("run", {}, {"time_s": 2}), {"a.csv": "new", "no/b.csv": ""}, overwrite=True)
-    assert store.load(tmp_path).result == {"time_s": 1} and (tmp_path / "a.csv").read_text() == "old"
+        folders.save(
+            tmp_path, folders.Record("run", {}, {"time_s": 2}), {"a.csv": "new", "no/b.csv": ""}, overwrite=True
+        )
+    assert folders.load(tmp_path).result == {"time_s": 1} and (tmp_path / "a.csv").read_text() == "old"
     assert len(list(tmp_path.iterdir())) == 2
 
 
@@ -162,9 +164,9 @@ def test_a_failed_save_keeps_the_earlier_result(tmp_path):
     ],
 )
 def test_a_damaged_record_gets_a_plain_message(cli, tmp_path, verb, damage, message):
-    (tmp_path / store.RECORD).write_text(damage((FIXTURES / "run" / store.RECORD).read_text()))
+    (tmp_path / folders.RECORD).write_text(damage((FIXTURES / "run" / folders.RECORD).read_text()))
     refused = cli(verb, tmp_path)
-    assert refused.code == 2 and message in refused.err and store.RECORD in refused.err
+    assert refused.code == 2 and message in refused.err and folders.RECORD in refused.err
 
 
 @given(st.sampled_from(["run", "steer", "fit"]), st.data())

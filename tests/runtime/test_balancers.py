@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from simhpc.machine.allocation import allocate
 from simhpc.machine.description import load_machine
-from simhpc.runtime.balancers import Loads, greedy, refine
-from simhpc.runtime.placement import bisection_order, copies, deal, pes_by_locality
+from simhpc.runtime.charm.balancers import Loads, greedy, refine
+from simhpc.runtime.charm.placement import bisection_order, copies, deal, pes_by_locality
 
 
 def loads(load, pe, pes, *, background=0.0, allowed=None, reads=None, held=None, group_size=None, copy=0.0):

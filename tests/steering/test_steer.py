@@ -9,8 +9,8 @@ from pics.windows import damaged
 
 import simhpc
 from simhpc.errors import InputError
-from simhpc.studies import steer_state
 from simhpc.studies.rerun import rerun
+from simhpc.studies.steer import state as steer_state
 
 CHUNKS = Path(__file__).parent / "fixtures" / "chunks.py"
 SMALL = {"machine": "bgq", "cores": 32}

@@ -4,8 +4,8 @@ import sys
 import pytest
 
 from simhpc.errors import InputError
-from simhpc.studies import sweep_plan
 from simhpc.studies.sweep import FailedPoints, SweepInterrupted
+from simhpc.studies.sweep import plan as sweep_plan
 
 FATES = "well,interrupt"
 

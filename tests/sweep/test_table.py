@@ -8,7 +8,7 @@ import simhpc
 from simhpc.errors import InputError
 from simhpc.formats.measurements import read_measurements
 from simhpc.runtime.job import no_progress
-from simhpc.studies.sweep_plan import plan_sweep
+from simhpc.studies.sweep.plan import plan_sweep
 
 LINK = "machine.network.link_bandwidth"
 

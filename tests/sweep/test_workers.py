@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from simhpc.errors import InputError
-from simhpc.studies import sweep_plan
 from simhpc.studies.sweep import SweepInterrupted
+from simhpc.studies.sweep import plan as sweep_plan
 
 
 def test_local_workers_share_the_memory_and_give_the_same_bytes(ring):

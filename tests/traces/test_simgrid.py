@@ -5,7 +5,7 @@ import pytest
 
 import simhpc
 from simhpc.errors import InputError
-from simhpc.formats.simgrid_actions import BYTE, common_action, parse_action
+from simhpc.formats.traces.simgrid.actions import BYTE, common_action, parse_action
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

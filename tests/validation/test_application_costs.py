@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from simhpc import Work, run
-from simhpc.studies.workload import Workload
+from simhpc.case.workload import Workload
 
 QUIET = {"machine.mpi.cold_overhead": 0, "machine.mpi.cold_bandwidth": 1e18, "machine.mpi.noise": 0}
 STEPS = 400

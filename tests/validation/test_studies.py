@@ -4,7 +4,7 @@ import pytest
 
 from simhpc import InputError, validate
 from simhpc.studies.validate import choose_studies
-from simhpc.validation.bench import Bench, Run
+from simhpc.validation.bench import Bench, RunRequest
 from simhpc.validation.npb_runs import Cell, measured_times
 from simhpc.validation.study import Row, Study, conduct
 
@@ -75,7 +75,7 @@ def test_bad_options_are_refused(options, message):
 
 
 def test_simulations_are_shared_and_processes_change_nothing():
-    runs = [Run("pingpong", "bgq", 2, {"bytes": size}) for size in (8, 4096, 8)]
+    runs = [RunRequest("pingpong", "bgq", 2, {"bytes": size}) for size in (8, 4096, 8)]
     first, second, third = Bench().simulate(runs)
     assert first is third and first.time_s < second.time_s
     bench = Bench(jobs=2)

@@ -1,4 +1,7 @@
-"""A NAMD-like workload: NAMD 2.10's decomposition, messages and balancers, with no physics. See docs/namd.md."""
+"""A NAMD-like workload: NAMD 2.10's decomposition, messages and balancers, with no physics.
+
+See docs/reference/namd.md.
+"""
 
 from simhpc.apps.namd.control import IN_FLIGHT, control_points
 from simhpc.apps.namd.run import charm

@@ -11,8 +11,8 @@ from simhpc.apps.namd.settings import PENCIL_AXES, TWO_AWAY, NamdSettings, namd_
 from simhpc.errors import InputError, unknown
 from simhpc.files import check_new, write_atomic
 from simhpc.formats.namd import read_namd
-from simhpc.formats.namd_input import NamdInput
-from simhpc.formats.namd_write import open_config, rewrite
+from simhpc.formats.namd.input import NamdInput
+from simhpc.formats.namd.write import config_inputs, rewrite_config
 
 _WRITTEN = {"decomp_away", *TWO_AWAY, "pme_pencils", *PENCIL_AXES, "unload_pme", "ldb_period", "first_ldb_step"}
 
@@ -73,19 +73,9 @@ def _choices_in_log(log: NamdInput, overrides: Mapping[str, object]) -> dict[str
 
 def check_config_target(source: str | Path, target: str | Path, overwrite: bool = False) -> None:
     """Refuse what `write_config` is sure to refuse. Call it before steering, so that no work is wasted."""
-    _, config = open_config(Path(source))
-    if os.path.exists(target):
-        inputs = {str(source), *config.trace.files}
-        inputs |= {
-            os.path.join(config.trace.folder, one.value)
-            for assignments in config.assignments.values()
-            for one in assignments
-            if isinstance(one.value, str)
-        }
-        if any(os.path.exists(name) and os.path.samefile(name, target) for name in inputs):
-            raise InputError(
-                f"{target} is one of the run's own input files, which are never changed; choose a new name"
-            )
+    inputs = config_inputs(source)
+    if os.path.exists(target) and any(os.path.exists(name) and os.path.samefile(name, target) for name in inputs):
+        raise InputError(f"{target} is one of the run's own input files, which are never changed; choose a new name")
     check_new(target, overwrite)
 
 
@@ -95,7 +85,7 @@ def write_config(
     """Write a copy of the configuration `source` that runs `settings` on `pes` PEs. Returns notes for the user."""
     check_config_target(source, target, overwrite)
     tuned = resolve(settings, pes)
-    content, _, notes = rewrite(source, tuned.model_dump())
+    content, _, notes = rewrite_config(source, tuned.model_dump())
 
     found = read_namd(source)
     supplied = settings.model_dump(include=set(found.missing))

@@ -12,7 +12,7 @@ from simhpc.apps.namd.step import Step
 from simhpc.apps.namd.system import System
 from simhpc.program.objects import Codec
 from simhpc.runtime.charm import Runtime
-from simhpc.runtime.phase import Phase
+from simhpc.runtime.charm.segment import Phase
 
 AFFORDABLE_TASKS = 6_000_000  # a cycle with more is sampled
 DRIFT_PER_WINDOW = 0.04  # the most that loads change, in the mean, over the steps that one window stands for

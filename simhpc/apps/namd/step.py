@@ -12,7 +12,7 @@ from simhpc.apps.namd.pme_layout import patch_overlaps
 from simhpc.apps.namd.schedule import kinds, nonbonded_scale
 from simhpc.apps.namd.system import LONG_RANGE, SHORT_RANGE, System
 from simhpc.program.objects import FAN_OUT, Chares, Codec, Entry, Program
-from simhpc.runtime.placement import copies
+from simhpc.runtime.charm.placement import copies
 
 # Lower runs first. The short-range classes add a number from 1 to 251 that follows the patch.
 SPREAD, GRID, TRANSPOSE, POSITIONS, REMOTE_COMPUTE, FORCES, POTENTIAL, HOME_COMPUTE = (

@@ -13,7 +13,7 @@ from simhpc.apps.namd.pme_layout import pme_layout
 from simhpc.apps.namd.settings import NamdSettings
 from simhpc.machine.allocation import Allocation
 from simhpc.program.objects import Chares
-from simhpc.runtime.placement import bisection_order, deal, pes_by_locality
+from simhpc.runtime.charm.placement import bisection_order, deal, pes_by_locality
 
 SHORT_RANGE, LONG_RANGE = 1, 2  # classes of PICS's metrics
 MOST_PIECES = 10

@@ -1,0 +1,135 @@
+"""Extra-P's text format: PARAMETER, POINTS, REGION, METRIC and DATA lines."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from simhpc.errors import InputError, unknown
+from simhpc.formats.measurements.experiment import Measurements, Record, from_records
+from simhpc.formats.tables.numerals import MISSING
+
+KEYWORDS = ("PARAMETER", "POINTS", "REGION", "METRIC", "DATA")
+MAX_WRITTEN_PARAMETERS = 4  # Extra-P's limit
+
+Point = tuple[float, ...]
+Series = dict[tuple[str, str], dict[Point, list[float]]]
+
+
+@dataclass
+class _Block:
+    region: str
+    metric: str
+    line: int
+    data: list[list[float]] = field(default_factory=list)
+
+
+def is_extrap_text(head: str) -> bool:
+    return all(
+        re.search(rf"^[ \t]*{word}[ \t]+[^\s,;]", head, re.I | re.M) for word in ("PARAMETER", "(POINTS|REGION)")
+    )
+
+
+def parse_extrap_text(text: str, source: str) -> Measurements:
+    parameters: list[str] = []
+    points: list[list[float]] = []
+    blocks: list[_Block] = []
+    region, metric, block = "", "<default>", None
+    for number, line in enumerate(text.split("\n"), start=1):
+        words = line.split()
+        if not words or words[0].startswith("#"):
+            continue
+        where, keyword = f"{source}, line {number}", words[0].upper()
+        # A name may hold a number sign, as in "loop #1"; there, only a lone one starts a comment.
+        rest = re.split(r" #(?: |$)" if keyword in ("REGION", "METRIC") else "#", " ".join(words[1:]))[0]
+        if keyword == "PARAMETER":
+            if points:
+                raise InputError(f"{where}: PARAMETER after POINTS; name all parameters first")
+            parameters += rest.split()
+        elif keyword == "POINTS":
+            points += _points(rest, len(parameters), where)
+        elif keyword == "REGION":
+            region, block = rest, None
+        elif keyword == "METRIC":
+            metric, block = rest or "<default>", None
+        elif keyword == "DATA":
+            if not region:
+                raise InputError(f"{where}: DATA without a region; put a line such as REGION main above it")
+            if block is None:
+                blocks.append(block := _Block(region, metric, number))
+            block.data.append(_numbers(rest, where))
+        else:
+            raise unknown("keyword", words[0][:40], KEYWORDS, where)
+    return _measurements(source, parameters, points, blocks)
+
+
+def _measurements(source: str, parameters: list[str], points: list[list[float]], blocks: list[_Block]) -> Measurements:
+    records: list[Record] = []
+    warnings = []
+    for block in blocks:
+        if len(block.data) == len(points):
+            for point, values in zip(points, block.data, strict=True):
+                records += [(point, block.region, block.metric, value) for value in values]
+            continue
+        # Which point lacks its line cannot be known, so none of the block can be placed.
+        problem = (
+            f"{source}, line {block.line}: {block.region!r} ({block.metric}) has {len(block.data)} DATA lines for "
+            f"{len(points)} points; give each point one, with no values where it was not measured"
+        )
+        if len(block.data) > len(points):
+            raise InputError(problem)
+        warnings.append(problem)
+    if warnings and not records:
+        raise InputError(warnings[0])
+    measurements = from_records(source, parameters, records)
+    measurements.warnings += [f"left out {warning}" for warning in warnings]
+    return measurements
+
+
+def _numbers(text: str, where: str) -> list[float]:
+    numbers = []
+    for word in text.split():
+        try:
+            numbers.append(float("nan" if word.lower() in MISSING else word.rstrip(",")))
+        except ValueError:
+            cure = "use a decimal point, and blanks between numbers"
+            raise InputError(f"{where}: {word[:40]!r} is not a number; {cure}") from None
+    return numbers
+
+
+def _points(text: str, dimensions: int, where: str) -> list[list[float]]:
+    if not dimensions:
+        raise InputError(f"{where}: POINTS before PARAMETER; name the parameters first")
+    if dimensions == 1:
+        return [[number] for number in _numbers(re.sub(r"\),?|\(", " ", text), where)]
+    groups, depth = [""], 0
+    for piece in re.split(r"([()])", text):
+        depth += (piece == "(") - (piece == ")")
+        if piece not in ("(", ")"):
+            groups[-1] += " " + piece.strip(", ")
+        elif depth == 0:
+            groups.append("")
+    points = [_numbers(group, where) for group in groups if group.strip()]
+    if depth or any(len(point) != dimensions for point in points):
+        raise InputError(f"{where}: write each point as {dimensions} numbers in brackets, one for each parameter")
+    return points
+
+
+def extrap_text(parameters: list[str], points: list[Point], series: Series) -> str:
+    if len(parameters) > MAX_WRITTEN_PARAMETERS:
+        raise InputError(f"Extra-P text holds at most {MAX_WRITTEN_PARAMETERS} parameters; write .json or .csv")
+    names = [(_name(callpath), _name(metric)) for callpath, metric in series]
+    if len(set(names)) < len(names):
+        raise InputError("two call paths differ only in blanks, which Extra-P text cannot hold; write .json or .csv")
+    lines = [f"PARAMETER {re.sub(r'[^A-Za-z0-9_.-]', '_', name)}" for name in parameters]
+    lines.append("POINTS " + " ".join(f"({_words(point)})" for point in points))
+    for (callpath, metric), values in zip(names, series.values(), strict=True):
+        lines += ["", f"REGION {callpath}", f"METRIC {metric}", *(f"DATA {_words(values[point])}" for point in points)]
+    return "\n".join(lines) + "\n"
+
+
+def _name(text: str) -> str:
+    return re.sub(r" (?=#(?: |$))", "_", " ".join(text.split()))
+
+
+def _words(numbers: Iterable[float]) -> str:
+    return " ".join(str(number) for number in numbers)

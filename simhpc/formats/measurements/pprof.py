@@ -1,0 +1,90 @@
+"""The text that TAU's pprof prints."""
+
+import math
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from simhpc.errors import InputError
+from simhpc.formats.measurements.experiment import Profile
+from simhpc.formats.measurements.tau import Values, metric_names
+
+_TITLE = re.compile(
+    r"^[ \t]*(?:FUNCTION SUMMARY \((total|mean)\)|NODE (\d{1,9}); ?CONTEXT \d+; ?THREAD \d+):", re.M | re.I
+)
+_GROUPED = re.compile(r"\d{1,3}(,\d{3})+")
+
+
+def is_pprof(head: str) -> bool:
+    return bool(_TITLE.search(head))
+
+
+def parse_pprof(text: str, path: Path) -> Profile:
+    folder = re.search(r"MULTI__(\w+)", text[:1000])
+    counter = folder[1] if folder else "count"
+    blocks: dict[str, Values] = {}
+    nodes: set[int] = set()
+    block: Values | None = None
+    timed = True
+    for number, line in enumerate(text.split("\n"), start=1):
+        words = line.split(None, 6)
+        if title := _TITLE.match(line):
+            kind = (title[1] or "nodes").lower()
+            if title[2]:
+                nodes.add(int(title[2]))
+            elif kind in blocks:
+                raise InputError(f"{path}, line {number}: a second summary; keep each run in a file of its own")
+            block = blocks.setdefault(kind, defaultdict(float))
+        elif line.lstrip().startswith("USER EVENTS"):
+            block = None
+        elif block is None or not words:
+            continue
+        elif words[0] in ("msec", "counts"):
+            timed = words[0] == "msec"
+        elif words[0][0].isdigit():
+            names = metric_names("TIME" if timed and not folder else counter)[:2]
+            _add_row(block, words, names, timed, f"{path}, line {number}")
+    files = _merged_files(blocks)
+    ranks = len(nodes) or files
+    if blocks.get("mean"):
+        # The mean is over threads, of which a rank may have several.
+        values, scale = blocks["mean"], files / ranks if files and ranks else 1
+    elif ranks and (blocks.get("total") or blocks.get("nodes")):
+        values, scale = blocks.get("total") or blocks["nodes"], 1 / ranks
+    else:
+        raise InputError(f"{path} has no rows of means; give the whole output of pprof -s")
+    if blocks.get("total") and len(values) < len(blocks["total"]):
+        raise InputError(f"{path} is cut short: its means list fewer functions than its totals")
+    return Profile(path, ranks, {key: value * scale for key, value in values.items()})
+
+
+def _merged_files(blocks: dict[str, Values]) -> int | None:
+    """How many profile files pprof merged: each calls the outermost function once."""
+    total, mean = blocks.get("total", {}), blocks.get("mean", {})
+    count = total.get((".TAU application", "calls"))
+    if count is None:
+        count = next((total[key] / mean[key] for key in total if key[1] == "calls" and mean.get(key)), 0)
+    return round(count) if math.isfinite(count) and count >= 0.5 else None
+
+
+def _add_row(block: Values, words: list[str], metrics: tuple[str, str], timed: bool, where: str) -> None:
+    try:
+        name = words[6].strip()
+        exclusive, inclusive = (_seconds(word) if timed else float(word) for word in words[1:3])
+        calls, _, _ = map(float, words[3:6])
+    except (ValueError, IndexError):
+        raise InputError(f"{where}: expected six numbers and a function name, as pprof prints them") from None
+    if " => " not in name:  # Call-path rows count again what the flat rows hold.
+        block[name, metrics[0]] += exclusive
+        block[name, metrics[1]] += inclusive
+        block[name, "calls"] += calls
+
+
+def _seconds(word: str) -> float:
+    """pprof prints milliseconds (0.067, 31, 26,281) or a clock (2:24.153, 6:13:44.343)."""
+    if ":" not in word:
+        return float(word.replace(",", "") if _GROUPED.fullmatch(word) else word) / 1e3
+    seconds = 0.0
+    for part in word.split(":"):
+        seconds = seconds * 60 + float(part)
+    return seconds

@@ -1,0 +1,111 @@
+"""NAMD's log: the `Info:` lines that it prints while starting up."""
+
+import re
+from collections.abc import Callable
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from simhpc.errors import InputError
+from simhpc.formats.namd.input import NamdInput, cell_settings
+from simhpc.formats.namd.structure import blocks
+
+HEAD_MB = 16  # start-up comes first; the rest of a long log is energies
+
+_INT = r"([0-9]{1,12})"
+_REAL = r"(-?[0-9]{1,12}(?:\.[0-9]{0,20})?(?:e[-+]?[0-9]{1,2})?)"
+_SETTINGS: dict[str, tuple[str, Callable[[str], Any]]] = {
+    "atoms": (f"{_INT} ATOMS", int),
+    **{name: (f"{_INT} {name}", int) for name in ("bonds", "angles", "dihedrals", "impropers", "crossterms")},
+    "cutoff": (f"(?:SWITCHING OFF|CUTOFF) {_REAL}", float),
+    "pairlistdist": (f"PAIRLIST DISTANCE {_REAL}", float),
+    "hgroup_cutoff": (f"HYDROGEN GROUP CUTOFF {_REAL}", float),
+    "margin": (f"MARGIN {_REAL}", float),
+    "timestep": (f"TIMESTEP {_REAL}", float),
+    "steps_per_cycle": (f"STEPS PER CYCLE {_INT}", int),
+    "pairlists_per_cycle": (f"PAIRLISTS PER CYCLE {_INT}", int),
+    "nonbonded_frequency": (f"NONBONDED FORCES EVALUATED EVERY {_INT} STEPS", int),
+    "min_atoms_per_patch": (f"MIN ATOMS PER PATCH {_INT}", int),
+    "pme_frequency": (f"FULL ELECTROSTATIC EVALUATION FREQUENCY {_INT}", int),
+    "pme_grid_spacing": (f"PME MAXIMUM GRID SPACING {_REAL}", float),
+    "pme_order": (f"PME INTERPOLATION ORDER {_INT}", int),
+    "balancer": ("LOAD BALANCER (Central|Hybrid|None)(?:ized)?", str.lower),
+    "hybrid_group_size": (f"HYBRIDLB GROUP SIZE {_INT}", int),
+    "first_ldb_step": (f"FIRST LDB TIMESTEP {_INT}", int),
+    "ldb_period": (f"LDB PERIOD {_INT} steps", int),
+}
+_OBSERVED = {
+    "patch_grid": "PATCH GRID IS " + " BY ".join([rf"{_INT}(?: \(PERIODIC\))?"] * 3),
+    "away": "PATCH GRID IS " + " BY ".join(["([12])-AWAY"] * 3),
+    "slabs": f"PME using {_INT} and {_INT} processors.*",
+    "pencils": f"PME using {_INT} x {_INT} x {_INT} pencil grid.*",
+}
+# A launcher may put its own label, such as a rank, before each line.
+_INFO = re.compile(r"^[^#\n]{0,40}?\bInfo:(.*)", re.MULTILINE | re.IGNORECASE)
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+
+
+def _info_lines(block: bytes) -> list[str]:
+    return [" ".join(line.split()) for line in _INFO.findall(_COLOUR.sub("", block.decode(errors="replace")))]
+
+
+def is_log(head: bytes) -> bool:
+    starts = ("NAMD ", "RUNNING ON ", "STEPS PER CYCLE", "PATCH GRID IS")
+    return any(line.upper().startswith(starts) for line in _info_lines(head))
+
+
+def read_log(path: Path) -> NamdInput:
+    text = "\n".join(line for block in islice(blocks(path), HEAD_MB) for line in _info_lines(block))
+    # A job that restarts appends to its log: read the first run alone.
+    banners = [match.start() for match in re.finditer(r"^NAMD \S+ for ", text, re.MULTILINE)]
+    text = text[: banners[1]] if len(banners) > 1 else text
+
+    def find(pattern: str, convert: Callable[[str], Any] = str) -> tuple[Any, ...]:
+        match = re.search(f"^{pattern}$", text, re.MULTILINE | re.IGNORECASE)
+        return tuple(map(convert, match.groups() or [match[0]])) if match else ()
+
+    found = NamdInput(path)
+    settings = found.settings
+    for name, (pattern, convert) in _SETTINGS.items():
+        if values := find(pattern, convert):
+            settings[name] = values[0]
+    found.pes = next(iter(find(f"Running on {_INT} processors.*", int)), None) or None
+    found.observed = {name: values for name, pattern in _OBSERVED.items() if (values := find(pattern, int))}
+    if computes := find(f"CREATING {_INT} COMPUTE OBJECTS", int):
+        found.observed["computes"] = computes[0]
+
+    size = next(iter(find(f"PATCH DIMENSION {_REAL}", float)), None)
+    if size is None or "cutoff" not in settings:
+        raise InputError(
+            f"{path} has no {'PATCH DIMENSION' if size is None else 'CUTOFF'} line, so NAMD's start-up is cut short "
+            "or filtered out; use a whole log, or the configuration file"
+        )
+    settings.setdefault("hgroup_cutoff", 0.0)  # not printed when patches are split by position
+    # Some lines are left out when they hold a default, but the patch size is always the one used.
+    settings.setdefault("pairlistdist", round(size - settings["hgroup_cutoff"] - settings.get("margin", 0), 6))
+    settings.setdefault("margin", max(0, round(size - settings["hgroup_cutoff"] - settings["pairlistdist"], 6)))
+    if find("LANGEVIN PISTON PRESSURE CONTROL ACTIVE"):
+        settings["barostat"] = "langevin"
+    elif find("BERENDSEN PRESSURE COUPLING ACTIVE"):
+        settings["barostat"] = "berendsen"
+    settings["flexible_cell"] = bool(find("CELL FLUCTUATION IS ANISOTROPIC"))
+    settings["unload_pme"] = bool(find("REMOVING LOAD FROM PME NODES"))
+    grid = find(f"PME GRID DIMENSIONS {_INT} {_INT} {_INT}", int)
+    settings["pme"] = bool(grid or find("(?:PME|PARTICLE MESH EWALD) .*"))
+    if grid:
+        settings["pme_grid"] = grid
+    else:
+        found.missing["pme_grid"] = "the log has no PME GRID DIMENSIONS line"
+    if "atoms" not in settings:
+        found.missing["atoms"] = "the log has no structure summary"
+
+    vectors = [find(f"PERIODIC CELL BASIS {n} {_REAL} {_REAL} {_REAL}", float) or (0, 0, 0) for n in "123"]
+    if all(map(any, vectors)):
+        settings |= cell_settings(vectors)
+    elif settings["pme"] or "patch_grid" not in found.observed:
+        found.missing["cell"] = "the log does not have three PERIODIC CELL BASIS lines"
+    else:
+        axes = zip(found.observed["patch_grid"], found.observed.get("away", (1, 1, 1)), strict=True)
+        settings |= cell_settings(vectors, [(patches - 0.5) * size / away for patches, away in axes])
+        found.notes.append("the atoms' extent along open axes is estimated from the patch grid")
+    return found

@@ -1,0 +1,1 @@
+"""The part of Tcl in which NAMD configurations are written."""

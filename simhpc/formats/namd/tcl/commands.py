@@ -1,0 +1,417 @@
+"""The Tcl commands that touch variables, control flow or files, and `run_script`, which puts Tcl together."""
+
+import os
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+from itertools import zip_longest
+from pathlib import Path
+
+from simhpc.errors import InputError
+from simhpc.formats.namd.tcl.expr import apply
+from simhpc.formats.namd.tcl.interpreter import Frame, Interpreter, Jump, Trace, read_script
+from simhpc.formats.namd.tcl.library import PURE_COMMANDS, matches
+from simhpc.formats.namd.tcl.syntax import Parser, Source, TclError, Unknown, Value, join_list, split_list
+
+# These are never carried out. Their result is unknown, and so is any variable that they may write.
+_SKIPPED = "exec open close read eof flush seek tell socket glob clock pid package load after fconfigure string"
+_SKIPPED += " subst lsearch lsort lreplace linsert lreverse lrepeat encoding"
+_SKIPPED_WRITERS = "gets regexp regsub scan binary dict lset variable"
+_NOT_FOLLOWED = "uplevel apply try time namespace interp rename lmap python"
+
+
+def run_script(path: Path, text: str, stop_at: Collection[str] = ()) -> Trace:
+    """Follow `text`, the script at `path`, until its end or a command in `stop_at`."""
+    return Interpreter(path, text, _BUILTINS, {"exit", *stop_at}).run()
+
+
+def _count(name: str, arguments: list[Value], least: int, most: float = float("inf")) -> None:
+    if not least <= len(arguments) <= most:
+        commented = any(isinstance(word, str) and word.startswith("#") for word in arguments)
+        raise TclError(f"wrong number of arguments for {name}" + "; start a comment here with ;#" * commented)
+
+
+def _assign(tcl: Interpreter, name: Value, value: Value) -> Value:
+    if isinstance(name, str):
+        return tcl.set(name, value)
+    return tcl.gap("sets a variable whose name could not be worked out")
+
+
+def _set(tcl: Interpreter, arguments: list[Value]) -> Value:
+    _count("set", arguments, 1, 2)
+    name = arguments[0]
+    if len(arguments) == 2:
+        return _assign(tcl, name, arguments[1])
+    return tcl.get(name) if isinstance(name, str) else name
+
+
+def _update(name: str, empty: str, change: Callable[..., str], tcl: Interpreter, arguments: list[Value]) -> Value:
+    _count(name, arguments, 1)
+    variable, *extra = arguments
+    old = variable
+    if isinstance(variable, str):
+        scope, key = tcl.locate(variable)
+        old = scope.get(key, empty)
+    if isinstance(old, Unknown):
+        return _assign(tcl, variable, old)
+    return _assign(tcl, variable, tcl.compute(name, partial(change, old), extra))
+
+
+def _unset(tcl: Interpreter, arguments: list[Value]) -> Value:
+    for name in arguments:
+        if isinstance(name, str) and not tcl.doubt:
+            scope, key = tcl.locate(name)
+            scope.pop(key, None)
+        else:
+            _assign(tcl, name, "")
+    return ""
+
+
+def _items(tcl: Interpreter, text: Value) -> list[str] | Unknown:
+    if isinstance(text, Unknown):
+        return text
+    tcl.spend(len(text) // 20)
+    return split_list(text)
+
+
+def _lassign(tcl: Interpreter, arguments: list[Value]) -> Value:
+    _count("lassign", arguments, 1)
+    items = _items(tcl, arguments[0])
+    for at, name in enumerate(arguments[1:]):
+        _assign(tcl, name, items if isinstance(items, Unknown) else "".join(items[at : at + 1]))
+    return items if isinstance(items, Unknown) else join_list(items[len(arguments) - 1 :])
+
+
+def _array(tcl: Interpreter, arguments: list[Value]) -> Value:
+    if len(arguments) != 3 or arguments[0] != "set":
+        return _skip("array", tcl, arguments)
+    name, items = arguments[1], _items(tcl, arguments[2])
+    if isinstance(name, Unknown) or isinstance(items, Unknown):
+        return tcl.gap("fills an array that could not be worked out")
+    for key, value in zip(items[::2], items[1::2], strict=False):
+        tcl.set(f"{name}({key})", value)
+    return ""
+
+
+def _global(tcl: Interpreter, arguments: list[Value]) -> Value:
+    return _upvar(tcl, ["#0", *(name for name in arguments for _ in range(2))]) if len(tcl.frames) > 1 else ""
+
+
+def _upvar(tcl: Interpreter, arguments: list[Value]) -> Value:
+    level = arguments.pop(0) if len(arguments) % 2 else "1"
+    names = [name for name in arguments if isinstance(name, str)]
+    if level not in ("1", "#0") or len(names) < len(arguments) or len(tcl.frames) < 2:
+        return tcl.gap("uses upvar in a way that is outside the Tcl subset")
+    for theirs, ours in zip(names[::2], names[1::2], strict=True):
+        tcl.frames[-1].links[ours.removeprefix("::")] = tcl.locate(theirs, 0 if level == "#0" else -2)
+    return ""
+
+
+def _joined(tcl: Interpreter, name: str, arguments: list[Value]) -> Value:
+    _count(name, arguments, 1)
+    return arguments[0] if len(arguments) == 1 else tcl.compute(name, PURE_COMMANDS["concat"], arguments)
+
+
+def _choose(tcl: Interpreter, branches: Iterator[tuple[bool | Unknown, Value]]) -> Value:
+    """Run the first branch whose test holds, or every one that may be the first."""
+    doubt = None
+    for holds, body in branches:
+        if holds is True and doubt is None:
+            return tcl.evaluate(body)
+        doubt = holds if isinstance(holds, Unknown) else doubt
+        if doubt and holds:
+            tcl.maybe(doubt, partial(tcl.evaluate, body))
+        if holds is True:
+            break
+    return doubt or ""
+
+
+def _if(tcl: Interpreter, arguments: list[Value]) -> Value:
+    words = [word for word in arguments if word != "then"]
+    tests: list[Value] = []
+    bodies: list[Value] = []
+    at = 0
+    while at == 0 or words[at : at + 1] == ["elseif"]:
+        at += at > 0
+        _count("if", words[at : at + 2], 2)
+        tests.append(words[at])
+        bodies.append(words[at + 1])
+        at += 2
+    if rest := words[at:]:
+        expected = 2 if rest[0] == "else" else 1
+        _count("if", rest, expected, expected)
+        tests.append("1")
+        bodies.append(rest[-1])
+    return _choose(tcl, zip(map(tcl.condition, tests), bodies, strict=True))
+
+
+def _switch(tcl: Interpreter, arguments: list[Value]) -> Value:
+    options = []
+    while len(arguments) > 2 and arguments[0] in ("-exact", "-glob", "-regexp", "-nocase", "--"):
+        options.append(arguments.pop(0))
+    _count("switch", arguments, 2)
+    subject = arguments[0]
+    cases = _items(tcl, arguments[1]) if len(arguments) == 2 else arguments[1:]
+    if isinstance(cases, Unknown) or len(cases) % 2 or cases[-1:] == ["-"]:
+        return tcl.gap("uses switch in a way that is outside the Tcl subset")
+    bodies: list[Value] = list(cases[1::2])
+    for at in reversed(range(len(bodies))):
+        bodies[at] = bodies[at + 1] if bodies[at] == "-" else bodies[at]
+
+    def same(pattern: str, text: str) -> int:
+        if "-regexp" in options:
+            raise ValueError("regular expressions are not covered")
+        if "-nocase" in options:
+            pattern, text = pattern.lower(), text.lower()
+        return int(matches(pattern, text) if "-glob" in options else pattern == text)
+
+    def holds(pattern: Value) -> bool | Unknown:
+        result = "1" if pattern == "default" else tcl.compute("switch", same, [pattern, subject])
+        return result if isinstance(result, Unknown) else result == "1"
+
+    return _choose(tcl, zip(map(holds, cases[::2]), bodies, strict=True))
+
+
+def _loop(tcl: Interpreter, test: Callable[[], bool | Unknown], body: Value, advance: Value = "") -> Value:
+    def once() -> bool:
+        try:
+            tcl.evaluate(body)
+        except Jump as jump:
+            if jump.kind not in ("break", "continue"):
+                raise
+            if jump.kind == "break":
+                return False
+        tcl.evaluate(advance)
+        return True
+
+    returned = tcl.doubts["return"]
+    with tcl.ends_doubt("loop"):
+        left = tcl.doubts["loop"]
+        while going := test():
+            jumps = (tcl.doubts["loop"], tcl.doubts["return"])
+            doubt = going if isinstance(going, Unknown) else None if jumps == (left, returned) else tcl.doubt
+            if doubt:
+                # The count is unknown. A second round follows what the first has made unknown.
+                tcl.maybe(doubt, lambda: once() and test() and once())
+                break
+            if not once():
+                break
+    return ""
+
+
+def _while(tcl: Interpreter, arguments: list[Value]) -> Value:
+    _count("while", arguments, 2, 2)
+    return _loop(tcl, partial(tcl.condition, arguments[0]), arguments[1])
+
+
+def _for(tcl: Interpreter, arguments: list[Value]) -> Value:
+    _count("for", arguments, 4, 4)
+    start, test, advance, body = arguments
+    tcl.evaluate(start)
+    return _loop(tcl, partial(tcl.condition, test), body, advance)
+
+
+def _foreach(tcl: Interpreter, arguments: list[Value]) -> Value:
+    _count("foreach", arguments, max(3, len(arguments) | 1))  # pairs, then the body
+    names: list[str] = []
+    columns: list[list[str]] = []
+    doubt = None
+    for variables, values in zip(arguments[:-1:2], arguments[1::2], strict=True):
+        group, items = _items(tcl, variables), _items(tcl, values)
+        if isinstance(group, Unknown):
+            return tcl.gap("loops over variables whose names could not be worked out")
+        if isinstance(items, Unknown):
+            doubt, items = items, []
+        names += group
+        columns += [items[at :: len(group)] for at in range(len(group))]
+    rows = zip_longest(*columns, fillvalue="")
+
+    def next_row() -> bool | Unknown:
+        tcl.spend(len(names))
+        row: Sequence[Value] = [doubt] * len(names) if doubt else next(rows, ())
+        for name, value in zip(names, row, strict=False):
+            tcl.set(name, value)
+        return doubt or bool(row)
+
+    return _loop(tcl, next_row, arguments[-1])
+
+
+def _until_return(tcl: Interpreter, action: Callable[[], Value]) -> Value:
+    before = tcl.doubts["return"]
+    with tcl.ends_doubt("return"):
+        try:
+            result = action()
+        except Jump as jump:
+            if jump.kind != "return":
+                raise
+            result = jump.value
+        after = tcl.doubts["return"]
+    return after if after and after != before else result
+
+
+def _proc(tcl: Interpreter, arguments: list[Value]) -> Value:
+    _count("proc", arguments, 3, 3)
+    name, declared, body = arguments[0], _items(tcl, arguments[1]), arguments[2]
+    if isinstance(name, Unknown) or isinstance(declared, Unknown):
+        return tcl.gap("defines a procedure that could not be worked out")
+    parameters = [split_list(parameter) or [""] for parameter in declared]
+    variadic = parameters[-1:] == [["args"]]
+    fixed = parameters[: len(parameters) - variadic]
+    doubt = tcl.doubt
+
+    def call(*values: Value) -> Value:
+        tcl.spend(len(fixed))
+        if (len(values) > len(fixed) and not variadic) or any(len(rest) < 2 for rest in fixed[len(values) :]):
+            raise TclError("wrong number of arguments for a procedure")
+        frame = Frame({p[0]: values[at] if at < len(values) else p[1] for at, p in enumerate(fixed)})
+        if variadic:
+            frame.variables["args"] = tcl.compute("proc", PURE_COMMANDS["list"], values[len(fixed) :])
+        tcl.frames.append(frame)
+        try:
+            return _until_return(tcl, partial(tcl.evaluate, body))
+        finally:
+            tcl.frames.pop()
+
+    name = name.removeprefix("::")
+    rival = tcl.procedures.get(name)
+
+    def either(*values: Value) -> Value:
+        assert doubt and rival
+        for version in (rival, call):
+            tcl.maybe(doubt, partial(version, *values))
+        return doubt
+
+    tcl.procedures[name] = either if doubt and rival else call
+    return ""
+
+
+def _jump(kind: str, tcl: Interpreter, arguments: list[Value]) -> Value:
+    if arguments[:2] == ["-code", "error"]:
+        _error(tcl, arguments)
+    raise Jump(kind, arguments[-1] if len(arguments) % 2 else "")
+
+
+def _error(tcl: Interpreter, arguments: list[Value]) -> Value:
+    raise TclError("the script stops itself with an error here")
+
+
+def _catch(tcl: Interpreter, arguments: list[Value]) -> Value:
+    _count("catch", arguments, 1, 3)
+    before = tcl.unknowns
+    code: Value
+    try:
+        code, result = "0", tcl.evaluate(arguments[0])
+    except TclError:
+        code, result = "1", tcl.unknown("uses the text of an error")
+    except Jump as jump:
+        if jump.kind == "stop":
+            raise
+        code, result = {"return": "2", "break": "3", "continue": "4"}[jump.kind], jump.value
+    if code == "0" and (tcl.unknowns > before or isinstance(result, Unknown)):
+        code = tcl.unknown("depends on whether a command fails in a real run")
+    for name in arguments[1:2]:
+        _assign(tcl, name, result)
+    return code
+
+
+def _source(tcl: Interpreter, arguments: list[Value]) -> Value:
+    _count("source", arguments, 1, 3 if arguments[:1] == ["-encoding"] else 1)
+    name = arguments[-1]
+    if isinstance(name, Unknown):
+        return tcl.gap(f"sources a file whose name is unknown ({name.reason})")
+    tcl.spend(50)
+    try:
+        text = read_script(tcl.path(name))
+    except InputError as error:
+        return tcl.gap(f"sources a file that was not read ({error})")
+    tcl.spend(len(text) // 20)
+    tcl.trace.files.add(str(tcl.path(name)))
+    parser = Parser(Source(text, str(tcl.path(name))), 0, len(text))
+    outer, tcl.script_name = tcl.script_name, name
+    try:
+        _until_return(tcl, partial(tcl.execute_all, iter(parser.command, None)))
+    finally:
+        tcl.script_name = outer
+    return Unknown(f"{tcl.where} uses the result of source")
+
+
+def _info(tcl: Interpreter, arguments: list[Value]) -> Value:
+    match arguments:
+        case ["script"]:
+            return tcl.script_name
+        case ["exists", str(name)]:
+            scope, key = tcl.locate(name)
+            value = scope.get(key)
+            if isinstance(value, Unknown) or (value is None and (key.startswith("env(") or tcl.trace.gaps)):
+                return tcl.get(name)
+            tcl.spend(0 if value is not None else len(scope) // 20)
+            return str(int(value is not None or any(other.startswith(f"{key}(") for other in scope)))
+    return _skip("info", tcl, arguments)
+
+
+def _file(tcl: Interpreter, arguments: list[Value]) -> Value:
+    tests = {"exists": os.path.exists, "isfile": os.path.isfile, "isdirectory": os.path.isdir}
+    match arguments:
+        case [_, Unknown() as unknown]:
+            return unknown
+        case ["normalize", str(name)]:
+            return os.path.abspath(tcl.path(name))
+        case [str(test), str(name)] if test in tests:
+            return str(int(tests[test](tcl.path(name))))
+    return _skip("file", tcl, arguments)
+
+
+def _cd(tcl: Interpreter, arguments: list[Value]) -> Value:
+    if len(arguments) != 1 or isinstance(arguments[0], Unknown) or tcl.doubt:
+        return tcl.gap("changes to a folder that could not be worked out")
+    tcl.trace.folder = Path(str(tcl.path(arguments[0]))[:4096])
+    return ""
+
+
+def _skip(name: str, tcl: Interpreter, arguments: list[Value]) -> Value:
+    return tcl.unknown(f"uses {name}, which is not carried out here")
+
+
+def _skip_writer(name: str, tcl: Interpreter, arguments: list[Value]) -> Value:
+    unknown = _skip(name, tcl, arguments)
+    for word in arguments:
+        if isinstance(word, str) and re.fullmatch(r"[A-Za-z_:][\w:()]*", word):
+            tcl.set(word, unknown)
+    return unknown
+
+
+def _not_followed(name: str, tcl: Interpreter, arguments: list[Value]) -> Value:
+    return tcl.gap(f"uses {name}, which is outside the Tcl subset")
+
+
+_BUILTINS: dict[str, Callable[..., Value]] = {
+    "set": _set,
+    "unset": _unset,
+    "incr": partial(_update, "incr", "0", lambda old, step="1": apply("+", old, step)),
+    "append": partial(_update, "append", "", lambda old, *texts: old + "".join(texts)),
+    "lappend": partial(_update, "lappend", "", lambda old, *items: " ".join(filter(None, [old, join_list([*items])]))),
+    "lassign": _lassign,
+    "array": _array,
+    "global": _global,
+    "upvar": _upvar,
+    "expr": lambda tcl, arguments: tcl.expression(_joined(tcl, "expr", arguments)),
+    "eval": lambda tcl, arguments: tcl.evaluate(_joined(tcl, "eval", arguments)),
+    "if": _if,
+    "switch": _switch,
+    "while": _while,
+    "for": _for,
+    "foreach": _foreach,
+    "proc": _proc,
+    "catch": _catch,
+    "source": _source,
+    "info": _info,
+    "file": _file,
+    "cd": _cd,
+    "pwd": lambda tcl, arguments: os.path.abspath(tcl.trace.folder),
+    **dict.fromkeys(("puts", "print"), lambda tcl, arguments: ""),
+    **dict.fromkeys(("error", "abort"), _error),
+    **{kind: partial(_jump, kind) for kind in ("return", "break", "continue")},
+    **{name: partial(_skip, name) for name in _SKIPPED.split()},
+    **{name: partial(_skip_writer, name) for name in _SKIPPED_WRITERS.split()},
+    **{name: partial(_not_followed, name) for name in _NOT_FOLLOWED.split()},
+}

@@ -1,0 +1,64 @@
+"""GOAL files and SimGrid traces, told apart by their content."""
+
+import os
+import re
+from dataclasses import replace
+from hashlib import sha256
+from pathlib import Path
+
+import numpy as np
+
+from simhpc.errors import InputError
+from simhpc.files import MB, read_text
+from simhpc.formats.traces.goal import is_goal, parse_goal
+from simhpc.formats.traces.simgrid.read import is_index, is_simgrid, listed_files, parse_simgrid
+from simhpc.program.trace import CALC, COLLECTIVE_CONTEXT, FLOPS, LIMIT_MB, RECV, SEND, Trace
+
+HEAD = 1 << 16
+
+_EXPORTED = re.compile(r"simhpc export 1: caches=(cold|warm)( collective_tag=0)?")
+
+
+def export_comment(trace: Trace) -> str:
+    """What neither format can say. The messages of collectives, if there are any, have tag 0 to themselves."""
+    collectives = bool((trace.operations["context"] == COLLECTIVE_CONTEXT).any())
+    return f"simhpc export 1: caches={'cold' if trace.cold else 'warm'}{' collective_tag=0' * collectives}"
+
+
+def _completed(trace: Trace, text: str) -> Trace:
+    rows = trace.operations
+    if not (exported := _EXPORTED.search(text[:200])):
+        return replace(trace, cold=bool(np.isin(rows["kind"], (CALC, FLOPS)).any()))
+    if exported[2]:
+        rows["context"][np.isin(rows["kind"], (SEND, RECV)) & (rows["tag"] == 0)] = COLLECTIVE_CONTEXT
+    return replace(trace, waits_receive=True, cold=exported[1] == "cold")
+
+
+def trace_format(path: Path) -> str | None:
+    """One of "goal", "simgrid" and "index", which is a list of SimGrid traces, or None."""
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return None
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        head = file.read(HEAD)
+    if is_simgrid(head):
+        return "simgrid"
+    if is_goal(head) or path.suffix.lower() == ".goal":
+        return "goal"
+    return "index" if is_index(head, path) else None
+
+
+def read_trace(path: Path) -> tuple[Trace, str]:
+    """The trace, and a digest of its text."""
+    text, kind = read_text(path, LIMIT_MB), trace_format(path)
+    if kind == "goal":
+        return _completed(parse_goal(text, str(path)), text), sha256(text.encode()).hexdigest()
+    texts = {str(path): text}
+    if kind == "index":
+        files = listed_files(text, path)
+        if sum(file.stat().st_size for file in files) > LIMIT_MB * MB:
+            raise InputError(f"the traces that {path} lists are larger than the limit of {LIMIT_MB} MB together")
+        texts = {str(file): read_text(file, LIMIT_MB) for file in files}
+    digest = sha256()
+    for part in texts.values():
+        digest.update(part.encode())
+    return _completed(parse_simgrid(texts), next(iter(texts.values()))), digest.hexdigest()

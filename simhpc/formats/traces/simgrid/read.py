@@ -1,0 +1,312 @@
+"""Reading SimGrid's time-independent traces. See docs/reference/traces.md."""
+
+import os
+import re
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from io import StringIO
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simhpc.errors import InputError
+from simhpc.formats.traces.simgrid.actions import (
+    BYTE,
+    DOUBLE,
+    PROC_NULL,
+    WITHOUT_EFFECT,
+    Action,
+    common_action,
+    parse_action,
+)
+from simhpc.program.mpi_record import Collective
+from simhpc.program.trace import (
+    ANY,
+    CALC,
+    COLLECTIVE,
+    COLLECTIVE_CONTEXT,
+    DEPENDENCY,
+    FLOPS,
+    MAX_OPERATIONS,
+    MAX_RANKS,
+    OPERATION,
+    RECV,
+    SEND,
+    WAIT,
+    Rows,
+    Trace,
+)
+
+REMEMBERED_LINES = 100_000
+
+_ACTION = re.compile(r"^[ \t]*(\d{1,9})[ \t]+[a-z]", re.IGNORECASE | re.MULTILINE | re.ASCII)
+_INIT = re.compile(r"^[ \t]*\d+\W{1,9}init\b", re.IGNORECASE | re.MULTILINE)
+_FIRST_LINE = re.compile(r"^[ \t]*([^#\s].*)", re.MULTILINE)
+_ALGORITHMS = {"exscan": "MPI_Scan", "allgatherv": "MPI_Allgather", "reducescatter": "MPI_Reduce_scatter_block"}
+_NAMES = {"compute": "compute", "sleep": "sleep", "reducescatter": "MPI_Reduce_scatter"}
+
+Key = tuple[int, int, int]  # source, destination and tag
+
+
+def is_simgrid(head: str) -> bool:
+    first = _FIRST_LINE.search(head)
+    return bool((first and _ACTION.match(first[1])) or _INIT.search(head))
+
+
+def is_index(head: str, path: Path) -> bool:
+    first = _FIRST_LINE.search(head)
+    name = first[1].strip() if first else ""
+    return bool(name) and (os.path.isfile(_found(name, path)) or bool(re.fullmatch(r"\S+\.txt", name)))
+
+
+def listed_files(text: str, index: Path) -> list[Path]:
+    paths = {}
+    for number, line in enumerate(StringIO(text), start=1):
+        if (name := line.strip()) and not name.startswith("#") and name not in paths:
+            paths[name] = _found(name, index)
+            if not os.path.isfile(paths[name]):
+                raise InputError(f"{index}, line {number}: there is no trace {name[:200]}; keep it beside its index")
+    return list(dict.fromkeys(paths.values()))
+
+
+def _found(name: str, index: Path) -> Path:
+    """SMPI lists paths from the folder where it ran, and puts the traces in a folder beside the index."""
+    path = Path(name)
+    places = index.parent.joinpath(*path.parts[-2:]), index.parent / path, path
+    return next((place for place in places if os.path.isfile(place)), path)
+
+
+def parse_simgrid(texts: Mapping[str, str]) -> Trace:
+    """`texts` are the files by name. Any may hold the lines of any ranks."""
+    present = {int(rank) for text in texts.values() for rank in set(_ACTION.findall(text))}
+    ranks, first = max(present, default=0) + 1, next(iter(texts))
+    if ranks > MAX_RANKS:
+        raise InputError(f"{first}: the trace has rank {ranks - 1}, and the limit is {MAX_RANKS:,} ranks")
+    reader = _Reader(ranks, list(texts))
+    for text in texts.values():
+        reader.read(text)
+    if len(present) < ranks:
+        absent = next(rank for rank in range(ranks) if rank not in present)
+        raise InputError(f"{first}: rank {absent} has no line; name the index that lists the traces of all ranks")
+    if not reader.operations.count:
+        raise InputError(f"{first}: the trace holds no work and no message, so there is nothing to replay")
+    return reader.finish()
+
+
+class _Entry(NamedTuple):
+    """A rank's call of a collective."""
+
+    action: Action
+    row: int
+    place: tuple[int, int]  # file and line
+
+
+@dataclass
+class _Rank:
+    default_type: int = BYTE
+    requests: dict[Key, deque[int | None]] = field(default_factory=dict)  # None has no peer
+    tested: dict[Key, int] = field(default_factory=dict)  # the latest test of an open request
+    collectives: list[_Entry] = field(default_factory=list)
+    last: tuple[int, int] = (0, 0)
+
+
+class _Reader:
+    def __init__(self, ranks: int, files: list[str]) -> None:
+        self.size, self.files = ranks, files
+        self.ranks: dict[int, _Rank] = defaultdict(_Rank)
+        self.operations, self.dependencies = Rows(OPERATION), Rows(DEPENDENCY)
+        self.functions: dict[str, int] = {}
+        self.actions: dict[tuple[str, int], Action] = {}
+        self.file, self.line, self.rank, self.function, self.is_call = -1, 0, 0, 0, False
+
+    def read(self, text: str) -> None:
+        self.file += 1
+        try:
+            for self.line, line in enumerate(StringIO(text), start=1):
+                words = line.partition("#")[0].split(None, 1)
+                if not words:
+                    continue
+                if not _ACTION.match(line):
+                    raise InputError(f"expected RANK ACTION ARGUMENTS, with blanks between, not {line.strip()[:60]!r}")
+                self.rank = int(words[0])
+                state = self.ranks[self.rank]
+                state.last, key = (self.file, self.line), (words[1], state.default_type)
+                if not (action := self.actions.get(key) or common_action(words[1], self.size)):
+                    action = parse_action(words[1].split(), self.size, state.default_type)
+                    if len(self.actions) < REMEMBERED_LINES:
+                        self.actions[key] = action
+                if action.name == "init" and len(words[1].split()) > 1:
+                    state.default_type = DOUBLE
+                if action.name not in WITHOUT_EFFECT:
+                    self._call(action.name)
+                    self._act(action, state)
+        except InputError as error:
+            raise InputError(f"{self.files[self.file]}, line {self.line}: {error}") from None
+
+    def _call(self, name: str) -> None:
+        self.function, self.is_call = self.functions.setdefault(name, len(self.functions)), True
+
+    def _add(self, kind: int, amount: float = 0.0, peer: int = 0, tag: int = 0, context: int = 0) -> int:
+        place = self.rank, self.file, self.line
+        row = self.operations.add((kind, self.function, self.is_call, *place, amount, peer, tag, context, 0, 0))
+        if row >= MAX_OPERATIONS:
+            raise InputError(f"a trace may have {MAX_OPERATIONS:,} operations; record fewer steps")
+        self.is_call = False
+        return row
+
+    def _post(self, kind: int, action: Action) -> int | None:
+        size, peer = (action.sent, action.destination) if kind == SEND else (action.received, action.source)
+        return None if peer == PROC_NULL else self._add(kind, size, peer, action.tag)
+
+    def _wait(self, requests: list[int | None], row: int | None = None) -> None:
+        row = self._add(WAIT) if row is None else row
+        for request in requests:
+            if request is not None:
+                self.dependencies.add((request, row, False))
+
+    def _act(self, action: Action, state: _Rank) -> None:
+        match action.name:
+            case "compute" | "sleep":
+                self._add(FLOPS if action.name == "compute" else CALC, action.work)
+            case "isend" | "irecv":
+                sends = action.name == "isend"
+                key = (self.rank, action.destination, action.tag) if sends else (action.source, self.rank, action.tag)
+                if key in state.tested:
+                    self._end_tests(state, [key])
+                state.requests.setdefault(key, deque()).append(self._post(SEND if sends else RECV, action))
+            case "send" | "ssend" | "recv":
+                self._wait([self._post(RECV if action.name == "recv" else SEND, action)])
+            case "sendrecv":
+                self._wait([self._post(RECV, action), self._post(SEND, action)])
+            case "wait" | "test":
+                key = action.source, action.destination, action.tag
+                if key not in state.requests:
+                    raise InputError(
+                        f"rank {self.rank} has no open isend or irecv with this source, destination and tag"
+                    )
+                if action.name == "test":
+                    state.tested[key] = self._add(WAIT)
+                else:
+                    state.tested.pop(key, None)
+                    self._wait([_oldest(state, key)])
+            case "waitall":
+                if action.requests is not None and action.requests < sum(map(len, state.requests.values())):
+                    self._end_tests(state, list(state.tested))
+                self._wait_all(state)
+            case _:
+                self._collective(action, state)
+
+    def _end_tests(self, state: _Rank, keys: list[Key]) -> None:
+        """Nothing asks for these requests again, so the last test of each is the one that succeeded."""
+        for key in keys:
+            self._wait([_oldest(state, key)], state.tested.pop(key))
+
+    def _wait_all(self, state: _Rank) -> None:
+        self._wait([request for requests in state.requests.values() for request in requests])
+        state.requests, state.tested = {}, {}
+
+    def _collective(self, action: Action, state: _Rank) -> None:
+        if action.name == "reducescatter" and not any(action.sizes):
+            raise InputError("SMPI records no sizes for MPI_Reduce_scatter_block; call MPI_Reduce_scatter instead")
+        is_linear = action.name in ("gatherv", "scatterv")
+        row = self._add(WAIT if is_linear else COLLECTIVE)
+        state.collectives.append(_Entry(action, row, state.last))
+        if is_linear:  # as in MPICH, since only the root knows the sizes
+            gathers = action.name == "gatherv"
+            if self.rank == action.root:
+                posts = [(RECV if gathers else SEND, size, peer) for peer, size in enumerate(action.sizes)]
+            else:
+                posts = [(SEND, action.sent, action.root) if gathers else (RECV, action.received, action.root)]
+            self._wait([self._add(*post, 1, COLLECTIVE_CONTEXT) for post in posts if post[1] and post[2] != self.rank])
+        if action.work:
+            self._add(FLOPS, action.work)
+
+    def finish(self) -> Trace:
+        for self.rank, state in self.ranks.items():  # noqa: B020
+            self._end_tests(state, list(state.tested))
+            if state.requests:
+                self.file, self.line = state.last
+                self._call("finalize")
+                self._wait_all(state)
+        operations = self.operations.table()
+        collectives = self._collectives(operations)
+        _drop_null_receives(operations, self.size)
+        names = [_NAMES.get(name, f"MPI_{name.capitalize()}") for name in self.functions]
+        return Trace(self.size, operations, self.dependencies.table(), names, True, collectives, self.files)
+
+    def _collectives(self, operations: NDArray[Any]) -> list[Collective]:
+        """The distinct collectives. Each rank's call is given the number of its own."""
+        calls = [self.ranks[rank].collectives for rank in range(self.size)]
+        lengths = [len(own) for own in calls]
+        world = np.arange(self.size, dtype=np.int32)[None, :]
+        numbers: dict[tuple, int] = {}
+        collectives: list[Collective] = []
+        for entries in zip(*calls, strict=False):
+            name, root, size = self._agreed(entries)
+            if name in ("gatherv", "scatterv"):
+                continue
+            if (name, root, size) not in numbers:
+                numbers[name, root, size] = len(collectives)
+                nbytes = np.array(size) if isinstance(size, tuple) else size
+                collectives.append(Collective(_ALGORITHMS.get(name, f"MPI_{name.capitalize()}"), world, nbytes, root))
+            operations["peer"][[entry.row for entry in entries]] = numbers[name, root, size]
+        if min(lengths) < max(lengths):
+            ahead, behind = lengths.index(max(lengths)), lengths.index(min(lengths))
+            entry = calls[ahead][min(lengths)]
+            raise InputError(
+                f"{self._place(entry)}: rank {ahead} calls {entry.action.name}, and rank {behind} never does; "
+                "a trace can hold only collectives of all ranks"
+            )
+        return collectives
+
+    def _agreed(self, entries: tuple[_Entry, ...]) -> tuple[str, int, Any]:
+        """A collective's name, root and block. A size of 0 agrees with any, as MPI ignores some arguments."""
+        sizes = [_block(entry.action) for entry in entries]
+        leader = sizes.index(max(sizes))
+        first = entries[leader].action
+        for rank, (action, _, _) in enumerate(entries):
+            if (action.name, action.root) != (first.name, first.root) or sizes[rank] not in (0, sizes[leader]):
+                one, other = (
+                    f"rank {at} calls {entries[at].action.name} with {sizes[at]:,} B and root {entries[at].action.root}"
+                    for at in (rank, leader)
+                )
+                raise InputError(
+                    f"{self._place(entries[rank])}: {one}, but {other} ({self._place(entries[leader])}); "
+                    "a trace can hold only collectives of all ranks, in one order"
+                )
+        table = tuple(entry.action.sizes for entry in entries) if first.name == "alltoallv" else None
+        return first.name, first.root, table or sizes[leader]
+
+    def _place(self, entry: _Entry) -> str:
+        return f"{self.files[entry.place[0]]}, line {entry.place[1]}"
+
+
+def _oldest(state: _Rank, key: Key) -> int | None:
+    request = state.requests[key].popleft()
+    if not state.requests[key]:
+        del state.requests[key]
+    return request
+
+
+def _block(action: Action) -> int:
+    if action.name in ("allgatherv", "reducescatter"):
+        return round(sum(action.sizes) / len(action.sizes))
+    if action.name in ("gatherv", "scatterv", "alltoallv"):
+        return 0
+    return int(action.sent or action.received if action.name == "gather" else action.received or action.sent)
+
+
+def _drop_null_receives(operations: NDArray[Any], ranks: int) -> None:
+    """SMPI records MPI_PROC_NULL as it does MPI_ANY_SOURCE. It is the first where no message is left for it."""
+    own = operations["context"] != COLLECTIVE_CONTEXT
+    sends, receives = own & (operations["kind"] == SEND), own & (operations["kind"] == RECV)
+    unnamed = receives & (operations["peer"] == ANY)
+    sent = np.bincount(operations["peer"][sends], minlength=ranks)
+    taken = np.bincount(operations["rank"][receives & ~unnamed], minlength=ranks)
+    started = unnamed & (sent == taken)[operations["rank"]]
+    # A blocking receive from MPI_PROC_NULL is never recorded. Its wait is on its own line.
+    started[:-1] &= (operations["kind"][1:] != WAIT) | operations["is_call"][1:]
+    operations["kind"][started], operations["amount"][started] = WAIT, 0

@@ -1,0 +1,151 @@
+"""Where an MPI program is while it is being recorded, and the checks on the arrays that it passes."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from simhpc.errors import InputError
+from simhpc.program.mpi.matching import Matcher
+from simhpc.program.mpi_record import Operation, Program, Ranks, Region, Repeat, Timed, index
+
+MAX_BYTES = 1 << 50
+MAX_AMOUNT = 1e30
+
+
+class Recorder:
+    def __init__(self, size: int, asked_steps: int | None, may_shorten: bool) -> None:
+        self.size, self.asked_steps, self.may_shorten = size, asked_steps, may_shorten
+        self.shortcuts: list[str] = []
+        self.everyone = np.arange(size, dtype=np.int32)
+        self.matcher = Matcher()
+        self.function = "main"
+        self._main = Region(self.function, self.everyone, np.broadcast_to(1.0, size))
+        self._body = self._main.body
+        self._active, self._ranks = np.ones(size, bool), self.everyone
+        self._repeated = cache(np.broadcast_to)  # most sizes and counts are one of a few scalars
+        self._arrays: dict[bytes, bytes] = {}
+        self._unentered: list[str] = []
+        self._contexts = self._loop_depth = 0
+        self._steps: int | None = None
+        self._timed = False
+
+    def finish(self) -> Program:
+        for what in self._unentered:
+            raise InputError(f"{what} does nothing by itself; write `with` before it, and indent its body")
+        self.matcher.check_closed("by the end of the program")
+        if self.asked_steps and self._steps is None:
+            raise InputError("--steps needs a main loop, and this program has none; write it as `with comm.steps(n):`")
+        return Program(self.size, self._main, self._steps, self._timed, tuple(self.shortcuts))
+
+    def add(self, operation: Operation) -> None:
+        self._body.append(operation)
+
+    def block(self, what: str, context: AbstractContextManager[None]) -> AbstractContextManager[None]:
+        """`context`, for the program to enter. It is a mistake if it never does."""
+        self._unentered.append(what)
+
+        @contextmanager
+        def entered() -> Iterator[None]:
+            self._unentered.remove(what)
+            with context:
+                yield
+
+        return entered()
+
+    def new_context(self) -> int:
+        self._contexts += 1
+        return self._contexts - 1
+
+    @contextmanager
+    def masked(self, where: ArrayLike | None) -> Iterator[None]:
+        outer = self._active, self._ranks
+        self._active, self._ranks = self.mask(where), self.ranks(where)
+        yield
+        self._active, self._ranks = outer
+
+    @contextmanager
+    def region(self, name: str, calls: ArrayLike, where: ArrayLike | None) -> Iterator[None]:
+        if not isinstance(name, str) or not name:
+            raise InputError(f"a function needs a name, not {name!r:.40}")
+        with self.masked(where):
+            region = Region(name, self._ranks, self.amounts("calls", calls, self._ranks))
+            self.add(region)
+            outer, self._body, self.function = (self._body, self.function), region.body, name
+            yield
+            self._body, self.function = outer
+
+    @contextmanager
+    def scope(self, block: Repeat | Timed) -> Iterator[None]:
+        """A loop or the timed region, whose messages start and end within it."""
+        is_loop = isinstance(block, Repeat)
+        if isinstance(block, Timed) or block.main:
+            name, seen = ("comm.steps", self._steps is not None) if is_loop else ("comm.timed", self._timed)
+            if seen or self._loop_depth:
+                raise InputError(f"a program may have one {name}, and it must be outside every loop")
+            self.matcher.check_closed(f"before {name}")
+            if isinstance(block, Timed):
+                self._timed = True
+            else:
+                self._steps = block.count
+        if isinstance(block, Timed) or block.count:
+            self.add(block)
+        outer, self._body, self.matcher = (self._body, self.matcher), block.body, Matcher()
+        self._loop_depth += is_loop
+        yield
+        self._loop_depth -= is_loop
+        self.matcher.check_closed("in the same iteration of its loop" if is_loop else "in the timed region")
+        self._body, self.matcher = outer
+
+    def mask(self, where: ArrayLike | None) -> NDArray[np.bool_]:
+        """The ranks that run the current code, and for which `where` holds."""
+        if where is None:
+            return self._active
+        return self._active & self._per_rank("where", where, "b", "True or False (such as comm.rank == 0)")
+
+    def ranks(self, where: ArrayLike | None = None) -> Ranks:
+        if where is None:
+            return self._ranks
+        mask = self.mask(where)
+        return self.everyone if mask.all() else self.shared(self.everyone[mask])
+
+    def shared(self, array: NDArray) -> NDArray:
+        """A copy that can't change, stored once however often a program passes it."""
+        if len(array) and array.min() == array.max():
+            return np.broadcast_to(array[0], len(array))
+        content = array.tobytes()
+        return np.frombuffer(self._arrays.setdefault(content, content), array.dtype)
+
+    def integers(self, name: str, values: ArrayLike, ranks: Ranks, rising: bool = True) -> NDArray[np.int64]:
+        array = self._per_rank(name, values, "biu", "a whole number").astype(np.int64, copy=False)
+        return _pick(array, ranks, rising)
+
+    def amounts(self, name: str, values: ArrayLike, ranks: Ranks) -> NDArray[np.float64]:
+        if isinstance(values, int | float) and 0 <= values < MAX_AMOUNT:
+            return self._repeated(float(values), len(ranks))
+        return self.shared(self._bounded(name, values, ranks, MAX_AMOUNT, True).astype(np.float64))
+
+    def sizes(self, call: str, values: ArrayLike, ranks: Ranks, rising: bool = True) -> NDArray[np.int64]:
+        return self.shared(np.rint(self._bounded(f"{call}: a size", values, ranks, MAX_BYTES, rising)).astype(np.int64))
+
+    def _bounded(self, name: str, values: ArrayLike, ranks: Ranks, limit: float, rising: bool) -> NDArray:
+        array = _pick(self._per_rank(name, values, "biuf", "a number"), ranks, rising)
+        if len(array) and not 0 <= array.min() <= array.max() < limit:
+            first = np.argmin((array >= 0) & (array < limit))
+            raise InputError(f"{name} must be from 0 to {limit:.3g}, and rank {ranks[first]} gives {array[first]:g}")
+        return array
+
+    def _per_rank(self, name: str, values: Any, kinds: str, meaning: str) -> NDArray:
+        array = np.asarray(values)
+        if array.dtype.kind not in kinds:
+            raise InputError(f"{name} must be {meaning}, or an array of those, not {values!r:.40}")
+        if array.shape not in ((), (self.size,)):
+            raise InputError(f"{name} has shape {array.shape}; give one value, or one for each of {self.size} ranks")
+        return array
+
+
+def _pick(array: NDArray, ranks: Ranks, rising: bool) -> NDArray:
+    return array[index(ranks) if rising else ranks] if array.ndim else np.broadcast_to(array, len(ranks))

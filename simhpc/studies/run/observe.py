@@ -1,0 +1,177 @@
+"""What a report shows of a run, in a size that doesn't grow with it: utilisation, and the load on the links."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from simhpc.compiled import kernel
+from simhpc.engine.model import TRACE_LIMIT, Hardware, wire_bytes
+from simhpc.machine.allocation import Allocation
+from simhpc.machine.routes import Topology, route
+from simhpc.pics import Window
+from simhpc.program.graph import PICOSECONDS, Graph
+from simhpc.runtime.profile import LATE_START, Profile
+
+SAMPLE = 64  # PEs
+BINS = 256
+BUSIEST = 10  # links
+
+
+def spread_pes(pes: int, count: int) -> list[int]:
+    """One PE out of each of `count` equal runs. An even stride would pick the same core of every node."""
+    edges = np.unique(np.linspace(0, pes, min(count, pes) + 1).astype(int))
+    return np.random.default_rng(0).integers(edges[:-1], edges[1:]).tolist()
+
+
+def observations_of(profile: Profile, allocation: Allocation, sample: list[int]) -> dict[str, Any]:
+    return {
+        "window_s": profile.outcome.end / PICOSECONDS,
+        "over_time": over_time(profile, sample),
+        "across_pes": across_pes(profile.window),
+        "links": links(profile, allocation),
+    }
+
+
+def locate(graph: Graph, tasks: NDArray[np.int32]) -> tuple[NDArray[np.intp], NDArray[np.int32]]:
+    """The group and the PE of each task."""
+    groups = np.searchsorted([group.first for group in graph.tasks], tasks, side="right") - 1
+    return groups, np.concatenate([np.zeros(0, np.int32), *(group.pe for group in graph.tasks)])[tasks]
+
+
+def traced_runs(profile: Profile, pes: ArrayLike) -> tuple[Any, NDArray[np.intp], NDArray[np.int32]]:
+    """The logged tasks of these PEs, with the group and the PE of each."""
+    runs = profile.outcome.runs
+    groups, homes = locate(profile.graph, runs.task)
+    real = np.array([group.name != LATE_START for group in profile.graph.tasks], bool)
+    keep = np.isin(homes, pes) & real[groups]
+    return runs[keep], groups[keep], homes[keep]
+
+
+def over_time(profile: Profile, sample: list[int]) -> dict[str, Any] | None:
+    """The share of the sample that is busy, and in overhead, in equal intervals of the simulated window."""
+    runs, _, homes = traced_runs(profile, sample)
+    end = profile.outcome.end
+    if len(profile.outcome.runs) == TRACE_LIMIT and len(runs):
+        # Past a PE's last logged task, nothing is known of it.
+        last = np.zeros(profile.graph.pes, np.int64)
+        np.maximum.at(last, homes, runs.free)
+        end = int(last[homes].min())
+    if not (sample and end):
+        return None
+    edges = np.linspace(0, end, BINS + 1)
+
+    def share(starts: NDArray[np.int64], stops: NDArray[np.int64]) -> NDArray[np.float64]:
+        return np.diff(_time_since(starts, edges) - _time_since(stops, edges)) / (len(sample) * end / BINS)
+
+    busy = share(runs.work, runs.end)
+    return {
+        "pes": sample,
+        "span_s": end / PICOSECONDS,
+        "cut": end < profile.outcome.end,
+        "busy": _rounded(busy),
+        "overhead": _rounded(share(runs.start, runs.free) - busy),
+    }
+
+
+def _time_since(events: NDArray[np.int64], edges: NDArray[np.float64]) -> NDArray[np.float64]:
+    """At each edge, the sum of the times since all earlier events."""
+    ordered = np.sort(events).astype(np.float64)
+    before = np.searchsorted(ordered, edges)
+    return before * edges - np.concatenate([[0], np.cumsum(ordered)])[before]
+
+
+def across_pes(window: Window) -> dict[str, Any]:
+    """Shares of the timed steps for runs of consecutive PEs, which between them hold every PE."""
+    wall = np.broadcast_to(np.maximum(window.wall, 1 / PICOSECONDS), window.pes)
+    busy, idle = np.divide(window.busy, wall), np.divide(window.idle, wall)
+    size = -(-window.pes // BINS)
+    size = 1 << (size - 1).bit_length()
+    firsts = np.arange(0, window.pes, size)
+    counts = np.diff(firsts, append=window.pes)
+    overhead = np.where(np.asarray(window.wall) > 0, 1 - busy - idle, 0)
+    return {
+        "edges": [*firsts.tolist(), window.pes],
+        "busy": _rounded(np.add.reduceat(busy, firsts) / counts),
+        "overhead": _rounded(np.add.reduceat(overhead, firsts) / counts),
+        "least": _rounded(np.minimum.reduceat(busy, firsts)),
+        "most": _rounded(np.maximum.reduceat(busy, firsts)),
+        "busiest_pe": int(busy.argmax()),
+        "idlest_pe": int(busy.argmin()),
+    }
+
+
+def links(profile: Profile, allocation: Allocation) -> dict[str, Any] | None:
+    """The share of the simulated window for which links carry data, and the busiest by name."""
+    from simhpc.machine.graphs import link_ends
+
+    nbytes, messages = link_loads(profile.graph, allocation)
+    if not (used := int(np.count_nonzero(messages))):
+        return None
+    share = nbytes / allocation.machine.network.link_bandwidth / (profile.outcome.end / PICOSECONDS)
+    order = np.argsort(-nbytes, kind="stable")[:used]
+    ranks = np.unique(np.geomspace(1, used, BINS).round().astype(int))
+    return {
+        "used": used,
+        "mean": float(share[order].mean()),
+        "ranks": ranks.tolist(),
+        "shares": [float(f"{value:.4g}") for value in share[order[ranks - 1]]],
+        "busiest": [
+            {
+                "name": " → ".join(link_ends(allocation.topology, link) or ()),
+                "share": float(share[link]),
+                "bytes": int(nbytes[link]),
+                "messages": int(messages[link]),
+            }
+            for link in order[:BUSIEST].tolist()
+        ],
+    }
+
+
+def link_loads(graph: Graph, allocation: Allocation) -> NDArray[np.float64]:
+    """For each link, the bytes that one simulated window puts on it, packet overhead included, and the messages."""
+    topology, hardware, adapter_of = allocation.topology, Hardware.of(allocation), allocation.adapter_of
+    loads = np.zeros((2, topology.links))
+    for edges in graph.edges if allocation.nodes > 1 else ():
+        if not (edges.protocol and any(tier.queued for tier in edges.protocol.network)):
+            continue
+        scale = np.ones(edges.source.loop.count) if edges.scale is None else edges.scale
+        scales, repeats = np.unique(scale if edges.to is None else scale[edges.to >= 0], return_counts=True)
+        tiers = np.array([(tier.limit, tier.queued) for tier in edges.protocol.network], np.float64)
+        sources, targets = adapter_of[edges.source.pe[edges.sources]], adapter_of[edges.target.pe[edges.targets]]
+        _add_routes(topology, hardware, tiers, sources, targets, edges.nbytes.copy(), scales, repeats, loads)
+    return loads
+
+
+@kernel
+def _add_routes(
+    topology: Topology,
+    hardware: Hardware,
+    tiers: NDArray[np.float64],
+    sources: NDArray[np.int32],
+    targets: NDArray[np.int32],
+    nbytes: NDArray[np.int64],
+    scales: NDArray[np.float64],
+    repeats: NDArray[np.intp],
+    loads: NDArray[np.float64],
+) -> None:
+    path = np.empty(topology.longest_route, np.int64)
+    for edge in range(len(sources)):
+        source, target = np.int64(sources[edge]), np.int64(targets[edge])
+        if source // topology.ports == target // topology.ports:
+            continue
+        wire = messages = 0.0
+        for kind in range(len(scales)):
+            size, tier = int(nbytes[edge] * scales[kind]), 0
+            while size > tiers[tier, 0]:
+                tier += 1
+            if tiers[tier, 1]:
+                wire += float(wire_bytes(hardware, size)) * repeats[kind]
+                messages += repeats[kind]
+        for hop in range(route(topology, source, target, path)):  # type: ignore[arg-type]
+            loads[0, path[hop]] += wire
+            loads[1, path[hop]] += messages
+
+
+def _rounded(shares: NDArray[np.float64]) -> list[float]:
+    return np.clip(shares, 0, 1).round(4).tolist()

@@ -1,0 +1,49 @@
+"""A local worker: points come pickled on standard input, and reports go out on standard output."""
+
+import os
+import pickle
+import sys
+import threading
+from queue import SimpleQueue
+from typing import Any
+
+
+def main() -> None:
+    reports = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever a workload prints
+    requests = os.fdopen(os.dup(0), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    inbox: SimpleQueue[bytes] = SimpleQueue()
+
+    def listen() -> None:
+        try:
+            while True:
+                inbox.put(pickle.load(requests))
+        finally:
+            os._exit(0)  # the sweep is gone, perhaps killed
+
+    def report(kind: str, value: Any = None) -> None:
+        try:
+            pickle.dump((kind, value), reports)
+            reports.flush()
+        except BrokenPipeError:
+            os._exit(0)
+
+    threading.Thread(target=listen, daemon=True).start()
+
+    from simhpc.compiled import when_compiling
+    from simhpc.studies.sweep.point import simulate_point, warm_up
+
+    while True:
+        point, warm = pickle.loads(inbox.get())
+        if not warm:
+            with when_compiling(lambda: report("compiling")):
+                warm_up(point.is_mpi)
+            report("warm")
+        outcome = simulate_point(point, lambda _, done: report("share", done), lambda size: report("claim", size))
+        sys.stdout.flush()
+        report("outcome", outcome)
+
+
+if __name__ == "__main__":
+    main()
