@@ -1,3 +1,5 @@
+# isort: skip_file
+
 # The verbs.
 from .studies.analyze import analyze as analyze
 from .studies.calibrate import calibrate as calibrate
@@ -11,16 +13,18 @@ from .studies.steer import steer as steer
 from .studies.sweep import sweep as sweep
 from .studies.validate import validate as validate
 
-# isort: split
-# A workload's settings and control points.
+# Everything below is what workloads are written with. The shipped ones use nothing else.
+
+# Settings, control points, and the errors for bad input.
 from .checking import Description as Description
 from .errors import InputError as InputError
+from .errors import unknown as unknown
 from .pics import ControlPoint as ControlPoint
 from .units import Bytes as Bytes
 from .units import Seconds as Seconds
 
-# isort: split
-# Work for the node model.
+# The machine, and the work that its node model turns into time.
+from .machine.description import Machine as Machine
 from .machine.work import COLD as COLD
 from .machine.work import Access as Access
 from .machine.work import Buckets as Buckets
@@ -33,12 +37,29 @@ from .machine.work import Stream as Stream
 from .machine.work import Strided as Strided
 from .machine.work import Work as Work
 
-# isort: split
-# MPI programs.
+# MPI programs: `mpi(comm, settings)`.
 from .program.mpi import Comm as Comm
 
-# isort: split
-# Message-driven programs.
+# Message-driven programs: `charm(runtime, settings)`.
 from .program.objects import Chares as Chares
+from .program.objects import Codec as Codec
+from .program.objects import Entry as Entry
+from .program.objects import Program as Program
+from .program.objects import StepSample as StepSample
+from .runtime.charm import Runtime as Runtime
+from .runtime.charm.segment import Segment as Segment
+
+# Placing objects and their data on PEs.
+from .runtime.charm.placement import bisection_order as bisection_order
+from .runtime.charm.placement import data_copies as data_copies
+from .runtime.charm.placement import partition as partition
+
+# Reading NAMD's files, and writing a tuned copy of a configuration.
+from .files import check_new as check_new
+from .files import write_atomic as write_atomic
+from .formats.namd import read_namd as read_namd
+from .formats.namd.input import NamdInput as NamdInput
+from .formats.namd.write import config_inputs as config_inputs
+from .formats.namd.write import rewrite_config as rewrite_config
 
 __version__: str

@@ -12,13 +12,20 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from simhpc.checking import Description
-from simhpc.errors import InputError
-from simhpc.machine.work import Stencil, Stream, Strided, Work
-from simhpc.pics import ControlPoint
-from simhpc.program.objects import Chares, Program
-from simhpc.runtime.charm import Runtime
-from simhpc.runtime.charm.placement import bisection_order, deal, pes_by_locality
+from simhpc import (
+    Chares,
+    ControlPoint,
+    Description,
+    InputError,
+    Program,
+    Runtime,
+    Stencil,
+    Stream,
+    Strided,
+    Work,
+    bisection_order,
+    partition,
+)
 
 STEPS = 4
 POINT_BYTES, HEADER_BYTES = 8, 64
@@ -76,12 +83,12 @@ class Blocks:
         self.size, self.sides = settings.size, [getattr(settings, name) for name in AXES]
         self.shape = tuple(-(-self.size // side) for side in self.sides)
         count = math.prod(self.shape)
-        runtime.job.check_fits(7 * count, 13 * count, shrink=f"blocks={count}")
+        runtime.check_memory(7 * count, 13 * count, shrink=f"blocks={count}")
         coordinates = np.indices(self.shape, np.int32).reshape(3, -1).T
         # The last block along an axis may be thinner.
         self.extents = np.minimum(self.sides, self.size - coordinates * self.sides).astype(np.float64)
-        places = deal(bisection_order(coordinates, self.sides), self.extents.prod(axis=1), runtime.pes)
-        self.chares = Chares("block", pes_by_locality(runtime.job.allocation)[places])
+        places = partition(bisection_order(coordinates, self.sides), self.extents.prod(axis=1), runtime.pes)
+        self.chares = Chares("block", runtime.pes_by_locality()[places])
         self.resident = 2 * POINT_BYTES * math.prod(side + 2 for side in self.sides) * math.ceil(count / runtime.pes)
 
     def step(self, program: Program) -> None:

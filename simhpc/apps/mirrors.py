@@ -9,12 +9,7 @@ from functools import partial
 import numpy as np
 from pydantic import Field
 
-from simhpc.checking import Description
-from simhpc.errors import InputError
-from simhpc.pics import ControlPoint
-from simhpc.program.objects import Chares, Entry, Program
-from simhpc.runtime.charm import Runtime
-from simhpc.units import Bytes, Seconds
+from simhpc import Bytes, Chares, ControlPoint, Description, Entry, InputError, Program, Runtime, Seconds
 
 STEPS = 2
 MOST_MIRRORS = 32  # that are steered to
@@ -47,8 +42,8 @@ def control_points(settings: Settings, pes: int) -> list[ControlPoint]:
 def charm(runtime: Runtime, settings: Settings) -> None:
     pieces = runtime.chares("piece", runtime.pes)
     for window, current in enumerate(runtime.windows(settings)):
-        runtime.job.check_fits(runtime.pes * (6 + 2 * current.requests), runtime.pes * (6 + 3 * current.requests))
-        tree = Tree(pieces, current, runtime.job.seed)
+        runtime.check_memory(runtime.pes * (6 + 2 * current.requests), runtime.pes * (6 + 3 * current.requests))
+        tree = Tree(pieces, current, runtime.seed)
         if window and current.mirrors:
             runtime.run(partial(tree.copy, name="create"), 1, timed=False, stage="reconfiguring")
         runtime.run(tree.step, runtime.steps(STEPS))

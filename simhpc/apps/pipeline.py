@@ -8,11 +8,7 @@ from functools import partial
 import numpy as np
 from pydantic import Field
 
-from simhpc.checking import Description
-from simhpc.pics import ControlPoint
-from simhpc.program.objects import Chares, Program
-from simhpc.runtime.charm import Runtime
-from simhpc.units import Bytes, Seconds
+from simhpc import Bytes, Chares, ControlPoint, Description, Program, Runtime, Seconds
 
 STEPS = 4
 DEEPEST = 128  # that is steered to

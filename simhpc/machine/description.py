@@ -26,7 +26,7 @@ class Machine(Description):
     shared_memory: SharedMemory
     mpi: Mpi
     charm: Charm
-    namd: Namd
+    namd: Namd | None = None  # only NAMD needs it
 
     def values(self) -> dict[str, Any]:
         """Every field by its dotted key, in SI units."""

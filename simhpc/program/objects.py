@@ -1,7 +1,4 @@
-"""The message-driven way to write a program, after Charm++: arrays of objects, their entry methods, and messages.
-
-A `Program` is the template of one time step. Steps overlap: an entry runs as soon as its messages of that step are in.
-"""
+"""The message-driven way to write a program, after Charm++: arrays of objects, their entry methods, and messages."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,10 +20,10 @@ FAN_OUT = 4
 
 @dataclass(eq=False)
 class Chares:
-    """An array of objects. A balancer changes `pe` between windows."""
+    """An array of objects."""
 
     name: str
-    pe: NDArray
+    pe: NDArray  # of each object; a balancer changes it between segments
     state_bytes: ArrayLike = 0  # what travels when an object migrates
     pics_class: int = 0  # 1 or 2 puts its entries in that class of PICS's metrics
 
@@ -39,7 +36,7 @@ class Chares:
         return len(self.pe)
 
 
-class Steps(NamedTuple):
+class StepSample(NamedTuple):
     """The steps that are simulated, and how many real ones each stands for."""
 
     numbers: NDArray[np.int64]
@@ -55,27 +52,35 @@ class Codec(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    """An entry method of some objects: one task for each."""
+    """What `Program.entry` returns: an entry method of some objects, with one task for each."""
 
     tasks: Tasks
     chares: Chares
     owner: NDArray[np.int32] | None  # each task's object, if not the one at its own position
-    positions: NDArray[np.int64]  # of the simulated steps in which it runs
-    counts: dict[str, float]  # cache accesses and misses by level of one step, summed over the tasks
+    positions: NDArray[np.int64]  # in `Program.steps`, of the steps in which it runs
+    cache_counts: dict[str, float]  # accesses, and misses by level, of all tasks in one step
 
     def __len__(self) -> int:
         return len(self.tasks)
 
+    def by_object(self, values: NDArray[np.float64]) -> NDArray:
+        """Each object's sum of `values`, which has one for each task of the graph."""
+        own = values[self.tasks.span]
+        return own if self.owner is None else np.bincount(self.owner, own, len(self.chares))
+
 
 class Program:
+    """One time step, for `build(program)` to write. Steps overlap: an entry runs as soon as its messages are in."""
+
     def __init__(
-        self, allocation: Allocation, steps: Steps, cost: Callable[[Work, np.ndarray], Cost], tracing: bool
+        self, allocation: Allocation, sample: StepSample, cost: Callable[[Work, np.ndarray], Cost], tracing: bool
     ) -> None:
-        self.steps, self.weights = steps
+        self.steps, self.weights = sample
         self.graph = Graph(allocation.pes)
         self.entries: list[Entry] = []
-        self._cost, self._software = cost, allocation.machine.charm
-        self._overhead = self._software.task_overhead + tracing * self._software.trace_overhead
+        self._cost = cost
+        self._software = allocation.machine.charm
+        self._overhead = self._software.task_overhead + (self._software.trace_overhead if tracing else 0.0)
         self._loops: dict[bytes, TaskLoop] = {}
 
     def entry(
@@ -90,25 +95,24 @@ class Program:
         priority: ArrayLike = 0,
         jitter: float = 0.0,
         owner: ArrayLike | None = None,
-        paces: bool = True,
+        background: bool = False,
     ) -> Entry:
         """An entry method that each object runs once a step, when all that is sent to it in that step has arrived.
 
         It does `work` (or takes so many seconds) `times` times; both may vary by object. `when` (a mask) and `scale`
         (of the time) have a value for each of `self.steps`. With `owner`, there is one task for each object named
-        there. A step has ended when all the entries that set its pace have; turn `paces` off for side work.
+        there. A step ends when all its entries have run, other than those in the `background`.
         """
-        owners = None if owner is None else _checked(owner, len(chares), name)
+        owners = None if owner is None else _object_index(owner, len(chares), name)
         pe = chares.pe if owners is None else chares.pe[owners]
-        if any(
-            np.shape(value) not in ((), pe.shape) for value in (times, priority, 0 if isinstance(work, Work) else work)
-        ):
+        per_object = (times, priority) if isinstance(work, Work) else (times, priority, work)
+        if any(np.shape(value) not in ((), pe.shape) for value in per_object):
             raise InputError(f"{chares.name}::{name}: give one number, or one for each of its {len(pe)} objects")
-        counts = {}
+        cache_counts = {}
         if isinstance(work, Work):
             cost = self._cost(work, pe)
-            for level, count in {"accesses": cost.accesses, **cost.misses}.items():
-                counts[level] = float(np.broadcast_to(np.multiply(count, times), pe.shape).sum())
+            for counter, count in {"accesses": cost.accesses, **cost.misses}.items():
+                cache_counts[counter] = float(np.broadcast_to(np.multiply(count, times), pe.shape).sum())
             work = cost.seconds
         positions = self._positions(when)
         if (key := positions.tobytes()) not in self._loops:
@@ -123,9 +127,9 @@ class Program:
             jitter=jitter,
             scale=self._per_step(scale, positions),
             priority_offset=positions * STEP_PRIORITY,
-            watched=paces,
+            watched=not background,
         )
-        self.entries.append(Entry(tasks, chares, owners, positions, counts))
+        self.entries.append(Entry(tasks, chares, owners, positions, cache_counts))
         return self.entries[-1]
 
     def after(
@@ -138,7 +142,8 @@ class Program:
         later: int = 0,
     ) -> None:
         """Make `target` wait for `source` of `later` steps before, at no cost. It is for entries of one PE."""
-        self.graph.add_edges(source.tasks, target.tasks, source_index, target_index, to=_to(source, target, later))
+        to = _following_instances(source, target, later)
+        self.graph.add_edges(source.tasks, target.tasks, source_index, target_index, to=to)
 
     def send(
         self,
@@ -161,7 +166,9 @@ class Program:
         Each message triggers a short entry of its own, which does `unpack` `times` times at this `priority`, and
         `target` runs after all of them, `later` steps on. `when` and `scale` (of `nbytes`) vary by the sender's step.
         """
-        index = np.arange(len(target)) if target_index is None else _checked(target_index, len(target), "target_index")
+        index = (
+            np.arange(len(target)) if target_index is None else _object_index(target_index, len(target), "target_index")
+        )
         sending = np.zeros(len(self.steps), bool)
         sending[np.intersect1d(source.positions, self._positions(when))] = True
         owner = index if target.owner is None else target.owner[index]
@@ -174,14 +181,14 @@ class Program:
             when=sending,
             priority=priority,
             owner=owner,
-            paces=source.tasks.watched,
+            background=not source.tasks.watched,
         )
         self._message(source, arrival, source_index, None, nbytes, scale, codec)
         self.after(arrival, target, None, index, later=later)
 
     def deliver(self, source: Entry, target: Entry, source_index: ArrayLike, *, nbytes: ArrayLike) -> None:
         """Send one message from object `source_index[i]` that triggers object i of `target` itself."""
-        self._message(source, target, source_index, None, nbytes, None, None)
+        self._message(source, target, source_index, None, nbytes)
 
     def multicast(
         self,
@@ -199,25 +206,26 @@ class Program:
         A target passes the message on when it has run, so it should be short. With `fan_out` None there is no tree.
         `nbytes` is one size, or one for each root.
         """
-        roots = np.broadcast_to(_checked(root, len(source), "root"), len(target))
+        roots = np.broadcast_to(_object_index(root, len(source), "root"), len(target))
         sizes = np.broadcast_to(nbytes, len(source))
-        remote = np.flatnonzero(target.tasks.pe != source.tasks.pe[roots])
-        order, parents = _forest(roots[remote], fan_out or len(target))
+        local = target.tasks.pe == source.tasks.pe[roots]
+        remote = np.flatnonzero(~local)
+        order, parents = _spanning_trees(roots[remote], fan_out or len(target))
         members = remote[order]
-        direct = np.concatenate([members[parents < 0], np.flatnonzero(target.tasks.pe == source.tasks.pe[roots])])
+        direct = np.concatenate([members[parents < 0], np.flatnonzero(local)])
         self._message(source, target, roots[direct], direct, sizes[roots[direct]], scale, codec)
         relayed = members[parents >= 0]
         self._message(target, target, members[parents[parents >= 0]], relayed, sizes[roots[relayed]], scale, codec)
 
     def reduce(self, source: Entry, target: Entry, *, nbytes: int, later: int = 0, fan_out: int = FAN_OUT) -> None:
         """Combine a contribution from every object of `source`, PE by PE up a tree, for the first one of `target`."""
-        pes, place = np.unique(source.tasks.pe, return_inverse=True)
+        pes, pe_index = np.unique(source.tasks.pe, return_inverse=True)
         running = np.isin(np.arange(len(self.steps)), source.positions)
-        combine = self.entry(Chares("reduction", pes), "combine", when=running, paces=False)
-        self.after(source, combine, None, place)
+        combine = self.entry(Chares("reduction", pes), "combine", when=running, background=True)
+        self.after(source, combine, None, pe_index)
         children = np.arange(1, len(pes))
-        self._message(combine, combine, children, (children - 1) // fan_out, nbytes, None, None)
-        self._message(combine, target, 0, 0, nbytes, None, None, later)
+        self._message(combine, combine, children, (children - 1) // fan_out, nbytes)
+        self._message(combine, target, 0, 0, nbytes, later=later)
 
     def _message(
         self,
@@ -226,17 +234,19 @@ class Program:
         source_index: ArrayLike | None,
         target_index: ArrayLike | None,
         nbytes: ArrayLike,
-        scale: ArrayLike | None,
-        codec: Codec | None,
+        scale: ArrayLike | None = None,
+        codec: Codec | None = None,
         later: int = 0,
     ) -> None:
-        software, per_byte = self._software, 1 / self._software.copy_bandwidth
+        software = self._software
+        per_byte = 1 / software.copy_bandwidth
         if codec:
-            nbytes, per_byte = np.multiply(nbytes, codec.ratio), per_byte + codec.seconds_per_byte / codec.ratio
+            nbytes = np.multiply(nbytes, codec.ratio)
+            per_byte += codec.seconds_per_byte / codec.ratio
         # A copied message costs both cores time. Above the limit the receiver's adapter fetches it after a handshake.
         copied = Tier(np.inf, software.send_overhead, per_byte, software.receive_overhead, per_byte)
-        packing = per_byte - 1 / software.copy_bandwidth
-        fetched = copied._replace(send_per_byte=packing, receive_per_byte=packing, round_trips=1)
+        compressing = per_byte - 1 / software.copy_bandwidth
+        fetched = copied._replace(send_per_byte=compressing, receive_per_byte=compressing, round_trips=1)
         protocol = Protocol(
             same_node=(copied._replace(queued=False),), network=(copied._replace(limit=software.eager_limit), fetched)
         )
@@ -247,13 +257,14 @@ class Program:
             target_index,
             nbytes=nbytes,
             protocol=protocol,
-            to=_to(source, target, later),
+            to=_following_instances(source, target, later),
             scale=self._per_step(scale, source.positions),
         )
 
     def _positions(self, when: ArrayLike | None) -> NDArray[np.int64]:
         every = np.arange(len(self.steps))
-        return every if (mask := self._per_step(when, every)) is None else np.flatnonzero(mask)
+        mask = self._per_step(when, every)
+        return every if mask is None else np.flatnonzero(mask)
 
     def _per_step(self, values: ArrayLike | None, positions: NDArray[np.int64]) -> NDArray | None:
         if values is not None and np.shape(values) != self.steps.shape:
@@ -261,7 +272,7 @@ class Program:
         return None if values is None else np.asarray(values)[positions]
 
 
-def _to(source: Entry, target: Entry, later: int) -> NDArray[np.int32]:
+def _following_instances(source: Entry, target: Entry, later: int) -> NDArray[np.int32]:
     """For each instance of `source`, the instance of `target` that is `later` steps on, if there is one."""
     if later < 0:
         raise InputError(f"later = {later}: a message cannot go to an earlier step")
@@ -269,14 +280,14 @@ def _to(source: Entry, target: Entry, later: int) -> NDArray[np.int32]:
     return np.where(np.isin(wanted, target.positions), np.searchsorted(target.positions, wanted), -1).astype(np.int32)
 
 
-def _checked(index: ArrayLike, count: int, name: str) -> NDArray[np.int32]:
+def _object_index(index: ArrayLike, count: int, name: str) -> NDArray[np.int32]:
     index = np.atleast_1d(np.asarray(index, dtype=np.int32))
     if len(index) and not 0 <= index.min() <= index.max() < count:
         raise InputError(f"{name}: objects are numbered 0 to {count - 1}, not {index.min()} to {index.max()}")
     return index
 
 
-def _forest(roots: NDArray[np.int32], fan_out: int) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
+def _spanning_trees(roots: NDArray[np.int32], fan_out: int) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
     """Members in the order of their roots, and each one's parent in that order; -1 for a child of the root itself."""
     starts, members = grouped(roots, int(roots.max(initial=0)) + 1)
     first = np.repeat(starts[:-1], np.diff(starts))

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import simhpc
 from simhpc.errors import InputError
 from simhpc.machine.allocation import allocate
 from simhpc.machine.description import load_machine, shipped_machines
@@ -48,6 +49,37 @@ def test_bom_crlf_and_letter_case_change_nothing(tmp_path):
 def test_a_file_extends_another_beside_it(tmp_path):
     (tmp_path / "base.toml").write_text(MINE)
     assert load(tmp_path, 'extends = "base.toml"\nnode.sockets = 1').node.cores == 32
+
+
+@pytest.fixture
+def without_namd(tmp_path):
+    """A complete machine file that extends no other."""
+    path = tmp_path / "plain.toml"
+    path.write_text(shipped_machines()["tsubame3"].read_text().partition("[namd]")[0])
+    return path
+
+
+@pytest.mark.parametrize("workload", ["halo3d", "npb-ep", "jacobi3d"])
+def test_other_workloads_need_no_namd_table(without_namd, workload):
+    assert load_machine(without_namd).namd is None
+    plain, shipped = (simhpc.run(workload, machine=machine, cores=4) for machine in (without_namd, "tsubame3"))
+    assert plain.time_s == shipped.time_s
+
+
+@pytest.mark.parametrize("verb", [simhpc.run, simhpc.steer])
+def test_namd_without_its_table_names_the_two_keys(without_namd, verb):
+    with pytest.raises(InputError, match=r"\[namd\].*machine\.namd\.flop_share=.*machine\.namd\.fft_flop_share="):
+        verb("dhfr", machine=without_namd, cores=4)
+
+
+def test_set_supplies_the_namd_table(without_namd):
+    def step_ms(machine, **shares):
+        settings = {f"machine.namd.{key}": share for key, share in shares.items()}
+        return simhpc.run("dhfr", machine=machine, cores=4, settings=settings).step_ms
+
+    assert step_ms(without_namd, flop_share=0.15, fft_flop_share=0.15) == step_ms("tsubame3")
+    with pytest.raises(InputError, match=r"machine\.namd\.fft_flop_share is missing"):
+        step_ms(without_namd, flop_share=0.15)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from simhpc.machine.allocation import allocate
 from simhpc.machine.description import load_machine
 from simhpc.runtime.charm.balancers import Loads, greedy, refine
-from simhpc.runtime.charm.placement import bisection_order, copies, deal, pes_by_locality
+from simhpc.runtime.charm.placement import bisection_order, data_copies, partition, pes_by_locality
 
 
 def loads(load, pe, pes, *, background=0.0, allowed=None, reads=None, held=None, group_size=None, copy=0.0):
@@ -14,7 +14,7 @@ def loads(load, pe, pes, *, background=0.0, allowed=None, reads=None, held=None,
     background = np.broadcast_to(np.asarray(background, float), pes).copy()
     reads = np.column_stack([own, own]) if reads is None else np.asarray(reads, np.int32)
     held = (own, pe) if held is None else tuple(np.asarray(part, np.int32) for part in held)
-    holders = copies(np.concatenate([reads.ravel(), held[0]]), np.concatenate([pe.repeat(2), held[1]])).pe
+    holders = data_copies(np.concatenate([reads.ravel(), held[0]]), np.concatenate([pe.repeat(2), held[1]])).pe
     total = background + np.bincount(pe, load, pes) + copy * np.bincount(holders, minlength=pes)
     allowed = np.ones(pes, bool) if allowed is None else np.asarray(allowed)
     return Loads(load, pe, total, background, copy, allowed, reads, held, group_size or pes)
@@ -84,6 +84,6 @@ def test_runs_of_the_bisection_order_are_compact_blocks():
     assert sorted(pes_by_locality(allocate(load_machine("bgq"), 1000))) == list(range(1000))
 
 
-def test_dealing_spreads_few_items_and_shares_out_the_weight_of_many():
-    assert list(deal(np.arange(3), 1, 12)) == [0, 4, 8]
-    assert list(deal(np.arange(5), [3, 1, 1, 1, 2], 2)) == [0, 0, 1, 1, 1]
+def test_a_partition_spreads_few_items_and_shares_out_the_weight_of_many():
+    assert list(partition(np.arange(3), 1, 12)) == [0, 4, 8]
+    assert list(partition(np.arange(5), [3, 1, 1, 1, 2], 2)) == [0, 0, 1, 1, 1]

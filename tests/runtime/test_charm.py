@@ -4,10 +4,8 @@ import numpy as np
 import pytest
 from round_machine import ring
 
+from simhpc import Chares, Codec, InputError, Runtime
 from simhpc.engine import survey
-from simhpc.errors import InputError
-from simhpc.program.objects import Chares, Codec
-from simhpc.runtime.charm import Runtime
 from simhpc.runtime.job import Job
 
 # 2 µs to send, 3 to receive, 1 to schedule; copying is free.
@@ -68,9 +66,9 @@ def test_a_reduction_waits_for_the_slowest_and_sends_one_message_a_pe():
         work = program.entry(Chares("work", np.arange(16) % 8), "work", np.where(np.arange(16) == 7, 1e-3, 0))
         program.reduce(work, program.entry(Chares("root", 0), "result"), nbytes=8)
 
-    simulated = runtime()
-    assert 1e-3 < simulated.run(build, 1).seconds < 1.05e-3
-    assert simulated.job.simulated_messages == 8
+    job = Job(ring(8, **SOFTWARE))
+    assert 1e-3 < Runtime(job).run(build, 1).seconds < 1.05e-3
+    assert job.simulated_messages == 8
 
 
 def stencil(blocks, seconds):
@@ -84,7 +82,7 @@ def stencil(blocks, seconds):
 
 
 def test_a_long_run_is_extended_within_two_percent_and_says_so(monkeypatch):
-    monkeypatch.setattr("simhpc.runtime.charm.CHEAP_INSTANCES", 3000)
+    monkeypatch.setattr("simhpc.runtime.charm.sampling.CHEAP_INSTANCES", 3000)
     short, full = runtime(), runtime(shortcuts=False)
     for one in (short, full):
         one.run(stencil(one.chares("block", 24), np.random.default_rng(0).uniform(1e-4, 2e-4, 24)), 301, period=3)
@@ -94,12 +92,20 @@ def test_a_long_run_is_extended_within_two_percent_and_says_so(monkeypatch):
     assert (short.simulated_steps, len(short.shortcuts), full.simulated_steps, full.shortcuts) == (60, 1, 301, ())
 
 
+@pytest.mark.parametrize(("shortcuts", "declared"), [(True, ("Half the work is left out.",)), (False, ())])
+def test_a_workloads_own_shortcut_is_declared_once_or_else_forbidden(shortcuts, declared):
+    simulated = runtime(shortcuts=shortcuts)
+    assert [simulated.shortcut("Half the work is left out.") for _ in range(2)] == [shortcuts] * 2
+    simulated.run(stencil(simulated.chares("block", 8), 1e-4), 3)
+    assert (simulated.full, simulated.profile().shortcuts) == (not shortcuts, declared)
+
+
 def test_a_survey_finds_the_loads_that_the_engine_measures():
     simulated = runtime()
-    phase = simulated.run(stencil(simulated.chares("block", 24), np.linspace(1e-5, 1e-4, 24)), 30, period=3)
-    surveyed = survey(phase.program.graph, simulated.job.allocation)
+    segment = simulated.run(stencil(simulated.chares("block", 24), np.linspace(1e-5, 1e-4, 24)), 30, period=3)
+    surveyed = survey(segment.program.graph, ring(8, **SOFTWARE))
     for column in ("busy", "received", "sent"):
-        assert np.allclose(surveyed[column], phase.tally[column], rtol=1e-6)
+        assert np.allclose(surveyed[column], segment.tally[column], rtol=1e-6)
         assert surveyed[column].any()
 
 

@@ -2,9 +2,9 @@
 
 import math
 
+from simhpc import ControlPoint
 from simhpc.apps.namd.pme_layout import pencil_choices, pme_layout
 from simhpc.apps.namd.settings import NamdSettings
-from simhpc.pics import ControlPoint
 
 # NAMD must restart to change its decomposition or its pencils.
 IN_FLIGHT = ("ldb_period", "compress_short", "compress_long")

@@ -6,8 +6,7 @@ give ApoA1's known split of about 90% pairs and 3% each for bonded terms, PME an
 
 from typing import NamedTuple
 
-from simhpc.machine.software import Namd
-from simhpc.machine.work import COLD, Stream, Work
+from simhpc import COLD, InputError, Machine, Stream, Work
 
 COMPUTE_FLOPS = 600  # to start any compute
 FORCE_FLOPS = 12  # to add one proxy's force on an atom
@@ -38,7 +37,14 @@ class Kernels(NamedTuple):
     grid: Work
 
 
-def kernels(build: Namd, patch_atoms: float, pair_flops: float) -> Kernels:
+def kernels(machine: Machine, patch_atoms: float, pair_flops: float) -> Kernels:
+    build = machine.namd
+    if build is None:
+        raise InputError(
+            f"the machine {machine.name} does not say how fast NAMD runs on it: add a [namd] table with flop_share and "
+            "fft_flop_share (shares of a core's peak), or use --set machine.namd.flop_share=SHARE "
+            "--set machine.namd.fft_flop_share=SHARE"
+        )
     pairs, patch = MEGA / pair_flops, (POSITION_BYTES + FORCE_BYTES) * patch_atoms
     # Each pair reads an entry of a pair list, and the position and force of an atom. Lists are in memory order.
     nonbonded = [

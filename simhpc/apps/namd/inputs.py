@@ -5,14 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from simhpc import InputError, NamdInput, check_new, config_inputs, read_namd, rewrite_config, unknown, write_atomic
 from simhpc.apps.namd.patches import patch_grid
 from simhpc.apps.namd.pme_layout import pme_layout
 from simhpc.apps.namd.settings import PENCIL_AXES, TWO_AWAY, NamdSettings, namd_settings, resolve
-from simhpc.errors import InputError, unknown
-from simhpc.files import check_new, write_atomic
-from simhpc.formats.namd import read_namd
-from simhpc.formats.namd.input import NamdInput
-from simhpc.formats.namd.write import config_inputs, rewrite_config
 
 _WRITTEN = {"decomp_away", *TWO_AWAY, "pme_pencils", *PENCIL_AXES, "unload_pme", "ldb_period", "first_ldb_step"}
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from simhpc.errors import InputError
+from simhpc import InputError
 
 if TYPE_CHECKING:
     from simhpc.apps.namd.patches import PatchGrid

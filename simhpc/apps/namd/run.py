@@ -4,15 +4,13 @@ import math
 
 import numpy as np
 
+from simhpc import Codec, Runtime, Segment
 from simhpc.apps.namd import costs, schedule
 from simhpc.apps.namd.patches import half_shell, patch_grid
 from simhpc.apps.namd.pme_layout import pme_layout
 from simhpc.apps.namd.settings import NamdSettings
 from simhpc.apps.namd.step import Step
 from simhpc.apps.namd.system import System
-from simhpc.program.objects import Codec
-from simhpc.runtime.charm import Runtime
-from simhpc.runtime.charm.segment import Phase
 
 AFFORDABLE_TASKS = 6_000_000  # a cycle with more is sampled
 DRIFT_PER_WINDOW = 0.04  # the most that loads change, in the mean, over the steps that one window stands for
@@ -28,12 +26,12 @@ def charm(runtime: Runtime, settings: NamdSettings) -> None:
 
 class Run:
     def __init__(self, runtime: Runtime, settings: NamdSettings) -> None:
-        self.runtime, job = runtime, runtime.job
-        self.tasks = _tasks(settings, job.pes)
-        job.check_fits(self.tasks, 3 * self.tasks, shrink=f"atoms={settings.atoms}")
-        self.system = System(settings, job.allocation, job.seed)
-        machine = job.allocation.machine
-        self.kernels = costs.kernels(machine.namd, max(self.system.atoms.mean(), 1), settings.pair_flops)
+        self.runtime = runtime
+        self.tasks = _tasks(settings, runtime.pes)
+        runtime.check_memory(self.tasks, 3 * self.tasks, shrink=f"atoms={settings.atoms}")
+        self.system = System(settings, runtime)
+        machine = runtime.machine
+        self.kernels = costs.kernels(machine, max(self.system.atoms.mean(), 1), settings.pair_flops)
         self.codec = Codec(costs.COMPRESSED_SHARE, costs.COMPRESS_CYCLES_PER_BYTE / machine.node.clock)
         self.now = 0.0
         self.surveyed = 0.0  # steps whose idle time is still to be charged
@@ -66,66 +64,60 @@ class Run:
         balances, period = settings.balancer != "none", settings.ldb_period
         if not settings.load_drift:
             steps = runtime.steps(settings.steps_per_cycle)
-            phase = self._run(steps)
+            segment = self._run(steps)
             if balances and steps >= period:
-                cost = self._balance(phase, "refine")
+                cost = self._balance(segment, "refine")
                 runtime.spend(cost * (steps // period - 1))
         else:
             left = runtime.steps(period)
             while left:
                 span = min(left, period)
                 windows = math.ceil(span * settings.load_drift / 1000 / DRIFT_PER_WINDOW)
-                windows = max(windows, 2) if runtime.job.shortcuts else span
+                windows = max(windows, 2) if not runtime.full else span
                 windows = min(windows, math.ceil(span / settings.steps_per_cycle))
                 for _ in range(windows):
-                    phase = self._run(span / windows)
+                    segment = self._run(span / windows)
                 if balances and span == period:
-                    self._balance(phase, "refine", timed=True)
+                    self._balance(segment, "refine", timed=True)
                 left -= span
         runtime.details["movable_computes"] = len(self.system.computes.chares)
         runtime.details["ns_per_day"] = round(settings.timestep * 1e-6 * 86_400 / runtime.step_s, 3)
 
-    def _measure(self, steps: int) -> Phase:
+    def _measure(self, steps: int) -> Segment:
         runtime, settings = self.runtime, self.system.settings
-        if not runtime.job.shortcuts:
+        if runtime.full:
             return runtime.run(self._step(steps), schedule.whole_cycle(settings, steps), timed=False)
-        runtime.shortcuts.append(
-            "The steps before the load is balanced are added up, not simulated; total_s may be 7% off."
-        )
+        runtime.shortcut("The steps before the load is balanced are added up, not simulated; total_s may be 7% off.")
         self.surveyed += steps
         return runtime.survey(self._step(steps), schedule.sample_of_cycle(settings, steps))
 
-    def _run(self, steps: float) -> Phase:
+    def _run(self, steps: float) -> Segment:
         runtime, settings = self.runtime, self.system.settings
         cycle = settings.steps_per_cycle
-        if not runtime.job.shortcuts and not settings.load_drift:
-            runtime.job.check_fits(0, 0, steps)
+        if runtime.full and not settings.load_drift:
+            runtime.check_memory(steps=steps)
             plan = schedule.every_step(round(steps))
-        elif not runtime.job.shortcuts or self.tasks * cycle <= AFFORDABLE_TASKS:
+        elif runtime.full or self.tasks * cycle <= AFFORDABLE_TASKS:
             plan = schedule.whole_cycle(settings, steps)
-            if runtime.job.shortcuts and steps != cycle:
-                runtime.shortcuts.append(f"One cycle of {cycle} steps stands for all that have the same loads.")
+            if not runtime.full and steps != cycle:
+                runtime.shortcut(f"One cycle of {cycle} steps stands for all that have the same loads.")
         else:
             plan = schedule.sample_of_cycle(settings, steps, int(AFFORDABLE_TASKS / self.tasks))
-            runtime.shortcuts.append(
-                f"{len(plan.numbers)} steps, with each kind among them, stand for the cycle of {cycle}."
-            )
-        if settings.load_drift and runtime.job.shortcuts:
-            runtime.shortcuts.append(
-                f"Drifting loads are held still while they change by up to {DRIFT_PER_WINDOW:.0%}."
-            )
-        phase = runtime.run(self._step(steps), plan)
+            runtime.shortcut(f"{len(plan.numbers)} steps, with each kind among them, stand for the cycle of {cycle}.")
+        if settings.load_drift and not runtime.full:
+            runtime.shortcut(f"Drifting loads are held still while they change by up to {DRIFT_PER_WINDOW:.0%}.")
+        segment = runtime.run(self._step(steps), plan)
         # In the surveyed steps the busiest PE is taken to have waited as long as it does now.
-        runtime.spend(self.surveyed * max(phase.seconds / phase.steps - phase.pe_load.max(), 0))
+        runtime.spend(self.surveyed * max(segment.seconds / segment.steps - segment.pe_load.max(), 0))
         self.surveyed = 0.0
-        return phase
+        return segment
 
     def _step(self, steps: float) -> Step:
         """The template of the next so many steps."""
         self.now += steps
         return Step(self.system, self.kernels, self.codec, self.now - steps / 2)
 
-    def _balance(self, measured: Phase, strategy: str, load: np.ndarray | None = None, timed: bool = False) -> float:
+    def _balance(self, measured: Segment, strategy: str, load: np.ndarray | None = None, timed: bool = False) -> float:
         system, settings = self.system, self.system.settings
         return self.runtime.balance(
             system.computes.chares,

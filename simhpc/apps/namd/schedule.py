@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from simhpc import StepSample
 from simhpc.apps.namd.costs import PAIRLIST_SLOWDOWN, PME_SLOWDOWN
 from simhpc.apps.namd.settings import NamdSettings
-from simhpc.program.objects import Steps
 
 LEADING_STEPS = 4
 
@@ -40,18 +40,18 @@ def nonbonded_scale(settings: NamdSettings, steps: NDArray[np.int64]) -> NDArray
     return slowdown(kinds(settings, steps)) / slowdown(cycle)[cycle.nonbonded].mean()
 
 
-def every_step(count: int) -> Steps:
+def every_step(count: int) -> StepSample:
     """`count` steps, after one that lets the PEs drift apart as they are in a long run."""
-    return Steps(np.arange(count + 1), np.minimum(np.arange(count + 1), 1.0))
+    return StepSample(np.arange(count + 1), np.minimum(np.arange(count + 1), 1.0))
 
 
-def whole_cycle(settings: NamdSettings, count: float) -> Steps:
+def whole_cycle(settings: NamdSettings, count: float) -> StepSample:
     """One cycle, which stands for `count` steps."""
     numbers, weights = every_step(settings.steps_per_cycle)
-    return Steps(numbers, weights * count / settings.steps_per_cycle)
+    return StepSample(numbers, weights * count / settings.steps_per_cycle)
 
 
-def sample_of_cycle(settings: NamdSettings, count: float, affordable: int = 0) -> Steps:
+def sample_of_cycle(settings: NamdSettings, count: float, affordable: int = 0) -> StepSample:
     """A few steps of a cycle, weighted to stand for `count` steps.
 
     A step's time depends on the steps before it, so the sample starts as a cycle does: with the migration step, which
@@ -71,4 +71,4 @@ def sample_of_cycle(settings: NamdSettings, count: float, affordable: int = 0) -
     # Each step is shared out among the sampled ones of its kind, and if possible of its place in the PME period.
     likeness = (kind[:, None] == kind[numbers]) * (1 + (cycle[:, None] % period == numbers % period))
     stands_for = likeness == likeness.max(axis=1, keepdims=True)
-    return Steps(numbers, (stands_for / stands_for.sum(axis=1, keepdims=True)).sum(axis=0) * count / len(cycle))
+    return StepSample(numbers, (stands_for / stands_for.sum(axis=1, keepdims=True)).sum(axis=0) * count / len(cycle))

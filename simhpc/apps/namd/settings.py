@@ -16,9 +16,9 @@ from pydantic import (
     model_validator,
 )
 
+from simhpc import InputError, unknown
 from simhpc.apps.namd.patches import DECOMPOSITIONS, patch_grid
 from simhpc.apps.namd.pme_layout import grid_size, pme_layout, requested_pencils
-from simhpc.errors import InputError, unknown
 
 MAX_ONE_AWAY_PATCHES = 2_000_000  # four times the 224-million-atom STMV benchmark
 MAX_DENSITY = 1.0  # atoms per Å³; water has 0.1

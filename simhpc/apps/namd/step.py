@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from simhpc import Chares, Codec, Entry, Program, data_copies
 from simhpc.apps.namd import costs
 from simhpc.apps.namd.costs import HEADER_BYTES, MEGA, Kernels
 from simhpc.apps.namd.patches import migration_neighbours, upstream_patches
 from simhpc.apps.namd.pme_layout import patch_overlaps
 from simhpc.apps.namd.schedule import kinds, nonbonded_scale
 from simhpc.apps.namd.system import LONG_RANGE, SHORT_RANGE, System
-from simhpc.program.objects import FAN_OUT, Chares, Codec, Entry, Program
-from simhpc.runtime.charm.placement import copies
 
 # Lower runs first. The short-range classes add a number from 1 to 251 that follows the patch.
 SPREAD, GRID, TRANSPOSE, POSITIONS, REMOTE_COMPUTE, FORCES, POTENTIAL, HOME_COMPUTE = (
@@ -25,6 +24,7 @@ SPREAD, GRID, TRANSPOSE, POSITIONS, REMOTE_COMPUTE, FORCES, POTENTIAL, HOME_COMP
     3584,
     3840,
 )
+PROXY_FAN_OUT = 4  # of the tree that carries a patch's positions
 
 
 class Step:
@@ -58,7 +58,7 @@ class Step:
         source, target = np.nonzero(neighbours >= 0)[0], neighbours[neighbours >= 0]
         if not len(source):
             return
-        parcels = copies(source, system.patches.pe[target])
+        parcels = data_copies(source, system.patches.pe[target])
         lists = system.atoms[source] * costs.MIGRANTS * costs.MIGRANT_BYTES / 26
         arrive = program.entry(Chares("migrants", parcels.pe, pics_class=SHORT_RANGE), "arrive", when=when)
         program.deliver(sort, arrive, parcels.datum, nbytes=HEADER_BYTES + np.bincount(parcels.of_read, lists))
@@ -71,7 +71,7 @@ class Step:
         pair, upstream = np.flatnonzero(first != second).astype(np.int32), upstream_patches(system.grid)
         spanner = np.nonzero(upstream >= 0)[0]
         reads = [first, second[pair], upstream[upstream >= 0]]
-        held = copies(np.concatenate(reads), np.concatenate([pe, pe[pair], system.base[spanner]]))
+        held = data_copies(np.concatenate(reads), np.concatenate([pe, pe[pair], system.base[spanner]]))
         of_first, of_second, of_spanner = np.split(held.of_read, np.cumsum([len(first), len(pair)]))
 
         proxies, urgency = Chares("proxy", held.pe, pics_class=SHORT_RANGE), self.urgency[held.datum]
@@ -84,7 +84,7 @@ class Step:
             receive,
             held.datum,
             nbytes=HEADER_BYTES + costs.POSITION_BYTES * system.atoms,
-            fan_out=FAN_OUT if system.grid.count <= system.pes / 4 else None,
+            fan_out=PROXY_FAN_OUT if system.grid.count <= system.pes / 4 else None,
             scale=np.where(kind.migration, costs.MIGRATING_POSITION_BYTES / costs.POSITION_BYTES, 1),
             codec=codec,
         )
@@ -169,7 +169,7 @@ class Step:
         program.after(spread, submit, None, host)
         program.after(collect, gather, host, None)
         overlaps, stages = patch_overlaps(system.settings, system.grid, system.layout), system.layout.stages()
-        parcels = copies(overlaps.pencil, host[overlaps.patch])
+        parcels = data_copies(overlaps.pencil, host[overlaps.patch])
         whole = 2 * stages[0].points[parcels.datum]
         points = np.minimum(np.bincount(parcels.of_read, overlaps.points), whole)
         nbytes = HEADER_BYTES + np.minimum(np.bincount(parcels.of_read, overlaps.bytes), 4 * whole)
@@ -214,10 +214,10 @@ class Step:
     def _energies(self, integrate: Entry) -> None:
         """Energies are reduced behind the steps. A barostat answers once in each PME period, and the patches wait."""
         system, program = self.system, self.program
-        controller = program.entry(Chares("controller", np.zeros(1, np.int32)), "energies", paces=False)
+        controller = program.entry(Chares("controller", np.zeros(1, np.int32)), "energies", background=True)
         program.reduce(integrate, controller, nbytes=costs.ENERGY_BYTES)
         when = program.steps % system.settings.pme_frequency == system.settings.pme_frequency // 2
         if system.settings.barostat != "none" and when.any():
-            rescale = program.entry(system.patches, "rescale cell", when=when, paces=False)
+            rescale = program.entry(system.patches, "rescale cell", when=when, background=True)
             program.multicast(controller, rescale, nbytes=HEADER_BYTES)
             program.after(rescale, integrate, later=1)

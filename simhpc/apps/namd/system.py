@@ -6,14 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from simhpc import Chares, Runtime, bisection_order, partition
 from simhpc.apps.namd.costs import COMPUTE_FLOPS, TERM_FLOPS, TERM_REACH
 from simhpc.apps.namd.density import patch_contents
 from simhpc.apps.namd.patches import BONDED_KINDS, nonbonded_computes, patch_grid, upstream_patches, usable_pes
 from simhpc.apps.namd.pme_layout import pme_layout
 from simhpc.apps.namd.settings import NamdSettings
-from simhpc.machine.allocation import Allocation
-from simhpc.program.objects import Chares
-from simhpc.runtime.charm.placement import bisection_order, deal, pes_by_locality
 
 SHORT_RANGE, LONG_RANGE = 1, 2  # classes of PICS's metrics
 MOST_PIECES = 10
@@ -32,16 +30,16 @@ class Computes:
 
 
 class System:
-    def __init__(self, settings: NamdSettings, allocation: Allocation, seed: int) -> None:
-        self.settings, self.pes, self.seed = settings, allocation.pes, seed
+    def __init__(self, settings: NamdSettings, runtime: Runtime) -> None:
+        self.settings, self.pes, self.seed = settings, runtime.pes, runtime.seed
         self.grid = patch_grid(settings, self.pes)
         self.layout = pme_layout(settings, self.pes)
-        self.atoms, solute = patch_contents(settings, self.grid, seed)
+        self.atoms, solute = patch_contents(settings, self.grid, self.seed)
 
         # Large runs keep the first PE or two for the controller and the balancer.
-        pes = pes_by_locality(allocation)
+        pes = runtime.pes_by_locality()
         usable = pes[pes >= self.pes - usable_pes(self.pes)]
-        place = deal(bisection_order(self.grid.coordinates(), self.grid.edges), self.atoms + 10, len(usable))
+        place = partition(bisection_order(self.grid.coordinates(), self.grid.edges), self.atoms + 10, len(usable))
         self.patches = Chares("patch", usable[place], pics_class=SHORT_RANGE)
         spare = len(usable) // self.grid.count // 2 if len(usable) > 2 * self.grid.count else 0
         self.base = usable[place + spare]
@@ -66,7 +64,7 @@ class System:
         along = np.concatenate([np.arange(len(stage.points)) / len(stage.points) for stage in stages])
         free = pes[~np.isin(pes, self.patches.pe)]
         hosts = free if len(free) >= self._widest_stage() else pes
-        pe = hosts[deal(np.argsort(along, kind="stable"), 1, len(hosts))]
+        pe = hosts[partition(np.argsort(along, kind="stable"), 1, len(hosts))]
         parts = np.split(pe, np.cumsum([len(stage.points) for stage in stages])[:-1])
         return [Chares(stage.name, part, pics_class=LONG_RANGE) for stage, part in zip(stages, parts, strict=True)]
 

@@ -1,8 +1,6 @@
-"""A Charm++-like runtime: it runs a message-driven program window by window, and balances it in between."""
+"""A Charm++-like runtime. It runs a message-driven program segment by segment, and balances the load in between."""
 
-import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -12,123 +10,112 @@ from numpy.typing import ArrayLike, NDArray
 
 from simhpc.engine import survey
 from simhpc.errors import InputError, unknown
-from simhpc.machine.work import Work
-from simhpc.pics import Window
+from simhpc.machine.description import Machine
 from simhpc.program.graph import CLOCK_LIMIT, CLOCK_MESSAGE, PICOSECONDS
-from simhpc.program.objects import Chares, Program, Steps
-from simhpc.runtime.charm import balancers
-from simhpc.runtime.charm.placement import deal, pes_by_locality
-from simhpc.runtime.charm.segment import Phase
+from simhpc.program.objects import Chares, Program, StepSample
+from simhpc.runtime.charm.balancing import STRATEGIES, balancing_step, measured_loads
+from simhpc.runtime.charm.counters import function_table
+from simhpc.runtime.charm.placement import partition, pes_by_locality
+from simhpc.runtime.charm.sampling import sampled_program
+from simhpc.runtime.charm.segment import Segment
+from simhpc.runtime.charm.timing import TimedSteps
 from simhpc.runtime.job import Job
-from simhpc.runtime.profile import Balancing, Profile
+from simhpc.runtime.profile import Profile
 
-# Dependent operations for each object, from a NAMD log: 2.4 ms and 0.8 ms for 2,736 computes on a 3 GHz x86.
-STRATEGIES = {"greedy": (balancers.greedy, 660), "refine": (balancers.refine, 220)}
-LOAD_RECORD_BYTES = 32  # an object's id, PE, load and data
-SETTLING_STEPS = 4
-CHEAP_INSTANCES, CHEAP_REPEATS = 1_000_000, 100
-TICK = 1e-7  # seconds
-
-Build = Callable[[Program], object]
+Build = Callable[[Program], object]  # writes one step
 # Told the profile of each window, it answers with the settings for the next, or with None to end the run.
 Steering = Callable[[Profile], Any]
-
-
-@dataclass
-class _Timed:
-    """The timed steps since the settings last changed."""
-
-    seconds: float = 0.0  # with timed balancing
-    stepping: float = 0.0  # without
-    steps: float = 0.0
-    simulated: int = 0
-    busy: Any = 0.0
-    used: Any = 0.0
-    middles: list[float] = field(default_factory=list)  # of each window, in steps
-    step_times: list[float] = field(default_factory=list)
-    balancing: Balancing | None = None
-    last: Phase | None = None
-    window: Window | None = None  # of all the above, once it has been asked for
 
 
 class Runtime:
     """What a workload's `charm(runtime, settings)` is given. See docs/reference/workloads.md."""
 
     def __init__(self, job: Job, steering: Steering | None = None) -> None:
-        self.job, self._steering = job, steering
-        self.class_names = ("class 1", "class 2")
-        self.tracing = False  # whether each entry pays for being traced
-        self.details: dict[str, Any] = {}  # added to the result
-        self.shortcuts: list[str] = []
-        self.clock = 0.0  # simulated seconds so far
-        self._functions: list[pd.DataFrame] = []
-        self._timed = _Timed()
+        # A workload may read these.
+        self.machine: Machine = job.allocation.machine
+        self.pes: int = job.pes
+        self.seed: int = job.seed  # for all of the workload's random numbers
+        self.full: bool = not job.shortcuts  # whether `--full` forbids shortcuts
+        # A workload may set these.
+        self.tracing: bool = False  # whether each entry pays the machine's `trace_overhead`
+        self.class_names: tuple[str, str] = ("class 1", "class 2")  # what a diagnosis calls `pics_class` 1 and 2
+        self.details: dict[str, Any] = {}  # JSON values that are added to the result
 
-    @property
-    def pes(self) -> int:
-        return self.job.pes
+        self._job = job
+        self._steering = steering
+        self._clock = 0.0  # simulated seconds so far
+        self._shortcuts: list[str] = []
+        self._functions: list[pd.DataFrame] = []
+        self._timed = TimedSteps()
 
     @property
     def step_s(self) -> float:
-        """The mean time of the steps timed so far."""
+        """The mean time of the steps timed so far in this window."""
         return self._timed.seconds / self._timed.steps
-
-    def chares(self, name: str, count: int, *, state_bytes: ArrayLike = 0, pics_class: int = 0) -> Chares:
-        """`count` objects, dealt out in runs over neighbouring PEs."""
-        self.job.check_fits(count, count)
-        if count < 1:
-            raise InputError(f"{name}: an array needs at least one object, not {count}")
-        pe = pes_by_locality(self.job.allocation)[deal(np.arange(count), 1, self.pes)]
-        return Chares(name, pe, state_bytes, pics_class)
 
     def steps(self, default: int) -> int:
         """The number of steps to time: `--steps`, or else the workload's own."""
-        return self.job.steps or default
+        return self._job.steps or default
 
-    def run(self, build: Build, steps: int | Steps, *, period: int = 1, timed: bool = True, stage: str = "") -> Phase:
+    def pes_by_locality(self) -> NDArray[np.int32]:
+        """All PEs, in an order in which consecutive ones form a compact part of the machine."""
+        return pes_by_locality(self._job.allocation)
+
+    def chares(self, name: str, count: int, *, state_bytes: ArrayLike = 0, pics_class: int = 0) -> Chares:
+        """An array of `count` objects, with consecutive ones on the same PE or on nearby PEs."""
+        self.check_memory(count, count)
+        if count < 1:
+            raise InputError(f"{name}: an array needs at least one object, not {count}")
+        pe = self.pes_by_locality()[partition(np.arange(count), 1, self.pes)]
+        return Chares(name, pe, state_bytes, pics_class)
+
+    def shortcut(self, sentence: str) -> bool:
+        """Whether the program may take a shortcut of its own. If so, the result declares it with this sentence."""
+        if not self.full and sentence not in self._shortcuts:
+            self._shortcuts.append(sentence)
+        return not self.full
+
+    def check_memory(self, tasks: float = 0, edges: float = 0, *, steps: float = 0, shrink: str = "cores") -> None:
+        """Refuse a run that would not fit in memory. Call it before making large arrays.
+
+        A step has a task for each object of each entry, and an edge for each message or order. `steps` are those
+        simulated. The error suggests a smaller `shrink`: "cores", or a setting and its value, as in "atoms=92224".
+        """
+        self._job.check_fits(tasks, edges, steps, shrink=shrink)
+
+    def run(
+        self, build: Build, steps: int | StepSample, *, period: int = 1, timed: bool = True, stage: str = ""
+    ) -> Segment:
         """Simulate steps of the program that `build` writes, with the objects where they are now.
 
-        Of many steps, which repeat every `period`, only a few are simulated. Steps that are not `timed` count only
-        towards the total time.
+        Of many steps, which repeat every `period`, only a few are simulated; pass a `StepSample` to choose them
+        yourself. Steps that are not `timed` count only towards the total time. `stage` labels the progress bar.
         """
         stage = stage or ("timing" if timed else "measuring loads")
         if timed:
             self._timed.last = None  # frees its memory first
         program = self._program(build, steps, period, stage)
-        outcome = self.job.simulate(program.graph, stage, traced=timed)
-        phase = Phase(program, outcome.tally, outcome)
-        self._functions.append(phase.functions())
-        self.spend(phase.seconds, timed=timed)
+        outcome = self._job.simulate(program.graph, stage, traced=timed)
+        segment = self._record(Segment(program, outcome.tally, outcome))
         if timed:
-            record, tally = self._timed, phase.tally
-            busy = sum(np.bincount(group.pe, tally.busy[group.span], self.pes) for group in program.graph.tasks)
-            record.middles.append(record.steps + phase.steps / 2)
-            record.step_times.append(phase.seconds / phase.steps)
-            record.steps, record.simulated = record.steps + phase.steps, record.simulated + len(program.steps)
-            record.busy, record.used = record.busy + busy / PICOSECONDS, record.used + phase.pe_load * phase.steps
-            record.stepping, record.last = record.stepping + phase.seconds, phase
-        return phase
+            self._timed.add(segment)
+        return segment
 
-    def survey(self, build: Build, steps: int | Steps, *, period: int = 1) -> Phase:
+    def survey(self, build: Build, steps: int | StepSample, *, period: int = 1) -> Segment:
         """Find the loads of some untimed steps without simulating them. They take as long as the busiest PE works."""
         program = self._program(build, steps, period, "measuring loads")
-        phase = Phase(program, survey(program.graph, self.job.allocation), None)
-        self._functions.append(phase.functions())
-        self.spend(phase.seconds)
-        return phase
+        return self._record(Segment(program, survey(program.graph, self._job.allocation), None))
 
-    def spend(self, seconds: float, *, timed: bool = False) -> None:
-        """Let simulated time pass with no step done."""
-        self.clock += seconds
-        if timed:
-            self._timed.seconds, self._timed.window = self._timed.seconds + seconds, None
-        if self.clock * PICOSECONDS > CLOCK_LIMIT:
+    def spend(self, seconds: float) -> None:
+        """Let simulated time pass. It counts towards the total time, but towards no step."""
+        self._clock += seconds
+        if self._clock * PICOSECONDS > CLOCK_LIMIT:
             raise InputError(CLOCK_MESSAGE)
 
     def balance(
         self,
         chares: Chares,
-        measured: Phase,
+        measured: Segment,
         strategy: str = "greedy",
         *,
         load: NDArray[np.float64] | None = None,
@@ -139,128 +126,81 @@ class Runtime:
         group_size: int | None = None,
         timed: bool = False,
     ) -> float:
-        """Move `chares` by their loads in the window `measured`. Returns the simulated seconds that this took.
+        """Move `chares` by their loads in the segment `measured`. Returns the simulated seconds that this took.
 
-        `load` replaces the measured loads of objects that have been split since. For `reads`, `held` and `allowed`
-        see `balancers.Loads`; by default an object prefers the PE that it is on. `copies` are the objects that hold
-        the data where it is read. A `group_size` makes the balancer hybrid.
+        - `load` replaces the measured loads, for objects that have been split since.
+        - `reads` has a row for each object, with the ids of the two data that it reads, and `held` is the ids and
+          PEs of the data that stay in place. An object prefers a PE that has its data, by default the one it is on.
+        - `copies` are the objects that hold the data where it is read. Their mean load is the cost of a new copy.
+        - `allowed` is a mask of the PEs that may be given objects.
+        - `group_size` makes the balancer hybrid: no object leaves its group of so many PEs.
+        - `timed` counts the balancing as part of the timed steps.
         """
         if strategy not in STRATEGIES:
             raise unknown("balancer", strategy, STRATEGIES)
-        self.job.progress("balancing", 0.0)
-        place, chain = STRATEGIES[strategy]
-        load = measured.load(chares) if load is None else load
-        if reads is None or held is None:
-            own = np.arange(len(chares), dtype=np.int32)
-            reads, held = np.column_stack([own, own]), (own, chares.pe)
-        background, copy = measured.pe_load - np.bincount(chares.pe, load, self.pes), 0.0
-        if copies:
-            copying = measured.load(copies)
-            background, copy = background - np.bincount(copies.pe, copying, self.pes), copying.mean()
-        load, total, background, copy = map(_as_timed, (load, measured.pe_load, np.maximum(background, 0), copy))
-        allowed = np.ones(self.pes, bool) if allowed is None else allowed
+        self._job.progress("balancing", 0.0)
+        place, operations = STRATEGIES[strategy]
         group_size = min(group_size or self.pes, self.pes)
         before = chares.pe
-        chares.pe = place(balancers.Loads(load, before, total, background, copy, allowed, reads, held, group_size))
-
-        pause = partial(_balancing, chares=chares, before=before, group_size=group_size, chain=chain)
-        seconds = self.run(pause, 1, timed=False, stage="balancing").seconds
+        chares.pe = place(measured_loads(chares, measured, load, reads, held, copies, allowed, group_size))
+        build = partial(balancing_step, chares=chares, before=before, group_size=group_size, operations=operations)
+        seconds = self.run(build, 1, timed=False, stage="balancing").seconds
         if timed:
-            record = self._timed
-            record.seconds, record.window = record.seconds + seconds, None
-            record.balancing = record.balancing or Balancing(seconds, tuple(record.step_times), tuple(record.middles))
+            self._timed.add_balancing(seconds)
         return seconds
 
     def windows(self, settings: Any) -> Iterator[Any]:
-        """The settings for each stretch of the run: one under `run`, and all that `steer` tries in flight."""
+        """The settings for each window: one under `run`, and all that `steer` tries in flight."""
         while settings is not None:
-            self._timed = _Timed()
+            self._timed = TimedSteps()
             yield settings
             if not self._steering:
                 return
             settings = self._steering(self.profile())
 
     def profile(self) -> Profile:
+        """The result so far, with the times of the latest window."""
         timed = self._timed
         if not (timed.last and timed.last.outcome):
             raise InputError("the workload timed no steps: call runtime.run(build, steps)")
         functions = pd.concat(self._functions).groupby("name", sort=False, as_index=False).sum()
         functions[["calls", "bytes_sent"]] = functions[["calls", "bytes_sent"]].round().astype(np.int64)
-        timed.window = timed.window or self._window(timed.last)
         return Profile(
             time_s=timed.seconds,
-            total_s=self.clock,
+            total_s=self._clock,
             step_s=self.step_s,
             steps=round(timed.steps),
-            simulated_steps=min(timed.simulated, round(timed.steps)),
-            window=timed.window,
+            simulated_steps=min(timed.simulated_steps, round(timed.steps)),
+            window=timed.window(self._job.allocation, self.class_names),
             functions=functions,
             graph=timed.last.program.graph,
             outcome=timed.last.outcome,
-            shortcuts=tuple(dict.fromkeys(self.shortcuts)),
+            shortcuts=tuple(self._shortcuts),
             details=dict(self.details),
             balancing=timed.balancing,
         )
 
-    def _window(self, last: Phase) -> Window:
-        """The last window's counts, with the PEs' times of a mean one. Timed balancing is overhead."""
-        timed, share = self._timed, last.steps / self._timed.steps
-        stepping = max(timed.stepping, timed.used.max())
-        wall = max(timed.seconds, stepping)
-        window = last.window(self.job.allocation, self.class_names)
-        return replace(window, wall=wall * share, busy=timed.busy * share, idle=(stepping - timed.used) * share)
+    def _record(self, segment: Segment) -> Segment:
+        self._functions.append(function_table(segment))
+        self.spend(segment.seconds)
+        return segment
 
-    def _program(self, build: Build, steps: int | Steps, period: int, stage: str) -> Program:
-        self.job.progress(stage, 0.0)
-        if isinstance(steps, Steps):
-            return self._built(build, steps)
-        if steps < 1 or period < 1:
-            raise InputError(f"steps and period must be at least 1, not {steps} and {period}")
-        half = period * math.ceil(SETTLING_STEPS / period) if self.job.shortcuts else steps
-        program = self._built(build, self._plan(steps, half))
-        # The longer the PEs have to settle into their pace the better, as far as that is cheap.
-        if steps > 2 * half and (affordable := min(CHEAP_INSTANCES // program.graph.instances, CHEAP_REPEATS)) > 1:
-            half *= affordable
-            program = self._built(build, self._plan(steps, half))
-        if steps > 2 * half:
-            self.shortcuts.append(
-                f"Of {steps:,} steps {2 * half:,} are simulated; the last {half:,} stand for the rest."
-            )
+    def _program(self, build: Build, steps: int | StepSample, period: int, stage: str) -> Program:
+        self._job.progress(stage, 0.0)
+        if isinstance(steps, StepSample):
+            return self._build(build, steps)
+        program = sampled_program(self._job, partial(self._build, build), steps, period)
+        if (count := len(program.steps)) < steps:
+            self.shortcut(f"Of {steps:,} steps {count:,} are simulated; the last {count // 2:,} stand for the rest.")
         return program
 
-    def _plan(self, steps: int, half: int) -> Steps:
-        if steps <= 2 * half:
-            self.job.check_fits(0, 0, steps)
-            return Steps(np.arange(steps), np.ones(steps))
-        rounds, rest = divmod(steps - half, half)
-        return Steps(np.arange(2 * half), np.concatenate([np.ones(half), rounds + (np.arange(half) < rest)]))
-
-    def _built(self, build: Build, plan: Steps) -> Program:
-        program = Program(self.job.allocation, plan, self.job.cost, self.tracing)
+    def _build(self, build: Build, sample: StepSample) -> Program:
+        program = Program(self._job.allocation, sample, self._job.cost, self.tracing)
         build(program)
         if not any(entry.tasks.watched and len(entry) for entry in program.entries):
             raise InputError("a step has no work: add some with program.entry(...)")
-        self.job.check_fits(program.graph.task_count, program.graph.edge_count)
+        self.check_memory(program.graph.task_count, program.graph.edge_count)
         return program
-
-
-def _balancing(program: Program, chares: Chares, before: NDArray[np.int32], group_size: int, chain: float) -> None:
-    """All PEs stop and report to their group's first, which decides and tells them. Then the objects move."""
-    everyone = np.arange(program.graph.pes)
-    agents, objects = Chares("balancer", everyone), np.bincount(before, minlength=len(everyone))
-    decide = Work(chain=np.add.reduceat(objects, everyone[::group_size]) * chain)
-    report, resume = program.entry(agents, "report"), program.entry(agents, "resume")
-    decision = program.entry(agents, "decide", decide, owner=everyone[::group_size])
-    program.send(report, decision, None, everyone // group_size, nbytes=objects * LOAD_RECORD_BYTES)
-    program.multicast(decision, resume, everyone // group_size, nbytes=LOAD_RECORD_BYTES)
-    sizes = np.broadcast_to(chares.state_bytes, len(chares))
-    if len(moved := np.flatnonzero((chares.pe != before) & (sizes > 0))):
-        program.send(resume, program.entry(agents, "settle"), before[moved], chares.pe[moved], nbytes=sizes[moved])
-
-
-def _as_timed(seconds: Any) -> Any:
-    """Balancers amplify the least difference, so they get loads in ticks of a timer, free of rounding noise."""
-    return np.floor(np.asarray(seconds) / TICK + np.pi / 6) * TICK  # no round number is on an edge
 
 
 def run_charm(job: Job, main: Callable[[Runtime, Any], object], settings: Any, steering: Steering | None) -> Profile:

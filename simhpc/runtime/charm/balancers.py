@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from simhpc.compiled import as_int64, hot_kernel, jit_inline, prefetch
 from simhpc.program.sorting import grouped
-from simhpc.runtime.charm.placement import copies
+from simhpc.runtime.charm.placement import data_copies
 
 GREEDY_OVERLOAD = 1.2
 REFINE_OVERLOAD = 1.01
@@ -51,7 +51,7 @@ class _Board(NamedTuple):
 def greedy(loads: Loads) -> NDArray[np.int32]:
     """Place every object anew, from the heaviest down, those that read two data first."""
     loads = _with_room(loads)
-    held = copies(*loads.held)
+    held = data_copies(*loads.held)
     board = _board(loads, held.datum, held.pe, np.ones(len(held.pe), np.int32))
     _weigh(board, loads, loads.background + loads.copy * np.bincount(held.pe, minlength=len(loads.total)))
     order = _heaviest_first(loads.load)
@@ -70,7 +70,9 @@ def refine(loads: Loads) -> NDArray[np.int32]:
     """Move objects off overloaded PEs only, raising the limit of overload until all are under it."""
     loads = _with_room(loads)
     pes, pe, means = len(loads.total), loads.pe.copy(), _means(loads)
-    held = copies(np.concatenate([loads.reads.ravel(), loads.held[0]]), np.concatenate([pe.repeat(2), loads.held[1]]))
+    held = data_copies(
+        np.concatenate([loads.reads.ravel(), loads.held[0]]), np.concatenate([pe.repeat(2), loads.held[1]])
+    )
     board = _board(loads, held.datum, held.pe, np.bincount(held.of_read).astype(np.int32))
     _weigh(board, loads, loads.total)
     heaviest = _heaviest_first(loads.load)

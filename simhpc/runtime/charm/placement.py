@@ -11,23 +11,25 @@ from simhpc.program.sorting import grouped
 
 
 def bisection_order(coordinates: NDArray, lengths: ArrayLike = 1.0) -> NDArray[np.int64]:
-    """The rows of integer `coordinates` in the order of recursive bisection, so that a run of them is a compact block.
+    """Sort the rows of integer `coordinates` by recursive bisection, so that consecutive ones form a compact block.
 
-    `lengths` are those of one unit on each axis.
+    `lengths` are those of one unit on each axis. Returns the row numbers.
     """
-    low, high = np.zeros_like(coordinates), np.broadcast_to(coordinates.max(axis=0) + 1, coordinates.shape).copy()
-    extent, key = high[0].copy(), np.zeros(len(coordinates), np.int64)
+    low = np.zeros_like(coordinates)
+    high = np.broadcast_to(coordinates.max(axis=0) + 1, coordinates.shape).copy()
+    extent = high[0].copy()
+    key = np.zeros(len(coordinates), np.int64)
     while extent.max() > 1:
         axis = np.argmax(np.where(extent > 1, extent * np.asarray(lengths), 0))
         middle = (low[:, axis] + high[:, axis] + 1) // 2
         upper = coordinates[:, axis] >= middle
         low[upper, axis], high[~upper, axis] = middle[upper], middle[~upper]
-        extent[axis], key = (extent[axis] + 1) // 2, 2 * key + upper
+        extent[axis] = (extent[axis] + 1) // 2
+        key = 2 * key + upper
     return np.argsort(key, kind="stable")
 
 
 def pes_by_locality(allocation: Allocation) -> NDArray[np.int32]:
-    """All PEs, in an order in which a run of them is a compact part of the machine."""
     if not allocation.machine.network.torus:
         return np.arange(allocation.pes, dtype=np.int32)
     nodes = bisection_order(allocation.topology.coordinates.astype(np.int32))
@@ -35,38 +37,42 @@ def pes_by_locality(allocation: Allocation) -> NDArray[np.int32]:
     return pes[pes < allocation.pes].astype(np.int32)
 
 
-def deal(order: NDArray, weights: ArrayLike, places: int) -> NDArray[np.int64]:
-    """A place from 0 to `places` - 1 for each item: runs of `order` of equal weight, or evenly spaced if few."""
+def partition(order: NDArray, weights: ArrayLike, parts: int) -> NDArray[np.int64]:
+    """Cut the items, taken in `order`, into runs of equal weight. Returns each item's part, from 0 to `parts` - 1.
+
+    Where there are enough parts, each item gets one of its own, evenly spaced.
+    """
     count = len(order)
-    weight = np.ones(count) if count <= places else np.broadcast_to(weights, count)[order]
-    start = np.cumsum(weight) - (weight if count <= places else weight / 2)
-    dealt = np.empty(count, np.int64)
-    dealt[order] = start * places // weight.sum()
-    return dealt
+    part = np.empty(count, np.int64)
+    if count <= parts:
+        part[order] = np.arange(count) * parts // count
+    else:
+        weight = np.broadcast_to(weights, count)[order]
+        part[order] = (np.cumsum(weight) - weight / 2) * parts // weight.sum()
+    return part
 
 
-class Copies(NamedTuple):
-    """One copy of a datum for each PE that reads it, ordered by PE."""
-
-    datum: NDArray[np.int32]
-    pe: NDArray[np.int32]
-    of_read: NDArray[np.int32]  # which copy serves each read
+class DataCopies(NamedTuple):
+    datum: NDArray[np.int32]  # of each copy
+    pe: NDArray[np.int32]  # of each copy, in rising order
+    of_read: NDArray[np.int32]  # the copy that serves each read
 
 
-def copies(datum: NDArray, pe: NDArray) -> Copies:
-    """The copies needed when `pe[i]` reads `datum[i]`."""
-    return Copies(*_copies(datum.astype(np.int32), pe.astype(np.int32)))
+def data_copies(datum: NDArray, pe: NDArray) -> DataCopies:
+    """One copy of a datum for each PE that reads it, where `pe[i]` reads `datum[i]`."""
+    return DataCopies(*_data_copies(datum.astype(np.int32), pe.astype(np.int32)))
 
 
 @kernel
-def _copies(datum: NDArray[np.int32], pe: NDArray[np.int32]) -> tuple[NDArray, NDArray, NDArray]:
+def _data_copies(datum: NDArray[np.int32], pe: NDArray[np.int32]) -> tuple[NDArray, NDArray, NDArray]:
     _, order = grouped(pe, pe.max() + 1)
-    latest = np.full(datum.max() + 1, -1, np.int32)
+    latest = np.full(datum.max() + 1, -1, np.int32)  # copy of each datum
     copied, holder, of_read = np.empty_like(datum), np.empty_like(datum), np.empty_like(datum)
     count = 0
     for read in order:
         if latest[datum[read]] < 0 or holder[latest[datum[read]]] != pe[read]:
-            latest[datum[read]], copied[count], holder[count] = count, datum[read], pe[read]
+            latest[datum[read]] = count
+            copied[count], holder[count] = datum[read], pe[read]
             count += 1
         of_read[read] = latest[datum[read]]
     return copied[:count].copy(), holder[:count].copy(), of_read

@@ -1,0 +1,55 @@
+"""The totals of a window, which is the timed segments since the settings last changed."""
+
+from typing import Any
+
+from simhpc.machine.allocation import Allocation
+from simhpc.pics import Window
+from simhpc.program.graph import PICOSECONDS
+from simhpc.runtime.charm.counters import pics_window
+from simhpc.runtime.charm.segment import Segment
+from simhpc.runtime.profile import Balancing
+
+
+class TimedSteps:
+    def __init__(self) -> None:
+        self.seconds = 0.0  # with timed balancing
+        self.steps = 0.0
+        self.simulated_steps = 0
+        self.balancing: Balancing | None = None
+        self.last: Segment | None = None
+        self._stepping = 0.0  # seconds without balancing
+        self._busy: Any = 0.0  # of each PE
+        self._load: Any = 0.0  # the same with overhead
+        self._step_times: list[float] = []  # the mean of each segment
+        self._midpoints: list[float] = []  # of each segment, in steps
+        self._window: Window | None = None  # cached
+
+    def add(self, segment: Segment) -> None:
+        self._step_times.append(segment.seconds / segment.steps)
+        self._midpoints.append(self.steps + segment.steps / 2)
+        self.seconds += segment.seconds
+        self.steps += segment.steps
+        self.simulated_steps += len(segment.program.steps)
+        self.last = segment
+        self._stepping += segment.seconds
+        self._busy += segment.by_pe(segment.tally.busy) / PICOSECONDS
+        self._load += segment.pe_load * segment.steps
+        self._window = None
+
+    def add_balancing(self, seconds: float) -> None:
+        self.seconds += seconds
+        self.balancing = self.balancing or Balancing(seconds, tuple(self._step_times), tuple(self._midpoints))
+        self._window = None
+
+    def window(self, allocation: Allocation, class_names: tuple[str, str]) -> Window:
+        """The last segment's counts, with the PEs' times of a mean segment. Timed balancing is overhead."""
+        assert self.last
+        if not self._window:
+            share = self.last.steps / self.steps
+            # Background entries, such as a reduction's, may outlast the steps.
+            stepping = max(self._stepping, self._load.max())
+            wall, idle = max(self.seconds, stepping), stepping - self._load
+            self._window = pics_window(
+                self.last, allocation, class_names, wall * share, self._busy * share, idle * share
+            )
+        return self._window
