@@ -77,11 +77,11 @@ def shortcuts() -> pd.DataFrame:
 
 
 def stages() -> pd.DataFrame:
-    """BT and SP with like stages, forced on wherever the run without them is affordable."""
+    """BT and SP with uniform stages, forced on wherever the run without them is affordable."""
     rows = []
     for kernel in "bt", "sp":
         for case in ("C", "tsubame3", 100), ("C", "tsubame3", 1024), ("D", "tsubame3", 1024), ("D", "bgq", 4225):
-            with patch.object(multipartition, "STAGE_BY_STAGE", 1):
+            with patch.object(multipartition, "UNIFORM_STAGES_ABOVE", 1):
                 quick = run(kernel, *case, steps=1)
             full = run(kernel, *case, steps=1, shortcuts=False)
             rows.append((kernel, *case, 100 * (quick.time_s / full.time_s - 1)))

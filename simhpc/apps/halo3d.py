@@ -1,13 +1,12 @@
 """The speed benchmark: ranks on a periodic 3D grid compute, and exchange a face with each of their six neighbours."""
 
 import math
+from itertools import product
 
 import numpy as np
 from pydantic import Field
 
-from simhpc.checking import Description
-from simhpc.program.mpi import Comm
-from simhpc.units import Bytes, Seconds
+from simhpc import Bytes, Comm, Description, Seconds
 
 STEPS = 10
 
@@ -30,7 +29,7 @@ def mpi(comm: Comm, settings: Settings) -> None:
     with comm.steps(STEPS, extend=False):
         comm.call("compute", seconds=settings.compute, jitter=settings.jitter)
         requests = []
-        for tag, (axis, way) in enumerate((axis, way) for axis in range(3) for way in (1, -1)):
-            requests.append(comm.irecv(np.roll(ranks, way, axis).ravel(), settings.bytes, tag=tag))
-            requests.append(comm.isend(np.roll(ranks, -way, axis).ravel(), settings.bytes, tag=tag))
+        for tag, (axis, direction) in enumerate(product(range(3), (1, -1))):
+            requests.append(comm.irecv(np.roll(ranks, direction, axis).ravel(), settings.bytes, tag=tag))
+            requests.append(comm.isend(np.roll(ranks, -direction, axis).ravel(), settings.bytes, tag=tag))
         comm.waitall(requests)

@@ -5,10 +5,7 @@ from typing import Literal, get_args
 import numpy as np
 from pydantic import Field
 
-from simhpc.checking import Description
-from simhpc.errors import InputError
-from simhpc.program.mpi import Comm
-from simhpc.units import Bytes
+from simhpc import Bytes, Comm, Description, InputError
 
 Paired = Literal["pingpong", "pingping", "bandwidth", "bidirectional_bandwidth"]
 Ring = Literal["sendrecv", "exchange"]
@@ -39,7 +36,7 @@ def mpi(comm: Comm, settings: Settings) -> None:
         if settings.benchmark in PAIRED:
             _between_halves(comm, settings)
         elif settings.benchmark in RINGS:
-            _round_a_ring(comm, settings)
+            _around_a_ring(comm, settings)
         elif settings.benchmark == "barrier":
             comm.barrier()
         else:
@@ -49,11 +46,12 @@ def mpi(comm: Comm, settings: Settings) -> None:
 
 
 def _between_halves(comm: Comm, settings: Settings) -> None:
-    nbytes, window = settings.bytes, range(settings.window)
-    partner, first = (comm.rank + comm.size // 2) % comm.size, comm.rank < comm.size // 2
+    nbytes = settings.bytes
+    partner = (comm.rank + comm.size // 2) % comm.size
+    first_half = comm.rank < comm.size // 2
     match settings.benchmark:
         case "pingpong":
-            for sending in first, ~first:
+            for sending in first_half, ~first_half:
                 comm.send(partner, nbytes, where=sending)
                 comm.recv(partner, nbytes, where=~sending)
         case "pingping":
@@ -61,19 +59,19 @@ def _between_halves(comm: Comm, settings: Settings) -> None:
             comm.recv(partner, nbytes)
             comm.wait(request)
         case "bandwidth":
-            with comm.where(~first):
-                receives = [comm.irecv(partner, nbytes) for _ in window]
-            with comm.where(first):
-                comm.waitall([comm.isend(partner, nbytes) for _ in window])
+            with comm.where(~first_half):
+                receives = [comm.irecv(partner, nbytes) for _ in range(settings.window)]
+            with comm.where(first_half):
+                comm.waitall([comm.isend(partner, nbytes) for _ in range(settings.window)])
             comm.waitall(receives)
-            comm.send(partner, REPLY_BYTES, where=~first)
-            comm.recv(partner, REPLY_BYTES, where=first)
+            comm.send(partner, REPLY_BYTES, where=~first_half)
+            comm.recv(partner, REPLY_BYTES, where=first_half)
         case "bidirectional_bandwidth":
-            receives = [comm.irecv(partner, nbytes) for _ in window]
-            comm.waitall(receives + [comm.isend(partner, nbytes) for _ in window])
+            receives = [comm.irecv(partner, nbytes) for _ in range(settings.window)]
+            comm.waitall(receives + [comm.isend(partner, nbytes) for _ in range(settings.window)])
 
 
-def _round_a_ring(comm: Comm, settings: Settings) -> None:
+def _around_a_ring(comm: Comm, settings: Settings) -> None:
     ring = np.argsort(comm.rank % settings.stride, kind="stable")
     if settings.order:
         ring = np.random.default_rng(settings.order).permutation(ring)

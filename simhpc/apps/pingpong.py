@@ -2,10 +2,7 @@
 
 from pydantic import Field
 
-from simhpc.checking import Description
-from simhpc.errors import InputError
-from simhpc.program.mpi import Comm
-from simhpc.units import Bytes
+from simhpc import Bytes, Comm, Description, InputError
 
 
 class Settings(Description):

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from npb.npb_data import count_mismatches, counted, l1_errors, recorded, tau_mismatches
 
 import simhpc
-from simhpc.apps.npb import ep, multipartition
-from simhpc.apps.npb.common import jump_calls
+from simhpc.apps.npb import multipartition
+from simhpc.apps.npb.randlc import jump_calls, jump_calls_below
 from simhpc.errors import InputError
 from simhpc.program.mpi_record import Compute, walk
 from simhpc.runtime.mpi import plan as mpi_plan
@@ -47,7 +47,9 @@ def test_l1_misses_against_cachegrind(data, kernel):
     assert l1_errors(data, kernel).error.abs().median() <= 0.2
 
 
-@pytest.mark.parametrize(("problem_class", "n", "q"), [("B", 102, 7), ("E", 1020, 70)], ids=["stages", "like stages"])
+@pytest.mark.parametrize(
+    ("problem_class", "n", "q"), [("B", 102, 7), ("E", 1020, 70)], ids=["stages", "uniform stages"]
+)
 def test_bt_and_sp_beyond_the_measured_runs(problem_class, n, q):
     ranks = q * q
     steps = 1 + (200 if problem_class == "B" else 250)
@@ -81,13 +83,13 @@ def test_ep_and_is_beyond_the_measured_runs():
 
 @given(st.integers(0, 5000))
 def test_the_sum_of_jumps_equals_adding_them_up(end):
-    assert ep.jump_calls_below(np.array([end])) == jump_calls(np.arange(end)).sum()
+    assert jump_calls_below(np.array([end])) == jump_calls(np.arange(end)).sum()
 
 
 @pytest.mark.parametrize(("ranks", "heaviest", "idle"), [(16, 1.04, 0), (256, 1.40, 0), (1024, 2.67, 220)])
 def test_is_deals_buckets_unevenly(ranks, heaviest, idle):
     below = sort.share_below(1024)
-    borders = sort.deal(below, ranks)
+    borders = sort.assign_buckets(below, ranks)
     assert ranks * np.diff(below[borders]).max() == pytest.approx(heaviest, abs=0.005)
     assert np.count_nonzero(np.diff(borders) == 0) == idle
 
@@ -182,12 +184,12 @@ def test_a_wavefront_under_noise_keeps_enough_planes(monkeypatch):
 
 
 @pytest.mark.parametrize("kernel", ["bt", "sp"])
-def test_like_stages_are_declared_and_within_two_percent(kernel, monkeypatch):
-    monkeypatch.setattr(multipartition, "STAGE_BY_STAGE", 1)
-    # A part-filled node is a large share of so few ranks, unlike where stages are alike.
+def test_uniform_stages_are_declared_and_within_two_percent(kernel, monkeypatch):
+    monkeypatch.setattr(multipartition, "UNIFORM_STAGES_ABOVE", 1)
+    # A part-filled node is a large share of so few ranks, unlike where stages are uniform.
     even = {"ranks_per_node": 20, **QUIET}
     quick, full = (run(kernel, "C", 100, even, steps=1, shortcuts=allowed) for allowed in (True, False))
-    assert multipartition.LIKE_STAGES in quick.profile.shortcuts and not full.profile.shortcuts
+    assert multipartition.UNIFORM_STAGES in quick.profile.shortcuts and not full.profile.shortcuts
     assert quick.time_s == pytest.approx(full.time_s, rel=0.02)
 
 

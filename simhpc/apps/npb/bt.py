@@ -2,148 +2,158 @@
 
 import numpy as np
 
+from simhpc import Comm, Loop, Mode, Size, Stream, Work
 from simhpc.apps.npb.common import Settings
-from simhpc.apps.npb.grid import AXES, Field, along, turning, volume
-from simhpc.apps.npb.multipartition import Counts, Solver, check_squares
-from simhpc.machine.work import Loop, Mode, Size, Stream, Work
-from simhpc.program.mpi import Comm
+from simhpc.apps.npb.grid import (
+    AXES,
+    AXIS_NAMES,
+    BLOCK,
+    VECTOR,
+    Box,
+    Counts,
+    GridArrays,
+    X,
+    reversed_loop,
+)
+from simhpc.apps.npb.multipartition import AdiSolver, check_square
 
-GRID = 12, 24, 64, 102, 162, 408, 1020, 2560
-ITERATIONS = 60, 200, 200, 200, 200, 250, 250, 250
-VECTOR, BLOCK = 40, 200  # bytes
+GRID = dict(S=12, W=24, A=64, B=102, C=162, D=408, E=1020, F=2560)
+ITERATIONS = dict(S=60, W=200, A=200, B=200, C=200, D=250, E=250, F=250)
 PIVOTS = 5
 
 
 def resolve(settings: Settings, pes: int) -> Settings:
-    check_squares("BT", settings, pes, settings.pick(*GRID))
+    check_square("BT", settings, pes, GRID[settings.problem_class])
     return settings
 
 
 def mpi(comm: Comm, settings: Settings) -> None:
-    BlockSolver(comm, settings).run(settings.pick(*ITERATIONS))
+    BlockTridiagonal(comm, settings).run(ITERATIONS[settings.problem_class])
 
 
-class BlockSolver(Solver):
-    BROADCASTS = 4, 8, 12, 4, 4, 4
-    WAIT = "MPI_Wait"
+class BlockTridiagonal(AdiSolver):
+    INPUT_BYTES = 4, 8, 12, 4, 4, 4
+    WAIT_CALL = "MPI_Wait"
     SCALAR_FLOPS, SCALAR_DIVISIONS = 12, 1
+    AFTER_INITIALIZE = ("setup_btio",)
+    AFTER_STEPS = ("btio_cleanup",)
 
     def __init__(self, comm: Comm, settings: Settings) -> None:
-        super().__init__(comm, settings, settings.pick(*GRID))
-        side = self.side
-        self.u, self.rhs, self.forcing = (Field(side + halo, side + halo, VECTOR) for halo in (4, 1, 0))
-        self.scalars = Field(side + 2, side + 2, arrays=6)
-        self.matrix = Field(side + 1, side + 1, BLOCK)
-        self._works = [self._solve_cell(axis) | self._backsubstitute(axis) | self._copies(axis) for axis in range(3)]
-
-    def after_initialize(self) -> None:
-        self.comm.call("setup_btio")
-
-    def after_steps(self) -> None:
-        self.comm.call("btio_cleanup")
+        super().__init__(comm, settings, GRID[settings.problem_class])
+        side = self.allocated_side
+        self.u = GridArrays(side + 4, side + 4, VECTOR)
+        self.rhs = GridArrays(side + 1, side + 1, VECTOR)
+        self.forcing = GridArrays(side, side, VECTOR)
+        self.scalars = GridArrays(side + 2, side + 2, arrays=6)
+        self.lhs = GridArrays(side + 1, side + 1, BLOCK)
+        self.routines = [self._solve_routines(axis) | self._copy_routines(axis) for axis in AXES]
 
     def lines(self, axis: int, slab: int) -> Counts:
         """The largest bundle of lines sets the pace, with a message between any two of its stages.
 
-        With like stages a bundle stays on one rank, so the largest ones are put on one ring, to wait for each other.
+        With uniform stages a bundle stays on one rank, so the largest ones are put on one ring, to wait for each other.
         """
-        lines, a, b = super().lines(axis, slab), self.cells.a, self.cells.b
-        if not self.like_stages:
+        lines = super().lines(axis, slab)
+        if not self.uniform_stages:
             return lines
-        ring, place = ((b, a), (a, b), ((a + b) % self.q, b))[axis]
-        return np.sort(lines)[::-1][ring * self.q + place]
+        a, b = self.cells.a, self.cells.b
+        ring, position = ((b, a), (a, b), ((a + b) % self.q, b))[axis]
+        return np.sort(lines)[::-1][ring * self.q + position]
 
     def solve(self, axis: int) -> None:
-        comm, cells, works, d = self.comm, self.cells, self._works[axis], AXES[axis]
+        comm, cells, routines, prefix = self.comm, self.cells, self.routines[axis], AXIS_NAMES[axis]
+        last_slab = self.q - 1
 
-        def pass_on(info: str, dest: Size, source: Size, point: int) -> None:
-            size = point * self.side**2
-            with comm.region(f"{d}_send_{info}"):
-                comm.compute(works[f"send_{info}"])
-                sent = comm.isend(dest, size)
-            with comm.region(f"{d}_receive_{info}"):
-                received = comm.irecv(source, size)
+        def pass_face(info: str, dest: Size, source: Size, point_bytes: int) -> None:
+            nbytes = point_bytes * self.allocated_side**2
+            with comm.region(f"{prefix}_send_{info}"):
+                comm.compute(routines[f"send_{info}"])
+                sent = comm.isend(dest, nbytes)
+            with comm.region(f"{prefix}_receive_{info}"):
+                received = comm.irecv(source, nbytes)
             comm.wait(sent)
             comm.wait(received)
-            comm.call(f"{d}_unpack_{info}", works[f"unpack_{info}"])
+            comm.call(f"{prefix}_unpack_{info}", routines[f"unpack_{info}"])
 
         def eliminate(slab: int) -> None:
             if slab > 0:
-                pass_on("solve_info", cells.successor[axis], cells.predecessor[axis], BLOCK + VECTOR)
+                pass_face("solve_info", cells.successor[axis], cells.predecessor[axis], BLOCK + VECTOR)
             lines = self.lines(axis, slab)
-            # A line's first point has nothing to eliminate, and its last no upper block.
-            first, last = slab == 0, slab == self.q - 1
-            later, earlier = lines * (cells.sizes[slab] - first), lines * (cells.sizes[slab] - last)
-            with comm.region(f"{d}_solve_cell"):
-                comm.call("lhsabinit", works["lhsabinit"])
-                comm.compute(works["solve_cell"], times=self.share(lines, slab))
-                for name, calls in ("matvec_sub", later), ("matmul_sub", later), ("binvcrhs", earlier):
-                    self.call(name, works[name], calls / volume(along(self.inner, axis, self.full[axis])), calls)
-                comm.call("binvrhs", works["binvrhs"], calls=lines * last)
+            # The first point of a line has no lower block, and the last no upper block.
+            first_points = lines if slab == 0 else 0
+            last_points = lines if slab == last_slab else 0
+            lower = lines * cells.sizes[slab] - first_points
+            upper = lines * cells.sizes[slab] - last_points
+            mean_points = self.interior.resized(axis, self.full[axis]).points
+            with comm.region(f"{prefix}_solve_cell"):
+                comm.call("lhsabinit", routines["lhsabinit"])
+                comm.compute(routines["solve_cell"], times=self.in_mean_cells(lines, slab))
+                for name, calls in ("matvec_sub", lower), ("matmul_sub", lower), ("binvcrhs", upper):
+                    self.call(name, routines[name], calls / mean_points, calls)
+                comm.call("binvrhs", routines["binvrhs"], calls=last_points)
 
         def substitute(slab: int) -> None:
-            if slab < self.q - 1:
-                pass_on("backsub_info", cells.predecessor[axis], cells.successor[axis], VECTOR)
-            self.call(f"{d}_backsubstitute", works["backsubstitute"], self.share(self.lines(axis, slab), slab))
+            if slab < last_slab:
+                pass_face("backsub_info", cells.predecessor[axis], cells.successor[axis], VECTOR)
+            times = self.in_mean_cells(self.lines(axis, slab), slab)
+            self.call(f"{prefix}_backsubstitute", routines["backsubstitute"], times)
 
         eliminate(0)
-        self.stages(range(1, self.q), eliminate)
-        substitute(self.q - 1)
-        self.stages(range(self.q - 2, -1, -1), substitute)
+        self.run_stages(range(1, self.q), eliminate)
+        substitute(last_slab)
+        self.run_stages(range(last_slab)[::-1], substitute)
 
-    def _solve_cell(self, axis: int) -> dict[str, Work]:
+    def _solve_routines(self, axis: int) -> dict[str, Work]:
         """Each line is walked three times: for the Jacobians, for the three blocks, and by the small routines."""
-        box = along(self.inner, axis, length := self.full[axis])
-        haloed, points = along(box, axis, length + 2), volume(box)
-        lines, blocks, jacobians = points / length, BLOCK * length, 2 * BLOCK * (length + 2)
+        length = self.full[axis]
+        box = self.interior.resized(axis, length)
+        haloed = box.resized(axis, length + 2)
+        points = box.points
+        lines = points / length
+        # The bytes of a line's blocks on one diagonal, and of one of its two Jacobians.
+        blocks, jacobian = BLOCK * length, BLOCK * (length + 2)
         # What each walk touches. Between two walks over a point lie the rest of one and the start of the next.
-        walks = jacobians + (VECTOR + 16) * length, jacobians + 3 * blocks, 3 * blocks + VECTOR * length
-        second, third = (walks[0] + walks[1]) / 2, (walks[1] + walks[2]) / 2
-        far = self.solve_bytes + self.q * self.u.bytes(box)
+        walks = 2 * jacobian + (VECTOR + 16) * length, 2 * jacobian + 3 * blocks, 3 * blocks + VECTOR * length
+        cold = self.solve_bytes + self.q * self.u.bytes(box)
 
-        def again(mode: Mode) -> Loop:
-            return Loop([Stream(blocks, mode=mode)], times=lines, working_set=third)
+        def third_walk(mode: Mode) -> Loop:
+            return Loop([Stream(blocks, mode=mode)], times=lines, working_set=(walks[1] + walks[2]) / 2)
 
-        building = [
-            self.u.lines(haloed, axis, since=far),
-            self.scalars.only(1 if axis else 2).lines(haloed, axis, since=far),
-            self.matrix.lines(box, axis, "write", far),
-            Stream(jacobians / 2, mode="write", arrays=2, passes=lines, working_set=far),
+        gathered = 0 if axis == X else (VECTOR + 8) * (length + 2)  # Along y and z, u and qs are first copied.
+        solve_cell = self.work(
+            self.u.lines(haloed, axis, "read", cold),
+            self.scalars.only(2 if axis == X else 1).lines(haloed, axis, "read", cold),
+            self.lhs.lines(box, axis, "write", cold),
+            Stream(jacobian, mode="write", arrays=2, passes=lines, working_set=cold),
             Stream(blocks, mode="write", arrays=2, passes=lines, working_set=walks[1]),
-            # Along y and z, a line's u and qs are first gathered.
-            Stream((VECTOR + 8) * (length + 2) * (axis > 0), mode="update", passes=lines, working_set=far),
-        ]
+            Stream(gathered, mode="update", passes=lines, working_set=cold),
+            Loop([Stream(jacobian, arrays=2)], times=lines, working_set=(walks[0] + walks[1]) / 2),
+            flops=58 * haloed.points + 195 * points,
+            divisions=0 if axis == X else haloed.points,
+        )
         # After each pivot's division, a product and an update lead to the next.
-        pivots = {"divisions": PIVOTS * points, "chain": 3 * PIVOTS * points}
+        pivoting = {"divisions": PIVOTS * points, "chain": 3 * PIVOTS * points}
+        substitution = [self.lhs.sweep(box), self.rhs.stencil(box.resized(axis, length - 1), axis, 2, "update")]
         return {
-            "lhsabinit": self.work(Stream(blocks, mode="write", arrays=2, working_set=far), copied=blocks),
-            "solve_cell": self.work(
-                *building,
-                Loop([Stream(jacobians / 2, arrays=2)], times=lines, working_set=second),
-                flops=58 * volume(haloed) + 195 * points,
-                divisions=volume(haloed) * (axis > 0),
-            ),
-            "matvec_sub": self.work(again("read"), self.rhs.lines(box, axis, "update", far), flops=50 * points),
-            "matmul_sub": self.work(again("update"), flops=250 * points),
-            "binvcrhs": self.work(again("update"), flops=365 * points, **pivots),
+            "lhsabinit": self.work(Stream(blocks, mode="write", arrays=2, working_set=cold), copied=blocks),
+            "solve_cell": solve_cell,
+            "matvec_sub": self.work(third_walk("read"), self.rhs.lines(box, axis, "update", cold), flops=50 * points),
+            "matmul_sub": self.work(third_walk("update"), flops=250 * points),
+            "binvcrhs": self.work(third_walk("update"), flops=365 * points, **pivoting),
             "binvrhs": self.work(flops=140, divisions=PIVOTS, chain=3 * PIVOTS),
+            "backsubstitute": self.work(*reversed_loop(substitution, cold), flops=50 * points),
         }
 
-    def _backsubstitute(self, axis: int) -> dict[str, Work]:
-        box = along(self.inner, axis, self.full[axis])
-        accesses = [self.matrix.sweep(box), self.rhs.stencil(along(box, axis, box[axis] - 1), axis, 2, "update")]
-        passes = turning(accesses, self.solve_bytes + self.q * self.u.bytes(box))
-        return {"backsubstitute": self.work(*passes, flops=50 * volume(box))}
-
-    def _copies(self, axis: int) -> dict[str, Work]:
+    def _copy_routines(self, axis: int) -> dict[str, Work]:
         """A whole allocated face travels, whatever the cell's size."""
-        box, works = [self.side] * 3, {}
-        cell = self.matrix.bytes(self.inner) + self.rhs.bytes(self.inner)
-        for info, fields in ("solve_info", (self.matrix, self.rhs)), ("backsub_info", (self.rhs,)):
-            size = sum(field.point for field in fields) * self.side**2
-            read = [field.face(box, axis, 1, since=cell) for field in fields]
+        box = Box(self.allocated_side, self.allocated_side, self.allocated_side)
+        cell_bytes = self.lhs.bytes(self.interior) + self.rhs.bytes(self.interior)
+        routines = {}
+        for info, fields in ("solve_info", [self.lhs, self.rhs]), ("backsub_info", [self.rhs]):
+            nbytes = sum(field.point for field in fields) * self.allocated_side**2
+            read = [field.face(box, axis, 1, "read", cell_bytes) for field in fields]
             written = [field.face(box, axis, 1, "write", self.solve_bytes) for field in fields]
-            outgoing, incoming = Stream(size, mode="write", working_set=cell + 4 * size), Stream(size, working_set=cell)
-            works[f"send_{info}"] = self.work(*read, outgoing, copied=size)
-            works[f"unpack_{info}"] = self.work(*written, incoming, copied=size)
-        return works
+            outgoing = Stream(nbytes, mode="write", working_set=cell_bytes + 4 * nbytes)
+            routines[f"send_{info}"] = self.work(*read, outgoing, copied=nbytes)
+            routines[f"unpack_{info}"] = self.work(*written, Stream(nbytes, working_set=cell_bytes), copied=nbytes)
+        return routines

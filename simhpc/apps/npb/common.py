@@ -1,72 +1,56 @@
-"""What the kernels share: settings, rank counts, and the random number generator."""
+"""What the kernels share: their settings, the check of a rank count, and the calls of their set-up."""
 
 from bisect import bisect
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-import numpy as np
-from numpy.typing import ArrayLike
 from pydantic import BeforeValidator, Field
 
-from simhpc.checking import Description
-from simhpc.errors import InputError
-from simhpc.machine.work import Size, Stream, Work
-from simhpc.program.mpi import Comm
+from simhpc import Access, Comm, Description, InputError, Loop, Work
 
-CLASSES = "SWABCDEF"
-Class = Annotated[Literal["S", "W", "A", "B", "C", "D", "E", "F"], BeforeValidator(lambda c: str(c).strip().upper())]
+ProblemClass = Annotated[
+    Literal["S", "W", "A", "B", "C", "D", "E", "F"], BeforeValidator(lambda name: str(name).strip().upper())
+]
+MPI_START = "MPI_Init", "MPI_Comm_size", "MPI_Comm_rank"
+LIBM_FLOPS = 20  # an estimate for exp, log, sin and cos: a range reduction and a polynomial
 
 
 class Settings(Description):
-    problem_class: Class = Field("A", alias="class", description="Problem size: S, W, or A to F")
+    problem_class: ProblemClass = Field("A", alias="class", description="Problem size: S, W, or A to F")
     flop_share: float = Field(0.1, ge=1e-6, le=1, description="Share of the core's peak that the code reaches")
     bandwidth_share: float = Field(1.0, ge=1e-6, le=1, description="Share of a core's data rates that the code reaches")
 
-    def pick(self, *by_class: Any) -> Any:
-        """This class's entry of a row for S, W, A, B and so on."""
-        return by_class[CLASSES.index(self.problem_class)]
-
-    def work(self, **parts: Any) -> Work:
-        return Work(**parts, flop_share=self.flop_share, bandwidth_share=self.bandwidth_share)
-
-
-def powers_of_two(least: int, most: int) -> list[int]:
-    return [1 << power for power in range(most.bit_length()) if 1 << power >= least]
+    def work(self, *accesses: Access | Loop, **amounts: Any) -> Work:
+        """A `Work` with this kernel's two shares."""
+        return Work(accesses=accesses, **amounts, flop_share=self.flop_share, bandwidth_share=self.bandwidth_share)
 
 
 def check_ranks(kernel: str, settings: Settings, pes: int, valid: Sequence[int], rule: str) -> None:
-    """Refuse a rank count that is not among the rising `valid` ones, which `rule` describes."""
-    place = bisect(valid, pes)
-    if not place or valid[place - 1] != pes:
-        nearest = " or ".join(str(count) for count in valid[max(place - 1, 0) : place + 1])
+    """Refuse a rank count that is not among the `valid` ones, which are sorted and which `rule` describes."""
+    if pes not in valid:
+        above = bisect(valid, pes)
+        nearest = " or ".join(str(count) for count in valid[max(above - 1, 0) : above + 1])
         raise InputError(
             f"--cores {pes}: {kernel} class {settings.problem_class} needs {rule}, "
             f"from {valid[0]:,} to {valid[-1]:,}; use {nearest}"
         )
 
 
-def start(comm: Comm) -> None:
-    """The calls with which every kernel begins."""
-    for name in "MPI_Init", "MPI_Comm_size", "MPI_Comm_rank":
+def check_power_of_two(kernel: str, settings: Settings, pes: int, least: int, most: int) -> None:
+    valid = [2**power for power in range(most.bit_length()) if 2**power >= least]
+    check_ranks(kernel, settings, pes, valid, "a power of two of ranks")
+
+
+def call_each(comm: Comm, *routines: str) -> None:
+    """Count one call of each of these routines, whose time is negligible."""
+    for name in routines:
         comm.call(name)
 
 
-def lg(power_of_two: int) -> int:
-    return power_of_two.bit_length() - 1
+def bcast_each(comm: Comm, *sizes: int) -> None:
+    for nbytes in sizes:
+        comm.bcast(nbytes)
 
 
-def jump_calls(distance: ArrayLike) -> Any:
-    """The `randlc` calls of a jump in the random sequence, by squaring and multiplying."""
-    distance = np.asarray(distance, dtype=np.int64)
-    return np.where(distance > 0, np.bitwise_count(distance) + np.frexp(distance)[1] - 1, 0).astype(np.int64)
-
-
-def randlc(settings: Settings) -> Work:
-    """One draw: an integer product that the next draw waits for, a mask, three conversions and a scaling."""
-    return settings.work(flops=1, operations=4, chain=1)
-
-
-def vranlc(settings: Settings, values: Size, working_set: Size | None = None) -> Work:
-    """One call, which fills an array."""
-    fill = Stream(8 * values, mode="write")
-    return settings.work(flops=values, operations=values, chain=values, accesses=[fill], working_set=working_set)
+def ilog2(value: int) -> int:
+    return value.bit_length() - 1

@@ -5,123 +5,38 @@ from math import comb
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.apps.npb.common import Settings, check_ranks, jump_calls, lg, powers_of_two, start
-from simhpc.errors import InputError
-from simhpc.machine.work import COLD, Buckets, Gather, Loop, Mode, Size, Stream
-from simhpc.program.mpi import Comm
+from simhpc import COLD, Buckets, Comm, Gather, InputError, Loop, Mode, Size, Stream, Work
+from simhpc.apps.npb.common import MPI_START, Settings, call_each, check_power_of_two, ilog2
+from simhpc.apps.npb.randlc import jump_calls
 
-LG_KEYS = 16, 20, 23, 25, 27, 31, 35
-LG_RANGE = 11, 16, 19, 21, 23, 27, 31
-BUCKETS = 512, 1024, 1024, 1024, 1024, 1024, 1024
-LEAST_RANKS = 1, 1, 1, 1, 1, 4, 64
-MOST_RANKS = 128, 1024, 1024, 1024, 1024, 1024, 1024
+LOG2_KEYS = dict(S=16, W=20, A=23, B=25, C=27, D=31, E=35)
+LOG2_MAX_KEY = dict(S=11, W=16, A=19, B=21, C=23, D=27, E=31)
 ITERATIONS = 10
 KEY = 4  # bytes
-BANDS = 8  # of buckets that fill about equally fast, on each side of the bell
+BANDS = 8  # Each half of the bell is cut into this many bands of buckets, which fill about equally fast.
 
 
 def resolve(settings: Settings, pes: int) -> Settings:
     if settings.problem_class == "F":
         raise InputError("class=F: IS has no class F; use S, W, or A to E")
-    valid = powers_of_two(settings.pick(*LEAST_RANKS), settings.pick(*MOST_RANKS))
-    check_ranks("IS", settings, pes, valid, "a power of two of ranks")
+    least = dict(D=4, E=64).get(settings.problem_class, 1)
+    check_power_of_two("IS", settings, pes, least, most=128 if settings.problem_class == "S" else 1024)
     return settings
 
 
-def share_below(buckets: int) -> NDArray[np.float64]:
-    """The expected share of keys below each border of a bucket. A key is the sum of four uniform draws."""
-    x = np.linspace(0, 4, buckets + 1)
-    return np.sum([(-1) ** j * comb(4, j) * np.maximum(x - j, 0) ** 4 for j in range(5)], axis=0) / 24
-
-
-def deal(below: NDArray[np.float64], ranks: int) -> NDArray[np.int64]:
-    """The borders of the ranks' buckets. Each takes at least one, and goes on until the keys so far fill its share."""
-    borders = [0]
-    for border in range(1, len(below)):
-        if below[border] * ranks >= len(borders):
-            borders.append(border)
-    return np.array(borders + [len(below) - 1] * (ranks + 1 - len(borders)))
-
-
-class Sort:
-    def __init__(self, comm: Comm, settings: Settings) -> None:
-        self.comm, self.settings = comm, settings
-        self.keys = keys = (1 << settings.pick(*LG_KEYS)) // comm.size
-        self.buckets = buckets = settings.pick(*BUCKETS)
-        below = share_below(buckets)
-        borders = deal(below, comm.size)
-        self.share, self.own_buckets = np.diff(below[borders]), np.diff(borders)
-        self.received = self.share * keys * comm.size
-        self.window = KEY * (1 << settings.pick(*LG_RANGE)) // buckets  # the counters of one bucket
-        self.counters = counters = self.window * self.own_buckets
-        self.everything = everything = KEY * (2 * keys + self.received)
-
-        table = Gather(keys, KEY * buckets, mode="update", element=KEY, working_set=0)
-        bands = 2 * np.diff(below[: buckets // 2 + 1 : buckets // 2 // BANDS])
-        cursors = [Buckets(KEY * keys * band, buckets / BANDS, element=KEY, working_set=everything) for band in bands]
-        counting = Loop([_stream(KEY * keys, since=everything), table])
-        filling = Loop([_stream(KEY * keys, since=1.5 * KEY * keys), table, *cursors])
-        self.bucketing = settings.work(operations=(3 + 5) * keys, accesses=[counting, filling])
-        ranking = [
-            Loop([_stream(counters, "write", KEY * (keys + self.received))]),
-            self._by_sender(),
-            Loop([_stream(counters, "update", counters + KEY * self.received / comm.size)]),
-        ]
-        values = counters / KEY
-        self.ranking = settings.work(operations=3 * values + 3 * self.received, accesses=ranking)
-
-    def _by_sender(self, placing: bool = False) -> Loop:
-        """Each sender's keys come bucket by bucket, and hit the counters of one bucket at random."""
-        keys, buckets = self.received / self.comm.size, np.maximum(self.own_buckets, 1)
-
-        def scatter(window: Size, mode: Mode, since: Size) -> Gather:
-            return Gather(keys / buckets, window, mode=mode, element=KEY, blocks=self.own_buckets, working_set=since)
-
-        placed = KEY * self.received * placing
-        accesses = [
-            _stream(KEY * keys, since=KEY * (self.keys + self.received)),
-            scatter(self.window, "update", self.counters + KEY * keys + placed),
-        ]
-        if placing:
-            accesses.append(scatter(placed / buckets, "write", self.everything))
-        return Loop(accesses, times=self.comm.size)
-
-    def rank(self) -> None:
-        comm = self.comm
-        with comm.region("rank"):
-            comm.compute(self.bucketing)
-            comm.allreduce(KEY * (self.buckets + 5))
-            comm.alltoall(KEY)
-            comm.alltoallv(KEY * self.keys * self.share[None, :])
-            comm.compute(self.ranking)
-
-    def full_verify(self) -> None:
-        comm, work, received = self.comm, self.settings.work, self.received
-        with comm.region("full_verify"):
-            comm.compute(work(operations=5 * received, accesses=[self._by_sender(placing=True)]))
-            request = comm.irecv(comm.rank - 1, KEY, where=comm.rank > 0)
-            comm.send(comm.rank + 1, KEY, where=comm.rank < comm.size - 1)
-            comm.wait(request)
-            comm.compute(work(operations=2 * received, accesses=[_stream(KEY * received, since=2 * KEY * received)]))
-
-
-def _stream(size: Size, mode: Mode = "read", since: Size | None = None) -> Stream:
-    return Stream(size, mode=mode, element=KEY, working_set=since)
-
-
 def mpi(comm: Comm, settings: Settings) -> None:
-    start(comm)
+    call_each(comm, *MPI_START)
     comm.dup()
     comm.bcast(4)
     comm.call("alloc_space")
-    sort = Sort(comm, settings)
+    sort = BucketSort(comm, settings)
     # IS has a generator of its own, in floating point, most of whose steps wait for the one before.
     draw = settings.work(flops=19, operations=8, chain=19)
     with comm.region("find_my_seed"):
-        comm.call("randlc", draw, calls=lg(4 * sort.keys) + jump_calls(comm.rank))
+        comm.call("randlc", draw, calls=ilog2(4 * sort.keys) + jump_calls(comm.rank))
     with comm.region("create_seq"):
         comm.call("randlc", draw, calls=4 * sort.keys)
-        comm.compute(settings.work(flops=4 * sort.keys, accesses=[_stream(KEY * sort.keys, "write", COLD)]))
+        comm.compute(settings.work(_stream(KEY * sort.keys, COLD, "write"), flops=4 * sort.keys))
     sort.rank()
     with comm.timed(), comm.steps(ITERATIONS):
         sort.rank()
@@ -129,3 +44,92 @@ def mpi(comm: Comm, settings: Settings) -> None:
     sort.full_verify()
     comm.reduce(4)
     comm.call("MPI_Finalize")
+
+
+class BucketSort:
+    def __init__(self, comm: Comm, settings: Settings) -> None:
+        self.comm, self.work = comm, settings.work
+        self.keys = 2 ** LOG2_KEYS[settings.problem_class] // comm.size  # that each rank starts with
+        self.buckets = 512 if settings.problem_class == "S" else 1024
+        self.below = share_below(self.buckets)
+        borders = assign_buckets(self.below, comm.size)
+        self.own_buckets = np.diff(borders)
+        self.key_share = np.diff(self.below[borders])
+        self.received = self.key_share * self.keys * comm.size
+        # A bucket has one counter for each value that its keys may have.
+        self.bucket_counter_bytes = KEY * 2 ** LOG2_MAX_KEY[settings.problem_class] // self.buckets
+        self.counter_bytes = self.bucket_counter_bytes * self.own_buckets
+        self.all_key_bytes = KEY * (2 * self.keys + self.received)
+        self.bucketing, self.ranking = self._bucketing(), self._ranking()
+
+    def rank(self) -> None:
+        comm = self.comm
+        with comm.region("rank"):
+            comm.compute(self.bucketing)
+            comm.allreduce(KEY * (self.buckets + 5))
+            comm.alltoall(KEY)
+            comm.alltoallv(KEY * self.keys * self.key_share[None, :])
+            comm.compute(self.ranking)
+
+    def full_verify(self) -> None:
+        comm, received = self.comm, self.received
+        with comm.region("full_verify"):
+            comm.compute(self.work(self._count_received(and_place=True), operations=5 * received))
+            request = comm.irecv(comm.rank - 1, KEY, where=comm.rank > 0)
+            comm.send(comm.rank + 1, KEY, where=comm.rank < comm.size - 1)
+            comm.wait(request)
+            comm.compute(self.work(_stream(KEY * received, 2 * KEY * received), operations=2 * received))
+
+    def _bucketing(self) -> Work:
+        """Count the keys of each bucket, and then move each key into its bucket."""
+        keys, buckets, everything = self.keys, self.buckets, self.all_key_bytes
+        sizes = Gather(keys, KEY * buckets, mode="update", element=KEY, working_set=0)
+        bands = 2 * np.diff(self.below[: buckets // 2 + 1 : buckets // 2 // BANDS])
+        cursors = [Buckets(KEY * keys * band, buckets / BANDS, element=KEY, working_set=everything) for band in bands]
+        counting = Loop([_stream(KEY * keys, everything), sizes])
+        moving = Loop([_stream(KEY * keys, 1.5 * KEY * keys), sizes, *cursors])
+        return self.work(counting, moving, operations=(3 + 5) * keys)
+
+    def _ranking(self) -> Work:
+        """Clear the counters, count the received keys, and take the running sum of the counters."""
+        counters, received = self.counter_bytes, self.received
+        clearing = Loop([_stream(counters, KEY * (self.keys + received), "write")])
+        summing = Loop([_stream(counters, counters + KEY * received / self.comm.size, "update")])
+        return self.work(clearing, self._count_received(), summing, operations=3 * (counters / KEY) + 3 * received)
+
+    def _count_received(self, and_place: bool = False) -> Loop:
+        """Each sender's keys come bucket by bucket, and hit the counters of one bucket at random."""
+        keys = self.received / self.comm.size
+        buckets = np.maximum(self.own_buckets, 1)
+        placed_bytes = KEY * self.received if and_place else 0
+
+        def scatter(table: Size, mode: Mode, working_set: Size) -> Gather:
+            count = keys / buckets
+            return Gather(count, table, mode=mode, element=KEY, blocks=self.own_buckets, working_set=working_set)
+
+        accesses = [
+            _stream(KEY * keys, KEY * (self.keys + self.received)),
+            scatter(self.bucket_counter_bytes, "update", self.counter_bytes + KEY * keys + placed_bytes),
+        ]
+        if and_place:
+            accesses.append(scatter(placed_bytes / buckets, "write", self.all_key_bytes))
+        return Loop(accesses, times=self.comm.size)
+
+
+def share_below(buckets: int) -> NDArray[np.float64]:
+    """The expected share of keys below each border of a bucket. A key is the sum of four uniform draws (Irwin-Hall)."""
+    x = np.linspace(0, 4, buckets + 1)
+    return np.sum([(-1) ** j * comb(4, j) * np.maximum(x - j, 0) ** 4 for j in range(5)], axis=0) / 24
+
+
+def assign_buckets(below: NDArray[np.float64], ranks: int) -> NDArray[np.int64]:
+    """The borders of the ranks' buckets. Each takes at least one, and goes on until the keys so far fill its share."""
+    borders = [0]
+    for border in range(1, len(below)):
+        if below[border] * ranks >= len(borders):
+            borders.append(border)
+    return np.pad(borders, (0, ranks + 1 - len(borders)), constant_values=len(below) - 1)
+
+
+def _stream(nbytes: Size, working_set: Size, mode: Mode = "read") -> Stream:
+    return Stream(nbytes, mode=mode, element=KEY, working_set=working_set)

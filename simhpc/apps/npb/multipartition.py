@@ -1,115 +1,121 @@
 """What BT and SP share: the multi-partition of the grid, the right-hand side, and the program around the solves.
 
 Every axis is cut into q slabs, and each of q * q ranks owns q cells, one in every slab of every axis. Work is described
-for the mean cell, and a rank does as many times that as its own cells have points.
+for the mean cell, and scaled by the points of a rank's own cells.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from itertools import groupby
+from math import isqrt
 from typing import ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from simhpc.apps.npb.common import Settings, check_ranks, start
-from simhpc.apps.npb.grid import AXES, SMALLEST_PART, Field, grid_work, split, volume
-from simhpc.errors import InputError
-from simhpc.machine.work import COLD, Loop, Size, Stream, Work
-from simhpc.program.mpi import Comm
+from simhpc import COLD, Comm, InputError, Loop, Size, Stream, Work
+from simhpc.apps.npb.common import MPI_START, Settings, bcast_each, call_each, check_ranks
+from simhpc.apps.npb.grid import (
+    AXES,
+    AXIS_NAMES,
+    SMALLEST_PART,
+    VECTOR,
+    Box,
+    Counts,
+    GridArrays,
+    grid_work,
+    split_axis,
+)
 
-STAGE_BY_STAGE = 4096  # ranks. The messages of a sweep grow as ranks ** 1.5, so above this like stages form a loop.
-MOST_IN_FULL = 16_384  # ranks. Above, even the record of every stage takes minutes and gigabytes.
-LIKE_STAGES = "Gave each rank's cells one cross-section in all stages of a sweep, so that the stages form loops."
-FACE_BYTES = 80  # two layers of five doubles
+# The messages of a sweep grow as ranks ** 1.5, so on more ranks than this its stages are made uniform and form loops.
+UNIFORM_STAGES_ABOVE = 4096
+UNIFORM_STAGES = "Gave each rank's cells one cross-section in all stages of a sweep, so that the stages form loops."
+MOST_RANKS_IN_FULL = 16_384  # On more, even recording every stage takes minutes and gigabytes.
+FACE_BYTES = 2 * VECTOR  # for each point of a face, whose halo has two layers
 
-Counts = NDArray[np.int64]
 
-
-def check_squares(kernel: str, settings: Settings, pes: int, n: int) -> None:
+def check_square(kernel: str, settings: Settings, pes: int, n: int) -> None:
     squares = [q * q for q in range(1, n // SMALLEST_PART + 1)]
     check_ranks(kernel, settings, pes, squares, "a square number of ranks")
 
 
-class Partition:
+class Multipartition:
     """Rank (a, b) owns the cells (a + c, b - c, c), modulo q."""
 
     def __init__(self, n: int, rank: Counts) -> None:
-        self.q = q = round(len(rank) ** 0.5)
-        self.sizes, self.interiors = split(n, q)
+        self.q = q = isqrt(len(rank))
+        self.sizes, self.interiors = split_axis(n, q)  # the thickness of each slab
         self.b, self.a = b, a = np.divmod(rank, q)
-        steps = (1, 0), (0, 1), (-1, 1)
-        self.successor = [(a + da) % q + (b + db) % q * q for da, db in steps]
-        self.predecessor = [(a - da) % q + (b - db) % q * q for da, db in steps]
+        shifts = (1, 0), (0, 1), (-1, 1)  # to the owner of the next cell along each axis
+        self.successor = [(a + da) % q + (b + db) % q * q for da, db in shifts]
+        self.predecessor = [(a - da) % q + (b - db) % q * q for da, db in shifts]
 
     def area(self, sizes: Counts, axis: int, slab: int) -> Counts:
         """The cross-section of each rank's cell in a slab, from the `sizes` of all slabs."""
         c = (slab - self.a, self.b - slab, np.full_like(self.a, slab))[axis]
-        first, second = (sizes[place % self.q] for d, place in enumerate((self.a + c, self.b - c, c)) if d != axis)
+        cell = self.a + c, self.b - c, c
+        first, second = (sizes[cell[other] % self.q] for other in AXES if other != axis)
         return first * second
 
-    def total(self, across: Counts, axis: int, lengthwise: Counts | int) -> Counts:
-        """Over each rank's cells, the sum of the cross-section times a value that depends on the slab."""
-        x, y, z = (np.broadcast_to(lengthwise, self.q) if d == axis else across for d in range(3))
-        own, c = np.arange(self.q)[:, None], np.arange(self.q)
-        sums = y[(own - c) % self.q].astype(float) @ (x[(own + c) % self.q] * z).T
+    def area_sum(self, sizes: Counts, axis: int, weights: Counts | int) -> Counts:
+        """For each rank, the sum over all slabs of `area` times the slab's weight."""
+        x, y, z = (np.broadcast_to(weights, self.q) if other == axis else sizes for other in AXES)
+        # As a product of a matrix by (b, c) and one by (c, a), the sum over c needs no array of all cells.
+        a_or_b, c = np.ogrid[: self.q, : self.q]
+        sums = y[(a_or_b - c) % self.q].astype(float) @ (x[(a_or_b + c) % self.q] * z).T
         return sums.ravel().astype(np.int64)
 
 
-class Solver(ABC):
-    """A subclass gives the arrays and the solve along an axis."""
+class AdiSolver(ABC):
+    """Alternating-direction implicit time steps. A subclass gives the arrays, and the solve along an axis."""
 
-    BROADCASTS: ClassVar[Sequence[int]]
-    WAIT: ClassVar[str]  # the MPI call in which a solve waits
-    SCALAR_FLOPS: ClassVar[int]  # of the scalars of a point, with their divisions
+    INPUT_BYTES: ClassVar[Sequence[int]]  # of each broadcast
+    WAIT_CALL: ClassVar[str]  # in which a solve waits
+    SCALAR_FLOPS: ClassVar[int]  # to compute the `scalars` of a point
     SCALAR_DIVISIONS: ClassVar[int]
-    u: Field
-    rhs: Field
-    forcing: Field
-    scalars: Field
-    matrix: Field
+    # The routines that only one of the two kernels calls.
+    AFTER_INITIALIZE: ClassVar[Sequence[str]] = ()
+    AFTER_STEPS: ClassVar[Sequence[str]] = ()
+    u: GridArrays
+    rhs: GridArrays
+    forcing: GridArrays
+    scalars: GridArrays  # derived from u: the velocities, the reciprocal of the density, and so on
+    lhs: GridArrays
 
     def __init__(self, comm: Comm, settings: Settings, n: int) -> None:
         self.comm, self.work = comm, partial(grid_work, settings)
-        self.cells = cells = Partition(n, comm.rank)
+        self.cells = cells = Multipartition(n, comm.rank)
         self.q = q = cells.q
-        self.like_stages = comm.size > STAGE_BY_STAGE and comm.shortcut(LIKE_STAGES)
-        if comm.size > MOST_IN_FULL and not self.like_stages:
-            raise InputError(f"--full simulates BT and SP on up to {MOST_IN_FULL:,} cores; use fewer, or leave it out")
-        self.side = n // q + 1  # of a cell as allocated
-        self.full, self.inner, self.haloed = [n / q] * 3, [(n - 2) / q] * 3, [n / q + 2] * 3
-        self.points = cells.total(cells.sizes, 0, cells.sizes)
-        self.own_cells = self.points / volume(self.full)
-        self.face_buffers = 6 * (q - 1) * FACE_BYTES * (n / q) ** 2
+        self.uniform_stages = comm.size > UNIFORM_STAGES_ABOVE and comm.shortcut(UNIFORM_STAGES)
+        if comm.size > MOST_RANKS_IN_FULL and not self.uniform_stages:
+            raise InputError(
+                f"--full simulates BT and SP on up to {MOST_RANKS_IN_FULL:,} cores; use fewer, or leave it out"
+            )
+        self.allocated_side = n // q + 1
+        # The mean cell: whole, without the grid's boundary, and with a halo.
+        self.full, self.interior, self.haloed = (Box(side, side, side) for side in (n / q, (n - 2) / q, n / q + 2))
+        self.own_points = cells.area_sum(cells.sizes, axis=0, weights=cells.sizes)
+        self.own_cells = self.own_points / self.full.points
+        self.face_buffer_bytes = 6 * (q - 1) * FACE_BYTES * (n / q) ** 2
 
     @abstractmethod
     def solve(self, axis: int) -> None: ...
 
-    def after_initialize(self) -> None:  # noqa: B027
-        """Calls that only one of the kernels makes."""
-
     def before_solves(self) -> None:  # noqa: B027
-        pass
-
-    def after_steps(self) -> None:  # noqa: B027
-        pass
+        """What a time step does between the right-hand side and the first solve."""
 
     def run(self, iterations: int) -> None:
         comm = self.comm
         with comm.region("setup_mpi"):
-            start(comm)
-            comm.call("get_active_nprocs")
+            call_each(comm, *MPI_START, "get_active_nprocs")
             comm.dup()
             comm.dup()
         comm.call("set_class", where=comm.rank == 0)
-        for size in self.BROADCASTS:
-            comm.bcast(size)
-        for name in "alloc_space", "make_set", "set_constants":
-            comm.call(name)
+        bcast_each(comm, *self.INPUT_BYTES)
+        call_each(comm, "alloc_space", "make_set", "set_constants")
         self.initialize()
-        self.after_initialize()
-        self.call("lhsinit", self.work(self.matrix.sweep(self.full, "write", COLD)), self.own_cells)
+        call_each(comm, *self.AFTER_INITIALIZE)
+        self.call("lhsinit", self.work(self.lhs.sweep(self.full, "write", COLD)), self.own_cells)
         self.exact_rhs()
         comm.call("compute_buffer_size")
         self.adi()
@@ -118,96 +124,98 @@ class Solver(ABC):
         with comm.timed():
             with comm.steps(iterations):
                 self.adi()
-            self.after_steps()
+            call_each(comm, *self.AFTER_STEPS)
         self.verify()
         comm.reduce(8)
         comm.barrier()
         comm.call("MPI_Finalize")
 
+    # For the solves
+
     def call(self, name: str, work: Work, times: Size, calls: Size = 1) -> None:
-        """The `calls` together do the work so many `times`."""
+        """A routine whose `calls` together do the `work` that many `times`."""
         with self.comm.region(name, calls=calls):
             self.comm.compute(work, times=times)
 
     def lines(self, axis: int, slab: int) -> Counts:
         """The lines that each rank solves in a slab."""
-        return self.cells.area(self.cells.interiors, axis, 0 if self.like_stages else slab)
+        return self.cells.area(self.cells.interiors, axis, 0 if self.uniform_stages else slab)
 
-    def share(self, lines: Size, slab: int) -> Size:
-        """How many mean cells so many lines of a slab come to."""
-        return lines * self.cells.sizes[slab] / (self.inner[0] ** 2 * self.full[0])
+    def in_mean_cells(self, lines: Size, slab: int) -> Size:
+        """The points of these lines of a slab, as a multiple of the mean cell's."""
+        return lines * self.cells.sizes[slab] / (self.interior.x**2 * self.full.x)
 
-    def stages(self, slabs: Sequence[int], stage: Callable[[int], None]) -> None:
-        """`stage(slab)` for each slab in turn. It starts with the message that links it to the stage before."""
-        if not self.like_stages:
+    def run_stages(self, slabs: Sequence[int], stage: Callable[[int], None]) -> None:
+        """Call `stage(slab)` for each slab in turn. A stage starts with the message that links it to the one before."""
+        if not self.uniform_stages:
             for slab in slabs:
                 stage(slab)
             return
         for _, group in groupby(slabs, lambda slab: (self.cells.sizes[slab], self.cells.interiors[slab])):
-            alike = list(group)
-            with self.comm.loop(len(alike)):
-                stage(alike[0])
+            equally_thick = list(group)
+            with self.comm.loop(len(equally_thick)):
+                stage(equally_thick[0])
 
     # Working sets
 
     @cached_property
     def step_bytes(self) -> Size:
-        cell = sum(field.bytes(self.haloed) for field in (self.u, self.scalars))
-        cell += sum(field.bytes(self.full) for field in (self.rhs, self.forcing, self.matrix))
-        return self.q * cell + 2 * self.face_buffers
+        """From one time step to the next."""
+        cell = sum(arrays.bytes(self.haloed) for arrays in (self.u, self.scalars))
+        cell += sum(arrays.bytes(self.full) for arrays in (self.rhs, self.forcing, self.lhs))
+        return self.q * cell + 2 * self.face_buffer_bytes
 
     @cached_property
     def update_bytes(self) -> Size:
         """From `add` to the next right-hand side."""
-        return self.q * (self.u.bytes(self.full) + self.rhs.bytes(self.full)) + 2 * self.face_buffers
+        return self.q * (self.u.bytes(self.full) + self.rhs.bytes(self.full)) + 2 * self.face_buffer_bytes
 
     @cached_property
     def solve_bytes(self) -> Size:
         """From one solve to the next."""
-        return self.q * sum(field.bytes(self.inner) for field in (self.matrix, self.rhs, self.scalars.only(2)))
+        return self.q * sum(arrays.bytes(self.interior) for arrays in (self.lhs, self.rhs, self.scalars.only(2)))
 
     # Set-up and verification
 
-    def exact_solution(self, calls: Counts) -> None:
-        self.comm.call("exact_solution", self._exact_solution, calls=calls)
+    def initialize(self) -> None:
+        cells = self.cells
+        boundary_points = sum(cells.area(cells.sizes, axis, slab) for axis in AXES for slab in (0, self.q - 1))
+        fill = Loop([self.u.sweep(self.full, "write", self.step_bytes)], times=2)
+        with self.comm.region("initialize"):
+            self.comm.compute(self.work(fill, flops=116 * self.full.points), times=self.own_cells)
+            self.comm.call("exact_solution", self._exact_solution, calls=6 * self.own_points + boundary_points)
+
+    def exact_rhs(self) -> None:
+        cells, forcing, interior = self.cells, self.forcing, self.interior
+        # A line reaches two points into each neighbouring cell.
+        lengths = cells.sizes + 4 - 2 * (cells.sizes - cells.interiors)
+        points = sum(cells.area_sum(cells.interiors, axis, lengths) for axis in AXES)
+        passes = [
+            Loop([forcing.sweep(self.full, "write", COLD)]),
+            *(Loop([forcing.lines(interior, axis, "update", forcing.bytes(self.full))]) for axis in AXES),
+            Loop([forcing.sweep(interior, "update", forcing.bytes(self.full))]),
+        ]
+        with self.comm.region("exact_rhs"):
+            self.comm.compute(self.work(*passes, flops=464 * interior.points), times=self.own_cells)
+            self.comm.call("exact_solution", self._exact_solution, calls=points)
+
+    def verify(self) -> None:
+        comm = self.comm
+        errors = self.work(self.u.sweep(self.full, "read", self.update_bytes), flops=15 * self.full.points)
+        squares = self.work(self.rhs.sweep(self.interior, "read", self.step_bytes), flops=10 * self.interior.points)
+        with comm.region("verify"):
+            with comm.region("error_norm"):
+                comm.compute(errors, times=self.own_cells)
+                comm.call("exact_solution", self._exact_solution, calls=self.own_points)
+                comm.allreduce(VECTOR)
+            self.copy_faces()
+            with comm.region("rhs_norm"):
+                comm.compute(squares, times=self.own_cells)
+                comm.allreduce(VECTOR)
 
     @cached_property
     def _exact_solution(self) -> Work:
         return self.work(flops=120)
-
-    def initialize(self) -> None:
-        cells = self.cells
-        faces = sum(cells.area(cells.sizes, axis, slab) for axis in range(3) for slab in (0, self.q - 1))
-        fill = Loop([self.u.sweep(self.full, "write", self.step_bytes)], times=2)
-        with self.comm.region("initialize"):
-            self.comm.compute(self.work(fill, flops=116 * volume(self.full)), times=self.own_cells)
-            self.exact_solution(6 * self.points + faces)
-
-    def exact_rhs(self) -> None:
-        cells, forcing, inner = self.cells, self.forcing, self.inner
-        lengths = cells.sizes + 4 - 2 * (cells.sizes - cells.interiors)  # two more points into each neighbouring cell
-        passes = [
-            Loop([forcing.sweep(self.full, "write", COLD)]),
-            *(Loop([forcing.lines(inner, axis, "update", forcing.bytes(self.full))]) for axis in range(3)),
-            Loop([forcing.sweep(inner, "update", forcing.bytes(self.full))]),
-        ]
-        with self.comm.region("exact_rhs"):
-            self.comm.compute(self.work(*passes, flops=464 * volume(inner)), times=self.own_cells)
-            self.exact_solution(np.sum([cells.total(cells.interiors, axis, lengths) for axis in range(3)], axis=0))
-
-    def verify(self) -> None:
-        comm = self.comm
-        with comm.region("verify"):
-            with comm.region("error_norm"):
-                errors = self.work(self.u.sweep(self.full, since=self.update_bytes), flops=15 * volume(self.full))
-                comm.compute(errors, times=self.own_cells)
-                self.exact_solution(self.points)
-                comm.allreduce(40)
-            self.copy_faces()
-            with comm.region("rhs_norm"):
-                squares = self.work(self.rhs.sweep(self.inner, since=self.step_bytes), flops=10 * volume(self.inner))
-                comm.compute(squares, times=self.own_cells)
-                comm.allreduce(40)
 
     # A time step
 
@@ -216,21 +224,11 @@ class Solver(ABC):
             self.copy_faces()
             self.before_solves()
             self._realign()
-            for axis, name in enumerate(AXES):
-                with self.comm.region(f"{name}_solve"):
+            for axis in AXES:
+                with self.comm.region(f"{AXIS_NAMES[axis]}_solve"):
                     self.solve(axis)
             self._realign()
             self.call("add", self._add, self.own_cells)
-
-    def _realign(self) -> None:
-        """Whole sweeps make every rank wait for all others. Loops of like stages may be cut too short for that."""
-        if self.like_stages:
-            self.comm.align(self.WAIT)
-
-    @cached_property
-    def _add(self) -> Work:
-        u, rhs = self.u.sweep(self.inner, "update", self.step_bytes), self.rhs.sweep(self.inner, since=self.solve_bytes)
-        return self.work(u, rhs, flops=5 * volume(self.inner))
 
     def copy_faces(self) -> None:
         with self.comm.region("copy_faces"):
@@ -238,51 +236,61 @@ class Solver(ABC):
                 self._exchange_faces()
             self.call("compute_rhs", self._compute_rhs, self.own_cells)
 
+    def _realign(self) -> None:
+        """A whole sweep makes every rank wait for all others, but a shortened loop of stages may not."""
+        if self.uniform_stages:
+            self.comm.align(self.WAIT_CALL)
+
     def _exchange_faces(self) -> None:
-        comm, cells, slabs = self.comm, self.cells, np.arange(self.q)
+        comm, cells = self.comm, self.cells
+        slabs = np.arange(self.q)
         # For each axis and direction: the peer, and the bytes both ways. No cell sends across the grid's boundary.
         links = [
-            (peers[axis], FACE_BYTES * cells.total(cells.sizes, axis, slabs != outermost))
-            for axis in range(3)
+            (peers[axis], FACE_BYTES * cells.area_sum(cells.sizes, axis, slabs != outermost))
+            for axis in AXES
             for peers, outermost in ((cells.successor, self.q - 1), (cells.predecessor, 0))
         ]
-        faces = sum(size for _, size in links) / (3 * FACE_BYTES * self.full[0] ** 2)
+        copies = sum(nbytes for _, nbytes in links) / (3 * FACE_BYTES * self.full.x**2)
         pack, unpack = self._face_copies
-        comm.compute(pack, times=faces)
-        requests = [comm.irecv(peer, size, tag=tag ^ 1) for tag, (peer, size) in enumerate(links)]
-        requests += [comm.isend(peer, size, tag=tag) for tag, (peer, size) in enumerate(links)]
+        comm.compute(pack, times=copies)
+        # The peer sends in the opposite direction, whose tag differs in the last bit.
+        requests = [comm.irecv(peer, nbytes, tag=tag ^ 1) for tag, (peer, nbytes) in enumerate(links)]
+        requests += [comm.isend(peer, nbytes, tag=tag) for tag, (peer, nbytes) in enumerate(links)]
         comm.waitall(requests)
-        comm.compute(unpack, times=faces)
+        comm.compute(unpack, times=copies)
 
     @cached_property
     def _face_copies(self) -> tuple[Work, Work]:
-        """One face across each axis into its buffer, and one out of it into the ghost layers."""
-        u, full, size = self.u, self.full, FACE_BYTES * self.full[0] ** 2
-        outgoing = Stream(size, mode="write", working_set=self.step_bytes)
-        incoming = Stream(size, working_set=2 * self.face_buffers)
-        pack = [Loop([u.face(full, axis, 2, since=self.update_bytes), outgoing]) for axis in range(3)]
-        unpack = [Loop([u.face(full, axis, 2, "write", self.step_bytes), incoming]) for axis in range(3)]
-        return self.work(*pack, copied=3 * size), self.work(*unpack, copied=3 * size)
+        """One face across each axis into its buffer, and one out of it into the halo."""
+        nbytes = FACE_BYTES * self.full.x**2
+        outgoing = Stream(nbytes, mode="write", working_set=self.step_bytes)
+        incoming = Stream(nbytes, working_set=2 * self.face_buffer_bytes)
+        pack = [Loop([self.u.face(self.full, axis, 2, "read", self.update_bytes), outgoing]) for axis in AXES]
+        unpack = [Loop([self.u.face(self.full, axis, 2, "write", self.step_bytes), incoming]) for axis in AXES]
+        return self.work(*pack, copied=3 * nbytes), self.work(*unpack, copied=3 * nbytes)
 
     @cached_property
     def _compute_rhs(self) -> Work:
-        """Nine passes over one cell. Where components are arrays of their own, the simple ones take one at a time."""
-        u, rhs, scalars, inner, haloed = self.u, self.rhs, self.scalars.only(6), self.inner, self.haloed
-        one_u, one_rhs, components = u.only(1), rhs.only(1), u.arrays
-        pair = u.bytes(haloed) + rhs.bytes(self.full)
-        cell = pair + scalars.bytes(haloed)
-        copy = [self.forcing.only(1).sweep(self.full, since=self.step_bytes)]
+        """Nine passes over one cell. Where components are arrays of their own, the simple passes take one at a time."""
+        full, interior, haloed = self.full, self.interior, self.haloed
+        u, rhs, scalars = self.u, self.rhs, self.scalars.only(6)
+        one_u, one_rhs, one_forcing = u.only(1), rhs.only(1), self.forcing.only(1)
+        u_and_rhs_bytes = u.bytes(haloed) + rhs.bytes(full)
+        cell_bytes = u_and_rhs_bytes + scalars.bytes(haloed)
+        copy_forcing = [one_forcing.sweep(full, "read", self.step_bytes), one_rhs.sweep(full, "write", self.step_bytes)]
         passes = [
-            Loop([u.sweep(haloed, since=self.update_bytes), self.scalars.sweep(haloed, "write", self.step_bytes)]),
-            Loop([*copy, one_rhs.sweep(self.full, "write", self.step_bytes)], times=components),
-            Loop([one_rhs.sweep(inner, "update")], times=components, working_set=pair),
+            Loop([u.sweep(haloed, "read", self.update_bytes), self.scalars.sweep(haloed, "write", self.step_bytes)]),
+            Loop(copy_forcing, times=u.arrays),
+            Loop([one_rhs.sweep(interior, "update")], times=u.arrays, working_set=u_and_rhs_bytes),
         ]
-        for axis in range(3):
-            fluxes = [rhs.sweep(inner, "update"), u.stencil(inner, axis, 3), scalars.stencil(inner, axis, 3)]
-            dissipation = [one_rhs.sweep(inner, "update"), one_u.stencil(inner, axis, 5)]
-            passes += [Loop(fluxes, working_set=cell), Loop(dissipation, times=components, working_set=cell)]
-        return self.work(
-            *passes,
-            flops=self.SCALAR_FLOPS * volume(haloed) + (3 * (96 + 45) + 5) * volume(inner),
-            divisions=self.SCALAR_DIVISIONS * volume(haloed),
-        )
+        for axis in AXES:
+            fluxes = [rhs.sweep(interior, "update"), u.stencil(interior, axis, 3), scalars.stencil(interior, axis, 3)]
+            dissipation = [one_rhs.sweep(interior, "update"), one_u.stencil(interior, axis, 5)]
+            passes += [Loop(fluxes, working_set=cell_bytes), Loop(dissipation, times=u.arrays, working_set=cell_bytes)]
+        flops = self.SCALAR_FLOPS * haloed.points + (3 * (96 + 45) + 5) * interior.points
+        return self.work(*passes, flops=flops, divisions=self.SCALAR_DIVISIONS * haloed.points)
+
+    @cached_property
+    def _add(self) -> Work:
+        u = self.u.sweep(self.interior, "update", self.step_bytes)
+        return self.work(u, self.rhs.sweep(self.interior, "read", self.solve_bytes), flops=5 * self.interior.points)

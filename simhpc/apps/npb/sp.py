@@ -2,159 +2,169 @@
 
 from typing import NamedTuple
 
+from simhpc import Comm, Loop, Size, Stream, Work
 from simhpc.apps.npb.common import Settings
-from simhpc.apps.npb.grid import AXES, Field, along, turning, volume
-from simhpc.apps.npb.multipartition import Solver, check_squares
-from simhpc.machine.work import Loop, Size, Stream, Work
-from simhpc.program.mpi import Comm
+from simhpc.apps.npb.grid import (
+    AXES,
+    AXIS_NAMES,
+    GridArrays,
+    X,
+    Z,
+    reversed_loop,
+)
+from simhpc.apps.npb.multipartition import AdiSolver, check_square
 
-GRID = 12, 36, 64, 102, 162, 408, 1020, 2560
-ITERATIONS = 100, 400, 400, 400, 400, 500, 500, 500
-TRANSFORMS = "ninvr", "pinvr", "tzetar"
-FORWARD_BYTES, BACKWARD_BYTES = 176, 80  # for each line
+GRID = dict(S=12, W=36, A=64, B=102, C=162, D=408, E=1020, F=2560)
+ITERATIONS = dict(S=100, W=400, A=400, B=400, C=400, D=500, E=500, F=500)
+TRANSFORMS = "ninvr", "pinvr", "tzetar"  # the routine that follows the solve along each axis
+FORWARD_BYTES, BACKWARD_BYTES = 176, 80  # sent for each line
 
 
 def resolve(settings: Settings, pes: int) -> Settings:
-    check_squares("SP", settings, pes, settings.pick(*GRID))
+    check_square("SP", settings, pes, GRID[settings.problem_class])
     return settings
 
 
 def mpi(comm: Comm, settings: Settings) -> None:
-    ScalarSolver(comm, settings).run(settings.pick(*ITERATIONS))
+    ScalarPentadiagonal(comm, settings).run(ITERATIONS[settings.problem_class])
 
 
-class Sweep(NamedTuple):
-    """One direction of a solve, for the mean cell. `meanwhile` is done while the message travels."""
+class StageWork(NamedTuple):
+    """One stage of the forward elimination or of the back substitution, for the mean cell."""
 
     pack: Work
     unpack: Work
-    meanwhile: Work
+    overlapped: Work  # done while the message travels
     solve: Work
 
 
-class ScalarSolver(Solver):
-    BROADCASTS = 4, 8, 12, 4
-    WAIT = "MPI_Waitall"
+class ScalarPentadiagonal(AdiSolver):
+    INPUT_BYTES = 4, 8, 12, 4
+    WAIT_CALL = "MPI_Waitall"
     SCALAR_FLOPS, SCALAR_DIVISIONS = 17, 3
 
     def __init__(self, comm: Comm, settings: Settings) -> None:
-        super().__init__(comm, settings, settings.pick(*GRID))
-        side, odd = self.side, self.side | 1
-        self.u = Field(odd + 4, odd + 4, arrays=5)
-        self.rhs = self.forcing = Field(odd, odd, arrays=5)
-        self.scalars = Field(side + 2, side + 2, arrays=8)
-        self.matrix = Field(odd, odd, arrays=15)
-        self.component = self.rhs.only(1).bytes(self.inner)  # of one cell
-        self._sweeps = [(self._forward(axis), self._backward(axis)) for axis in range(3)]
-        scaled = [self.rhs.sweep(self.inner, "update"), self.scalars.only(7).sweep(self.inner)]
-        since = self.step_bytes - self.q * self.matrix.bytes(self.full)
-        self._txinvr = self.work(*scaled, flops=27 * volume(self.inner), working_set=since)
+        super().__init__(comm, settings, GRID[settings.problem_class])
+        side = self.allocated_side
+        odd_side = side | 1
+        self.u = GridArrays(odd_side + 4, odd_side + 4, arrays=5)
+        self.rhs = self.forcing = GridArrays(odd_side, odd_side, arrays=5)
+        self.scalars = GridArrays(side + 2, side + 2, arrays=8)
+        self.lhs = GridArrays(odd_side, odd_side, arrays=15)
+        self.array_bytes = self.rhs.only(1).bytes(self.interior)  # of one array of one cell
+        self.stage_work = [(self._forward(axis), self._backward(axis)) for axis in AXES]
+        self.txinvr = self.work(
+            self.rhs.sweep(self.interior, "update"),
+            self.scalars.only(7).sweep(self.interior),
+            flops=27 * self.interior.points,
+            working_set=self.step_bytes - self.q * self.lhs.bytes(self.full),
+        )
 
     def before_solves(self) -> None:
-        self.call("txinvr", self._txinvr, self.own_cells)
+        self.call("txinvr", self.txinvr, self.own_cells)
 
     def solve(self, axis: int) -> None:
-        comm, cells, (forward, backward) = self.comm, self.cells, self._sweeps[axis]
+        comm, cells = self.comm, self.cells
+        forward, backward = self.stage_work[axis]
         after, before = cells.successor[axis], cells.predecessor[axis]
+        build_lhs = f"lhs{AXIS_NAMES[axis]}"
         # A rank has work to do while it waits, so its own lines set the pace, and not the largest bundle as in BT.
-        mean_lines = cells.total(cells.interiors, axis, 1) / self.q
+        mean_lines = cells.area_sum(cells.interiors, axis, 1) / self.q
 
         def lines(slab: int) -> Size:
-            return mean_lines if self.like_stages else self.lines(axis, slab)
+            return mean_lines if self.uniform_stages else self.lines(axis, slab)
 
-        def faces(slab: int) -> Size:
-            return lines(slab) / self.inner[0] ** 2
+        def mean_faces(slab: int) -> Size:
+            return lines(slab) / self.interior.x**2
 
-        def share(slab: int) -> Size:
-            return self.share(lines(slab), slab)
-
-        def build(slab: int) -> None:
-            self.call(f"lhs{AXES[axis]}", forward.meanwhile, share(slab))
-
-        def transform(slab: int) -> None:
-            self.call(TRANSFORMS[axis], backward.meanwhile, share(slab))
+        def mean_cells(slab: int) -> Size:
+            return self.in_mean_cells(lines(slab), slab)
 
         def eliminate(slab: int) -> None:
-            comm.compute(forward.pack, times=faces(slab - 1))
-            size = FORWARD_BYTES * self.lines(axis, slab)
-            sent, received = comm.isend(after, size[after]), comm.irecv(before, size)
-            build(slab)
+            comm.compute(forward.pack, times=mean_faces(slab - 1))
+            nbytes = FORWARD_BYTES * self.lines(axis, slab)
+            sent, received = comm.isend(after, nbytes[after]), comm.irecv(before, nbytes)
+            self.call(build_lhs, forward.overlapped, mean_cells(slab))
             comm.waitall([received, sent])
-            comm.compute(forward.unpack, times=faces(slab))
-            comm.compute(forward.solve, times=share(slab))
+            comm.compute(forward.unpack, times=mean_faces(slab))
+            comm.compute(forward.solve, times=mean_cells(slab))
 
         def substitute(slab: int) -> None:
-            comm.compute(backward.pack, times=faces(slab + 1))
-            size = BACKWARD_BYTES * self.lines(axis, slab)
-            sent, received = comm.isend(before, size[before]), comm.irecv(after, size)
-            transform(slab + 1)
+            comm.compute(backward.pack, times=mean_faces(slab + 1))
+            nbytes = BACKWARD_BYTES * self.lines(axis, slab)
+            sent, received = comm.isend(before, nbytes[before]), comm.irecv(after, nbytes)
+            self.call(TRANSFORMS[axis], backward.overlapped, mean_cells(slab + 1))
             comm.waitall([received, sent])
-            comm.compute(backward.unpack, times=faces(slab))
-            comm.compute(backward.solve, times=share(slab))
+            comm.compute(backward.unpack, times=mean_faces(slab))
+            comm.compute(backward.solve, times=mean_cells(slab))
 
-        build(0)
-        comm.compute(forward.solve, times=share(0))
-        self.stages(range(1, self.q), eliminate)
-        comm.compute(backward.solve, times=share(self.q - 1))
-        self.stages(range(self.q - 2, -1, -1), substitute)
-        transform(0)
+        self.call(build_lhs, forward.overlapped, mean_cells(0))
+        comm.compute(forward.solve, times=mean_cells(0))
+        self.run_stages(range(1, self.q), eliminate)
+        comm.compute(backward.solve, times=mean_cells(self.q - 1))
+        self.run_stages(range(self.q - 1)[::-1], substitute)
+        self.call(TRANSFORMS[axis], backward.overlapped, mean_cells(0))
 
-    def _forward(self, axis: int) -> Sweep:
-        box, inner, one, far = along(self.inner, axis, self.full[axis]), self.inner, self.component, self.solve_bytes
-        five, points = self.matrix.only(5), volume(box)
-        building = [
-            Loop([self.scalars.only(2).lines(box, axis), five.lines(box, axis, "write")], working_set=far),
-            Loop([five.sweep(inner, "update")], working_set=7 * one),
-            Loop(
-                [
-                    five.sweep(inner, since=10 * one),
-                    self.scalars.only(1).stencil(inner, axis, 3, since=far),
-                    self.matrix.only(10).sweep(inner, "write", far),
-                ]
-            ),
+    def _forward(self, axis: int) -> StageWork:
+        interior, array, cold = self.interior, self.array_bytes, self.solve_bytes
+        box = interior.resized(axis, self.full[axis])
+        points = box.points
+        diagonals = self.lhs.only(5)
+        other_factors = [
+            diagonals.sweep(interior, "read", 10 * array),
+            self.scalars.only(1).stencil(interior, axis, 3, "read", cold),
+            self.lhs.only(10).sweep(interior, "write", cold),
         ]
+        build_lhs = self.work(
+            Loop([self.scalars.only(2).lines(box, axis), diagonals.lines(box, axis, "write")], working_set=cold),
+            Loop([diagonals.sweep(interior, "update")], working_set=7 * array),
+            Loop(other_factors),
+            flops=30 * interior.points,
+        )
         # Each point updates the next two, which touches the five diagonals at 1, 2, 3, 2 and 1 of the three points.
-        rows, fresh = along(box, axis, box[axis] - 2), 18 * one
+        rows = box.resized(axis, box[axis] - 2)
         factor = [
-            self.matrix.only(diagonals).stencil(rows, axis, width, "update", fresh)
-            for diagonals, width in ((2, 1), (2, 2), (1, 3))
+            self.lhs.only(count).stencil(rows, axis, width, "update", 18 * array)
+            for count, width in ((2, 1), (2, 2), (1, 3))
         ]
-        eliminating = []
-        for components, factors in (3, 1), (1, 2):  # the first factor serves three components, and two more one each
-            solved = self.rhs.only(components).stencil(rows, axis, 3, "update", far)
-            last_rows = self.matrix.only(4 + components).face(inner, axis, 2, "update", (5 + components) * one)
-            eliminating += [Loop([*factor, solved], times=factors), Loop([last_rows], times=factors)]
-        # Only along x does the innermost loop carry the recurrence.
-        solve = self.work(*eliminating, flops=58 * points, divisions=3 * points, chain=3 * 3 * points * (axis == 0))
-        pack, unpack = self._ends(axis, FORWARD_BYTES, arrays=15 + 5, flops=66)
-        return Sweep(pack, unpack, self.work(*building, flops=30 * volume(inner)), solve)
+        loops = []
+        for components, factors in (3, 1), (1, 2):  # The first factor serves three components, and two more one each.
+            solved = self.rhs.only(components).stencil(rows, axis, 3, "update", cold)
+            last_rows = self.lhs.only(4 + components).face(interior, axis, 2, "update", (5 + components) * array)
+            loops += [Loop([*factor, solved], times=factors), Loop([last_rows], times=factors)]
+        chain = 3 * 3 * points if axis == X else 0  # Only along x does the innermost loop carry the recurrence.
+        solve = self.work(*loops, flops=58 * points, divisions=3 * points, chain=chain)
+        return StageWork(*self._pack_and_unpack(axis, FORWARD_BYTES, arrays=15 + 5, flops=66), build_lhs, solve)
 
-    def _backward(self, axis: int) -> Sweep:
-        box, inner, one = along(self.inner, axis, self.full[axis]), self.inner, self.component
-        rows, points = along(box, axis, box[axis] - 2), volume(box)
-        upper, solution = self.matrix.only(2), self.rhs.only(1).stencil(rows, axis, 3, "update")
+    def _backward(self, axis: int) -> StageWork:
+        interior, array = self.interior, self.array_bytes
+        box = interior.resized(axis, self.full[axis])
+        rows = box.resized(axis, box[axis] - 2)
+        upper_diagonals = self.lhs.only(2)
+        solution = self.rhs.only(1).stencil(rows, axis, 3, "update")
         # Of the five passes, the second and third find their two diagonals just used.
-        passes = [
-            *turning([upper.sweep(rows), solution], self.solve_bytes, times=3),
-            *turning([upper.sweep(rows, since=3 * one), solution], self.solve_bytes, times=2),
-        ]
-        solve = self.work(*passes, flops=20 * points, chain=5 * 2 * points * (axis == 0))
-        solved = self.rhs.sweep(inner, "update", 11 * one)
-        if axis < 2:
-            transform = self.work(solved, flops=7 * volume(inner))
+        solve = self.work(
+            *reversed_loop([upper_diagonals.sweep(rows), solution], self.solve_bytes, times=3),
+            *reversed_loop([upper_diagonals.sweep(rows, "read", 3 * array), solution], self.solve_bytes, times=2),
+            flops=20 * box.points,
+            chain=5 * 2 * box.points if axis == X else 0,
+        )
+        solved = self.rhs.sweep(interior, "update", 11 * array)
+        if axis == Z:
+            state = self.u.only(1).sweep(interior), self.scalars.only(6).sweep(interior)
+            transform = self.work(solved, *state, flops=27 * interior.points, working_set=self.step_bytes)
         else:
-            state = [self.u.only(1).sweep(inner), self.scalars.only(6).sweep(inner)]
-            transform = self.work(solved, *state, flops=27 * volume(inner), working_set=self.step_bytes)
-        pack, unpack = self._ends(axis, BACKWARD_BYTES, arrays=6 + 5, flops=40)
-        return Sweep(pack, unpack, transform, solve)
+            transform = self.work(solved, flops=7 * interior.points)
+        return StageWork(*self._pack_and_unpack(axis, BACKWARD_BYTES, arrays=6 + 5, flops=40), transform, solve)
 
-    def _ends(self, axis: int, line_bytes: int, arrays: int, flops: int) -> tuple[Work, Work]:
-        """The last two layers into the buffer, and the buffer worked into the first two of so many `arrays`."""
-        lines = self.inner[0] ** 2
-        size, since = line_bytes * lines, arrays * self.component
-        sent = self.matrix.only(line_bytes // 16).face(self.inner, axis, 2)
-        updated = self.matrix.only(arrays).face(self.inner, axis, 2, "update")
+    def _pack_and_unpack(self, axis: int, line_bytes: int, arrays: int, flops: int) -> tuple[Work, Work]:
+        """The last two layers of a cell go into the buffer, which then updates the first two of `arrays` arrays."""
+        lines = self.interior.x**2
+        nbytes = line_bytes * lines
+        working_set = arrays * self.array_bytes
+        sent = self.lhs.only(line_bytes // 16).face(self.interior, axis, 2)
+        updated = self.lhs.only(arrays).face(self.interior, axis, 2, "update")
         return (
-            self.work(sent, Stream(size, mode="write"), copied=size, working_set=since),
-            self.work(updated, Stream(size), flops=flops * lines, copied=size, working_set=since),
+            self.work(sent, Stream(nbytes, mode="write"), copied=nbytes, working_set=working_set),
+            self.work(updated, Stream(nbytes), flops=flops * lines, copied=nbytes, working_set=working_set),
         )
