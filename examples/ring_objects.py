@@ -22,8 +22,8 @@ def charm(runtime, settings):
 
     def step(program):
         update = program.entry(chunks, "update", settings.seconds * density / count)
-        for way in (1, -1):  # a chunk's next update waits for both its neighbours
-            program.send(update, update, None, (np.arange(count) + way) % count, nbytes=2000, later=1)
+        for direction in (1, -1):  # a chunk's next update waits for both its neighbours
+            program.send(update, update, None, (np.arange(count) + direction) % count, nbytes=2000, later=1)
 
     measured = runtime.run(step, 4, timed=False)
     runtime.balance(chunks, measured, "refine")

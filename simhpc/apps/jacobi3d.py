@@ -30,7 +30,7 @@ from simhpc import (
 STEPS = 4
 POINT_BYTES, HEADER_BYTES = 8, 64
 SIDE_PER_PE = 64  # of the cube of points that an automatic size gives each PE, about
-THINNEST, MOST_PER_PE = 8, 32  # of the blocks that are steered to
+MIN_SIDE, MAX_BLOCKS_PER_PE = 8, 32  # that steering tries
 IN_FLIGHT = AXES = ("block_x", "block_y", "block_z")
 
 Side = Annotated[int, Field(ge=1, le=1 << 20)] | Literal["auto"]
@@ -46,7 +46,7 @@ class Settings(Description):
 def resolve(settings: Settings, pes: int) -> Settings:
     size = SIDE_PER_PE << round(math.log2(pes) / 3) if settings.size == "auto" else settings.size
     halvings = math.ceil(math.log2(pes))
-    sides = {name: -(-size // 2 ** ((halvings + axis) // 3)) for axis, name in enumerate(AXES)}
+    sides = {name: math.ceil(size / 2 ** ((halvings + axis) // 3)) for axis, name in enumerate(AXES)}
     sides |= {name: side for name in AXES if (side := getattr(settings, name)) != "auto"}
     for name, side in sides.items():
         if side > size:
@@ -55,33 +55,34 @@ def resolve(settings: Settings, pes: int) -> Settings:
 
 
 def control_points(settings: Any, pes: int) -> list[ControlPoint]:
-    halves = {-(-settings.size // 2**times) for times in range(settings.size.bit_length())}
-    sides = sorted(side for side in halves if side >= min(THINNEST, settings.size))
+    halves = {math.ceil(settings.size / 2**times) for times in range(settings.size.bit_length())}
+    sides = sorted(side for side in halves if side >= min(MIN_SIDE, settings.size))
     return [ControlPoint(name, getattr(settings, name), values=sides, effect="GRAINSIZE") for name in AXES]
 
 
 def constraints(settings: Any, pes: int) -> list[Callable[[Mapping[str, Any]], bool]]:
     def count(sides: Mapping[str, Any]) -> int:
-        return math.prod(-(-settings.size // sides[name]) for name in AXES)
+        return math.prod(math.ceil(settings.size / sides[name]) for name in AXES)
 
-    most = max(MOST_PER_PE * pes, count(dict(settings)))
+    most = max(MAX_BLOCKS_PER_PE * pes, count(dict(settings)))
     return [lambda sides: count(sides) <= most]
 
 
 def charm(runtime: Runtime, settings: Settings) -> None:
     before = None
     for current in runtime.windows(settings):
-        blocks = Blocks(runtime, current)
+        blocks = BlockGrid(runtime, current)
         if before:
             runtime.run(partial(blocks.gather, before), 1, timed=False, stage="reconfiguring")
         runtime.run(blocks.step, runtime.steps(STEPS))
         before = blocks
 
 
-class Blocks:
+class BlockGrid:
     def __init__(self, runtime: Runtime, settings: Any) -> None:
-        self.size, self.sides = settings.size, [getattr(settings, name) for name in AXES]
-        self.shape = tuple(-(-self.size // side) for side in self.sides)
+        self.size = settings.size
+        self.sides = [getattr(settings, name) for name in AXES]
+        self.shape = tuple(math.ceil(self.size / side) for side in self.sides)
         count = math.prod(self.shape)
         runtime.check_memory(7 * count, 13 * count, shrink=f"blocks={count}")
         coordinates = np.indices(self.shape, np.int32).reshape(3, -1).T
@@ -89,14 +90,16 @@ class Blocks:
         self.extents = np.minimum(self.sides, self.size - coordinates * self.sides).astype(np.float64)
         places = partition(bisection_order(coordinates, self.sides), self.extents.prod(axis=1), runtime.pes)
         self.chares = Chares("block", runtime.pes_by_locality()[places])
-        self.resident = 2 * POINT_BYTES * math.prod(side + 2 for side in self.sides) * math.ceil(count / runtime.pes)
+        self.working_set = 2 * POINT_BYTES * math.prod(side + 2 for side in self.sides) * math.ceil(count / runtime.pes)
 
     def step(self, program: Program) -> None:
-        (x, y, z), points = self.sides, self.extents.prod(axis=1)
+        x, y, z = self.sides
+        points = self.extents.prod(axis=1)
         accesses = [Stencil((x + 2, y + 2, z + 2)), Stream(POINT_BYTES * x * y * z, mode="write")]
-        work = Work(flops=7 * x * y * z, accesses=accesses, working_set=self.resident)
+        work = Work(flops=7 * x * y * z, accesses=accesses, working_set=self.working_set)
         relax = program.entry(self.chares, "relax", work, times=points / (x * y * z))
-        index, row = np.arange(len(points)).reshape(self.shape), POINT_BYTES * (x + 2)
+        index = np.arange(len(points)).reshape(self.shape)
+        row = POINT_BYTES * (x + 2)
         ghosts = (
             Strided(y * z, row, mode="write"),
             Strided(z, row * (y + 2), run=POINT_BYTES * x, mode="write"),
@@ -108,26 +111,26 @@ class Blocks:
                 relax,
                 relax,
                 np.tile(index.ravel(), 2),
-                np.concatenate([np.roll(index, way, axis).ravel() for way in (1, -1)]),
+                np.concatenate([np.roll(index, direction, axis).ravel() for direction in (1, -1)]),
                 nbytes=HEADER_BYTES + POINT_BYTES * face,
                 later=1,
-                unpack=Work(accesses=[ghost], working_set=self.resident),
+                unpack=Work(accesses=[ghost], working_set=self.working_set),
                 times=face * self.sides[axis] / (x * y * z),
             )
 
-    def gather(self, old: "Blocks", program: Program) -> None:
+    def gather(self, old: "BlockGrid", program: Program) -> None:
         """Each new block fetches its points from the old blocks that held them."""
         cuts = [
-            np.union1d(np.arange(0, self.size, one), np.arange(0, self.size, other))
-            for one, other in zip(self.sides, old.sides, strict=True)
+            np.union1d(np.arange(0, self.size, side), np.arange(0, self.size, old_side))
+            for side, old_side in zip(self.sides, old.sides, strict=True)
         ]
         points = reduce(np.multiply.outer, (np.diff(cut, append=self.size) for cut in cuts)).ravel()
         scatter, assemble = program.entry(old.chares, "scatter"), program.entry(self.chares, "assemble")
         program.send(
-            scatter, assemble, old.holding(cuts), self.holding(cuts), nbytes=HEADER_BYTES + POINT_BYTES * points
+            scatter, assemble, old.block_at(cuts), self.block_at(cuts), nbytes=HEADER_BYTES + POINT_BYTES * points
         )
 
-    def holding(self, cuts: list[NDArray[np.int64]]) -> NDArray[np.intp]:
+    def block_at(self, cuts: list[NDArray[np.int64]]) -> NDArray[np.intp]:
         """The block of each point of the grid that has these coordinates along its axes."""
         along = np.ix_(*(cut // side for cut, side in zip(cuts, self.sides, strict=True)))
         return np.ravel_multi_index(along, self.shape).ravel()

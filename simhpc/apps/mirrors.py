@@ -12,7 +12,7 @@ from pydantic import Field
 from simhpc import Bytes, Chares, ControlPoint, Description, Entry, InputError, Program, Runtime, Seconds
 
 STEPS = 2
-MOST_MIRRORS = 32  # that are steered to
+MAX_MIRRORS = 32  # that steering tries
 HEADER_BYTES = 64
 IN_FLIGHT = ("mirrors",)
 
@@ -35,7 +35,7 @@ def resolve(settings: Settings, pes: int) -> Settings:
 
 
 def control_points(settings: Settings, pes: int) -> list[ControlPoint]:
-    most = max(min(MOST_MIRRORS, pes - 1), settings.mirrors)
+    most = max(min(MAX_MIRRORS, pes - 1), settings.mirrors)
     return [ControlPoint("mirrors", settings.mirrors, 0, most, effect="REPLICA")]
 
 
@@ -43,24 +43,26 @@ def charm(runtime: Runtime, settings: Settings) -> None:
     pieces = runtime.chares("piece", runtime.pes)
     for window, current in enumerate(runtime.windows(settings)):
         runtime.check_memory(runtime.pes * (6 + 2 * current.requests), runtime.pes * (6 + 3 * current.requests))
-        tree = Tree(pieces, current, runtime.seed)
+        tree = MirroredTree(pieces, current, runtime.seed)
         if window and current.mirrors:
             runtime.run(partial(tree.copy, name="create"), 1, timed=False, stage="reconfiguring")
         runtime.run(tree.step, runtime.steps(STEPS))
 
 
-class Tree:
+class MirroredTree:
     def __init__(self, pieces: Chares, settings: Settings, seed: int) -> None:
         self.pieces, self.settings = pieces, settings
-        count, holders = len(pieces), settings.mirrors + 1
+        count = len(pieces)
+        holders = settings.mirrors + 1
         hot = max(1, round(count * settings.hot_share))
         self.hot = np.arange(hot) * count // hot
         # A row for each hot piece: itself, then its mirrors, spread over the PEs up to the next hot piece.
         places = (self.hot[:, None] + np.arange(holders) * max(count // hot // holders, 1)) % count
         self.holders = Chares("tree nodes", pieces.pe[places.ravel()])
-        self.askers = np.repeat(np.arange(count), settings.requests)
-        turn, owner = np.divmod(np.random.default_rng(seed).permutation(len(self.askers)), hot)
-        self.asked = owner * holders + turn % holders
+        self.requester = np.repeat(np.arange(count), settings.requests)
+        # The requests are shared evenly among the hot pieces, and each piece's among its holders.
+        turn, owner = np.divmod(np.random.default_rng(seed).permutation(len(self.requester)), hot)
+        self.server = owner * holders + turn % holders
 
     def copy(self, program: Program, name: str = "refresh") -> tuple[Entry, Entry]:
         """Each hot piece sends its nodes to its mirrors and waits for them. Returns the first and last entry."""
@@ -79,7 +81,8 @@ class Tree:
         return begin, ready
 
     def step(self, program: Program) -> None:
-        settings, main = self.settings, Chares("main", np.array([0]))
+        settings = self.settings
+        main = Chares("main", np.array([0]))
         start, release = program.entry(main, "start step"), program.entry(main, "start walk")
         begin, ready = self.copy(program)
         program.multicast(start, begin, nbytes=HEADER_BYTES)
@@ -87,11 +90,11 @@ class Tree:
 
         ask = program.entry(self.pieces, "ask")
         walk = program.entry(self.pieces, "walk", settings.walk, priority=1)
-        serve = program.entry(self.holders, "serve", settings.service, owner=self.asked)
+        serve = program.entry(self.holders, "serve", settings.service, owner=self.server)
         finish = program.entry(self.pieces, "finish")
         program.multicast(release, ask, nbytes=HEADER_BYTES)
         program.after(ask, walk)
         program.after(walk, finish)
-        program.deliver(ask, serve, self.askers, nbytes=HEADER_BYTES)
-        program.send(serve, finish, None, self.askers, nbytes=HEADER_BYTES + settings.reply_bytes)
+        program.deliver(ask, serve, self.requester, nbytes=HEADER_BYTES)
+        program.send(serve, finish, None, self.requester, nbytes=HEADER_BYTES + settings.reply_bytes)
         program.reduce(finish, start, nbytes=HEADER_BYTES, later=1)

@@ -37,7 +37,7 @@ class Machine(Description):
         if not changes:
             return self
         # Unlike a table in a file, one stray field must not turn the machine into another.
-        return _machine(self.values(), {"network.topology": self.network.topology, **changes}, "--set", PREFIX)
+        return _merged(self.values(), {"network.topology": self.network.topology, **changes}, "--set", PREFIX)
 
 
 def shipped_machines() -> dict[str, Path]:
@@ -61,16 +61,15 @@ def _load(name: str, folder: Path, depth: int) -> Machine:
         if depth == EXTENDS_LIMIT:
             raise InputError(f"{path}: `extends` goes in a circle, or through more than {EXTENDS_LIMIT} files")
         inherited = _load(str(own.pop("extends")), path.parent, depth + 1).values()
-    return _machine(inherited | {"name": path.stem, "description": ""}, own, str(path))
+    return _merged(inherited | {"name": path.stem, "description": ""}, own, str(path))
 
 
-def _machine(inherited: dict[str, Any], own: Mapping[str, Any], where: str, prefix: str = "") -> Machine:
+def _merged(inherited: dict[str, Any], own: Mapping[str, Any], where: str, prefix: str = "") -> Machine:
     # Describing a topology chooses it, so that its table is never silently unused.
-    tables = {key.split(".")[1] for key in own if key.count(".") > 1 and key in keys_of(Machine)}
-    tables &= {"torus", "fat_tree"}
+    known = own.keys() & keys_of(Machine).keys()
+    tables = {name for name in ("torus", "fat_tree") if any(key.startswith(f"network.{name}.") for key in known)}
     topology = own.get("network.topology", min(tables, default=inherited.get("network.topology")))
-    if tables - {str(topology)}:
-        unused = max(tables - {str(topology)})
+    if unused := max(tables - {str(topology)}, default=None):
         raise InputError(
             f"{where}: the topology is {topology}, so network.{unused} is unused; "
             f"leave it out, or set {prefix}network.topology={unused}"

@@ -1,4 +1,4 @@
-"""What the communication software of a machine costs: its MPI library and its Charm++ runtime."""
+"""What the software of a machine costs: its MPI library, its Charm++ runtime and its build of NAMD."""
 
 from pydantic import Field
 

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from simhpc.apps.namd.density import patch_contents
+from simhpc.apps.namd.parameters import NamdSettings, grid_size
 from simhpc.apps.namd.patches import (
     PatchGrid,
     compute_count,
@@ -20,8 +21,8 @@ from simhpc.apps.namd.patches import (
     patch_grid,
     upstream_patches,
 )
-from simhpc.apps.namd.pme_layout import grid_size, patch_overlaps, pencil_choices, pme_layout
-from simhpc.apps.namd.settings import NamdSettings, namd_settings, resolve
+from simhpc.apps.namd.pme_layout import patch_overlaps, pencil_choices, pme_layout
+from simhpc.apps.namd.settings import namd_settings, resolve
 from simhpc.errors import InputError
 
 

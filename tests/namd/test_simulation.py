@@ -6,7 +6,7 @@ import pytest
 
 import simhpc
 from simhpc.apps.namd import run as namd_run
-from simhpc.apps.namd.settings import NamdSettings
+from simhpc.apps.namd.parameters import NamdSettings
 
 
 @cache

@@ -49,7 +49,7 @@ def test_objects_stay_in_their_group_and_go_to_allowed_pes(balancer, problem):
 @given(problems())
 def test_refining_never_raises_the_heaviest_load(problem):
     problem = problem._replace(allowed=np.ones_like(problem.allowed))
-    keep = {"background": problem.background, "reads": problem.reads, "held": problem.held, "copy": problem.copy}
+    keep = {"background": problem.background, "reads": problem.reads, "held": problem.held, "copy": problem.copy_load}
     after = loads(problem.load, refine(problem), len(problem.total), **keep)
     assert after.total.max() <= problem.total.max() + 1e-9
 

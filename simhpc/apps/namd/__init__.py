@@ -4,8 +4,8 @@ See docs/reference/namd.md.
 """
 
 from simhpc.apps.namd.control import IN_FLIGHT, control_points
+from simhpc.apps.namd.parameters import NamdSettings as Settings
 from simhpc.apps.namd.run import charm
-from simhpc.apps.namd.settings import NamdSettings as Settings
 from simhpc.apps.namd.settings import namd_settings as configure
 from simhpc.apps.namd.settings import resolve
 

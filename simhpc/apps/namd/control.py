@@ -3,8 +3,8 @@
 import math
 
 from simhpc import ControlPoint
-from simhpc.apps.namd.pme_layout import pencil_choices, pme_layout
-from simhpc.apps.namd.settings import NamdSettings
+from simhpc.apps.namd.parameters import NamdSettings
+from simhpc.apps.namd.pme_layout import SEARCH_STEPS, pencil_choices, pme_layout
 
 # NAMD must restart to change its decomposition or its pencils.
 IN_FLIGHT = ("ldb_period", "compress_short", "compress_long")
@@ -12,7 +12,7 @@ LONGEST_PERIOD = 10_000  # steps
 
 
 def control_points(settings: NamdSettings, pes: int) -> list[ControlPoint]:
-    """For resolved settings."""
+    """`settings` are resolved."""
     away = "auto" if settings.decomp_away is None else settings.decomp_away
     points = [ControlPoint("decomp_away", away, values=range(4), effect="GRAINSIZE_1", direction=-1)]
     if layout := pme_layout(settings, pes):
@@ -25,21 +25,13 @@ def control_points(settings: NamdSettings, pes: int) -> list[ControlPoint]:
             ControlPoint("pme_pencils", pencils, values=choices, near=near, effect="GRAINSIZE_2", direction=-1)
         )
     if settings.load_drift and settings.balancer != "none":
-        # Near its best the period matters little, so 2, 3, 4, 6, 8, 12, ... cycles are enough.
-        cycle = settings.steps_per_cycle
-        periods = [cycle * (base << power) for power in range(13) for base in (2, 3)]
-        periods = [period for period in periods if period <= max(LONGEST_PERIOD, 2 * cycle)]
+        # Near its best the period matters little, so coarse steps are enough.
+        cycle, start = settings.steps_per_cycle, settings.ldb_period
+        periods = [cycle * n for n in SEARCH_STEPS if cycle * n <= max(LONGEST_PERIOD, 2 * cycle)]
         points.append(
-            ControlPoint(
-                "ldb_period",
-                settings.ldb_period,
-                values=periods,
-                effect="LDBFREQUENCY",
-                direction=-1,
-                strategy="simple",
-            )
+            ControlPoint("ldb_period", start, values=periods, effect="LDBFREQUENCY", direction=-1, strategy="simple")
         )
-    for name in ("compress_short", "compress_long")[: 1 + bool(layout)]:
+    for name in ("compress_short", "compress_long") if layout else ("compress_short",):
         points.append(
             ControlPoint(name, getattr(settings, name), values=(False, True), effect="COMPRESSION", needs_advice=True)
         )

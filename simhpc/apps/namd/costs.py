@@ -45,13 +45,14 @@ def kernels(machine: Machine, patch_atoms: float, pair_flops: float) -> Kernels:
             "fft_flop_share (shares of a core's peak), or use --set machine.namd.flop_share=SHARE "
             "--set machine.namd.fft_flop_share=SHARE"
         )
-    pairs, patch = MEGA / pair_flops, (POSITION_BYTES + FORCE_BYTES) * patch_atoms
+    pairs = MEGA / pair_flops
     # Each pair reads an entry of a pair list, and the position and force of an atom. Lists are in memory order.
     nonbonded = [
         Stream(2 * pairs, element=2, working_set=COLD),
-        Stream(patch, passes=pairs / patch_atoms, mode="update"),
+        Stream((POSITION_BYTES + FORCE_BYTES) * patch_atoms, passes=pairs / patch_atoms, mode="update"),
     ]
-    atoms, grid = Stream(MEGA / 4, mode="update", working_set=COLD), Stream(MEGA / 4, mode="update", element=4)
+    atoms = Stream(MEGA / 4, mode="update", working_set=COLD)
+    grid = Stream(MEGA / 4, mode="update", element=4)
     return Kernels(
         Work(flops=MEGA, accesses=nonbonded, flop_share=build.flop_share),
         Work(flops=MEGA, accesses=[atoms], flop_share=build.flop_share),

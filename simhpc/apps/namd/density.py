@@ -6,16 +6,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import fourier_gaussian
 
+from simhpc.apps.namd.parameters import NamdSettings
 from simhpc.apps.namd.patches import PatchGrid
-from simhpc.apps.namd.settings import NamdSettings
 
 VOXEL = 3.0  # Å, about one water molecule
 TILE = 256.0  # Å; a longer cell repeats one tile, as the large STMV benchmarks do
-BLOB = 12.0  # Å, the smoothing that makes the solute contiguous
+SOLUTE_SMOOTHING = 12.0  # Å, which makes the solute contiguous
 DIHEDRALS_PER_SOLUTE_ATOM = 2.7  # DHFR's protein; water has none
 # These two are matched to the spread of atoms per patch in DHFR and to the fullest patches of the benchmarks.
 SOLUTE_EXCESS = 0.11  # how much denser than water the solute is
-JITTER = 0.33  # the part of a voxel's atoms that lies across each of its faces
+FACE_SPILL = 0.33  # the part of a voxel's atoms that lies across each of its faces
 
 
 class PatchContents(NamedTuple):
@@ -41,13 +41,13 @@ def patch_contents(settings: NamdSettings, grid: PatchGrid, seed: int = 0) -> Pa
 
 def _fields(voxels: list[int], fraction: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Relative density, and 1 where the solute is, over one tile."""
-    waves = fourier_gaussian(np.fft.rfftn(rng.standard_normal(voxels)), BLOB / VOXEL, n=voxels[-1])
+    waves = fourier_gaussian(np.fft.rfftn(rng.standard_normal(voxels)), SOLUTE_SMOOTHING / VOXEL, n=voxels[-1])
     smooth = np.fft.irfftn(waves, voxels, axes=(0, 1, 2))
     solute = (smooth > np.quantile(smooth, 1 - fraction)).astype(float)
     density = 1 + SOLUTE_EXCESS * solute
     # A liquid barely compresses, so a patch gains or loses atoms only at its faces: small patches vary most.
     for axis in range(3):
-        across = JITTER * rng.standard_normal(voxels)
+        across = FACE_SPILL * rng.standard_normal(voxels)
         density += across - np.roll(across, 1, axis)
     return density, solute
 

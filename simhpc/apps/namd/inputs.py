@@ -5,12 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from simhpc import InputError, NamdInput, check_new, config_inputs, read_namd, rewrite_config, unknown, write_atomic
+from simhpc import InputError, NamdInput, check_new, config_inputs, read_namd, rewrite_config, write_atomic
+from simhpc.apps.namd.parameters import PENCIL_AXES, TWO_AWAY, NamdSettings
 from simhpc.apps.namd.patches import patch_grid
 from simhpc.apps.namd.pme_layout import pme_layout
-from simhpc.apps.namd.settings import PENCIL_AXES, TWO_AWAY, NamdSettings, namd_settings, resolve
+from simhpc.apps.namd.settings import check_names, namd_settings, resolve, two_away_settings
 
 _WRITTEN = {"decomp_away", *TWO_AWAY, "pme_pencils", *PENCIL_AXES, "unload_pme", "ldb_period", "first_ldb_step"}
+_WITHOUT_KEYWORD = {"load_drift", "compress_short", "compress_long"}
 
 
 class LoadedNamd(NamedTuple):
@@ -22,9 +24,7 @@ class LoadedNamd(NamedTuple):
 def load_namd(path: str | Path, overrides: Mapping[str, object] | None = None) -> LoadedNamd:
     """The settings of a configuration or log, with the user's on top."""
     overrides = overrides or {}
-    for key in overrides:
-        if key not in NamdSettings.model_fields:
-            raise unknown("NAMD setting", key, NamdSettings.model_fields)
+    check_names(overrides)
     found = read_namd(path)
     found.require(overrides)
     try:
@@ -38,17 +38,17 @@ def _choices_in_log(log: NamdInput, overrides: Mapping[str, object]) -> dict[str
     """A log does not say which choices were automatic. Keep those that NAMD's rules would not have made."""
     if log.pes is None:
         return {}
-    supplied = {name: overrides[name] for name in log.missing if name in overrides}
+    values = log.settings | {name: overrides[name] for name in log.missing if name in overrides}
     try:
-        logged = namd_settings(log.settings | supplied)
+        logged = namd_settings(values)
     except InputError:
-        return {}  # the user's values may mend it; if not, it is reported with them
-    kept: dict[str, Any] = {}
+        return {}  # the user's values may correct it, and otherwise the error is reported with them
+    choices: dict[str, Any] = {}
     away = log.observed.get("away")
     if away and patch_grid(logged, log.pes).away != away:
-        kept |= {axis: number == 2 for axis, number in zip(TWO_AWAY, away, strict=True)}
+        choices |= two_away_settings(away)
         log.notes.append(f"keeping the log's {' by '.join(f'{n}-away' for n in away)}; --set decomp_away=auto frees it")
-    shape = patch_grid(namd_settings(log.settings | supplied | kept), log.pes).shape
+    shape = patch_grid(namd_settings(values | choices), log.pes).shape
     if log.observed.get("patch_grid", shape) != shape:
         ours, theirs = ("x".join(map(str, grid)) for grid in (shape, log.observed["patch_grid"]))
         log.notes.append(f"the log has {theirs} patches, where the rules of NAMD 2.10's CPU build give {ours}")
@@ -56,15 +56,15 @@ def _choices_in_log(log: NamdInput, overrides: Mapping[str, object]) -> dict[str
     layout = pme_layout(logged, log.pes)
     pencils, slabs = log.observed.get("pencils"), log.observed.get("slabs")
     if layout and pencils and (True, pencils) != (layout.pencils, layout.counts):
-        kept |= {"pme_pencils": 1, **dict(zip(PENCIL_AXES, pencils, strict=True))}
+        choices |= {"pme_pencils": 1, **dict(zip(PENCIL_AXES, pencils, strict=True))}
         log.notes.append(f"keeping the log's {'x'.join(map(str, pencils))} pencils; --set pme_pencils=auto frees them")
     elif layout and slabs and (False, slabs) != (layout.pencils, layout.counts[:2]):
-        kept["pme_pencils"] = 0
-        as_slabs = pme_layout(namd_settings(log.settings | supplied | kept), log.pes)
+        choices["pme_pencils"] = 0
+        as_slabs = pme_layout(namd_settings(values | choices), log.pes)
         if as_slabs and as_slabs.counts[:2] != slabs:
-            kept["pme_processors"] = max(slabs)
+            choices["pme_processors"] = max(slabs)
         log.notes.append(f"keeping the log's {slabs[0]} PME slabs")
-    return kept
+    return choices
 
 
 def check_config_target(source: str | Path, target: str | Path, overwrite: bool = False) -> None:
@@ -90,8 +90,7 @@ def write_config(
     except InputError:
         notes.append("only the control points were written; the file still needs the values given with --set")
     else:
-        simulated_only = {"load_drift", "compress_short", "compress_long"}
-        before, after = (one.model_dump(exclude=_WRITTEN | simulated_only) for one in (original, tuned))
+        before, after = original.model_dump(exclude=_WRITTEN | _WITHOUT_KEYWORD), tuned.model_dump()
         if differing := [name for name in before if before[name] != after[name]]:
             notes.append(f"not written, though simulated with other values than the file's: {', '.join(differing)}")
     if Path(target).parent.resolve() != Path(source).parent.resolve():

@@ -3,26 +3,22 @@
 A patch's id is x + nx * (y + ny * z).
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from simhpc.apps.namd.settings import NamdSettings
+from simhpc.apps.namd.parameters import DECOMPOSITIONS, NamdSettings
 
-DECOMPOSITIONS = ((1, 1, 1), (2, 1, 1), (2, 2, 1), (2, 2, 2))  # away numbers by decomp_away
 BONDED_KINDS = 5  # bonds, angles, dihedrals, impropers, cross-terms
 
 
 @dataclass(frozen=True)
 class PatchGrid:
     shape: tuple[int, ...]
-    away: tuple[int, ...]
+    away: tuple[int, ...]  # along each axis, how many patches away a patch interacts
     edges: tuple[float, ...]  # Å; a skewed patch counts as a box of the same volume
     periodic: tuple[bool, ...]
 
@@ -39,17 +35,17 @@ class PatchGrid:
         along = []
         stride = 1
         for axis, n in enumerate(self.shape):
-            place = np.arange(n)[:, None] + offsets[:, axis]
-            inside = self.periodic[axis] | ((place >= 0) & (place < n))
-            along.append(np.where(inside, place % n * stride, -self.count).astype(np.int32))
+            position = np.arange(n)[:, None] + offsets[:, axis]
+            inside = self.periodic[axis] | ((position >= 0) & (position < n))
+            along.append(np.where(inside, position % n * stride, -self.count).astype(np.int32))
             stride *= n
         x, y, z = along
         ids = (z[:, None, None] + (y[:, None] + x)).reshape(self.count, -1)
         return ids if all(self.periodic) else np.maximum(ids, -1)
 
 
-class Computes(NamedTuple):
-    """The self and pair computes, ordered by `a`. A self compute has offset 0."""
+class NonbondedComputes(NamedTuple):
+    """The self and pair computes between patches `a` and `b`, ordered by `a`. A self compute has offset 0."""
 
     a: np.ndarray
     b: np.ndarray  # equals `a` in a self compute, and in a pair compute across an axis one patch wide
@@ -78,18 +74,18 @@ def patch_grid(settings: NamdSettings, pes: int) -> PatchGrid:
     elif settings.min_atoms_per_patch and not any(asked):
         cap = settings.atoms // settings.min_atoms_per_patch
 
-    def natural(away: list[int]) -> tuple[int, ...]:
+    def finest_grid(away: list[int]) -> tuple[int, ...]:
         return tuple(
-            max(a, math.floor(a * width / size)) if wraps else max(a + 1, math.ceil(a * width / size))
-            for a, width, wraps in zip(away, widths, periodic, strict=True)
+            max(n, math.floor(n * width / size)) if wraps else max(n + 1, math.ceil(n * width / size))
+            for n, width, wraps in zip(away, widths, periodic, strict=True)
         )
 
     away = [1 if choice is False else 2 for choice in asked]
     for axis, patches_per_pe in ((2, 0.3), (1, 0.6), (0, 1.0)):
-        if asked[axis] is None and math.prod(natural(away)) > min(patches_per_pe * usable, cap):
+        if asked[axis] is None and math.prod(finest_grid(away)) > min(patches_per_pe * usable, cap):
             away[axis] = 1
 
-    shape = natural(away)
+    shape = finest_grid(away)
     if usable < math.prod(shape) <= 1.4 * usable and usable <= cap:  # nearly one patch per PE: make it so
         fitted = _largest_grid(shape, away, usable)
         if math.prod(shape) <= 1.4 * math.prod(fitted):
@@ -102,10 +98,10 @@ def patch_grid(settings: NamdSettings, pes: int) -> PatchGrid:
     return PatchGrid(shape, tuple(away), edges, periodic)
 
 
-def _largest_grid(natural: tuple[int, ...], away: list[int], limit: int) -> tuple[int, ...]:
+def _largest_grid(finest: tuple[int, ...], away: list[int], limit: int) -> tuple[int, ...]:
     """The most patches within `limit`; among equals, the fewest along z and then along y."""
-    nz, ny = np.mgrid[away[2] : natural[2] + 1, away[1] : natural[1] + 1].reshape(2, -1)
-    nx = np.minimum(natural[0], limit // (ny * nz))
+    nz, ny = np.mgrid[away[2] : finest[2] + 1, away[1] : finest[1] + 1].reshape(2, -1)
+    nx = np.minimum(finest[0], limit // (ny * nz))
     count = np.where(nx >= away[0], nx * ny * nz, 0)
     best = count.argmax()
     return (int(nx[best]), int(ny[best]), int(nz[best])) if count[best] else tuple(away)
@@ -143,7 +139,7 @@ def pair_integrals(grid: PatchGrid, cutoff: float) -> np.ndarray:
     return integrals
 
 
-def nonbonded_computes(grid: PatchGrid, atoms: np.ndarray, cutoff: float) -> Computes:
+def nonbonded_computes(grid: PatchGrid, atoms: np.ndarray, cutoff: float) -> NonbondedComputes:
     """Every self and pair compute, whole, given the atoms in each patch."""
     offsets = half_shell(grid)
     b = grid.shifted(offsets)
@@ -151,7 +147,7 @@ def nonbonded_computes(grid: PatchGrid, atoms: np.ndarray, cutoff: float) -> Com
     pairs = density[b]
     pairs *= density[:, None]
     pairs *= pair_integrals(grid, cutoff).astype(np.float32)
-    computes = Computes(
+    computes = NonbondedComputes(
         a=np.repeat(np.arange(grid.count, dtype=np.int32), len(offsets)),
         b=b.ravel(),
         base=grid.shifted(np.minimum(offsets, 0)).ravel(),
@@ -161,7 +157,7 @@ def nonbonded_computes(grid: PatchGrid, atoms: np.ndarray, cutoff: float) -> Com
     if all(grid.periodic):
         return computes
     exists = computes.b >= 0
-    return Computes(*(column[exists] for column in computes))
+    return NonbondedComputes(*(column[exists] for column in computes))
 
 
 def compute_count(settings: NamdSettings, pes: int) -> int:

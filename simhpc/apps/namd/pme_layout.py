@@ -1,20 +1,16 @@
 """How the PME grid is cut into slabs or pencils, and who exchanges what (NAMD 2.10: ComputePme.C)."""
 
-from __future__ import annotations
-
-import itertools
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from simhpc import InputError
+from simhpc.apps.namd.parameters import NamdSettings
+from simhpc.apps.namd.patches import PatchGrid
 
-if TYPE_CHECKING:
-    from simhpc.apps.namd.patches import PatchGrid
-    from simhpc.apps.namd.settings import NamdSettings
-
+SEARCH_STEPS = [base << power for power in range(14) for base in (2, 3)]  # 2, 3, 4, 6, 8, 12, ...
 SMALLEST_USEFUL_TRANSPOSE = 300  # bytes; below this PICS calls a message small, and its overhead outweighs its data
 
 
@@ -95,18 +91,6 @@ class PmeLayout:
         ]
 
 
-def grid_size(length: float, spacing: float) -> int:
-    """The fewest grid lines at `spacing` or finer, among the sizes that NAMD considers quick to transform."""
-    least = math.ceil(length / spacing)
-    sizes = []
-    for threes, fives, sevens, elevens in itertools.product(range(least.bit_length()), range(3), range(2), range(2)):
-        size = 2 ** (1 + fives + sevens + elevens) * 3**threes * 5**fives * 7**sevens * 11**elevens
-        while size < least:
-            size *= 2
-        sizes.append(size)
-    return min(sizes)
-
-
 def pme_layout(settings: NamdSettings, pes: int) -> PmeLayout | None:
     """The slabs or pencils that NAMD uses on `pes` PEs; None without PME."""
     if not settings.pme:
@@ -117,9 +101,9 @@ def pme_layout(settings: NamdSettings, pes: int) -> PmeLayout | None:
     automatic = settings.pme_pencils is None
     if settings.pme_pencils == 0 or (automatic and _most_pencils(settings, pes) <= 3 * most_slabs[0]):
         x, y = (allowed, allowed) if settings.pme_processors else most_slabs
-        return PmeLayout(grid, False, _trim(grid, (x, y, 1)))
+        return PmeLayout(grid, False, _without_empty_blocks(grid, (x, y, 1)))
 
-    x, y, z = counts = _trim(grid, requested_pencils(settings, pes))
+    x, y, z = counts = _without_empty_blocks(grid, requested_pencils(settings, pes))
     if (needed := max(x * y, x * z, y * z)) > pes:
         raise InputError(
             f"{x}x{y}x{z} PME pencils need {needed:,} cores, not {pes:,}; "
@@ -142,12 +126,10 @@ def requested_pencils(settings: NamdSettings, pes: int) -> tuple[int, int, int]:
 
 
 def pencil_choices(settings: NamdSettings, pes: int) -> list[int]:
-    """Values of pme_pencils worth trying: 0, then those of 2, 3, 4, 6, 8, 12, ... that fit and cut differently."""
-    if not settings.pme:
-        return []
+    """Values of pme_pencils worth trying: 0, then those of `SEARCH_STEPS` that fit and cut differently."""
     layouts: dict[PmeLayout, int] = {}
-    for n in (base << power for power in range(14) for base in (2, 3)):
-        layout = PmeLayout(settings.pme_grid, True, _trim(settings.pme_grid, (n, n, n)))
+    for n in SEARCH_STEPS:
+        layout = PmeLayout(settings.pme_grid, True, _without_empty_blocks(settings.pme_grid, (n, n, n)))
         if n * n <= pes and layout.transpose_bytes >= SMALLEST_USEFUL_TRANSPOSE:
             layouts[layout] = n
     return [0, *layouts.values()]
@@ -194,6 +176,6 @@ def _complex_grid(grid: tuple[int, ...]) -> tuple[int, ...]:
     return grid[0], grid[1], grid[2] // 2 + 1
 
 
-def _trim(grid: tuple[int, ...], counts: tuple[int, ...]) -> tuple[int, ...]:
-    """Drop the blocks that equal sides would leave empty."""
+def _without_empty_blocks(grid: tuple[int, ...], counts: tuple[int, ...]) -> tuple[int, ...]:
+    """Blocks have equal sides, so fewer than `counts` may cover the grid."""
     return tuple(math.ceil(lines / math.ceil(lines / n)) for lines, n in zip(_complex_grid(grid), counts, strict=True))

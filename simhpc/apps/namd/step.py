@@ -1,42 +1,33 @@
 """One NAMD time step as entry methods and messages (NAMD 2.10: Sequencer.C, ProxyMgr.C, ComputePme.C, Priorities.h)."""
 
-from itertools import pairwise
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
-from simhpc import Chares, Codec, Entry, Program, data_copies
+from simhpc import Chares, Entry, Program, data_copies
 from simhpc.apps.namd import costs
-from simhpc.apps.namd.costs import HEADER_BYTES, MEGA, Kernels
-from simhpc.apps.namd.patches import migration_neighbours, upstream_patches
+from simhpc.apps.namd.costs import HEADER_BYTES, MEGA
+from simhpc.apps.namd.patches import migration_neighbours
 from simhpc.apps.namd.pme_layout import patch_overlaps
-from simhpc.apps.namd.schedule import kinds, nonbonded_scale
+from simhpc.apps.namd.schedule import nonbonded_scale, step_kinds
 from simhpc.apps.namd.system import LONG_RANGE, SHORT_RANGE, System
 
-# Lower runs first. The short-range classes add a number from 1 to 251 that follows the patch.
-SPREAD, GRID, TRANSPOSE, POSITIONS, REMOTE_COMPUTE, FORCES, POTENTIAL, HOME_COMPUTE = (
-    512,
-    513,
-    514,
-    768,
-    3072,
-    3328,
-    3584,
-    3840,
-)
+# Priorities: lower runs first. Those of short-range work add a number from 1 to 251 that follows the patch.
+SPREAD, GRID, TRANSPOSE, POSITIONS = 512, 513, 514, 768
+REMOTE_COMPUTE, FORCES, POTENTIAL, HOME_COMPUTE = 3072, 3328, 3584, 3840
 PROXY_FAN_OUT = 4  # of the tree that carries a patch's positions
 
 
-class Step:
-    """Writes the step for the system as it is placed at step number `now`."""
+class StepWriter:
+    """Writes the step of a system as it is placed, with the loads that it has at step number `now`."""
 
-    def __init__(self, system: System, kernels: Kernels, codec: Codec, now: float) -> None:
-        self.system, self.kernels, self.codec, self.now = system, kernels, codec, now
-        self.urgency = (np.arange(system.grid.count) % 251 + 1).astype(np.int32)
+    def __init__(self, program: Program, system: System, now: float) -> None:
+        self.program, self.system, self.now = program, system, now
+        self.kernels = system.kernels
+        self.kind = step_kinds(system.settings, program.steps)
+        self.patch_priority = (np.arange(system.grid.count) % 251 + 1).astype(np.int32)
 
-    def __call__(self, program: Program) -> None:
-        system = self.system
-        self.program, self.kind = program, kinds(system.settings, program.steps)
+    def write(self) -> None:
+        system, program = self.system, self.program
         flops = system.atoms * system.settings.integrate_flops
         integrate = program.entry(system.patches, "integrate", self.kernels.atoms, times=flops / MEGA)
         publish = program.entry(system.patches, "send positions")
@@ -58,31 +49,33 @@ class Step:
         source, target = np.nonzero(neighbours >= 0)[0], neighbours[neighbours >= 0]
         if not len(source):
             return
-        parcels = data_copies(source, system.patches.pe[target])
-        lists = system.atoms[source] * costs.MIGRANTS * costs.MIGRANT_BYTES / 26
-        arrive = program.entry(Chares("migrants", parcels.pe, pics_class=SHORT_RANGE), "arrive", when=when)
-        program.deliver(sort, arrive, parcels.datum, nbytes=HEADER_BYTES + np.bincount(parcels.of_read, lists))
-        program.after(arrive, publish, parcels.of_read, target)
+        messages = data_copies(source, system.patches.pe[target])
+        list_bytes = system.atoms[source] * costs.MIGRANTS * costs.MIGRANT_BYTES / 26
+        arrive = program.entry(Chares("migrants", messages.pe, pics_class=SHORT_RANGE), "arrive", when=when)
+        program.deliver(sort, arrive, messages.datum, nbytes=HEADER_BYTES + np.bincount(messages.of_read, list_bytes))
+        program.after(arrive, publish, messages.of_read, target)
 
     def _short_range(self, integrate: Entry, publish: Entry) -> None:
         """Positions go to a proxy on each PE that computes with them, and each proxy returns one sum of forces."""
         system, program, kind, computes = self.system, self.program, self.kind, self.system.computes
-        home, pe, (first, second) = system.patches.pe, computes.chares.pe, computes.reads.T
-        pair, upstream = np.flatnonzero(first != second).astype(np.int32), upstream_patches(system.grid)
-        spanner = np.nonzero(upstream >= 0)[0]
-        reads = [first, second[pair], upstream[upstream >= 0]]
-        held = data_copies(np.concatenate(reads), np.concatenate([pe, pe[pair], system.base[spanner]]))
-        of_first, of_second, of_spanner = np.split(held.of_read, np.cumsum([len(first), len(pair)]))
+        pe = computes.chares.pe
+        first, second = computes.reads.T
+        pair = np.flatnonzero(first != second).astype(np.int32)
+        spanning_index, spanned = system.spanning_reads()
+        reads = [first, second[pair], spanned]
+        proxy = data_copies(np.concatenate(reads), np.concatenate([pe, pe[pair], system.base[spanning_index]]))
+        of_first, of_second, of_spanning = np.split(proxy.of_read, np.cumsum([len(first), len(pair)]))
 
-        proxies, urgency = Chares("proxy", held.pe, pics_class=SHORT_RANGE), self.urgency[held.datum]
-        remote = held.pe != home[held.datum]
-        receive = program.entry(proxies, "receive positions", priority=POSITIONS + urgency)
+        proxies = Chares("proxy", proxy.pe, pics_class=SHORT_RANGE)
+        patch_priority = self.patch_priority[proxy.datum]
+        remote = proxy.pe != system.patches.pe[proxy.datum]
+        receive = program.entry(proxies, "receive positions", priority=POSITIONS + patch_priority)
         reply = program.entry(proxies, "send forces", priority=POSITIONS)
-        codec = self.codec if system.settings.compress_short else None
+        codec = system.codec if system.settings.compress_short else None
         program.multicast(
             publish,
             receive,
-            held.datum,
+            proxy.datum,
             nbytes=HEADER_BYTES + costs.POSITION_BYTES * system.atoms,
             fan_out=PROXY_FAN_OUT if system.grid.count <= system.pes / 4 else None,
             scale=np.where(kind.migration, costs.MIGRATING_POSITION_BYTES / costs.POSITION_BYTES, 1),
@@ -91,9 +84,9 @@ class Step:
         if not kind.nonbonded.all():  # a proxy answers even in a step in which nothing reads it
             program.after(receive, reply)
 
-        priority = np.where(remote, REMOTE_COMPUTE, HOME_COMPUTE).astype(np.int32) + urgency
-        priority, second_priority = priority[of_first], priority[of_second]
-        priority[pair] = np.minimum(priority[pair], second_priority)
+        proxy_priority = np.where(remote, REMOTE_COMPUTE, HOME_COMPUTE).astype(np.int32) + patch_priority
+        priority = proxy_priority[of_first]
+        priority[pair] = np.minimum(priority[pair], proxy_priority[of_second])
         count = computes.nonbonded
         flops = computes.fixed + computes.divisible
         if system.settings.load_drift:
@@ -123,27 +116,27 @@ class Step:
             times=system.spanning_flops / MEGA,
             priority=REMOTE_COMPUTE,
         )
-        for entry, index, proxy in (
+        for entry, index, read in (
             (nonbonded, None, of_first[:count]),
             (nonbonded, pair, of_second),
             (bonded, None, of_first[count:]),
-            (spanning, spanner, of_spanner),
+            (spanning, spanning_index, of_spanning),
         ):
-            program.after(receive, entry, proxy, index)
-            program.after(entry, reply, index, proxy)
+            program.after(receive, entry, read, index)
+            program.after(entry, reply, index, read)
 
-        atoms = system.atoms[held.datum]
+        atoms = system.atoms[proxy.datum]
         program.send(
             reply,
             integrate,
             None,
-            held.datum,
+            proxy.datum,
             nbytes=HEADER_BYTES + costs.FORCE_BYTES * atoms,
             scale=np.where(kind.pme & (system.settings.pme_frequency > 1), 2, 1),
             later=1,
             unpack=self.kernels.atoms,
-            times=atoms * remote * (costs.FORCE_FLOPS / MEGA),
-            priority=FORCES + urgency,
+            times=np.where(remote, atoms, 0) * (costs.FORCE_FLOPS / MEGA),
+            priority=FORCES + patch_priority,
             codec=codec,
         )
 
@@ -151,12 +144,11 @@ class Step:
         """Charges go to the grid, through the transposes and back, and return as potential."""
         system, program, when = self.system, self.program, self.kind.pme
         assert system.layout
-        codec, work = self.codec if system.settings.compress_long else None, self.kernels.grid
         splines = system.atoms * (costs.SPLINE_FLOPS + costs.SPLINE_POINT_FLOPS * system.settings.pme_order**3) / MEGA
         charges = Chares("PME compute", system.patches.pe, pics_class=LONG_RANGE)
         spread = program.entry(charges, "spread", self.kernels.atoms, times=splines, when=when, priority=SPREAD)
         gather = program.entry(
-            charges, "gather", self.kernels.atoms, times=splines, when=when, priority=HOME_COMPUTE + self.urgency
+            charges, "gather", self.kernels.atoms, times=splines, when=when, priority=HOME_COMPUTE + self.patch_priority
         )
         program.after(publish, spread)
         program.after(gather, integrate, later=1)
@@ -168,48 +160,50 @@ class Step:
         collect = program.entry(managers, "collect potential", when=when, priority=POTENTIAL)
         program.after(spread, submit, None, host)
         program.after(collect, gather, host, None)
-        overlaps, stages = patch_overlaps(system.settings, system.grid, system.layout), system.layout.stages()
-        parcels = data_copies(overlaps.pencil, host[overlaps.patch])
-        whole = 2 * stages[0].points[parcels.datum]
-        points = np.minimum(np.bincount(parcels.of_read, overlaps.points), whole)
-        nbytes = HEADER_BYTES + np.minimum(np.bincount(parcels.of_read, overlaps.bytes), 4 * whole)
+        overlaps = patch_overlaps(system.settings, system.grid, system.layout)
+        stages = system.layout.stages()
+        messages = data_copies(overlaps.pencil, host[overlaps.patch])
+        whole = 2 * stages[0].points[messages.datum]  # real points in the receiver
+        points = np.minimum(np.bincount(messages.of_read, overlaps.points), whole)
+        nbytes = HEADER_BYTES + np.minimum(np.bincount(messages.of_read, overlaps.bytes), 4 * whole)
 
-        def transform(chares: Chares, name: str, flops: np.ndarray, priority: int) -> Entry:
-            return program.entry(chares, name, work, times=flops / MEGA, when=when, priority=priority)
-
-        def exchange(source: Entry, target: Entry, ends: tuple, nbytes: Any, points: Any, priority: int) -> None:
-            # Each sender starts with another receiver, or all would wait for the same one.
-            order = np.argsort((ends[1] * (len(source) / len(target)) - ends[0]) % len(source), kind="stable")
-            nbytes, points = (np.broadcast_to(value, len(order))[order] for value in (nbytes, points))
-            times = points * (costs.GRID_POINT_FLOPS / MEGA)
-            program.send(
-                source,
-                target,
-                ends[0][order],
-                ends[1][order],
-                nbytes=nbytes,
-                unpack=work,
-                times=times,
-                priority=priority,
-                codec=codec,
-            )
+        def fft(chares: Chares, name: str, flops: np.ndarray) -> Entry:
+            return program.entry(chares, name, self.kernels.grid, times=flops / MEGA, when=when, priority=GRID)
 
         outer = list(zip(system.pme[:-1], stages[:-1], strict=True))
-        forward = [transform(chares, "forward FFT", stage.fft_flops, GRID) for chares, stage in outer]
-        backward = [transform(chares, "backward FFT", stage.fft_flops, GRID) for chares, stage in outer]
+        forward = [fft(chares, "forward FFT", stage.fft_flops) for chares, stage in outer]
+        backward = [fft(chares, "backward FFT", stage.fft_flops) for chares, stage in outer]
         # The innermost stage transforms both ways, with the reciprocal sum in between.
-        middle = transform(
-            system.pme[-1], "convolve", 2 * stages[-1].fft_flops + costs.CONVOLUTION_FLOPS * stages[-1].points, GRID
+        inner = stages[-1]
+        convolve = fft(system.pme[-1], "convolve", 2 * inner.fft_flops + costs.CONVOLUTION_FLOPS * inner.points)
+        forward.append(convolve)
+        backward.append(convolve)
+        self._send_points(submit, forward[0], (messages.pe, messages.datum), nbytes, points, GRID)
+        self._send_points(backward[0], collect, (messages.datum, messages.pe), nbytes, points, POTENTIAL)
+        for stage, transpose in enumerate(system.layout.transposes()):
+            ends = transpose.messages()
+            size = (HEADER_BYTES + transpose.bytes, transpose.bytes / 4)
+            self._send_points(forward[stage], forward[stage + 1], ends, *size, TRANSPOSE)
+            self._send_points(backward[stage + 1], backward[stage], ends[::-1], *size, TRANSPOSE)
+
+    def _send_points(
+        self, source: Entry, target: Entry, ends: tuple, nbytes: ArrayLike, points: ArrayLike, priority: int
+    ) -> None:
+        """Send parts of the PME grid. `ends` are the sender and the receiver of each message."""
+        senders, receivers = ends
+        # Each sender starts with another receiver, or all would wait for the same one.
+        order = np.argsort((receivers * (len(source) / len(target)) - senders) % len(source), kind="stable")
+        self.program.send(
+            source,
+            target,
+            senders[order],
+            receivers[order],
+            nbytes=np.broadcast_to(nbytes, len(order))[order],
+            unpack=self.kernels.grid,
+            times=np.broadcast_to(points, len(order))[order] * (costs.GRID_POINT_FLOPS / MEGA),
+            priority=priority,
+            codec=self.system.codec if self.system.settings.compress_long else None,
         )
-        exchange(submit, forward[0], (parcels.pe, parcels.datum), nbytes, points, GRID)
-        exchange(backward[0], collect, (parcels.datum, parcels.pe), nbytes, points, POTENTIAL)
-        down, up = pairwise([*forward, middle]), pairwise([*backward, middle])
-        for transpose, (sender, receiver), (returned, returner) in zip(
-            system.layout.transposes(), down, up, strict=True
-        ):
-            ends, size = transpose.messages(), (HEADER_BYTES + transpose.bytes, transpose.bytes / 4)
-            exchange(sender, receiver, ends, *size, TRANSPOSE)
-            exchange(returner, returned, ends[::-1], *size, TRANSPOSE)
 
     def _energies(self, integrate: Entry) -> None:
         """Energies are reduced behind the steps. A barostat answers once in each PME period, and the patches wait."""

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc import Chares, Runtime, bisection_order, partition
-from simhpc.apps.namd.costs import COMPUTE_FLOPS, TERM_FLOPS, TERM_REACH
+from simhpc import Chares, Codec, Runtime, bisection_order, partition
+from simhpc.apps.namd import costs
 from simhpc.apps.namd.density import patch_contents
+from simhpc.apps.namd.parameters import NamdSettings
 from simhpc.apps.namd.patches import BONDED_KINDS, nonbonded_computes, patch_grid, upstream_patches, usable_pes
 from simhpc.apps.namd.pme_layout import pme_layout
-from simhpc.apps.namd.settings import NamdSettings
 
 SHORT_RANGE, LONG_RANGE = 1, 2  # classes of PICS's metrics
-MOST_PIECES = 10
+MAX_PIECES = 10  # that a compute is split into
 DRIFT_AMPLITUDE, DRIFT_WAVES = 0.5, 4
 
 
@@ -34,6 +34,8 @@ class System:
         self.settings, self.pes, self.seed = settings, runtime.pes, runtime.seed
         self.grid = patch_grid(settings, self.pes)
         self.layout = pme_layout(settings, self.pes)
+        self.kernels = costs.kernels(runtime.machine, max(settings.atoms / self.grid.count, 1), settings.pair_flops)
+        self.codec = Codec(costs.COMPRESSED_SHARE, costs.COMPRESS_CYCLES_PER_BYTE / runtime.machine.node.clock)
         self.atoms, solute = patch_contents(settings, self.grid, self.seed)
 
         # Large runs keep the first PE or two for the controller and the balancer.
@@ -41,52 +43,54 @@ class System:
         usable = pes[pes >= self.pes - usable_pes(self.pes)]
         place = partition(bisection_order(self.grid.coordinates(), self.grid.edges), self.atoms + 10, len(usable))
         self.patches = Chares("patch", usable[place], pics_class=SHORT_RANGE)
-        spare = len(usable) // self.grid.count // 2 if len(usable) > 2 * self.grid.count else 0
-        self.base = usable[place + spare]
-        self.pme = self._place_pme(usable if len(usable) >= self._widest_stage() else pes)
+        # A patch's computes start on its base PE, which is halfway to the next patch where PEs are plentiful.
+        halfway = len(usable) // self.grid.count // 2 if len(usable) > 2 * self.grid.count else 0
+        self.base = usable[place + halfway]
+        self.pme = self._place_pme(usable, pes)
 
-        in_patch = math.prod(max(0.0, 1 - TERM_REACH / edge) for edge in self.grid.edges)
-        shares = {"bonds": self.atoms / settings.atoms, "angles": self.atoms / settings.atoms}
+        in_patch = math.prod(max(0.0, 1 - costs.TERM_REACH / edge) for edge in self.grid.edges)
+        shares = dict.fromkeys(("bonds", "angles"), self.atoms / settings.atoms)  # other terms are the solute's
         terms = np.array(
-            [getattr(settings, kind) * each * shares.get(kind, solute) for kind, each in TERM_FLOPS.items()]
+            [getattr(settings, kind) * flops * shares.get(kind, solute) for kind, flops in costs.TERM_FLOPS.items()]
         )
-        self.spanning_flops = (1 - in_patch) * terms.sum(axis=0) + BONDED_KINDS * COMPUTE_FLOPS
+        self.spanning_flops = (1 - in_patch) * terms.sum(axis=0) + BONDED_KINDS * costs.COMPUTE_FLOPS
         self.computes = self._computes(in_patch * terms)
 
-    def _widest_stage(self) -> int:
-        return max(len(stage.points) for stage in self.layout.stages()) if self.layout else 0
-
-    def _place_pme(self, pes: NDArray[np.int32]) -> list[Chares]:
-        """The stages take turns along the machine, on PEs without patches as far as those go."""
+    def _place_pme(self, usable: NDArray[np.int32], every_pe: NDArray[np.int32]) -> list[Chares]:
+        """The stages are interleaved along the machine, on PEs without patches if there are enough."""
         if not self.layout:
             return []
         stages = self.layout.stages()
-        along = np.concatenate([np.arange(len(stage.points)) / len(stage.points) for stage in stages])
+        counts = [len(stage.points) for stage in stages]
+        pes = usable if len(usable) >= max(counts) else every_pe
         free = pes[~np.isin(pes, self.patches.pe)]
-        hosts = free if len(free) >= self._widest_stage() else pes
+        hosts = free if len(free) >= max(counts) else pes
+        along = np.concatenate([np.arange(count) / count for count in counts])
         pe = hosts[partition(np.argsort(along, kind="stable"), 1, len(hosts))]
-        parts = np.split(pe, np.cumsum([len(stage.points) for stage in stages])[:-1])
+        parts = np.split(pe, np.cumsum(counts)[:-1])
         return [Chares(stage.name, part, pics_class=LONG_RANGE) for stage, part in zip(stages, parts, strict=True)]
 
     def _computes(self, terms: NDArray[np.float64]) -> Computes:
-        found = nonbonded_computes(self.grid, self.atoms, self.settings.cutoff)
+        nonbonded = nonbonded_computes(self.grid, self.atoms, self.settings.cutoff)
         own = np.tile(np.arange(self.grid.count, dtype=np.int32), BONDED_KINDS)
-        alone, atoms = found.offset == 0, self.atoms.astype(np.float32)
-        read = atoms[found.a] + atoms[found.b] * ~alone
-        pe = np.where(alone, self.patches.pe[found.a], self.base[found.base])
+        is_self = nonbonded.offset == 0
+        atoms = self.atoms.astype(np.float32)
+        read = atoms[nonbonded.a] + np.where(is_self, 0, atoms[nonbonded.b])
+        pe = np.where(is_self, self.patches.pe[nonbonded.a], self.base[nonbonded.base])
+        reading = np.concatenate([self.settings.atom_flops * read, np.zeros(len(own))], dtype=np.float32)
         return Computes(
             Chares("compute", np.concatenate([pe, self.patches.pe[own]]), pics_class=SHORT_RANGE),
-            np.column_stack([np.concatenate([found.a, own]), np.concatenate([found.b, own])]),
-            np.concatenate([found.pairs * self.settings.pair_flops, terms.ravel()], dtype=np.float32),
-            COMPUTE_FLOPS + np.concatenate([self.settings.atom_flops * read, np.zeros(len(own))], dtype=np.float32),
-            len(found.a),
+            np.column_stack([np.concatenate([nonbonded.a, own]), np.concatenate([nonbonded.b, own])]),
+            np.concatenate([nonbonded.pairs * self.settings.pair_flops, terms.ravel()], dtype=np.float32),
+            costs.COMPUTE_FLOPS + reading,
+            len(nonbonded.a),
         )
 
     def split(self, load: NDArray[np.float64], mean_pe_load: float) -> NDArray[np.float64]:
         """Cut the heavy nonbonded computes by NAMD's rule, and return the load that each piece is taken to have."""
         old = self.computes
         limit = max(mean_pe_load / 10, 2 * load.mean())
-        pieces = np.clip(np.ceil(load / limit), 1, MOST_PIECES).astype(np.int32)
+        pieces = np.clip(np.ceil(load / limit), 1, MAX_PIECES).astype(np.int32)
         pieces[old.nonbonded :] = 1
         self.computes = Computes(
             Chares("compute", np.repeat(old.chares.pe, pieces), pics_class=SHORT_RANGE),
@@ -97,15 +101,19 @@ class System:
         )
         return np.repeat(load / pieces, pieces)
 
+    def spanning_reads(self) -> tuple[NDArray[np.intp], NDArray[np.int32]]:
+        """Each compute for the bonded terms that span patches, once with each patch that it reads."""
+        upstream = upstream_patches(self.grid)
+        return np.nonzero(upstream >= 0)[0], upstream[upstream >= 0]
+
     def pinned_reads(self) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
         """Patches and the PEs that hold them wherever the computes go: at home, and for bonded terms that span."""
-        upstream = upstream_patches(self.grid)
-        reader = np.nonzero(upstream >= 0)[0]
+        reader, patch = self.spanning_reads()
         own = np.arange(self.grid.count, dtype=np.int32)
-        return np.concatenate([own, upstream[upstream >= 0]]), np.concatenate([self.patches.pe, self.base[reader]])
+        return np.concatenate([own, patch]), np.concatenate([self.patches.pe, self.base[reader]])
 
-    def open_pes(self) -> NDArray[np.bool_]:
-        """The PEs that the balancer may give work."""
+    def allowed_pes(self) -> NDArray[np.bool_]:
+        """The PEs that the balancer may give work. Large runs spare the first one or two."""
         allowed = np.arange(self.pes) >= (self.pes > 128) + (self.pes > 512)
         if self.settings.unload_pme:
             for stage in self.pme:
@@ -114,12 +122,10 @@ class System:
 
     def drift(self, step: float) -> NDArray[np.float64]:
         """Each patch's nonbonded load at a step, over what its atoms alone would give. Waves of load cross the cell."""
-        if not self.settings.load_drift:
-            return np.ones(self.grid.count)
         rng = np.random.default_rng([self.seed, 1])
-        place = (self.grid.coordinates() + 0.5) / self.grid.shape
+        centres = (self.grid.coordinates() + 0.5) / self.grid.shape
         waves = rng.integers(1, 3, (3, DRIFT_WAVES)) * rng.choice([-1, 1], (3, DRIFT_WAVES))
         speed = self.settings.load_drift / 1000 / DRIFT_AMPLITUDE * math.sqrt(2 * DRIFT_WAVES)
-        phase = 2 * np.pi * (place @ waves + rng.random(DRIFT_WAVES)) + speed * step
+        phase = 2 * np.pi * (centres @ waves + rng.random(DRIFT_WAVES)) + speed * step
         factor = 1 + DRIFT_AMPLITUDE * np.sin(phase).mean(axis=1)
         return factor / factor.mean()

@@ -57,7 +57,7 @@ def pics_window(
         return total * work / work.sum() if total and work.any() else None
 
     classes = [_class_entries(segment, pics_class) for pics_class in range(3)]
-    executions = np.sum([counted.count for counted in classes if counted], axis=0)
+    executions = sum(np.asarray(counted.count) for counted in classes if counted)
     unclassed = classes[0] or Entries(0.0)
     return Window(
         wall=wall,
