@@ -1,1 +1,1 @@
-"""Other tools' files, one module each."""
+"""Other tools' files: a package for each family of formats, and a module for each format."""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from simhpc.errors import InputError
 from simhpc.files import read_text, write_atomic
+from simhpc.formats.reading import numbered_lines
 from simhpc.pics import Diagnosis, Summary
 from simhpc.pics.fields import FIELDS, MAXIMA
 
@@ -36,21 +37,25 @@ def pics_text(analyses: Sequence[Analysis]) -> str:
     names = sorted({name for analysis in analyses for name in analysis.points})
     words = {name: "_".join(name.split()) for name in names}
     lines = [f"CPSIZE {len(names)} ", *(f"CP {words[name]}   " for name in names)] if names else []
-    for one in analyses:
-        lines.append(f"NEWITER {one.number} {one.root} {len(one.phases)} {round(one.clock * 1e6)} {one.steps}")
-        for summary in one.summaries:
-            for index, name in enumerate(FIELDS):
-                value = summary[name]
-                # Six decimals would turn a short time into 0, so it gets as many as it needs.
-                digits = 6 if not 0 < value < 1e-3 else min(3 - math.floor(math.log10(value)), 15)
-                lines.append(
-                    f"{index} {name} " + (f"{value * 100:.1f}" if index in _PERCENT else f"{value:.{digits}f}")
-                )
-        lines += [f"CP {words[name]}   {now:f}  {pending:f}" for name, (now, pending) in sorted(one.points.items())]
-        for phase in one.phases:
+    for analysis in analyses:
+        clock_us = round(analysis.clock * 1e6)
+        lines.append(f"NEWITER {analysis.number} {analysis.root} {len(analysis.phases)} {clock_us} {analysis.steps}")
+        for summary in analysis.summaries:
+            lines += [f"{index} {name} {_field_text(index, summary[name])}" for index, name in enumerate(FIELDS)]
+        for name, (current, pending) in sorted(analysis.points.items()):
+            lines.append(f"CP {words[name]}   {current:f}  {pending:f}")
+        for phase in analysis.phases:
             if isinstance(phase, Diagnosis):
                 lines += [line for level in phase.levels for line in level.lines]
     return "\n".join(lines) + "\n"
+
+
+def _field_text(index: int, value: float) -> str:
+    if index in _PERCENT:
+        return f"{value * 100:.1f}"
+    # Six decimals would turn a short time into 0, so it gets as many as it needs.
+    digits = min(3 - math.floor(math.log10(value)), 15) if 0 < value < 1e-3 else 6
+    return f"{value:.{digits}f}"
 
 
 def write_pics(path: str | Path, analyses: Sequence[Analysis], *, overwrite: bool = False) -> None:
@@ -58,62 +63,60 @@ def write_pics(path: str | Path, analyses: Sequence[Analysis], *, overwrite: boo
 
 
 def read_pics(path: str | Path) -> list[Analysis]:
-    return parse_pics(read_text(path), str(path))
-
-
-def parse_pics(text: str, source: str) -> list[Analysis]:
     """The measurements of each analysis. The conditions and solutions in the file are passed over."""
-    blocks: list[tuple[int, list[int], list[float], dict[str, tuple[float, float]]]] = []
-    for number, line in enumerate(text.split("\n"), start=1):
-        words = line.split()
-        where = f"{source}, line {number}"
+    blocks = []
+    values: list[float] = []
+    points: dict[str, tuple[float, float]] = {}
+    for number, line in numbered_lines(read_text(path)):
+        where = f"{path}, line {number}"
         try:
-            match words:
-                case [] | ["Condition" | "Solution" | "CPSIZE", *_] | ["CP", _]:
+            match line.split():
+                case ["Condition" | "Solution" | "CPSIZE", *_] | ["CP", _]:
                     pass
                 case ["NEWITER", *head] if len(head) == 5 and all(len(word) < 20 for word in head):
-                    blocks.append((number, [int(word) for word in head], [], {}))
-                case ["CP", name, now, pending] if blocks and math.isfinite(float(now) + float(pending)):
-                    blocks[-1][3][name] = (float(now), float(pending))
+                    values, points = [], {}
+                    blocks.append((where, [int(word) for word in head], values, points))
+                case ["CP", name, current, pending] if blocks and math.isfinite(float(current) + float(pending)):
+                    points[name] = (float(current), float(pending))
                 case [index, name, value] if blocks and index.isdigit():
-                    due = len(blocks[-1][2]) % len(FIELDS)
+                    due = len(values) % len(FIELDS)
                     if (index, name.lower()) != (str(due), FIELDS[due].lower()):
                         raise InputError(f"{where}: expected field {due} {FIELDS[due]}; the file is cut or edited")
-                    blocks[-1][2].append(float(value) / (100 if due in _PERCENT else 1))
+                    values.append(float(value) / (100 if due in _PERCENT else 1))
                 case _:
                     raise ValueError
         except InputError:
             raise
         except ValueError:
-            raise InputError(f"{where}: {line.strip()[:60]!r} is not a line of a .pics file") from None
+            raise InputError(f"{where}: {line[:60]!r} is not a line of a .pics file") from None
     if not blocks:
-        raise InputError(f"{source} has no NEWITER line; PICS writes nothing before its warm-up ends, so run longer")
+        raise InputError(f"{path} has no NEWITER line; PICS writes nothing before its warm-up ends, so run longer")
     analyses = []
-    for number, (count, root, phases, clock, steps), values, points in blocks:
+    for where, (number, root, phases, clock_us, steps), values, points in blocks:
         if not values or len(values) != phases * len(FIELDS):
             raise InputError(
-                f"{source}, line {number}: analysis {count} has {len(values)} of its {phases * len(FIELDS)} fields; "
+                f"{where}: analysis {number} has {len(values)} of its {phases * len(FIELDS)} fields; "
                 "if the run was cut short, delete that analysis"
             )
-        summaries = [_summary(values[at : at + len(FIELDS)]) for at in range(0, len(values), len(FIELDS))]
-        analyses.append(Analysis(count, summaries, clock / 1e6, steps, root, points))
+        summaries = [_summary(values[start : start + len(FIELDS)]) for start in range(0, len(values), len(FIELDS))]
+        analyses.append(Analysis(number, summaries, clock_us / 1e6, steps, root, points))
     return analyses
 
 
 def _summary(numbers: list[float]) -> Summary:
-    if not any(numbers[index] for index in _NEVER_FILLED):
-        numbers = [math.nan if at in _NEVER_FILLED + _NOT_FRACTIONS else x for at, x in enumerate(numbers)]
+    if not any(numbers[index] for index in _NEVER_FILLED):  # Charm++ wrote it, and not simhpc.
+        numbers = [math.nan if index in _NEVER_FILLED + _NOT_FRACTIONS else x for index, x in enumerate(numbers)]
     values = {name: x for name, x in zip(FIELDS, numbers, strict=True) if abs(x) < 1e100}
     utilization, load = values.get("AVG_UtilizationPercentage", 0), values.get("AVG_LoadPerPE", 0)
     step = load / utilization if utilization > 1e-9 and load > 0 else None
     # The file has no overhead per class, so it is shared out by the number of entries.
     count = values.get("AVG_NumInvocations", 0)
     per_entry = values.get("AVG_OverheadPercentage", math.nan) * step / count if step and count > 0 else math.nan
-    for k in ("", "_1", "_2"):
-        if not values.get(f"AVG_NumInvocations{k}"):
-            values.pop(f"AVG_EntryMethodDuration{k}", None)
-        if (whole := per_entry + values.get(f"AVG_EntryMethodDuration{k}", math.nan)) > 0:
-            values[f"AVG_OverheadShare{k}"] = per_entry / whole
+    for suffix in ("", "_1", "_2"):
+        if not values.get(f"AVG_NumInvocations{suffix}"):
+            values.pop(f"AVG_EntryMethodDuration{suffix}", None)
+        if (with_overhead := per_entry + values.get(f"AVG_EntryMethodDuration{suffix}", math.nan)) > 0:
+            values[f"AVG_OverheadShare{suffix}"] = per_entry / with_overhead
     values["AVG_NumMsgPerActivePE"] = values.get("AVG_NumMsgRecv", math.nan)
     values["AVG_StepTime"] = step or math.nan
     places = {name: int(values[owner]) for name, (owner, kind) in MAXIMA.items() if kind == "pe" and owner in values}

@@ -15,9 +15,11 @@ from numpy.typing import ArrayLike
 
 from simhpc.errors import InputError
 from simhpc.files import check_new, read_text, write_atomic
+from simhpc.formats.reading import numbered_lines
 from simhpc.pics import Entries, Window
 
-LIMIT_MB, MAX_PES = 64, 1 << 20
+LIMIT_MB = 64
+MAX_PES = 1 << 20
 _HEADER = re.compile(
     r"ver:\S+\s+(\d{1,9})/\d+\s+count:(\d{1,12})\s+ep:(\d{1,9})\s+interval:(\d[\d.]{0,20}(?:e[-+]?\d{1,2})?)\s"
 )
@@ -25,12 +27,12 @@ _ENTRY = re.compile(r"ENTRY\s+\S+\s+(\d{1,9})\s(.*)")
 _CHARE = re.compile(r'CHARE\s+(\d{1,9})\s+(?:"([^"]*)"|(\S+))')
 
 
-class Summaries(NamedTuple):
+class SummaryTrace(NamedTuple):
     window: Window
     idle_measured: bool  # old formats have no idle time; all time outside entries then counts as idle
 
 
-def read_summaries(path: str | Path, steps: float = 1) -> Summaries:
+def read_summaries(path: str | Path, steps: float = 1) -> SummaryTrace:
     """A whole run of `steps` steps as one window, given its .sum.sts file or any of its .sum files."""
     prefix = re.sub(r"\.sum\.sts$|\.\d+\.sum$", "", str(path))
     if prefix == str(path):
@@ -41,13 +43,13 @@ def read_summaries(path: str | Path, steps: float = 1) -> Summaries:
     measured = not np.isnan(idle).any()
     idle = np.minimum(idle, wall - busy) if measured else wall - busy
     entries = Entries(count, time, None if np.isnan(longest).any() else longest, longest_id)
-    return Summaries(Window(wall, busy, idle, steps, entries, entry_names=names), measured)
+    return SummaryTrace(Window(wall, busy, idle, steps, entries, entry_names=names), measured)
 
 
 def _read_sts(path: str) -> tuple[int, dict[int, str]]:
-    pes, chares, names = 0, {}, {}
-    for line in read_text(path, LIMIT_MB).split("\n"):
-        line = line.strip()
+    pes = 0
+    chares, names = {}, {}
+    for _, line in numbered_lines(read_text(path, LIMIT_MB)):
         if found := re.fullmatch(r"PROCESSORS\s+(\d{1,9})", line):
             pes = int(found[1])
         elif found := _CHARE.match(line):
@@ -61,7 +63,8 @@ def _read_sts(path: str) -> tuple[int, dict[int, str]]:
 
 
 def _read_pe(path: str, pe: int) -> tuple[float, ...]:
-    lines = [(at, line.strip()) for at, line in enumerate(read_text(path, LIMIT_MB).split("\n"), 1) if line.strip()]
+    """Wall, busy and idle time; the count and time of all entries; and the longest entry's time and number."""
+    lines = list(numbered_lines(read_text(path, LIMIT_MB)))
     header = _HEADER.match(lines[0][1] + " ") if len(lines) >= 4 else None
     if not header or header[4].count(".") > 1 or not int(header[2]) * float(header[4]):
         raise InputError(f"{path} is not a whole Projections summary: a line like 'ver:7.1 0/2 count:6 ...', then data")
@@ -69,20 +72,20 @@ def _read_pe(path: str, pe: int) -> tuple[float, ...]:
         raise InputError(f"{path} holds PE {header[1]}, not PE {pe}; restore the files' names")
     bins, methods, interval = int(header[2]), int(header[3]), float(header[4])
 
-    def seconds(at: int, text: str) -> float:
+    def seconds(number: int, text: str) -> float:
         runs = [re.fullmatch(r"(\d{1,3})(?:\+(\d{1,12}))?", word) for word in text.split()]
         pairs = [(min(int(run[1]), 100), int(run[2] or 1)) for run in runs if run]
         if len(pairs) < len(runs) or sum(length for _, length in pairs) != bins:
-            raise InputError(f"{path}, line {at}: expected percentages for {bins} intervals")
+            raise InputError(f"{path}, line {number}: expected percentages for {bins} intervals")
         return sum(percent * length for percent, length in pairs) / 100 * interval
 
-    def per_method(at: int, text: str) -> list[int]:
+    def per_method(number: int, text: str) -> list[int]:
         words = text.rpartition(":")[2].split()
         if len(words) != methods or not all(word.isdecimal() and len(word) < 20 for word in words):
-            raise InputError(f"{path}, line {at}: expected a whole number for each of {methods} entry methods")
+            raise InputError(f"{path}, line {number}: expected a whole number for each of {methods} entry methods")
         return [int(word) for word in words]
 
-    labelled = {line.partition(":")[0]: (at, line.partition(":")[2]) for at, line in lines[4:]}
+    labelled = {line.partition(":")[0]: (number, line.partition(":")[2]) for number, line in lines[4:]}
     if "EPExeTime" in lines[2][1] and "MaxEPTime" not in labelled:
         raise InputError(f"{path} ends before its MaxEPTime line; the run may have been cut short")
     longest = per_method(*labelled["MaxEPTime"]) if "MaxEPTime" in labelled else []
@@ -133,14 +136,13 @@ def summary_files(
         raise InputError("Projections summaries hold runs above 0 s and up to 2,147 s; change the number of steps")
     interval = max(round(wall / bins * 1e6), 1) / 1e6
     split = [_quotable(entry).rpartition("::") for entry in entry_names]
-    chares = {chare: at for at, chare in enumerate(dict.fromkeys(chare or "Main" for chare, _, _ in split))}
-    sts = [
-        *("VERSION 11.0", f'MACHINE "{_quotable(machine)}"', f"PROCESSORS {pes}", f"TOTAL_CHARES {len(chares)}"),
-        *(f"TOTAL_EPS {len(split)}", "TOTAL_MSGS 1", "TOTAL_PSEUDOS 0", "TOTAL_EVENTS 0"),
-        *(f'CHARE {at} "{chare}" 1' for chare, at in chares.items()),
-        *(f'ENTRY CHARE {at} "{method}" {chares[chare or "Main"]} 0' for at, (chare, _, method) in enumerate(split)),
-        *("MESSAGE 0 0", "END"),
-    ]
+    chares = {chare: index for index, chare in enumerate(dict.fromkeys(chare or "Main" for chare, _, _ in split))}
+    sts = ["VERSION 11.0", f'MACHINE "{_quotable(machine)}"', f"PROCESSORS {pes}", f"TOTAL_CHARES {len(chares)}"]
+    sts += [f"TOTAL_EPS {len(split)}", "TOTAL_MSGS 1", "TOTAL_PSEUDOS 0", "TOTAL_EVENTS 0"]
+    sts += [f'CHARE {index} "{chare}" 1' for chare, index in chares.items()]
+    for index, (chare, _, method) in enumerate(split):
+        sts.append(f'ENTRY CHARE {index} "{method}" {chares[chare or "Main"]} 0')
+    sts += ["MESSAGE 0 0", "END"]
     # Rounded so that the two never pass 100 and truncation doesn't show up as overhead.
     busy_percent, used_percent = (np.clip(np.rint(x * 100 * bins / wall), 0, 100) for x in (busy, busy + idle))
     files = {}
@@ -148,8 +150,9 @@ def summary_files(
         time, calls, longest = ("".join(f"{value:.0f} " for value in table[pe]) for table in tables)
         files[f"{name}.{pe}.sum"] = (
             f"ver:7.1 {pe}/{pes} count:{bins} ep:{len(split)} interval:{interval:e} phases:0\n"
-            f"{_runs(busy_percent[pe])}\nEPExeTime: {time}\nEPCallTime: {calls}\nMaxEPTime: {longest}\nNumMarks: 0 \n"
-            f"IdlePercent: {_runs(used_percent[pe] - busy_percent[pe])}\n"
+            f"{_run_length_encoded(busy_percent[pe])}\n"
+            f"EPExeTime: {time}\nEPCallTime: {calls}\nMaxEPTime: {longest}\nNumMarks: 0 \n"
+            f"IdlePercent: {_run_length_encoded(used_percent[pe] - busy_percent[pe])}\n"
         )
     return files | {f"{name}.sum.sts": "\n".join(sts) + "\n"}
 
@@ -166,6 +169,6 @@ def _quotable(name: str) -> str:
     return " ".join(name.replace('"', "'").replace("\\", "/").split())
 
 
-def _runs(percents: np.ndarray) -> str:
+def _run_length_encoded(percents: np.ndarray) -> str:
     lengths = [(percent, len(list(run))) for percent, run in groupby(percents.astype(int).tolist())]
     return "".join(f"{percent:4d}" + (f"+{length}" if length > 1 else "") for percent, length in lengths)

@@ -34,9 +34,9 @@ def trace_text(title: str, tracks: Mapping[int, str], slices: Iterable[Slice], a
     for track, name in tracks.items():
         events.append(_event("M", "thread_name", track, args={"name": name}))
         events.append(_event("M", "thread_sort_index", track, args={"sort_index": track}))
-    for one in slices:
-        times = {"ts": _microseconds(one.start), "dur": _microseconds(one.end - one.start)}
-        events.append(_event("X", one.name, one.track, cat=one.category, args=one.details or {}, **times))
+    for span in slices:
+        times = {"ts": _microseconds(span.start), "dur": _microseconds(span.end - span.start)}
+        events.append(_event("X", span.name, span.track, cat=span.category, args=span.details or {}, **times))
     for number, arrow in enumerate(arrows, start=1):
         name, flow = f"{arrow.nbytes} B", {"cat": "message", "id": number}
         events.append(_event("s", name, arrow.source, ts=_microseconds(arrow.sent), **flow))

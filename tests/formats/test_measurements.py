@@ -11,7 +11,7 @@ import pytest
 
 from simhpc.errors import InputError
 from simhpc.formats.measurements import read_measurements, write_measurements
-from simhpc.formats.measurements.extrap import json as extrap_json
+from simhpc.formats.measurements.extrap import archive as extrap_archive
 
 FIXTURES = Path(__file__).parent / "fixtures" / "measurements"
 ROWS = [
@@ -208,7 +208,7 @@ def test_experiment_archive_gives_repetitions_or_means(experiment):
 
 
 def test_experiment_archive_too_large_or_cut_short(experiment, monkeypatch):
-    monkeypatch.setattr(extrap_json, "UNPACKED_LIMIT_MB", 1)
+    monkeypatch.setattr(extrap_archive, "UNPACKED_LIMIT_MB", 1)
     with zipfile.ZipFile(experiment, "a", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("values/1.vals", bytes(2 << 20))
     with pytest.raises(InputError, match="limit of 1 MB"):

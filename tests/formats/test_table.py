@@ -6,15 +6,24 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from simhpc.errors import InputError
-from simhpc.formats.tables.cells import read_table, table_text, write_table
+from simhpc.formats.tables.cells import read_cells
+from simhpc.formats.tables.write import table_text
 
 CLEAN = {"ranks": [8, 1024], "name": ["a b", "c"], "time_s": [1234.5, 0.25]}
 
 
-def read(tmp_path, content, **options):
+def read(tmp_path, content, numbers=(), text=()):
+    """A frame in which a column that is not named has the type that its cells show."""
     path = tmp_path / "t.csv"
     path.write_bytes(content.encode())
-    return read_table(path, **options)
+    cells = read_cells(path)
+    asked = {cells.require(name): name for name in (*numbers, *text)}
+    columns = {}
+    for header in cells.names:
+        name = asked.get(header, header)
+        numeric = name in numbers or (name not in text and cells.numeric_share(header) == 1)
+        columns[name] = cells.numbers(header) if numeric else cells.text(header)
+    return pd.DataFrame(columns)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +66,7 @@ def test_saved_forms_give_the_clean_table(tmp_path, text):
         ("ranks,time" + ",x" * 5000 + "\n8,1\n", r"limit of 4096"),
     ],
 )
-def test_doubtful_tables_are_refused_with_the_cause(tmp_path, text, message):
+def test_ambiguous_tables_are_refused_with_the_cause(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, text, numbers=["ranks", "time"])
 
@@ -68,8 +77,7 @@ NAMES = ["=1+1", "+x", "-x", "@x", "'x", "'=x", "''", "#x", "# x", "NA", "null",
 @pytest.mark.parametrize("name", NAMES)
 def test_names_stay_text_and_come_back(tmp_path, name):
     frame = pd.DataFrame({name: [name, name], "value": [-1.5, 1.234]})
-    write_table(frame, tmp_path / "t.csv")
-    assert read_table(tmp_path / "t.csv").to_dict("list") == frame.to_dict("list")
+    assert read(tmp_path, table_text(frame)).to_dict("list") == frame.to_dict("list")
     plain = pd.read_csv(tmp_path / "t.csv")
     assert plain["value"].tolist() == [-1.5, 1.234]
     for cell in (plain.columns[0], plain.iloc[0, 0]):

@@ -13,6 +13,8 @@ from simhpc.formats.benchmarks.table import Benchmark
 __all__ = ["Benchmark", "find_benchmarks", "read_benchmark"]
 
 LIMIT_MB = 16
+# A new format needs a module with a parser, and an entry here. Each parser passes over other programs' output.
+PARSERS = (parse_osu, parse_imb, parse_stream)
 
 # What srun --label and mpirun --tag-output put before each line.
 _RANK_TAG = re.compile(r"^(?: {0,6}\d{1,7}:(?= |$)|\[\d+,\d+\]<stdout>:)", re.M)
@@ -31,5 +33,5 @@ def read_benchmark(path: str | Path) -> list[Benchmark]:
 
 def find_benchmarks(text: str, source: str) -> list[Benchmark]:
     text = _RANK_TAG.sub("", text)
-    found = [benchmark for parse in (parse_osu, parse_imb, parse_stream) for benchmark in parse(text, source)]
+    found = [benchmark for parse in PARSERS for benchmark in parse(text, source)]
     return sorted(found, key=lambda benchmark: benchmark.line)

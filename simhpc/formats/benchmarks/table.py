@@ -1,11 +1,17 @@
-"""What the readers of OSU, Intel MPI Benchmarks and STREAM output return."""
+"""What the parsers of benchmark output return, and the printed tables that they collect."""
 
 import math
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import pandas as pd
 
 from simhpc.errors import InputError
+from simhpc.formats.reading import numbered_lines
+
+ROW = re.compile(r"[\d.,]+( |$)")
+IGNORED_COLUMN = ("", 1.0)
 
 
 @dataclass(frozen=True)
@@ -28,8 +34,34 @@ class Benchmark:
     threads: int | None = None
 
 
-def row_numbers(words: list[str], count: int, where: str) -> list[float]:
+@dataclass
+class PrintedTable:
+    """A table of OSU or IMB while it is being read."""
+
+    title: str
+    line: int
+    counts: dict[str, int] = field(default_factory=dict)  # Those printed above it, such as of ranks or pairs.
+    columns: list[tuple[str, float]] = field(default_factory=list)  # Our name for each, and its factor to SI units.
+    rows: list[list[float]] = field(default_factory=list)
+
+    def add_row(self, line: str, where: str) -> None:
+        self.rows.append(row_numbers(line, len(self.columns), where))
+
+    def in_si_units(self) -> pd.DataFrame:
+        table = pd.DataFrame({"bytes": [0.0] * len(self.rows)})  # A barrier has no size.
+        for position, (name, factor) in enumerate(self.columns):
+            if name:
+                table[name] = [float(f"{row[position] * factor:.12g}") for row in self.rows]
+        return table.astype({"bytes": "int64"})
+
+
+def single_spaced_lines(text: str) -> Iterator[tuple[int, str]]:
+    return ((number, " ".join(line.split())) for number, line in numbered_lines(text))
+
+
+def row_numbers(line: str, count: int, where: str) -> list[float]:
     """The first `count` words of a table's row."""
+    words = line.split()
     if len(words) < count:
         raise InputError(f"{where}: {len(words)} numbers where the header has {count}; delete a row that is cut short")
     numbers = []
@@ -42,12 +74,3 @@ def row_numbers(words: list[str], count: int, where: str) -> list[float]:
             raise InputError(f"{where}: {word[:40]!r} is not a size, time or rate; give the output as it was printed")
         numbers.append(number)
     return numbers
-
-
-def si_table(rows: list[list[float]], columns: list[tuple[str, float]]) -> pd.DataFrame:
-    """`columns` gives each printed column its name, or none to drop it, and its factor to SI units."""
-    table = pd.DataFrame({"bytes": [0.0] * len(rows)})  # A barrier has no size.
-    for position, (name, factor) in enumerate(columns):
-        if name:
-            table[name] = [float(f"{row[position] * factor:.12g}") for row in rows]
-    return table.astype({"bytes": "int64"})

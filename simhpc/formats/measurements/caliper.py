@@ -10,19 +10,19 @@ from caliperreader.metadatadb import MetadataDB, Node
 from pydantic import BaseModel
 
 from simhpc.errors import InputError
-from simhpc.formats.measurements.experiment import Profile
-from simhpc.formats.measurements.extrap.json import validated
+from simhpc.files import read_text
+from simhpc.formats.measurements.experiment import PER_SECOND, FileHead, RunProfile
+from simhpc.formats.measurements.json_input import load_json, looks_like_json, validated
 
 MAX_DEPTH = 2000
 
-_PER_SECOND = {"sec": 1.0, "s": 1.0, "msec": 1e3, "ms": 1e3, "usec": 1e6, "us": 1e6, "nsec": 1e9, "ns": 1e9}
 _TIME = re.compile(r"time(\.inclusive)?\.duration(\.ns)?|time|time \(inc\)")
 _NOT_A_METRIC = re.compile(r"aggregate\.slot|mpi\.rank|(omp|pthread)\.|time\.(offset|timestamp)|iteration#|Node order")
 
 CallPath = tuple[str, ...]
 
 
-class _Tree(MetadataDB):
+class _BoundedMetadata(MetadataDB):
     """Refuses the endless and the very deep trees that the library would follow."""
 
     def __init__(self) -> None:
@@ -36,13 +36,14 @@ class _Tree(MetadataDB):
         super().import_node(node_id, attribute_id, data, parent_id)
 
 
-def is_cali(head: str) -> bool:
-    return head.lstrip().startswith("__rec=")
+def is_cali(head: FileHead) -> bool:
+    return head.text.lstrip().startswith("__rec=")
 
 
-def parse_cali(text: str, path: Path) -> Profile:
+def read_cali(path: Path) -> RunProfile:
+    text = read_text(path)
     reader = CaliperStreamReader()
-    reader.db = _Tree()
+    reader.db = _BoundedMetadata()
     records: list[dict[str, Any]] = []
     number = 0
     try:
@@ -60,56 +61,62 @@ def parse_cali(text: str, path: Path) -> Profile:
     return _profile(path, records, units, reader.globals)
 
 
-class _Node(BaseModel):
+class _RegionNode(BaseModel):
     label: str | int | float
     parent: int | None = None
 
 
-class _Split(BaseModel):
+class _SplitJson(BaseModel):
     data: list[list[float | str | None]]
     columns: list[str]
     column_metadata: list[dict[str, Any]]
-    nodes: list[_Node]
+    nodes: list[_RegionNode]
 
 
-def is_caliper_json(text: str) -> bool:
-    return '"column_metadata"' in text or (
-        text.lstrip().startswith("[") and '"path"' in text and '"params"' not in text
-    )
+def is_caliper_json(head: FileHead) -> bool:
+    if not looks_like_json(head.text):
+        return False
+    text = read_text(head.path).lstrip()  # Split JSON has its telling key after all its data.
+    return '"column_metadata"' in text or (text.startswith("[") and '"path"' in text and '"params"' not in text)
 
 
-def parse_caliper_json(document: Any, path: Path) -> Profile:
-    if isinstance(document, list):
-        records = [record for record in document if isinstance(record, dict) and isinstance(record.get("path"), str)]
-        numeric = {name: "" for record in records for name, value in record.items() if isinstance(value, int | float)}
-        return _profile(path, [record | {"path": record["path"].split("/")} for record in records], numeric, {})
-    split = validated(_Split, document, str(path))
+def read_caliper_json(path: Path) -> RunProfile:
+    document = load_json(read_text(path), str(path))
+    if not isinstance(document, list):
+        return _from_split_json(document, path)
+    records = [record for record in document if isinstance(record, dict) and isinstance(record.get("path"), str)]
+    units = {name: "" for record in records for name, value in record.items() if isinstance(value, int | float)}
+    return _profile(path, [record | {"path": record["path"].split("/")} for record in records], units, {})
+
+
+def _from_split_json(document: Any, path: Path) -> RunProfile:
+    split = validated(_SplitJson, document, str(path))
     callpaths: list[CallPath] = []
     for node in split.nodes:
-        if node.parent is not None and not (
-            0 <= node.parent < len(callpaths) and len(callpaths[node.parent]) < MAX_DEPTH
-        ):
+        if node.parent is None:
+            callpaths.append((str(node.label),))
+        elif 0 <= node.parent < len(callpaths) and len(callpaths[node.parent]) < MAX_DEPTH:
+            callpaths.append((*callpaths[node.parent], str(node.label)))
+        else:
             raise InputError(f"{path}: nodes/{len(callpaths)} precedes its parent or is nested over {MAX_DEPTH} deep")
-        callpaths.append((*(() if node.parent is None else callpaths[node.parent]), str(node.label)))
     if {len(split.column_metadata), *map(len, split.data)} != {len(split.columns)}:
         raise InputError(f"{path}: column_metadata and each row of data need one entry for each of the columns")
     metadata = dict(zip(split.columns, split.column_metadata, strict=True))
     units = {name: str(column.get("attribute.unit")) for name, column in metadata.items() if column.get("is_value")}
     tree = "path" if "path" in metadata else next((name for name in metadata if name not in units), "path")
     by_index: dict[object, CallPath] = dict([(None, ()), *enumerate(callpaths)])
-    records = [dict(zip(split.columns, row, strict=True)) for row in split.data]
+    records: list[dict[str, Any]] = [dict(zip(split.columns, row, strict=True)) for row in split.data]
     for position, record in enumerate(records):
         if record.get(tree) not in by_index:
             raise InputError(f"{path}: data/{position} refers to the node {record[tree]}, which is not defined")
         record["path"] = by_index[record.get(tree)]
-    return _profile(
-        path, records, units, {key: value for key, value in document.items() if key not in _Split.model_fields}
-    )
+    run = {key: value for key, value in document.items() if key not in _SplitJson.model_fields}
+    return _profile(path, records, units, run)
 
 
-def _profile(path: Path, records: list[dict[str, Any]], units: dict[str, str], run: dict[str, Any]) -> Profile:
+def _profile(path: Path, records: list[dict[str, Any]], units: dict[str, str], run: dict[str, Any]) -> RunProfile:
     """Records are either one rank's each or already reduced over the ranks."""
-    seen = {str(record["mpi.rank"]) for record in records if record.get("mpi.rank") is not None}
+    recorded_ranks = len({str(record["mpi.rank"]) for record in records if record.get("mpi.rank") is not None})
     stated = str(run.get("mpi.world.size", run.get("jobsize", "")))
     ranks = int(stated) if re.fullmatch(r"[1-9][0-9]{0,8}", stated) else None
     records = [record for record in records if record.get("path") and record.get("spot.channel") != "timeseries"]
@@ -123,8 +130,8 @@ def _profile(path: Path, records: list[dict[str, Any]], units: dict[str, str], r
         except (ValueError, TypeError, OverflowError):
             raise InputError(f"{path}: {name} holds something that is not a number") from None
         metric, divisor = _metric(name, units[name], [value for _, value in cells])
-        if seen:
-            divisor *= len(seen)
+        if recorded_ranks:
+            divisor *= recorded_ranks
         elif name.startswith("sum#") and (name.count("#") > 1 or name.replace("sum#", "avg#", 1) in units):
             divisor *= ranks or 1
         sums: dict[tuple[CallPath, str], float] = defaultdict(float)
@@ -134,12 +141,13 @@ def _profile(path: Path, records: list[dict[str, Any]], units: dict[str, str], r
     if not values:
         raise InputError(f"{path} has no regions with values; record with CALI_CONFIG=spot or hatchet-region-profile")
     warnings = []
-    if seen and ranks and len(seen) != ranks:
-        warnings.append(f"{path} is of a run on {ranks} ranks but holds {len(seen)}; its means are over those")
+    if recorded_ranks and ranks and recorded_ranks != ranks:
+        warnings.append(f"{path} is of a run on {ranks} ranks but holds {recorded_ranks}; its means are over those")
     if not any(metric == "time" for _, metric in values):
         values |= _exclusive_times(values)
     named = {("->".join(map(str, callpath)), metric): value for (callpath, metric), value in values.items()}
-    return Profile(path, ranks or len(seen) or None, named, {key: str(value) for key, value in run.items()}, warnings)
+    metadata = {key: str(value) for key, value in run.items()}
+    return RunProfile(path, ranks or recorded_ranks or None, named, metadata, warnings)
 
 
 def _metric(name: str, unit: str, values: list[float]) -> tuple[str, float]:
@@ -149,8 +157,8 @@ def _metric(name: str, unit: str, values: list[float]) -> tuple[str, float]:
     suffix = f"_{operations[0]}" if operations and operations[0] not in ("sum", "avg", "inclusive", "scale") else ""
     if not _TIME.fullmatch(base):
         return f"{'inclusive_' if 'inclusive' in operations else ''}{base}{suffix}", 1.0
-    if unit in _PER_SECOND:
-        divisor = _PER_SECOND[unit]
+    if unit in PER_SECOND:
+        divisor = PER_SECOND[unit]
     elif "scale" in name:
         divisor = 1.0
     elif base.endswith(".ns"):
@@ -162,8 +170,8 @@ def _metric(name: str, unit: str, values: list[float]) -> tuple[str, float]:
 
 def _exclusive_times(values: dict[tuple[CallPath, str], float]) -> dict[tuple[CallPath, str], float]:
     inclusive = {callpath: value for (callpath, metric), value in values.items() if metric == "inclusive_time"}
-    own = dict(inclusive)
+    exclusive = dict(inclusive)
     for callpath, value in inclusive.items():
-        if callpath[:-1] in own:
-            own[callpath[:-1]] -= value
-    return {(callpath, "time"): max(value, 0.0) for callpath, value in own.items()}
+        if callpath[:-1] in exclusive:
+            exclusive[callpath[:-1]] -= value
+    return {(callpath, "time"): max(value, 0.0) for callpath, value in exclusive.items()}

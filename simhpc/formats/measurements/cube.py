@@ -16,14 +16,18 @@ from pycubexr.utils.exceptions import MissingMetricError, UnsupportedMetricForma
 
 from simhpc.errors import InputError
 from simhpc.files import MB
-from simhpc.formats.measurements.experiment import Profile
+from simhpc.formats.measurements.experiment import FileHead, ProfileValues, RunProfile
 
 UNPACKED_LIMIT_MB = 4096
 ANCHOR_LIMIT_MB = 256
 MAX_MEMBERS = 10_000
 
 
-def read_cube(path: Path) -> Profile:
+def is_cube(head: FileHead) -> bool:
+    return head.data[257:262] == b"ustar" or head.path.suffix.lower() == ".cubex"  # It is a tar archive.
+
+
+def read_cube(path: Path) -> RunProfile:
     """Exclusive values by call path, with the threads of a rank added up."""
     try:
         with warnings.catch_warnings():
@@ -37,14 +41,14 @@ def read_cube(path: Path) -> Profile:
         raise InputError(f"{path} is not a readable .cubex profile ({error!r}); copy it again or unpack it") from None
 
 
-def _profile(cube: CubexParser, path: Path) -> Profile:
+def _profile(cube: CubexParser, path: Path) -> RunProfile:
     # Every process has one thread numbered 0.
     ranks = sum(location.type in ("thread", None) and int(location.rank) == 0 for location in cube.get_locations()) or 1
     callpaths: dict[int, str] = {}
     for cnode in cube.all_cnodes():  # Parents come first.
         name = cnode.region.name.strip()
         callpaths[cnode.id] = f"{callpaths[cnode.parent.id]}->{name}" if cnode.parent else name
-    values: dict[tuple[str, str], float] = defaultdict(float)
+    values: ProfileValues = defaultdict(float)
     for metric in cube.all_metrics():
         try:
             stored = cube.get_metric_values(metric, cache=False)
@@ -55,23 +59,23 @@ def _profile(cube: CubexParser, path: Path) -> Profile:
         for cnode in cube.all_cnodes():
             total = stored.cnode_values(cnode, convert_to_exclusive=True).sum(dtype=float)
             values[callpaths[cnode.id], metric.name] += total / ranks
-    return Profile(path, ranks, dict(values))
+    return RunProfile(path, ranks, dict(values))
 
 
 def _check_sizes(path: Path) -> None:
     """pycubexr unpacks without a bound, so the archive, its anchor and its data blocks are measured first."""
-    room = UNPACKED_LIMIT_MB * MB
+    bytes_left = UNPACKED_LIMIT_MB * MB
     with tarfile.open(path, tarinfo=TarInfoWithoutCheck) as archive:
         for count, member in enumerate(archive):
-            room -= member.size
+            bytes_left -= member.size
             if count >= MAX_MEMBERS or not (member.isfile() or member.isdir()):
                 raise InputError(f"{path} holds links, or more than the limit of {MAX_MEMBERS:,} files")
             stream = archive.extractfile(member)
-            if room >= 0 and stream and member.name == "anchor.xml":
+            if bytes_left >= 0 and stream and member.name == "anchor.xml":
                 _check_anchor(stream, path)
-            elif room >= 0 and stream and stream.read(11) == b"ZCUBEX.DATA":
-                room -= _unpacked_size(stream, room)
-            if room < 0:
+            elif bytes_left >= 0 and stream and stream.read(11) == b"ZCUBEX.DATA":
+                bytes_left -= _unpacked_size(stream, bytes_left)
+            if bytes_left < 0:
                 raise InputError(f"{path} unpacks to more than the limit of {UNPACKED_LIMIT_MB} MB")
 
 
@@ -83,15 +87,16 @@ def _check_anchor(stream: IO[bytes], path: Path) -> None:
         raise InputError(f"{path}: its anchor.xml unpacks to more than the limit of {ANCHOR_LIMIT_MB} MB")
 
 
-def _unpacked_size(stream: IO[bytes], room: int) -> int:
+def _unpacked_size(stream: IO[bytes], bytes_left: int) -> int:
     """Compressed data is a count, three 64-bit numbers per block (the last is its size), and the blocks."""
     head = stream.read(8)
     order = min("<>", key=lambda order: struct.unpack(f"{order}Q", head))
     (blocks,) = struct.unpack(f"{order}Q", head)
     size = 0
     for _, _, packed in struct.iter_unpack(f"{order}3Q", stream.read(24 * blocks)):
-        inflater, data = zlib.decompressobj(), stream.read(packed)
-        while data and not inflater.eof and size <= room:
+        inflater = zlib.decompressobj()
+        data = stream.read(packed)
+        while data and not inflater.eof and size <= bytes_left:
             size += len(inflater.decompress(data, MB))
             data = inflater.unconsumed_tail
     return size

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from simhpc.errors import InputError, unknown
-from simhpc.formats.tables.cells import whole_if_possible
 
 SERIES = ["callpath", "metric"]
 RANK_NAMES = frozenset(
@@ -16,8 +16,17 @@ RANK_NAMES = frozenset(
     | {"processes", "num_processes", "mpi_processes", "ntasks"}
 )
 MAX_PARAMETERS = 64
+PER_SECOND = {"sec": 1.0, "s": 1.0, "msec": 1e3, "ms": 1e3, "usec": 1e6, "us": 1e6, "nsec": 1e9, "ns": 1e9}
 
-Record = tuple[Sequence[float], str, str, float]  # point, call path, metric, value
+ProfileValues = dict[tuple[str, str], float]  # By call path and metric.
+
+
+class FileHead(NamedTuple):
+    """The start of a file, from which its format is told."""
+
+    path: Path
+    data: bytes
+    text: str
 
 
 @dataclass
@@ -38,8 +47,8 @@ class Measurements:
         if name in self.parameters:
             return name
         folded = {known.casefold(): known for known in self.parameters}
-        counts = [known for key, known in folded.items() if key in RANK_NAMES or key == "p"]
-        synonyms = dict.fromkeys(RANK_NAMES, counts[0]) if len(counts) == 1 else {}
+        rank_names = [known for key, known in folded.items() if key in RANK_NAMES or key == "p"]
+        synonyms = dict.fromkeys(RANK_NAMES, rank_names[0]) if len(rank_names) == 1 else {}
         found = (synonyms | self.aliases | folded).get(name.strip().casefold())
         if found not in self.parameters:
             raise unknown("parameter", name, self.parameters)
@@ -47,35 +56,20 @@ class Measurements:
 
 
 @dataclass
-class Profile:
-    """One run: a mean per rank for each (call path, metric). `path` is the file or folder that names it."""
+class RunProfile:
+    """One run, with means per rank. `path` is the file or folder that names it."""
 
     path: Path
     ranks: int | None
-    values: dict[tuple[str, str], float]
+    values: ProfileValues
     metadata: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
 
-def some(items: Iterable[object], shown: int = 5) -> str:
+def first_few(items: Iterable[object], shown: int = 5) -> str:
     """The first few of a list, for a message."""
     texts = [str(item) for item in items]
     return "; ".join(texts[:shown]) + (f"; and {len(texts) - shown} more" if len(texts) > shown else "")
-
-
-def from_records(source: str, parameters: Sequence[str], records: Sequence[Record]) -> Measurements:
-    for point, callpath, _, _ in records:
-        if len(point) != len(parameters):
-            raise InputError(
-                f"{source}: a point of {callpath!r} has {len(point)} numbers; "
-                f"give one for each parameter ({', '.join(parameters)})"
-            )
-    check_parameters(source, parameters)
-    points = np.array([record[0] for record in records], dtype=float).reshape(len(records), len(parameters))
-    table = pd.DataFrame(points, columns=list(parameters))
-    for position, name in enumerate([*SERIES, "value"], start=1):
-        table[name] = [record[position] for record in records]
-    return checked(source, table, list(parameters))
 
 
 def check_parameters(source: str, parameters: Sequence[str]) -> None:
@@ -91,17 +85,18 @@ def checked(
 ) -> Measurements:
     """Measurements with their columns in order and only finite numbers. Values that are left out are named."""
     if table.empty:
-        raise InputError(f"{source} holds no measurements" + (f": {some(warnings)}" if warnings else ""))
+        raise InputError(f"{source} holds no measurements" + (f": {first_few(warnings)}" if warnings else ""))
     table = table[[*labels, *parameters, *SERIES, "value"]].astype(dict.fromkeys([*parameters, "value"], float))
     for name in parameters:
         if not np.isfinite(table[name]).all():
             raise InputError(f"{source}: the parameter {name!r} is NaN or infinite at some point; give it a number")
-        table[name] = whole_if_possible(table[name].to_numpy())
+        if (table[name].abs() < 2**53).all() and (table[name] % 1 == 0).all():
+            table[name] = table[name].astype(np.int64)
     warnings = list(warnings)
     bad = ~np.isfinite(table["value"])
     if bad.any():
         series = table[bad].drop_duplicates([*labels, *SERIES]).to_dict("records")
-        named = some((_describe(row, [*labels, *parameters]) for row in series), shown=20)
+        named = first_few((_describe(row, [*labels, *parameters]) for row in series), shown=20)
         if bad.all():
             raise InputError(f"{source}: every value is empty, NaN or infinite: {named}")
         warnings.append(f"{source}: left out {bad.sum()} empty, NaN or infinite value(s), of {named}")
@@ -113,16 +108,14 @@ def _describe(row: dict, coordinates: list[str]) -> str:
     return f"{row['callpath']!r} ({row['metric']})" + (f" at {point}" if point else "")
 
 
-def tied_to_ranks(points: pd.DataFrame, candidates: Iterable[str]) -> list[str]:
+def tied_to_ranks(points: pd.DataFrame, candidates: Iterable[str], source: str, warnings: list[str]) -> list[str]:
     """The candidates that vary, but never at one rank count: no fit can tell their effect from that of the ranks."""
     ranks = next((name for name in points.columns if name in RANK_NAMES), None)
     if ranks is None:
         return []
     by_ranks = points.groupby(ranks)
-    return [name for name in candidates if points[name].nunique() > 1 and by_ranks[name].nunique().max() == 1]
-
-
-def tied_warning(source: str, tied: list[str]) -> list[str]:
-    if not tied:
-        return []
-    return [f"{source}: not taken as parameters, since they change only with the rank count: {', '.join(tied)}"]
+    tied = [name for name in candidates if points[name].nunique() > 1 and by_ranks[name].nunique().max() == 1]
+    if tied:
+        names = ", ".join(tied)
+        warnings.append(f"{source}: not taken as parameters, since they change only with the rank count: {names}")
+    return tied

@@ -6,8 +6,10 @@ from collections import defaultdict
 from pathlib import Path
 
 from simhpc.errors import InputError
-from simhpc.formats.measurements.experiment import Profile
-from simhpc.formats.measurements.tau import Values, metric_names
+from simhpc.files import read_text
+from simhpc.formats.measurements.experiment import FileHead, ProfileValues, RunProfile
+from simhpc.formats.measurements.tau import add_function, metric_names
+from simhpc.formats.reading import numbered_lines
 
 _TITLE = re.compile(
     r"^[ \t]*(?:FUNCTION SUMMARY \((total|mean)\)|NODE (\d{1,9}); ?CONTEXT \d+; ?THREAD \d+):", re.M | re.I
@@ -15,18 +17,19 @@ _TITLE = re.compile(
 _GROUPED = re.compile(r"\d{1,3}(,\d{3})+")
 
 
-def is_pprof(head: str) -> bool:
-    return bool(_TITLE.search(head))
+def is_pprof(head: FileHead) -> bool:
+    return bool(_TITLE.search(head.text))
 
 
-def parse_pprof(text: str, path: Path) -> Profile:
+def read_pprof(path: Path) -> RunProfile:
+    text = read_text(path)
     folder = re.search(r"MULTI__(\w+)", text[:1000])
     counter = folder[1] if folder else "count"
-    blocks: dict[str, Values] = {}
+    blocks: dict[str, ProfileValues] = {}
     nodes: set[int] = set()
-    block: Values | None = None
+    block: ProfileValues | None = None
     timed = True
-    for number, line in enumerate(text.split("\n"), start=1):
+    for number, line in numbered_lines(text):
         words = line.split(None, 6)
         if title := _TITLE.match(line):
             kind = (title[1] or "nodes").lower()
@@ -35,30 +38,31 @@ def parse_pprof(text: str, path: Path) -> Profile:
             elif kind in blocks:
                 raise InputError(f"{path}, line {number}: a second summary; keep each run in a file of its own")
             block = blocks.setdefault(kind, defaultdict(float))
-        elif line.lstrip().startswith("USER EVENTS"):
+        elif line.startswith("USER EVENTS"):
             block = None
-        elif block is None or not words:
+        elif block is None:
             continue
         elif words[0] in ("msec", "counts"):
             timed = words[0] == "msec"
         elif words[0][0].isdigit():
-            names = metric_names("TIME" if timed and not folder else counter)[:2]
-            _add_row(block, words, names, timed, f"{path}, line {number}")
+            _add_row(block, words, "TIME" if timed and not folder else counter, timed, f"{path}, line {number}")
     files = _merged_files(blocks)
     ranks = len(nodes) or files
     if blocks.get("mean"):
         # The mean is over threads, of which a rank may have several.
-        values, scale = blocks["mean"], files / ranks if files and ranks else 1
+        values = blocks["mean"]
+        scale = files / ranks if files and ranks else 1
     elif ranks and (blocks.get("total") or blocks.get("nodes")):
-        values, scale = blocks.get("total") or blocks["nodes"], 1 / ranks
+        values = blocks.get("total") or blocks["nodes"]
+        scale = 1 / ranks
     else:
         raise InputError(f"{path} has no rows of means; give the whole output of pprof -s")
     if blocks.get("total") and len(values) < len(blocks["total"]):
         raise InputError(f"{path} is cut short: its means list fewer functions than its totals")
-    return Profile(path, ranks, {key: value * scale for key, value in values.items()})
+    return RunProfile(path, ranks, {key: value * scale for key, value in values.items()})
 
 
-def _merged_files(blocks: dict[str, Values]) -> int | None:
+def _merged_files(blocks: dict[str, ProfileValues]) -> int | None:
     """How many profile files pprof merged: each calls the outermost function once."""
     total, mean = blocks.get("total", {}), blocks.get("mean", {})
     count = total.get((".TAU application", "calls"))
@@ -67,17 +71,15 @@ def _merged_files(blocks: dict[str, Values]) -> int | None:
     return round(count) if math.isfinite(count) and count >= 0.5 else None
 
 
-def _add_row(block: Values, words: list[str], metrics: tuple[str, str], timed: bool, where: str) -> None:
+def _add_row(block: ProfileValues, words: list[str], counter: str, timed: bool, where: str) -> None:
     try:
-        name = words[6].strip()
-        exclusive, inclusive = (_seconds(word) if timed else float(word) for word in words[1:3])
+        name = words[6]
+        own, total = (_seconds(word) if timed else float(word) for word in words[1:3])
         calls, _, _ = map(float, words[3:6])
     except (ValueError, IndexError):
         raise InputError(f"{where}: expected six numbers and a function name, as pprof prints them") from None
-    if " => " not in name:  # Call-path rows count again what the flat rows hold.
-        block[name, metrics[0]] += exclusive
-        block[name, metrics[1]] += inclusive
-        block[name, "calls"] += calls
+    exclusive, inclusive, _ = metric_names(counter)
+    add_function(block, name, {exclusive: own, inclusive: total, "calls": calls})
 
 
 def _seconds(word: str) -> float:

@@ -12,11 +12,10 @@ from simhpc.formats.measurements.experiment import (
     RANK_NAMES,
     SERIES,
     Measurements,
-    Profile,
+    RunProfile,
     checked,
-    some,
+    first_few,
     tied_to_ranks,
-    tied_warning,
 )
 
 # The sizes of Arima et al., IPSJ SIG Technical Report 2021-HPC-178 No. 19.
@@ -62,8 +61,8 @@ def parse_run_name(name: str) -> RunName:
     for count, word in _COUNTED.findall(name):
         numbers[f"{word.lower()}s"] = int(count)
     name = _COUNTED.sub("/", name)
-    for word, joint, number in _PAIR.findall(name):
-        dated = joint in ("_", "-") and len(number) >= 8
+    for word, separator, number in _PAIR.findall(name):
+        dated = separator in ("_", "-") and len(number) >= 8
         if not dated and not _NUMBERING.fullmatch(word.lower()) and word not in (*SERIES, "value", *labels):
             numbers[word] = float(number.replace(",", "."))
     return RunName(numbers, labels, ".".join(re.findall(r"[A-Za-z]+", _PAIR.sub("/", name))))
@@ -78,14 +77,14 @@ def run_names(paths: list[Path]) -> list[RunName]:
     return [parse_run_name(path.relative_to(root).as_posix()) for path in named]
 
 
-def combine_profiles(profiles: list[Profile], source: str) -> Measurements:
+def combine_profiles(profiles: list[RunProfile], source: str) -> Measurements:
     names = run_names([profile.path for profile in profiles])
     warnings = [warning for profile in profiles for warning in profile.warnings]
     rank_words = _rank_words(profiles, names, warnings)
     runs = []
     for profile, name in zip(profiles, names, strict=True):
         claims = [name.numbers[word] for word in rank_words if word in name.numbers]
-        claimed = max(claims, key=lambda claim: claim != profile.ranks, default=None)
+        claimed = next((claim for claim in claims if claim != profile.ranks), None)
         if profile.ranks and claimed is not None and claimed != profile.ranks:
             warnings.append(
                 f"left out {profile.path}: its name says {claimed:.10g} ranks but it holds {profile.ranks}; "
@@ -97,7 +96,7 @@ def combine_profiles(profiles: list[Profile], source: str) -> Measurements:
             name.numbers = {"ranks": ranks} | name.numbers
         runs.append((profile, name))
     if not runs:
-        raise InputError(some(warning.removeprefix("left out ") for warning in warnings))
+        raise InputError(first_few(warning.removeprefix("left out ") for warning in warnings))
 
     points, labels = _points(runs, source, warnings)
     parameters = [name for name in points.columns if name not in labels]
@@ -111,7 +110,7 @@ def combine_profiles(profiles: list[Profile], source: str) -> Measurements:
     return measurements
 
 
-def _rank_words(profiles: list[Profile], names: list[RunName], warnings: list[str]) -> list[str]:
+def _rank_words(profiles: list[RunProfile], names: list[RunName], warnings: list[str]) -> list[str]:
     """The words of the names that stand for the rank count. A p may be something else; the files tell."""
     words = []
     for word in dict.fromkeys(word for name in names for word in name.numbers):
@@ -127,24 +126,24 @@ def _rank_words(profiles: list[Profile], names: list[RunName], warnings: list[st
         if word.lower() in RANK_NAMES or follows or (likely and len(differing) < len(known)):
             words.append(word)
         elif likely:
-            held = some(f"{profile.path} holds {profile.ranks}" for profile in differing)
+            held = first_few(f"{profile.path} holds {profile.ranks}" for profile in differing)
             warnings.append(f"{word} in the names is not the number of ranks: {held}")
     return words
 
 
-def _points(runs: list[tuple[Profile, RunName]], source: str, warnings: list[str]) -> tuple[pd.DataFrame, list[str]]:
+def _points(runs: list[tuple[RunProfile, RunName]], source: str, warnings: list[str]) -> tuple[pd.DataFrame, list[str]]:
     """One row for each run, and which of its columns are labels."""
     numbers = pd.DataFrame([name.numbers for _, name in runs], index=range(len(runs)))
     labels = pd.DataFrame([name.labels for _, name in runs], index=numbers.index).fillna("")
-    described = all(profile.metadata for profile, _ in runs)
+    have_metadata = all(profile.metadata for profile, _ in runs)
     partial = [word for word in numbers.columns if numbers[word].isna().any()]
     if "ranks" in partial:
         path = runs[int(numbers["ranks"].isna().argmax())][0].path
         raise InputError(f"{path} does not say how many ranks ran; put that in its name, as in run.ranks8")
-    if partial and not described:
-        warnings.append(f"{source}: not taken as parameters, since only some runs have them: {some(partial)}")
-    npb = ["size"] if "class" in labels else []
-    constant = [word for word in numbers.columns if numbers[word].nunique() == 1 and word not in ("ranks", *npb)]
+    if partial and not have_metadata:
+        warnings.append(f"{source}: not taken as parameters, since only some runs have them: {first_few(partial)}")
+    always_kept = ["ranks", "size"] if "class" in labels else ["ranks"]
+    constant = [word for word in numbers.columns if numbers[word].nunique() == 1 and word not in always_kept]
     points = numbers.drop(columns=[*partial, *constant])
 
     settings = _settings([profile.metadata for profile, _ in runs])
@@ -152,17 +151,17 @@ def _points(runs: list[tuple[Profile, RunName]], source: str, warnings: list[str
     numeric = [name for name in settings.columns if pd.api.types.is_numeric_dtype(settings[name])]
     # A setting that is in the name as well would count twice.
     numeric = [name for name in numeric if not any(settings[name].eq(points[word]).all() for word in points.columns)]
-    tied = tied_to_ranks(points.join(settings), numeric)
-    warnings += tied_warning(source, tied)
+    tied = tied_to_ranks(points.join(settings), numeric, source, warnings)
     points = points.join(settings[[name for name in numeric if name not in tied]])
     labels = labels.join(settings.select_dtypes(exclude="number"))
 
     # Differently named runs are not repetitions of each other, unless their metadata says that they are.
     words = pd.Series([name.words for _, name in runs])
-    collide = labels.join(points).assign(_=0).duplicated().any()
-    if not described and words.nunique() > 1 and (collide or 2 * words.nunique() <= len(runs)) and "name" not in points:
+    share_a_point = labels.join(points).assign(_=0).duplicated().any()  # The constant serves runs with no columns.
+    names_matter = words.nunique() > 1 and (share_a_point or 2 * words.nunique() <= len(runs))
+    if names_matter and not have_metadata and "name" not in points:
         labels["name"] = words
-    if "ranks" in points and points["ranks"].nunique() == 1 and points["ranks"][0] == 1 and points.nunique().max() > 1:
+    if "ranks" in points and (points["ranks"] == 1).all() and points.nunique().max() > 1:
         points = points.drop(columns="ranks")  # A serial program.
     return labels.join(points), list(labels.columns)
 

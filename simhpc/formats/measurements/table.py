@@ -3,21 +3,23 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from simhpc.errors import InputError
+from simhpc.files import read_text
 from simhpc.formats.measurements.experiment import (
     MAX_PARAMETERS,
+    PER_SECOND,
     RANK_NAMES,
     SERIES,
     Measurements,
     check_parameters,
     checked,
-    some,
+    first_few,
     tied_to_ranks,
-    tied_warning,
 )
 from simhpc.formats.tables.cells import Cells, column_key, parse_cells
 from simhpc.formats.tables.numerals import MISSING, numeral
@@ -36,25 +38,28 @@ _METRIC = re.compile(
     r"|inclusive|latency|bandwidth|[mg]?flops|mops|cycles|instructions|speedup|efficiency|energy|memory|sent|received"
     r"|min|max|avg|mean|median|sum|pct|value)(?:_|$)"
 )
-_REPETITION = re.compile(r"(rep|repetition|repeat|replicate|run|trial|sample)(_?(id|no|nr|number|index))?|seed")
-_REPEATED = re.compile(r"(?:(.+)_)?(?:rep|repetition|run|trial)_?\d+")
+_REPETITION_NUMBER = re.compile(r"(rep|repetition|repeat|replicate|run|trial|sample)(_?(id|no|nr|number|index))?|seed")
+_REPETITION_COLUMN = re.compile(r"(?:(.+)_)?(?:rep|repetition|run|trial)_?\d+")
 _NOTE = re.compile(
     r"notes?|comments?|remarks?|date|timestamp|(job_?)?id|job|index|unnamed_\d+|(\w+_)?(std|stdev|stddev|sd|stderr)"
 )
 _ORIGIN = re.compile(r"(source_)?(file|filename|path)|source|host(name)?")
 _POINT_HEADER = re.compile(r"(?:([a-z_]+?)(?:_?=_?|_)?)?(\d+(?:\.\d+)?)(?:_?([a-z]+))?")
 _TIME_UNIT = re.compile(r"(?<![a-z0-9])(?<!per_)(ms|msec|us|μs|usec|ns)(?![a-z0-9])(?!_per_day)")
-_SECONDS = {"m": 1e3, "u": 1e6, "μ": 1e6, "n": 1e9}
 
 
 def is_parameter_name(name: str) -> bool:
     return name in RANK_NAMES or bool(_PLACEMENT.fullmatch(name) or _SIZE.fullmatch(name))
 
 
+def read_csv(path: Path, parameters: Sequence[str] | None = None) -> Measurements:
+    return parse_measurement_table(read_text(path), str(path), parameters)
+
+
 def parse_measurement_table(text: str, source: str, parameters: Sequence[str] | None = None) -> Measurements:
     """`parameters` names the parameter columns, where their names and values should not decide."""
     cells = parse_cells(unicodedata.normalize("NFC", text), source)
-    return _Layout(cells, parameters).measurements()
+    return _ColumnRoles(cells, parameters).measurements()
 
 
 def _plain_names(headers: list[str]) -> dict[str, str]:
@@ -64,7 +69,7 @@ def _plain_names(headers: list[str]) -> dict[str, str]:
     return {name if names.count(name) == 1 else header: header for header, name in plain.items()}
 
 
-class _Layout:
+class _ColumnRoles:
     """Sorts the columns into `keys` (labels, parameters, call path), `metrics` and those that are neither."""
 
     def __init__(self, cells: Cells, chosen: Sequence[str] | None) -> None:
@@ -87,7 +92,10 @@ class _Layout:
         self.keys["callpath"] = self._names(callpath) if callpath else [WHOLE_PROGRAM] * len(cells.lines)
         if "metric" in self.headers:
             self.keys["metric"] = self._names(self.headers["metric"])
-        named = None if chosen is None or self.point_columns else {cells.require(name) for name in chosen}
+        self._assign_roles(chosen, callpath)
+
+    def _assign_roles(self, chosen: Sequence[str] | None, callpath: str | None) -> None:
+        named = None if chosen is None or self.point_columns else {self.cells.require(name) for name in chosen}
         undecided, origins = [], []
         for name, header in self.headers.items():
             if header == callpath or name in (*SERIES, "profiled_ranks", *self.point_columns):
@@ -96,16 +104,18 @@ class _Layout:
                 self._add_parameter(name)
             elif _ORIGIN.fullmatch(column_key(name)):
                 origins.append(name)
-            elif not self._place(name, find_parameters=named is None):
+            elif not self._assign_by_name(name, find_parameters=named is None):
                 undecided.append(name)
-        self._place_by_values(undecided)
+        self._assign_by_values(undecided)
         for name in origins:
-            self._place_origin(name)
+            self._assign_origin(name)
         if named is None and not self.tidy:
             placement = [name for name in self.parameters if _PLACEMENT.fullmatch(name) and name not in RANK_NAMES]
-            tied = tied_to_ranks(pd.DataFrame(self.keys), placement)
+            tied = tied_to_ranks(pd.DataFrame(self.keys), placement, self.source, self.warnings)
             self.parameters = [name for name in self.parameters if name not in tied]
-            self.warnings += tied_warning(self.source, tied)
+
+    def _warn(self, warning: str) -> None:
+        self.warnings.append(f"{self.source}: {warning}")
 
     def _names(self, header: str) -> list[str]:
         names = self.cells.text(header)
@@ -119,26 +129,28 @@ class _Layout:
         points = {}
         for name in self.headers:
             match = _POINT_HEADER.fullmatch(name)
-            word = match and (match[1] or match[3] or "")
-            if match and not (match[1] and match[3]) and (not word or "=" in name or is_parameter_name(word)):
+            if not match or (match[1] and match[3]):
+                continue
+            word = match[1] or match[3]  # It stands before the number or after it.
+            if not word or "=" in name or is_parameter_name(word):
                 points[name] = (word or (chosen[0] if chosen else "ranks"), float(match[2]))
         words = {word for word, _ in points.values()}
         if len(points) < 2 or len(words) > 1 or words & set(self.headers):
             return {}
         if not chosen and all(numeral(name) for name in points):
-            self.warnings.append(f"{self.source}: took the header's numbers for ranks; write n=8 for another parameter")
+            self._warn("took the header's numbers for ranks; write n=8 for another parameter")
         return points
 
-    def _place(self, name: str, *, find_parameters: bool) -> bool:
-        """Place a column by its name and type, if they tell."""
+    def _assign_by_name(self, name: str, *, find_parameters: bool) -> bool:
+        """Give a column its role, and return False if its name and type do not tell it."""
         header, key = self.headers[name], column_key(name)
         share = self.cells.numeric_share(header)
         texts = self.cells.text(header)
-        if _REPETITION.fullmatch(key) or (key == "rank" and "0" in texts):
+        if _REPETITION_NUMBER.fullmatch(key) or (key == "rank" and "0" in texts):
             self.repetitions.append(name)
         elif _NOTE.fullmatch(key) or not (any(texts) or key in RANK_NAMES or key == "value"):
             pass
-        elif key == "value" or _REPEATED.fullmatch(key):
+        elif key == "value" or _REPETITION_COLUMN.fullmatch(key):
             self.metrics.append(name)
         elif find_parameters and (key in RANK_NAMES or (is_parameter_name(key) and share > 0.5)):
             self._add_parameter(name)
@@ -150,7 +162,7 @@ class _Layout:
             self.metrics.append(name)
         elif share <= 0.5 or (self.tidy and (share < 1 or "" in texts)):
             if share > 0.5:
-                self.warnings.append(f"{self.source}: column {header!r} is not all numbers, so it is taken as a label")
+                self._warn(f"column {header!r} is not all numbers, so it is taken as a label")
             self._add_label(name)
         elif find_parameters and self.tidy:
             self._add_parameter(name)
@@ -173,32 +185,36 @@ class _Layout:
         if len(self.labels) > MAX_PARAMETERS:
             raise InputError(f"{self.source} has more than the limit of {MAX_PARAMETERS} columns of text")
 
-    def _place_by_values(self, names: list[str]) -> None:
+    def _assign_by_values(self, names: list[str]) -> None:
         """A column of unknown name is a parameter if it has a few values that tell equal rows apart, else a metric."""
         columns = {name: self.cells.numbers(self.headers[name], missing=True) for name in names}
-        whole = {name: bool(np.all(column == np.round(column))) for name, column in columns.items()}
+        is_whole = {name: bool(np.all(column == np.round(column))) for name, column in columns.items()}
         guessed = []
         groups = self._groups() if names else []
-        for position, name in enumerate(sorted(names, key=lambda name: not whole[name])):
+        for position, name in enumerate(sorted(names, key=lambda name: not is_whole[name])):
             separates = len(set(zip(groups, columns[name].tolist(), strict=True))) > len(set(groups))
-            few = 2 * len(np.unique(columns[name])) <= len(groups)
+            few_values = 2 * len(np.unique(columns[name])) <= len(groups)
             needed = not self.parameters and not self.point_columns and (separates or not self.has_callpath)
-            spare = self.metrics or self.point_columns or position < len(names) - 1
-            beside_value = "value" in self.metrics and whole[name]
+            leaves_a_metric = self.metrics or self.point_columns or position < len(names) - 1
+            beside_value = "value" in self.metrics and is_whole[name]
             complete = np.isfinite(columns[name]).all()
-            if spare and complete and (needed or beside_value or (whole[name] and separates and few)):
+            if (
+                leaves_a_metric
+                and complete
+                and (needed or beside_value or (is_whole[name] and separates and few_values))
+            ):
                 self._add_parameter(name)
                 guessed.append(name)
                 groups = self._groups()
             else:
                 self.metrics.append(name)
         if guessed and self.metrics != ["value"]:
-            self.warnings.append(
-                f"{self.source}: taken as parameters, going by their values: {', '.join(guessed)}; "
+            self._warn(
+                f"taken as parameters, going by their values: {', '.join(guessed)}; "
                 "a table with the columns callpath, metric and value leaves no doubt"
             )
 
-    def _place_origin(self, name: str) -> None:
+    def _assign_origin(self, name: str) -> None:
         """A file or host is a label if each has a curve of its own, and only a note if it names single runs."""
         points = pd.DataFrame(
             {key: self.keys[key] for key in self.parameters} | {name: self.cells.text(self.headers[name])}
@@ -217,20 +233,23 @@ class _Layout:
         for name, (parameter, coordinate) in self.point_columns.items():
             values = self.cells.numbers(self.headers[name], missing=True)
             columns.append({"metric": self.keys.get("metric", "value"), parameter: coordinate, "value": values})
-        for name in [] if self.point_columns else self.metrics:
+        if self.point_columns:
+            if self.metrics:
+                self._warn(f"left out the columns that name no point: {', '.join(self.metrics)}")
+            return columns
+        for name in self.metrics:
             values = self.cells.numbers(self.headers[name], missing=True)
-            repeated = _REPEATED.fullmatch(name)
+            repeated = _REPETITION_COLUMN.fullmatch(name)
             metric = (repeated[1] or "value") if repeated else name
             unit = _TIME_UNIT.search(metric)
             if unit and _TIME_UNIT.sub("s", metric, count=1) not in self.headers:
-                metric, values = _TIME_UNIT.sub("s", metric, count=1), values / _SECONDS[unit[1][0]]
+                metric = _TIME_UNIT.sub("s", metric, count=1)
+                values = values / PER_SECOND[unit[1].replace("μ", "u")]
             if "metric" in self.keys:
                 suffix = "" if metric == "value" or len(self.metrics) == 1 else f" {metric}"
                 columns.append({"metric": [f"{row}{suffix}" for row in self._names("metric")], "value": values})
             else:
                 columns.append({"metric": metric, "value": values})
-        if self.point_columns and self.metrics:
-            self.warnings.append(f"{self.source}: left out the columns that name no point: {', '.join(self.metrics)}")
         return columns
 
     def _usable_rows(self, rows: pd.DataFrame) -> np.ndarray:
@@ -238,19 +257,19 @@ class _Layout:
         ranks = next((name for name in self.parameters if name in RANK_NAMES), None)
         if ranks is None or "profiled_ranks" not in self.headers:
             return np.ones(len(rows), dtype=bool)
-        held = self.cells.numbers(self.headers["profiled_ranks"], missing=True)
-        mixed = np.isfinite(held) & (held != rows[ranks].to_numpy())
-        runs = rows.assign(profiled_ranks=held)[mixed][[*self.labels, *self.parameters, "profiled_ranks"]]
+        profiled = self.cells.numbers(self.headers["profiled_ranks"], missing=True)
+        mismatched = np.isfinite(profiled) & (profiled != rows[ranks].to_numpy())
+        runs = rows.assign(profiled_ranks=profiled)[mismatched][[*self.labels, *self.parameters, "profiled_ranks"]]
         named = [
             " ".join(f"{name}={value:g}" if isinstance(value, float) else value for name, value in run.items())
             for run in runs.drop_duplicates().to_dict("records")
         ]
         if named:
-            self.warnings.append(
-                f"{self.source}: left out {len(named)} profile(s) that merge another number of ranks than their "
-                f"label says: {some(named, shown=50)}"
+            self._warn(
+                f"left out {len(named)} profile(s) that merge another number of ranks than their "
+                f"label says: {first_few(named, shown=50)}"
             )
-        return ~mixed
+        return ~mismatched
 
     def _check_repetitions(self, rows: pd.DataFrame) -> None:
         if not self.repetitions:
@@ -258,7 +277,7 @@ class _Layout:
         runs = rows.assign(**{name: self.cells.text(self.headers[name]) for name in self.repetitions})
         twice = runs["callpath"][runs.duplicated()].unique()
         if len(twice):
-            self.warnings.append(f"{self.source}: listed twice in one run, and taken as repetitions: {some(twice)}")
+            self._warn(f"listed twice in one run, and taken as repetitions: {first_few(twice)}")
 
     def _check_spelling(self, rows: pd.DataFrame) -> None:
         """Names are exact, as functions may differ only in case; but in a typed table that is more often a slip."""
@@ -268,7 +287,7 @@ class _Layout:
                 folded = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
                 spellings.setdefault((column, folded), []).append(name)
         if alike := [" and ".join(map(repr, names)) for names in spellings.values() if len(names) > 1]:
-            self.warnings.append(f"{self.source}: spelled almost alike, and kept apart: {some(alike)}")
+            self._warn(f"spelled almost alike, and kept apart: {first_few(alike)}")
 
     def _check_last_row(self, rows: pd.DataFrame) -> None:
         """A spreadsheet's row of totals would pass for a point."""
@@ -282,8 +301,9 @@ class _Layout:
     def measurements(self) -> Measurements:
         columns = self._value_columns()
         if not columns:
+            names = first_few(self.cells.names, shown=12)
             raise InputError(
-                f"{self.source} has no column of measured values (its columns: {some(self.cells.names, shown=12)}); "
+                f"{self.source} has no column of measured values (its columns: {names}); "
                 "a table needs a parameter such as ranks and a metric such as time"
             )
         rows = pd.DataFrame(self.keys)

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from simhpc.errors import InputError
 from simhpc.files import read_text
-from simhpc.formats.measurements.experiment import Profile
+from simhpc.formats.measurements.experiment import FileHead, ProfileValues, RunProfile
+from simhpc.formats.reading import numbered_lines
 
 PROFILE_NAME = re.compile(r"profile\.(\d{1,9})\.\d+\.\d+", re.I)
 CLOCK_SKEW_US = 60e6
@@ -14,14 +15,15 @@ CLOCK_SKEW_US = 60e6
 _TITLE = re.compile(r"\s*(\d{1,9}) templated_functions(?:_MULTI_(\S+)|(_hw_counters))?\s*")
 _WALL_CLOCKS = ("TIME", "GET_TIME_OF_DAY", "LINUX_TIMERS", "P_WALL_CLOCK_TIME", "BGQ_TIMERS", "BGP_TIMERS")
 
-Values = dict[tuple[str, str], float]
+
+def is_tau(head: FileHead) -> bool:
+    return bool(_TITLE.fullmatch(head.text.lstrip().partition("\n")[0]))
 
 
-def is_tau(head: str) -> bool:
-    return bool(_TITLE.fullmatch(head.lstrip().partition("\n")[0]))
-
-
-def run_folder(file: Path) -> Path:
+def run_path(file: Path) -> Path:
+    """The folder of the run that a file is part of, or the file itself if its name does not say that it is."""
+    if not PROFILE_NAME.fullmatch(file.name):
+        return file
     folder = file.absolute().parent
     return folder.parent if folder.name.startswith("MULTI__") else folder
 
@@ -33,9 +35,23 @@ def metric_names(counter: str) -> tuple[str, str, float]:
     return counter, f"inclusive_{counter}", 1e6 if counter.endswith("_TIME") else 1.0
 
 
-def read_tau(folder: Path) -> Profile:
+def add_function(sums: ProfileValues, name: str, values: dict[str, float]) -> None:
+    if " => " not in name:  # Call-path rows count again what the flat rows hold.
+        for metric, value in values.items():
+            sums[name, metric] += value
+
+
+def read_tau(path: Path) -> RunProfile:
+    if path.is_dir():
+        return _read_folder(path)
+    values: ProfileValues = defaultdict(float)
+    _add_rows(read_text(path), path, values)
+    return RunProfile(path, None, dict(values))  # One file says nothing of the other ranks.
+
+
+def _read_folder(folder: Path) -> RunProfile:
     """All ranks of one run, with the threads of a rank added up."""
-    values: Values = {}
+    values: ProfileValues = {}
     ranks: set[int] = set()
     warnings = []
     for metric_folder in [folder, *sorted(folder.glob("MULTI__*"))]:
@@ -50,7 +66,7 @@ def read_tau(folder: Path) -> Profile:
         if ranks and nodes != ranks:
             raise InputError(f"{metric_folder} holds {len(nodes)} ranks and another metric {len(ranks)}; keep one run")
         ranks = nodes
-        sums: Values = defaultdict(float)
+        sums: ProfileValues = defaultdict(float)
         starts, ends = [], []
         for path in sorted(files):
             text = read_text(path)
@@ -60,14 +76,7 @@ def read_tau(folder: Path) -> Profile:
         if starts and ends and max(starts) > min(ends) + CLOCK_SKEW_US:
             warnings.append(f"{metric_folder}: some ranks began after others ended; are files of an older run left?")
         values = {key: total / len(nodes) for key, total in sums.items()} | values
-    return Profile(folder, len(ranks), values, warnings=warnings)
-
-
-def read_tau_file(path: Path) -> Profile:
-    """A profile under another name, which says nothing of the other ranks."""
-    values: Values = defaultdict(float)
-    _add_rows(read_text(path), path, values)
-    return Profile(path, None, dict(values))
+    return RunProfile(folder, len(ranks), values, warnings=warnings)
 
 
 def _timestamps(text: str, which: str) -> list[int]:
@@ -75,8 +84,8 @@ def _timestamps(text: str, which: str) -> list[int]:
     return [int(match[1])] if match else []
 
 
-def _add_rows(text: str, path: Path, sums: Values) -> None:
-    lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), start=1) if line.strip()]
+def _add_rows(text: str, path: Path, sums: ProfileValues) -> None:
+    lines = list(numbered_lines(text))
     title = _TITLE.fullmatch(lines[0][1]) if lines else None
     if not title:
         raise InputError(f"{path}, line 1: a TAU profile starts like '23 templated_functions_MULTI_TIME'")
@@ -92,7 +101,4 @@ def _add_rows(text: str, path: Path, sums: Values) -> None:
         except ValueError:
             raise InputError(f"{path}, line {number}: expected a quoted function name and five numbers") from None
         name = quoted.removeprefix('"').strip()
-        if " => " not in name:  # Call-path rows count again what the flat rows hold.
-            sums[name, exclusive] += own / scale
-            sums[name, inclusive] += total / scale
-            sums[name, "calls"] += calls
+        add_function(sums, name, {exclusive: own / scale, inclusive: total / scale, "calls": calls})

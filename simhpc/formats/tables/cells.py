@@ -1,10 +1,6 @@
-"""CSV as people save it, and CSV that keeps names as text in a spreadsheet.
-
-`read_table` gives a typed frame indexed by line number; `read_cells` leaves the typing to the caller.
-"""
+"""Reading CSV as people save it: with any separator, titles, comments and decimal commas."""
 
 import csv
-import io
 import math
 import re
 import unicodedata
@@ -19,8 +15,9 @@ import numpy as np
 import pandas as pd
 
 from simhpc.errors import InputError, unknown
-from simhpc.files import read_text, write_atomic
+from simhpc.files import read_text
 from simhpc.formats.tables.numerals import MISSING, Numeral, numeral
+from simhpc.formats.tables.write import table_text, unescape  # noqa: F401
 
 VERSION = 1  # Carries no marker, so that any CSV reader takes it; a later layout starts with "# simhpc table N".
 LIMIT_MB = 256
@@ -31,11 +28,8 @@ SAMPLE_ROWS = 200
 _VERSION_LINE = re.compile(r"#\s*simhpc table (\d{1,9})\b", re.I)
 _SEPARATOR_HINT = re.compile(r'"?sep=([,;\t|])"?\s*', re.I)
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|(DIV/0|VALUE|REF|NUM|NULL)!|NAME\?)")
-# A spreadsheet set to another separator starts a new cell after a semicolon or a tab.
-_INNER_FORMULA = re.compile(r"""(?<=[;\t])(?=['" ]*[=+\-@])""")
-_INNER_GUARD = re.compile(r"""(?<=[;\t])'(?=['" ]*[=+\-@])""")
 
-Row = tuple[int, tuple[str, ...]]
+Row = tuple[int, tuple[str, ...]]  # A line number and its cells.
 
 
 def column_key(name: str) -> str:
@@ -65,8 +59,7 @@ class Cells:
         return found
 
     def text(self, name: str) -> list[str]:
-        cells = self._columns[self.require(name)]
-        return [_unguard(cell) for cell in cells]
+        return [unescape(cell) for cell in self._columns[self.require(name)]]
 
     def numeric_share(self, name: str) -> float:
         """The share of numbers among the cells that are not blank or NaN; 0 when there are none."""
@@ -84,8 +77,8 @@ class Cells:
         """A column as floats. With `missing`, blanks and NaN give NaN, and infinities pass."""
         name = self.require(name)
         cells = self._columns[name]
-        doubtful = any(number and number.doubtful_mark for number in self._numerals[name].values())
-        mark = self._decimal_mark(name) if doubtful else None
+        ambiguous = any(number and number.ambiguous_mark for number in self._numerals[name].values())
+        mark = self._decimal_mark(name) if ambiguous else None
         values = {}
         for cell, parsed in self._numerals[name].items():
             value = None if parsed is None else parsed.read(mark)
@@ -103,7 +96,7 @@ class Cells:
 
     @cached_property
     def _marks(self) -> dict[str, set[str]]:
-        """The decimal marks that each column of numbers shows beyond doubt."""
+        """The decimal marks that each column of numbers proves."""
         return {
             name: {number.mark for number in parsed.values() if number and number.mark}
             for name, parsed in self._numerals.items()
@@ -116,12 +109,13 @@ class Cells:
 
     def _decimal_mark(self, name: str) -> str | None:
         """The mark that settles 1,234 and 1.234 in this column, if the file shows one."""
-        own = self._marks.get(name)
-        marks = own or self._file_marks - ({","} if self._separator == "," else set())
+        own_marks = self._marks.get(name)
+        # In a comma-separated file, a decimal comma in another column says nothing about this one.
+        marks = own_marks or self._file_marks - {self._separator}
         cells = [cell for cell, number in self._numerals[name].items() if number]
-        counts = self._separator == ";" and any(len(cell) == 3 and cell.isdigit() for cell in cells)
-        if counts and not own and marks != {","} and any("." in cell for cell in cells):
-            return None  # 512 and 1.024
+        has_counts = self._separator == ";" and any(len(cell) == 3 and cell.isdigit() for cell in cells)
+        if has_counts and not own_marks and marks != {","} and any("." in cell for cell in cells):
+            return None  # Beside 512, 1.024 may well mean 1024.
         if marks:
             return next(iter(marks)) if len(marks) == 1 else None
         return None if any("," in cell for cell in cells) else "."
@@ -138,29 +132,9 @@ def _not_a_number(name: str, cell: str, parsed: Numeral | None) -> str:
     return f"{cell[:60]!r} in column {name!r} is not a finite number; write a plain number or delete the row"
 
 
-def read_table(
-    path: str | Path, *, numbers: Iterable[str] = (), text: Iterable[str] = (), limit_mb: int = LIMIT_MB
-) -> pd.DataFrame:
-    """A CSV file as a frame whose index is the line number.
-
-    The columns named in `numbers` and `text` must be there, in any letter case and spacing, and get the caller's
-    spelling. Any other column is numeric if all its cells are numbers or missing, and text otherwise.
-    """
-    numbers, text = list(numbers), list(text)
-    cells = read_cells(path, expect=numbers + text, limit_mb=limit_mb)
-    asked = {cells.require(name): name for name in numbers + text}
-    columns: dict[str, object] = {}
-    for found in cells.names:
-        name = asked.get(found, found)
-        if name in numbers or (name not in text and cells.numeric_share(found) == 1):
-            columns[name] = whole_if_possible(cells.numbers(found, missing=name not in numbers))
-        else:
-            columns[name] = cells.text(found)
-    return pd.DataFrame(columns, index=pd.Index(cells.lines, name="line"))
-
-
-def whole_if_possible(values: np.ndarray) -> np.ndarray:
-    return values.astype(np.int64) if np.all((np.abs(values) < 2**53) & (values == np.round(values))) else values
+def read_table(path: str | Path) -> pd.DataFrame:
+    cells = read_cells(path)
+    return pd.DataFrame({name: cells.text(name) for name in cells.names})
 
 
 def read_cells(path: str | Path, *, expect: Iterable[str] = (), limit_mb: int = LIMIT_MB) -> Cells:
@@ -180,12 +154,11 @@ def parse_cells(text: str, source: str, *, expect: Iterable[str] = ()) -> Cells:
     rows = list(_rows(lines, separator, source))
     if not rows:
         raise InputError(f"{source} is empty; a table needs a header and at least one row")
-    at = _header_position(rows[:SAMPLE_ROWS], {column_key(name) for name in expect})
-    commented = _commented_header(lines[: rows[at][0] - 1], rows[at][1], separator)
-    header, body = (commented, rows[at:]) if commented else (rows[at], rows[at + 1 :])
+    del rows[: _header_position(rows[:SAMPLE_ROWS], {column_key(name) for name in expect})]
+    header = _commented_header(lines, rows[0], separator) or rows.pop(0)
     if all(numeral(cell) for cell in header[1]):
         raise InputError(f"{source}, line {header[0]}: numbers but no header; add a first row that names the columns")
-    body = [row for row in body if row[1] != header[1]]  # Files joined with cat repeat their header.
+    body = [row for row in rows if row[1] != header[1]]  # Files joined with cat repeat their header.
     if not body:
         raise InputError(f"{source} has no rows below its header (line {header[0]})")
     return Cells(source, separator, [line for line, _ in body], _columns(header, body, source))
@@ -198,7 +171,7 @@ def _is_comment(line: str) -> bool:
 
 def _rows(lines: list[str], separator: str, source: str, *, trim: bool = True) -> Iterator[Row]:
     """The rows that hold anything, with their line numbers; `trim` drops the empty cells at a row's end."""
-    start = 0
+    start = 0  # The first line of the current row, which spans several if a quoted cell does.
 
     def feed() -> Iterator[str]:
         nonlocal start
@@ -213,7 +186,8 @@ def _rows(lines: list[str], separator: str, source: str, *, trim: bool = True) -
 
     try:
         for record in csv.reader(feed(), delimiter=separator, skipinitialspace=True):
-            line, start = start, 0
+            line = start
+            start = 0
             cells = [cell.strip() for cell in record]
             if len(cells) > MAX_COLUMNS:
                 raise InputError(f"{source}, line {line}: more than the limit of {MAX_COLUMNS} columns")
@@ -249,27 +223,29 @@ def _separator(lines: list[str], source: str) -> str:
 def _header_position(rows: list[Row], expect: set[str]) -> int:
     """The first row with the expected names, or else the first that is as full as the data."""
     if expect:
-        for at, (_, cells) in enumerate(rows):
-            if expect <= {column_key(_unguard(cell)) for cell in cells}:
-                return at
+        for index, (_, cells) in enumerate(rows):
+            if expect <= {column_key(unescape(cell)) for cell in cells}:
+                return index
     filled = [sum(map(bool, cells[1:])) for _, cells in rows]  # The corner cell is often blank.
     usual = Counter(reversed(filled)).most_common(1)[0][0]
-    at = next(at for at, count in enumerate(filled) if count >= usual)
-    if at and filled[at - 1] and any(map(numeral, rows[at][1])) and not any(map(numeral, rows[at - 1][1])):
-        return at - 1  # A header that is narrower than its rows.
-    return at
+    first = next(index for index, count in enumerate(filled) if count >= usual)
+    if first and filled[first - 1] and any(map(numeral, rows[first][1])) and not any(map(numeral, rows[first - 1][1])):
+        return first - 1  # The header is narrower than its rows.
+    return first
 
 
-def _commented_header(above: list[str], first: Sequence[str], separator: str) -> Row | None:
+def _commented_header(lines: list[str], first_row: Row, separator: str) -> Row | None:
     """The header in a comment directly above a row of data, as NumPy and gnuplot have it."""
-    if not above or not _is_comment(above[-1]) or not numeral(first[0]):
+    line, cells = first_row
+    above = lines[line - 2] if line > 1 else ""
+    if not _is_comment(above) or not numeral(cells[0]):
         return None
-    names = [name.strip(' "') for name in above[-1].lstrip("# ").split(separator.strip(" ") or None)]
-    return (len(above), tuple(names)) if len(names) == len(first) else None
+    names = tuple(name.strip(' "') for name in above.lstrip("# ").split(separator.strip(" ") or None))
+    return (line - 1, names) if len(names) == len(cells) else None
 
 
 def _columns(header: Row, body: list[Row], source: str) -> dict[str, Sequence[str]]:
-    names = [_unguard(name) for name in header[1]]
+    names = [unescape(name) for name in header[1]]
     if len(names) * len(body) > MAX_CELLS:
         raise InputError(f"{source} has more than the limit of {MAX_CELLS:,} cells; split it")
     for line, cells in body:
@@ -292,43 +268,3 @@ def _columns(header: Row, body: list[Row], source: str) -> dict[str, Sequence[st
         elif position and any(column):
             raise InputError(f"{where}: column {position + 1} has values but no name; name it in the header")
     return columns
-
-
-def _needs_guard(text: str) -> bool:
-    bare = text.lstrip("'")
-    if not bare:
-        return False
-    return bare.startswith(("=", "+", "-", "@", "#", "```")) or bare.lower() in MISSING or numeral(bare) is not None
-
-
-def _guard(cell: object) -> object:
-    if not isinstance(cell, str):
-        return cell
-    text = _INNER_FORMULA.sub("'", cell.strip().replace("\r", "\n"))
-    return f"'{text}" if _needs_guard(text) else text
-
-
-def _unguard(cell: str) -> str:
-    if "'" not in cell:
-        return cell
-    return _INNER_GUARD.sub("", cell[1:] if cell[0] == "'" and _needs_guard(cell) else cell)
-
-
-def table_text(frame: pd.DataFrame) -> str:
-    """CSV without the index. Text that would be taken for a formula, number or comment gets a leading apostrophe."""
-    out = io.StringIO()
-    writer = csv.writer(out, lineterminator="\n")
-    writer.writerow([_guard(name) for name in frame.columns])
-    columns = []
-    for _, column in frame.items():
-        cells = column.astype(object).where(column.notna(), "").tolist()
-        if not pd.api.types.is_numeric_dtype(column):
-            guarded = {cell: _guard(cell) for cell in {cell for cell in cells if isinstance(cell, str)}}
-            cells = [guarded[cell] if isinstance(cell, str) else cell for cell in cells]
-        columns.append(cells)
-    writer.writerows(zip(*columns, strict=True))
-    return out.getvalue()
-
-
-def write_table(frame: pd.DataFrame, path: str | Path, *, overwrite: bool = False) -> None:
-    write_atomic(path, table_text(frame), overwrite=overwrite)

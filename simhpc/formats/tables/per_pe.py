@@ -1,4 +1,4 @@
-"""A CSV file of measurements with one row per PE. Its limits are those of `table`."""
+"""A CSV file of measurements with one row per PE."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,31 +25,30 @@ class PeTable(NamedTuple):
 
 
 class _Columns:
+    """Finds columns by any of their spellings, and remembers which were never asked for."""
+
     def __init__(self, cells: Cells) -> None:
         self.cells = cells
         self.keys = {name: column_key(name.replace("%", " pct ")) for name in cells.names}
         self.unused = list(cells.names)
 
-    def find(self, *spellings: str) -> str | None:
-        found = [name for name, key in self.keys.items() if key in spellings]
-        if len(found) > 1:
-            raise InputError(f"{self.cells.source}: columns {found[0]!r} and {found[1]!r} say the same; keep one")
-        if found:
-            self.unused.remove(found[0])
-        return found[0] if found else None
-
     def read(self, stems: str, units: dict[str, Any] = _TIME) -> Any:
-        """The column named by one of the stems and a unit, in plain units; or None."""
+        """The column named by one of the stems and a unit, in SI units; or None."""
         scales = {f"{stem}_{unit}".strip("_"): scale for stem in stems.split() for unit, scale in units.items()}
-        if (name := self.find(*scales)) is None:
+        found = [name for name, key in self.keys.items() if key in scales]
+        if not found:
             return None
+        name = found[0]
+        if len(found) > 1:
+            raise InputError(f"{self.cells.source}: columns {name!r} and {found[1]!r} say the same; keep one")
+        self.unused.remove(name)
         values = self.cells.numbers(name)
         self.check((values >= 0) & (values < 1e30), f"column {name!r} is negative or absurdly large")
         return values * scales[self.keys[name]]
 
-    def check(self, good: np.ndarray, complaint: str) -> None:
-        if not good.all():
-            raise InputError(f"{self.cells.source}, line {self.cells.lines[int(np.argmin(good))]}: {complaint}")
+    def check(self, valid: np.ndarray, problem: str) -> None:
+        if not valid.all():
+            raise InputError(f"{self.cells.source}, line {self.cells.lines[int(np.argmin(valid))]}: {problem}")
 
 
 def read_pe_table(path: str | Path, steps: float | None = None) -> PeTable:
@@ -59,10 +58,9 @@ def read_pe_table(path: str | Path, steps: float | None = None) -> PeTable:
     pe = columns.read("pe rank", _COUNT)
     pe = np.arange(len(busy)) if pe is None else pe
     columns.check((pe % 1 == 0) & (pe < 2**31), "a PE's number must be a whole number")
-    order = np.argsort(pe, kind="stable")
-    first = np.ones(len(pe), dtype=bool)
-    first[order[1:]] = np.diff(pe[order]) > 0
-    columns.check(first, "this PE has a row already; give one row per PE, summed over the steps")
+    _, order = np.unique(pe, return_index=True)  # The first row of each PE, in the order of the PEs.
+    is_first = np.isin(np.arange(len(pe)), order)
+    columns.check(is_first, "this PE has a row already; give one row per PE, summed over the steps")
     if (counted := columns.read("steps", _COUNT)) is not None:
         columns.check((counted == counted[0]) & (counted >= 1), "steps must be the same on every row, and at least 1")
         if steps not in (None, counted[0]):
@@ -74,10 +72,11 @@ def read_pe_table(path: str | Path, steps: float | None = None) -> PeTable:
         return None if values is None else values[order]
 
     measured: dict[str, Any] = {name: read(name, units) for name, units in _COUNTERS.items()}
-    for k in ("", "_1", "_2"):
-        if (count := read(f"entries{k} tasks{k}", _COUNT)) is not None:
-            time, overhead = (read(f"busy{k}"), read(f"overhead{k}")) if k else (None, None)
-            measured[f"entries{k}"] = Entries(count, time, read(f"longest_entry{k} longest_task{k}"), None, overhead)
+    for suffix in ("", "_1", "_2"):  # All entries, and PICS's two classes of them.
+        if (count := read(f"entries{suffix} tasks{suffix}", _COUNT)) is not None:
+            time, overhead = (read(f"busy{suffix}"), read(f"overhead{suffix}")) if suffix else (None, None)
+            longest = read(f"longest_entry{suffix} longest_task{suffix}")
+            measured[f"entries{suffix}"] = Entries(count, time, longest, overhead=overhead)
     if steps is None and (measured.get("entries") or measured["messages_received"] is not None):
         notes.append("The times count as one step. If they cover more, add a steps column or pass --steps.")
     if columns.unused:
@@ -99,11 +98,12 @@ def _times(columns: _Columns, notes: list[str]) -> tuple[np.ndarray, np.ndarray,
         )
     if overhead is None and (wall is None or idle is None):
         notes.append("Overhead is taken as 0: it needs the columns wall and idle, or one of its own.")
-    rest = 0.0 if overhead is None else overhead
-    wall = busy + idle + rest if wall is None else wall
-    idle = np.maximum(wall - busy - rest, 0) if idle is None else idle
+    known_overhead = 0.0 if overhead is None else overhead
+    wall = busy + idle + known_overhead if wall is None else wall
+    idle = np.maximum(wall - busy - known_overhead, 0) if idle is None else idle
     columns.check(wall > 0, "the wall time is 0")
-    columns.check(busy + idle + rest <= wall * 1.01, "its times add up to more than the wall time; check their units")
+    total = busy + idle + known_overhead
+    columns.check(total <= wall * 1.01, "its times add up to more than the wall time; check their units")
     if overhead is not None:
-        columns.check(busy + idle + rest >= wall * 0.98, "busy, idle and overhead fall short of the wall time")
+        columns.check(total >= wall * 0.98, "busy, idle and overhead fall short of the wall time")
     return wall, busy, idle

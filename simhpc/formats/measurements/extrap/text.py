@@ -1,44 +1,45 @@
 """Extra-P's text format: PARAMETER, POINTS, REGION, METRIC and DATA lines."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from simhpc.errors import InputError, unknown
-from simhpc.formats.measurements.experiment import Measurements, Record, from_records
+from simhpc.files import read_text
+from simhpc.formats.measurements.experiment import FileHead, Measurements
+from simhpc.formats.measurements.extrap.records import ValueRecord, from_records
+from simhpc.formats.reading import numbered_lines
 from simhpc.formats.tables.numerals import MISSING
 
 KEYWORDS = ("PARAMETER", "POINTS", "REGION", "METRIC", "DATA")
-MAX_WRITTEN_PARAMETERS = 4  # Extra-P's limit
-
-Point = tuple[float, ...]
-Series = dict[tuple[str, str], dict[Point, list[float]]]
 
 
 @dataclass
-class _Block:
+class _DataLines:
     region: str
     metric: str
     line: int
     data: list[list[float]] = field(default_factory=list)
 
 
-def is_extrap_text(head: str) -> bool:
+def is_extrap_text(head: FileHead) -> bool:
     return all(
-        re.search(rf"^[ \t]*{word}[ \t]+[^\s,;]", head, re.I | re.M) for word in ("PARAMETER", "(POINTS|REGION)")
+        re.search(rf"^[ \t]*{word}[ \t]+[^\s,;]", head.text, re.I | re.M) for word in ("PARAMETER", "(POINTS|REGION)")
     )
 
 
-def parse_extrap_text(text: str, source: str) -> Measurements:
+def read_extrap_text(path: Path) -> Measurements:
     parameters: list[str] = []
     points: list[list[float]] = []
-    blocks: list[_Block] = []
-    region, metric, block = "", "<default>", None
-    for number, line in enumerate(text.split("\n"), start=1):
-        words = line.split()
-        if not words or words[0].startswith("#"):
+    blocks: list[_DataLines] = []
+    region, metric = "", "<default>"
+    block = None
+    for number, line in numbered_lines(read_text(path)):
+        if line.startswith("#"):
             continue
-        where, keyword = f"{source}, line {number}", words[0].upper()
+        where = f"{path}, line {number}"
+        words = line.split()
+        keyword = words[0].upper()
         # A name may hold a number sign, as in "loop #1"; there, only a lone one starts a comment.
         rest = re.split(r" #(?: |$)" if keyword in ("REGION", "METRIC") else "#", " ".join(words[1:]))[0]
         if keyword == "PARAMETER":
@@ -48,22 +49,26 @@ def parse_extrap_text(text: str, source: str) -> Measurements:
         elif keyword == "POINTS":
             points += _points(rest, len(parameters), where)
         elif keyword == "REGION":
-            region, block = rest, None
+            region = rest
+            block = None
         elif keyword == "METRIC":
-            metric, block = rest or "<default>", None
+            metric = rest or "<default>"
+            block = None
         elif keyword == "DATA":
             if not region:
                 raise InputError(f"{where}: DATA without a region; put a line such as REGION main above it")
             if block is None:
-                blocks.append(block := _Block(region, metric, number))
+                blocks.append(block := _DataLines(region, metric, number))
             block.data.append(_numbers(rest, where))
         else:
             raise unknown("keyword", words[0][:40], KEYWORDS, where)
-    return _measurements(source, parameters, points, blocks)
+    return _measurements(str(path), parameters, points, blocks)
 
 
-def _measurements(source: str, parameters: list[str], points: list[list[float]], blocks: list[_Block]) -> Measurements:
-    records: list[Record] = []
+def _measurements(
+    source: str, parameters: list[str], points: list[list[float]], blocks: list[_DataLines]
+) -> Measurements:
+    records: list[ValueRecord] = []
     warnings = []
     for block in blocks:
         if len(block.data) == len(points):
@@ -101,9 +106,10 @@ def _points(text: str, dimensions: int, where: str) -> list[list[float]]:
         raise InputError(f"{where}: POINTS before PARAMETER; name the parameters first")
     if dimensions == 1:
         return [[number] for number in _numbers(re.sub(r"\),?|\(", " ", text), where)]
-    groups, depth = [""], 0
+    groups = [""]
+    depth = 0
     for piece in re.split(r"([()])", text):
-        depth += (piece == "(") - (piece == ")")
+        depth += piece.count("(") - piece.count(")")
         if piece not in ("(", ")"):
             groups[-1] += " " + piece.strip(", ")
         elif depth == 0:
@@ -112,24 +118,3 @@ def _points(text: str, dimensions: int, where: str) -> list[list[float]]:
     if depth or any(len(point) != dimensions for point in points):
         raise InputError(f"{where}: write each point as {dimensions} numbers in brackets, one for each parameter")
     return points
-
-
-def extrap_text(parameters: list[str], points: list[Point], series: Series) -> str:
-    if len(parameters) > MAX_WRITTEN_PARAMETERS:
-        raise InputError(f"Extra-P text holds at most {MAX_WRITTEN_PARAMETERS} parameters; write .json or .csv")
-    names = [(_name(callpath), _name(metric)) for callpath, metric in series]
-    if len(set(names)) < len(names):
-        raise InputError("two call paths differ only in blanks, which Extra-P text cannot hold; write .json or .csv")
-    lines = [f"PARAMETER {re.sub(r'[^A-Za-z0-9_.-]', '_', name)}" for name in parameters]
-    lines.append("POINTS " + " ".join(f"({_words(point)})" for point in points))
-    for (callpath, metric), values in zip(names, series.values(), strict=True):
-        lines += ["", f"REGION {callpath}", f"METRIC {metric}", *(f"DATA {_words(values[point])}" for point in points)]
-    return "\n".join(lines) + "\n"
-
-
-def _name(text: str) -> str:
-    return re.sub(r" (?=#(?: |$))", "_", " ".join(text.split()))
-
-
-def _words(numbers: Iterable[float]) -> str:
-    return " ".join(str(number) for number in numbers)
