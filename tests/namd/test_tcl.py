@@ -39,14 +39,14 @@ SCRIPTS = [
 ]
 
 
-def trace(script, folder=Path("nowhere")):
+def run(script, folder=Path("nowhere")):
     return run_script(folder / "script.tcl", script, {"run"})
 
 
 def answer(script, folder=Path("nowhere")):
-    call = trace(script, folder).calls[-1]
+    call = run(script, folder).calls[-1]
     assert call.words[0] == "answer"
-    return call.doubt or call.words[1]
+    return call.unknown_condition or call.words[1]
 
 
 @pytest.mark.parametrize(("script", "expected"), SCRIPTS)
@@ -99,7 +99,7 @@ def test_what_depends_on_a_real_run_is_unknown(script):
         "answer 1; run 10; answer 2; {",
     ],
 )
-def test_doubt_spreads_no_further_than_it_must(script):
+def test_the_unknown_spreads_no_further_than_it_must(script):
     assert answer(script) == "1"
 
 
@@ -122,7 +122,7 @@ def test_source_and_cd(tmp_path):
     assert (
         answer("cd sub; if {[file exists a.tcl]} {source a.tcl}; answer $a[info script]", tmp_path) == "a.tclscript.tcl"
     )
-    assert "not a regular file" in trace("source sub", tmp_path).gaps[0]
+    assert "not a regular file" in run("source sub", tmp_path).skipped_code[0]
 
 
 @pytest.mark.parametrize(
@@ -145,7 +145,7 @@ def test_refusals(script, message, tmp_path, monkeypatch):
     monkeypatch.setattr(tcl, "MAX_VALUE", 1000)
     (tmp_path / "script.tcl").write_text(script)
     with pytest.raises(InputError, match=message):
-        trace(script, tmp_path)
+        run(script, tmp_path)
 
 
 @given(st.lists(st.text('ab {}\\"$\n', max_size=6), max_size=4))
@@ -164,7 +164,7 @@ def test_mutated_scripts_run_or_are_refused(sample, mutations):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tcl, "MAX_STEPS", 3000)
         try:
-            calls = trace(script).calls
+            calls = run(script).calls
         except InputError as error:
             assert str(error).startswith("nowhere")
         else:

@@ -5,9 +5,8 @@ from pathlib import Path
 from simhpc.formats.namd.config import read_config
 from simhpc.formats.namd.input import NamdInput
 from simhpc.formats.namd.log import is_log, read_log
-from simhpc.formats.namd.structure import blocks
 
 
 def read_namd(path: str | Path) -> NamdInput:
     path = Path(path)
-    return read_log(path) if is_log(next(blocks(path), b"")) else read_config(path)
+    return read_log(path) if is_log(path) else read_config(path)

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable
 from difflib import get_close_matches
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,15 +13,15 @@ from simhpc.errors import InputError
 from simhpc.formats.namd.input import NamdInput, cell_settings
 from simhpc.formats.namd.structure import count_pdb_atoms, pdb_extent, read_parm, read_psf, read_xsc
 from simhpc.formats.namd.tcl.commands import run_script
-from simhpc.formats.namd.tcl.expr import BOOLEANS
-from simhpc.formats.namd.tcl.interpreter import Call, file_at, read_script
+from simhpc.formats.namd.tcl.expr import BOOLEANS, DECIMAL
+from simhpc.formats.namd.tcl.interpreter import HostCall, read_script, resolve_name
 from simhpc.formats.namd.tcl.syntax import Unknown, Value
 
-# The first of these fixes every start-up value.
-_STARTS = {"run", "minimize", "startup", "reinitvels", "rescalevels", "reinitatoms", "reloadCharges"}
-_STARTS |= {"output", "measure", "checkpoint", "coorfile", "move", "moveallby"}
+# NAMD starts up at the first of these, and takes no start-up keyword after it.
+_STARTUP_COMMANDS = {"run", "minimize", "startup", "reinitvels", "rescalevels", "reinitatoms", "reloadCharges"}
+_STARTUP_COMMANDS |= {"output", "measure", "checkpoint", "coorfile", "move", "moveallby"}
 
-_NUMBER = r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+_NUMBER = f"[-+]?{DECIMAL}"
 
 
 def _real(text: str) -> float:
@@ -30,13 +31,13 @@ def _real(text: str) -> float:
     return float(match[1]) * (10 if match[2].lower() == "nm" else 1)
 
 
-def whole(text: str) -> int:
+def integer(text: str) -> int:
     if not re.fullmatch(r"[-+]?[0-9]{1,12}(\.0*)?", text):
         raise ValueError("a whole number")
     return int(float(text))
 
 
-def flag(text: str) -> bool:
+def boolean(text: str) -> bool:
     if text.lower() not in BOOLEANS:
         raise ValueError("on or off")
     return BOOLEANS[text.lower()]
@@ -59,7 +60,7 @@ def _one_of(*choices: str) -> Callable[[str], str]:
 
 
 def _auto_below(least: int) -> Callable[[str], int | str]:
-    return lambda text: whole(text) if whole(text) >= least else "auto"
+    return lambda text: integer(text) if integer(text) >= least else "auto"
 
 
 # Keywords that are one setting each.
@@ -68,28 +69,28 @@ _DIRECT: dict[str, tuple[str, Callable[[str], Any]]] = {
     "pairlistdist": ("pairlistdist", _real),
     "hgroupCutoff": ("hgroup_cutoff", _real),
     "margin": ("margin", _real),
-    "useFlexibleCell": ("flexible_cell", flag),
+    "useFlexibleCell": ("flexible_cell", boolean),
     "timestep": ("timestep", _real),
-    "stepspercycle": ("steps_per_cycle", whole),
-    "pairlistsPerCycle": ("pairlists_per_cycle", whole),
-    "nonbondedFreq": ("nonbonded_frequency", whole),
+    "stepspercycle": ("steps_per_cycle", integer),
+    "pairlistsPerCycle": ("pairlists_per_cycle", integer),
+    "nonbondedFreq": ("nonbonded_frequency", integer),
     "fullElectFrequency": ("pme_frequency", _auto_below(1)),
-    **{f"twoAway{axis}": (f"two_away_{axis.lower()}", flag) for axis in "XYZ"},
-    "minAtomsPerPatch": ("min_atoms_per_patch", whole),
+    **{f"twoAway{axis}": (f"two_away_{axis.lower()}", boolean) for axis in "XYZ"},
+    "minAtomsPerPatch": ("min_atoms_per_patch", integer),
     "maxPatches": ("max_patches", _auto_below(1)),
-    "PME": ("pme", flag),
+    "PME": ("pme", boolean),
     "PMEGridSpacing": ("pme_grid_spacing", lambda text: _real(text) or "auto"),
-    "PMEInterpOrder": ("pme_order", whole),
+    "PMEInterpOrder": ("pme_order", integer),
     "PMEPencils": ("pme_pencils", _auto_below(0)),
     **{f"PMEPencils{axis}": (f"pme_pencils_{axis.lower()}", _auto_below(1)) for axis in "XYZ"},
     "PMEProcessors": ("pme_processors", _auto_below(1)),
-    "PMEMinPoints": ("pme_min_points", whole),
-    "PMEMinSlices": ("pme_min_slices", whole),
-    "ldbUnloadPME": ("unload_pme", flag),
+    "PMEMinPoints": ("pme_min_points", integer),
+    "PMEMinSlices": ("pme_min_slices", integer),
+    "ldbUnloadPME": ("unload_pme", boolean),
     "ldBalancer": ("balancer", _one_of("none", "hybrid", "centralized")),
-    "hybridGroupSize": ("hybrid_group_size", whole),
-    "firstLdbStep": ("first_ldb_step", whole),
-    "ldbPeriod": ("ldb_period", whole),
+    "hybridGroupSize": ("hybrid_group_size", integer),
+    "firstLdbStep": ("first_ldb_step", integer),
+    "ldbPeriod": ("ldb_period", integer),
 }
 _COMBINED = ["structure", "parmfile", "coordinates", "extendedSystem", "cwd", "splitPatch", "langevinPiston"]
 _COMBINED += ["BerendsenPressure", *(f"PMEGridSize{a}" for a in "XYZ"), *(f"cellBasisVector{n}" for n in "123")]
@@ -98,7 +99,7 @@ KEYWORDS = {keyword.lower(): keyword for keyword in (*_DIRECT, *_COMBINED)}
 
 class Assignment(NamedTuple):
     value: Value
-    call: Call
+    call: HostCall
 
 
 class Undetermined(Exception):
@@ -109,41 +110,46 @@ class Undetermined(Exception):
         self.known = known
 
 
-class Configuration:
+class NamdConfig:
     """The keywords that a script sets before the simulation starts."""
 
     def __init__(self, path: Path, text: str):
         self.path = path
-        self.trace = run_script(path, text, _STARTS)
+        self.text = text
+        self.run = run_script(path, text, _STARTUP_COMMANDS)
         self.assignments: dict[str, list[Assignment]] = {}
-        for call in self.trace.calls:
+        for call in self.run.calls:
             name, value = _split(call.words)
             if value != "":  # without a value it is a query
                 self.assignments.setdefault(name, []).append(Assignment(value, call))
         for name, keyword in KEYWORDS.items():
-            calls = (one.call for one in self.assignments.get(name, []))
-            certain = [call.command.where for call in calls if not call.doubt and not call.late]
+            calls = (assignment.call for assignment in self.assignments.get(name, []))
+            certain = [call.command.where for call in calls if not (call.unknown_condition or call.may_follow_startup)]
             if len(certain) > 1:
                 raise InputError(
                     f"{certain[1]}: {keyword} is set a second time (first at {certain[0]}), "
                     "which NAMD refuses; remove one"
                 )
         if not KEYWORDS.keys() & self.assignments.keys():
-            hint = f" ({self.trace.gaps[0]})" if self.trace.gaps else ""
+            hint = f" ({self.run.skipped_code[0]})" if self.run.skipped_code else ""
             raise InputError(
                 f"{path} is not a NAMD log, and sets none of a NAMD configuration's keywords, "
                 f"such as structure or cutoff{hint}; `simhpc run --help` names the other kinds of workload"
             )
 
+    def assignment(self, keyword: str) -> Assignment | None:
+        """The one that counts. If one is certain to run, a run that works skips the others."""
+        found = self.assignments.get(keyword.lower(), [])
+        certain = [assignment for assignment in found if not assignment.call.unknown_condition]
+        return next(iter(certain or found), None)
+
     def get(self, keyword: str, convert: Callable[[str], Any] = str) -> Any:
         """A keyword's value, or None if it is not set."""
-        found = self.assignments.get(keyword.lower())
-        if not found:
+        if not (assignment := self.assignment(keyword)):
             return None
-        # If one assignment is certain, a run that works skips the others.
-        value, call = next((one for one in found if not one.call.doubt), found[0])
-        if call.doubt:
-            raise Undetermined(f"{keyword} is set under a condition, and {call.doubt.reason}")
+        value, call = assignment
+        if call.unknown_condition:
+            raise Undetermined(f"{keyword} is set under a condition, and {call.unknown_condition.reason}")
         if isinstance(value, Unknown):
             raise Undetermined(value.reason)
         try:
@@ -153,7 +159,7 @@ class Configuration:
 
     def file(self, keyword: str) -> Path | None:
         name = self.get(keyword)
-        return name and file_at(file_at(self.trace.folder, self.get("cwd") or "."), name)
+        return name and resolve_name(resolve_name(self.run.folder, self.get("cwd") or "."), name)
 
 
 def _split(words: list[Value]) -> tuple[str, Value]:
@@ -171,38 +177,39 @@ def _split(words: list[Value]) -> tuple[str, Value]:
 
 
 def read_config(path: Path) -> NamdInput:
-    config = Configuration(path, read_script(path))
-    found = NamdInput(path)
+    config = NamdConfig(path, read_script(path))
+    result = NamdInput(path)
 
-    def attempt(name: str, work: Callable[[Configuration], dict[str, Any]]) -> None:
+    def derive(name: str, rule: Callable[[NamdConfig], dict[str, Any]]) -> None:
         try:
-            found.settings |= {key: value for key, value in work(config).items() if value is not None}
+            result.settings |= {key: value for key, value in rule(config).items() if value is not None}
         except Undetermined as problem:
-            found.settings |= problem.known
-            found.missing[name] = str(problem)
+            result.settings |= problem.known
+            result.missing[name] = str(problem)
         except InputError as problem:
-            found.missing[name] = str(problem)
+            result.missing[name] = str(problem)
 
-    attempt("atoms", _atoms)
-    attempt("cell", _cell)
-    for keyword, (name, convert) in _DIRECT.items():
-        try:
-            if (value := config.get(keyword, convert)) is not None:
-                found.settings[name] = value
-        except Undetermined as problem:
-            found.missing[name] = str(problem)
-    attempt("barostat", _barostat)
-    attempt("hgroup_cutoff", _hydrogen_groups)
-    attempt("pme_grid", _pme_grid)
-    _settle(found, config.trace.gaps)
+    derive("atoms", _atoms)
+    derive("cell", _cell)
+    for keyword, (name, _) in _DIRECT.items():
+        derive(name, partial(_direct, keyword))
+    derive("barostat", _barostat)
+    derive("hgroup_cutoff", _hydrogen_groups)
+    derive("pme_grid", _pme_grid)
+    _apply_defaults(result, config.run.skipped_code)
     # NAMD has hundreds of keywords that do not matter here, so only a near miss can be told from one of them.
     for name, (first, *_) in islice(config.assignments.items(), 1000):
         if name not in KEYWORDS and (near := get_close_matches(name[:40], KEYWORDS, n=1, cutoff=0.92)):
-            found.notes.append(f"{first.call.command.where} is ignored; is it a misspelling of {KEYWORDS[near[0]]}?")
-    return found
+            result.notes.append(f"{first.call.command.where} is ignored; is it a misspelling of {KEYWORDS[near[0]]}?")
+    return result
 
 
-def _atoms(config: Configuration) -> dict[str, Any]:
+def _direct(keyword: str, config: NamdConfig) -> dict[str, Any]:
+    name, convert = _DIRECT[keyword]
+    return {name: config.get(keyword, convert)}
+
+
+def _atoms(config: NamdConfig) -> dict[str, Any]:
     readers = {"structure": read_psf, "parmfile": read_parm, "coordinates": lambda p: {"atoms": count_pdb_atoms(p)}}
     problems = []
     for keyword, read in readers.items():
@@ -214,16 +221,16 @@ def _atoms(config: Configuration) -> dict[str, Any]:
     raise Undetermined(problems[0] if problems else "neither structure nor coordinates is given")
 
 
-def _cell(config: Configuration) -> dict[str, Any]:
+def _cell(config: NamdConfig) -> dict[str, Any]:
     if path := config.file("extendedSystem"):
         vectors = read_xsc(path)
     else:
         vectors = [config.get(f"cellBasisVector{n}", _vector) or [0, 0, 0] for n in "123"]
     if all(map(any, vectors)):
         return cell_settings(vectors)
-    if config.trace.gaps:
-        raise Undetermined(config.trace.gaps[0])
-    if config.get("PME", flag):
+    if config.run.skipped_code:
+        raise Undetermined(config.run.skipped_code[0])
+    if config.get("PME", boolean):
         raise Undetermined("PME is on, but there are not three cell basis vectors")
     try:
         if path := config.file("coordinates"):
@@ -234,42 +241,43 @@ def _cell(config: Configuration) -> dict[str, Any]:
         raise Undetermined(f"an open axis needs the atoms' extent, and {problem}", periodic=periodic) from None
 
 
-def _barostat(config: Configuration) -> dict[str, Any]:
-    if config.get("langevinPiston", flag):
+def _barostat(config: NamdConfig) -> dict[str, Any]:
+    if config.get("langevinPiston", boolean):
         return {"barostat": "langevin"}
-    return {"barostat": "berendsen" if config.get("BerendsenPressure", flag) else "none"}
+    return {"barostat": "berendsen" if config.get("BerendsenPressure", boolean) else "none"}
 
 
-def _hydrogen_groups(config: Configuration) -> dict[str, Any]:
+def _hydrogen_groups(config: NamdConfig) -> dict[str, Any]:
     return {"hgroup_cutoff": 0.0} if config.get("splitPatch", _one_of("hydrogen", "position")) == "position" else {}
 
 
-def _pme_grid(config: Configuration) -> dict[str, Any]:
-    lines = tuple(config.get(f"PMEGridSize{axis}", whole) or 0 for axis in "XYZ")
-    if not all(lines) and not config.get("PMEGridSpacing", _real):
-        gaps = config.trace.gaps
-        raise Undetermined(gaps[0] if gaps else "neither PMEGridSizeX, Y and Z nor PMEGridSpacing is given")
-    return {"pme_grid": lines if any(lines) else None}
+def _pme_grid(config: NamdConfig) -> dict[str, Any]:
+    sizes = tuple(config.get(f"PMEGridSize{axis}", integer) or 0 for axis in "XYZ")
+    if not all(sizes) and not config.get("PMEGridSpacing", _real):
+        skipped = config.run.skipped_code
+        raise Undetermined(skipped[0] if skipped else "neither PMEGridSizeX, Y and Z nor PMEGridSpacing is given")
+    return {"pme_grid": sizes if any(sizes) else None}
 
 
-def _settle(found: NamdInput, gaps: list[str]) -> None:
+def _apply_defaults(result: NamdInput, skipped: list[str]) -> None:
     """Apply what an absent keyword means, and what keywords mean together."""
-    settings, missing = found.settings, found.missing
-    if gaps:
-        # Every real configuration states these, so their absence suggests that the unread code does.
+    settings, missing = result.settings, result.missing
+    if skipped:
+        # Every real configuration states these, so their absence suggests that the skipped code does.
         for name in ("cutoff", "pairlistdist", "pme"):
             if name not in settings:
-                missing.setdefault(name, gaps[0])
-        found.notes.append(f"{gaps[0]}; any keyword set there is taken at its default unless given with --set")
+                missing.setdefault(name, skipped[0])
+        result.notes.append(f"{skipped[0]}; any keyword set there is taken at its default unless given with --set")
     if "cutoff" not in settings:
         missing.setdefault("cutoff", "it is not given")
     if "pme" not in missing:
         settings.setdefault("pme", False)
     if "timestep" in missing:  # it changes no time per step
-        found.notes.append(f"the time step is taken as 1 fs: {missing.pop('timestep')}")
+        result.notes.append(f"the time step is taken as 1 fs: {missing.pop('timestep')}")
     if settings.get("balancer") == "centralized":
         settings["balancer"] = "central"
 
+    # A count for one axis overrides PMEPencils, which then holds only for the other axes.
     axes = {name: settings.get(name, "auto") for name in ("pme_pencils_x", "pme_pencils_y", "pme_pencils_z")}
     count = settings.get("pme_pencils")
     if isinstance(count, int) and count > 1 and any(n not in ("auto", count) for n in axes.values()):

@@ -25,21 +25,21 @@ class NamdInput:
     def require(self, overrides: Mapping[str, object]) -> None:
         """Refuse if a setting that the run needs is neither in the file nor among the user's."""
         known = self.settings | dict(overrides)
-        cures: dict[str, str] = {}
+        needed: dict[str, str] = {}  # The settings to ask for, and why.
         for name, reason in self.missing.items():
-            cure = name
+            asked = name  # One setting stands in for those of the three axes.
             if name.startswith("two_away"):
-                cure = "decomp_away"
+                asked = "decomp_away"
             elif name.startswith("pme_pencils"):
-                cure = "pme_pencils"
-            if name not in overrides and cure not in overrides and _matters(name, known, overrides):
-                cures.setdefault(cure, reason)
-        if cures:
+                asked = "pme_pencils"
+            if name not in overrides and asked not in overrides and _matters(name, known, overrides):
+                needed.setdefault(asked, reason)
+        if needed:
             by_reason: dict[str, list[str]] = {}
-            for name, reason in cures.items():
+            for name, reason in needed.items():
                 by_reason.setdefault(reason, []).append(name)
             problems = "; nor ".join(f"{', '.join(names)} ({reason})" for reason, names in by_reason.items())
-            options = " ".join(f"--set {name}={_EXAMPLES.get(name, 'VALUE')}" for name in cures)
+            options = " ".join(f"--set {name}={_EXAMPLES.get(name, 'VALUE')}" for name in needed)
             raise InputError(f"{self.path}: cannot work out {problems}; add {options}")
 
 

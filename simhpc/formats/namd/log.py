@@ -8,7 +8,7 @@ from typing import Any
 
 from simhpc.errors import InputError
 from simhpc.formats.namd.input import NamdInput, cell_settings
-from simhpc.formats.namd.structure import blocks
+from simhpc.formats.reading import first_block, text_blocks
 
 HEAD_MB = 16  # start-up comes first; the rest of a long log is energies
 
@@ -49,13 +49,13 @@ def _info_lines(block: bytes) -> list[str]:
     return [" ".join(line.split()) for line in _INFO.findall(_COLOUR.sub("", block.decode(errors="replace")))]
 
 
-def is_log(head: bytes) -> bool:
+def is_log(path: Path) -> bool:
     starts = ("NAMD ", "RUNNING ON ", "STEPS PER CYCLE", "PATCH GRID IS")
-    return any(line.upper().startswith(starts) for line in _info_lines(head))
+    return any(line.upper().startswith(starts) for line in _info_lines(first_block(path)))
 
 
 def read_log(path: Path) -> NamdInput:
-    text = "\n".join(line for block in islice(blocks(path), HEAD_MB) for line in _info_lines(block))
+    text = "\n".join(line for block in islice(text_blocks(path), HEAD_MB) for line in _info_lines(block))
     # A job that restarts appends to its log: read the first run alone.
     banners = [match.start() for match in re.finditer(r"^NAMD \S+ for ", text, re.MULTILINE)]
     text = text[: banners[1]] if len(banners) > 1 else text
@@ -64,26 +64,30 @@ def read_log(path: Path) -> NamdInput:
         match = re.search(f"^{pattern}$", text, re.MULTILINE | re.IGNORECASE)
         return tuple(map(convert, match.groups() or [match[0]])) if match else ()
 
-    found = NamdInput(path)
-    settings = found.settings
+    def find_one(pattern: str, convert: Callable[[str], Any]) -> Any:
+        return next(iter(find(pattern, convert)), None)
+
+    result = NamdInput(path)
+    settings = result.settings
     for name, (pattern, convert) in _SETTINGS.items():
         if values := find(pattern, convert):
             settings[name] = values[0]
-    found.pes = next(iter(find(f"Running on {_INT} processors.*", int)), None) or None
-    found.observed = {name: values for name, pattern in _OBSERVED.items() if (values := find(pattern, int))}
+    result.pes = find_one(f"Running on {_INT} processors.*", int) or None
+    result.observed = {name: values for name, pattern in _OBSERVED.items() if (values := find(pattern, int))}
     if computes := find(f"CREATING {_INT} COMPUTE OBJECTS", int):
-        found.observed["computes"] = computes[0]
+        result.observed["computes"] = computes[0]
 
-    size = next(iter(find(f"PATCH DIMENSION {_REAL}", float)), None)
-    if size is None or "cutoff" not in settings:
+    patch_size = find_one(f"PATCH DIMENSION {_REAL}", float)
+    if patch_size is None or "cutoff" not in settings:
+        absent = "PATCH DIMENSION" if patch_size is None else "CUTOFF"
         raise InputError(
-            f"{path} has no {'PATCH DIMENSION' if size is None else 'CUTOFF'} line, so NAMD's start-up is cut short "
+            f"{path} has no {absent} line, so NAMD's start-up is cut short "
             "or filtered out; use a whole log, or the configuration file"
         )
-    settings.setdefault("hgroup_cutoff", 0.0)  # not printed when patches are split by position
+    hgroup_cutoff = settings.setdefault("hgroup_cutoff", 0.0)  # not printed when patches are split by position
     # Some lines are left out when they hold a default, but the patch size is always the one used.
-    settings.setdefault("pairlistdist", round(size - settings["hgroup_cutoff"] - settings.get("margin", 0), 6))
-    settings.setdefault("margin", max(0, round(size - settings["hgroup_cutoff"] - settings["pairlistdist"], 6)))
+    settings.setdefault("pairlistdist", round(patch_size - hgroup_cutoff - settings.get("margin", 0), 6))
+    settings.setdefault("margin", max(0, round(patch_size - hgroup_cutoff - settings["pairlistdist"], 6)))
     if find("LANGEVIN PISTON PRESSURE CONTROL ACTIVE"):
         settings["barostat"] = "langevin"
     elif find("BERENDSEN PRESSURE COUPLING ACTIVE"):
@@ -95,17 +99,17 @@ def read_log(path: Path) -> NamdInput:
     if grid:
         settings["pme_grid"] = grid
     else:
-        found.missing["pme_grid"] = "the log has no PME GRID DIMENSIONS line"
+        result.missing["pme_grid"] = "the log has no PME GRID DIMENSIONS line"
     if "atoms" not in settings:
-        found.missing["atoms"] = "the log has no structure summary"
+        result.missing["atoms"] = "the log has no structure summary"
 
     vectors = [find(f"PERIODIC CELL BASIS {n} {_REAL} {_REAL} {_REAL}", float) or (0, 0, 0) for n in "123"]
     if all(map(any, vectors)):
         settings |= cell_settings(vectors)
-    elif settings["pme"] or "patch_grid" not in found.observed:
-        found.missing["cell"] = "the log does not have three PERIODIC CELL BASIS lines"
+    elif settings["pme"] or "patch_grid" not in result.observed:
+        result.missing["cell"] = "the log does not have three PERIODIC CELL BASIS lines"
     else:
-        axes = zip(found.observed["patch_grid"], found.observed.get("away", (1, 1, 1)), strict=True)
-        settings |= cell_settings(vectors, [(patches - 0.5) * size / away for patches, away in axes])
-        found.notes.append("the atoms' extent along open axes is estimated from the patch grid")
-    return found
+        axes = zip(result.observed["patch_grid"], result.observed.get("away", (1, 1, 1)), strict=True)
+        settings |= cell_settings(vectors, [(patches - 0.5) * patch_size / away for patches, away in axes])
+        result.notes.append("the atoms' extent along open axes is estimated from the patch grid")
+    return result

@@ -2,15 +2,12 @@
 
 import math
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from simhpc.errors import InputError
-from simhpc.files import MB
-
-MAX_FILE_GB = 64
+from simhpc.formats.reading import first_block, text_blocks
 
 _PSF_SECTIONS = {
     b"NATOM": "atoms",
@@ -24,33 +21,15 @@ _PSF_HEADING = re.compile(b"!(" + b"|".join(_PSF_SECTIONS) + rb")\b")
 _PDB_POSITION = re.compile(rb"^(?:ATOM.{26}|HETATM.{24})(.{24})", re.MULTILINE)
 
 
-def blocks(path: Path) -> Iterator[bytes]:
-    """A file in pieces of about a megabyte, each ending at a line's end."""
-    try:
-        left = path.stat().st_size
-        if not path.is_file():
-            raise InputError(f"{path} is not a regular file")
-        if left > MAX_FILE_GB * 1024 * MB:
-            raise InputError(f"{path} is larger than the limit of {MAX_FILE_GB} GB")
-        with path.open("rb") as file:
-            while left > 0 and (block := file.read(MB) + file.readline(4096)):
-                if b"\0" in block:
-                    raise InputError(f"{path} is not UTF-8 text; unpack it or save it as UTF-8")
-                left -= len(block)
-                yield block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-
-
 def read_psf(path: Path) -> dict[str, int]:
     """The counts of atoms and of the bonded terms whose headings the file has."""
     counts: dict[str, int] = {}
-    for block in blocks(path):
+    for block in text_blocks(path):
         for heading in _PSF_HEADING.finditer(block):
             before = block[max(0, heading.start() - 80) : heading.start()].rpartition(b"\n")[2].strip()
             if before.isdigit():
                 counts.setdefault(_PSF_SECTIONS[heading[1]], int(before))
-        if "atoms" not in counts:  # only a title comes before it
+        if "atoms" not in counts:  # Only a short title can come before that heading.
             break
     if "atoms" not in counts:
         raise InputError(f"{path} has no !NATOM line")
@@ -59,8 +38,8 @@ def read_psf(path: Path) -> dict[str, int]:
 
 def read_parm(path: Path) -> dict[str, int]:
     """The same counts from an Amber topology, which lists terms with and without hydrogen apart."""
-    pointers = re.search(rb"%FLAG POINTERS *\n(?:%.*\n){1,9}((?:[ 0-9]{7}[0-9]){8})", next(blocks(path), b""))
-    fields = [pointers[1][at : at + 8].strip() for at in range(0, 64, 8)] if pointers else []
+    pointers = re.search(rb"%FLAG POINTERS *\n(?:%.*\n){1,9}((?:[ 0-9]{7}[0-9]){8})", first_block(path))
+    fields = [pointers[1][start : start + 8].strip() for start in range(0, 64, 8)] if pointers else []
     if not fields or not all(map(bytes.isdigit, fields)):
         raise InputError(f"{path} has no POINTERS section")
     atoms, _, *terms = map(int, fields)
@@ -69,7 +48,7 @@ def read_parm(path: Path) -> dict[str, int]:
 
 
 def count_pdb_atoms(path: Path) -> int:
-    atoms = sum((b"\n" + block).count(record) for block in blocks(path) for record in (b"\nATOM", b"\nHETATM"))
+    atoms = sum((b"\n" + block).count(record) for block in text_blocks(path) for record in (b"\nATOM", b"\nHETATM"))
     if not atoms:
         raise InputError(f"{path} has no ATOM or HETATM records")
     return atoms
@@ -78,7 +57,7 @@ def count_pdb_atoms(path: Path) -> int:
 def pdb_extent(path: Path) -> list[float]:
     """How far the atoms reach along x, y and z."""
     corners = []
-    for block in blocks(path):
+    for block in text_blocks(path):
         if columns := b"".join(_PDB_POSITION.findall(block)):
             try:
                 positions = np.frombuffer(columns, "S8").astype(float).reshape(-1, 3)
@@ -92,7 +71,7 @@ def pdb_extent(path: Path) -> list[float]:
 
 def read_xsc(path: Path) -> list[list[float]]:
     """The three basis vectors; zero for an axis that is not periodic."""
-    table = re.search(rb"#\$LABELS(.*)\n\s*(.+)", next(blocks(path), b"")[:8192])
+    table = re.search(rb"#\$LABELS(.*)\n\s*(.+)", first_block(path)[:8192])
     if not table:
         raise InputError(f"{path} has no #$LABELS line with values under it")
     labels, values = table[1].split(), table[2].split()

@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from simhpc.errors import InputError
-from simhpc.formats.namd.config import Configuration, Undetermined, flag, whole
+from simhpc.formats.namd.config import NamdConfig, Undetermined, boolean, integer
 from simhpc.formats.namd.log import is_log
-from simhpc.formats.namd.structure import blocks
 from simhpc.formats.namd.tcl.interpreter import read_script
 from simhpc.formats.namd.tcl.syntax import Command
 
@@ -22,20 +21,18 @@ class Rewritten(NamedTuple):
     notes: list[str]
 
 
-def _open_config(path: Path) -> tuple[str, Configuration]:
-    """The text and keywords of a file that is to be rewritten."""
-    if is_log(next(blocks(path), b"")):
+def _open_config(path: Path) -> NamdConfig:
+    if is_log(path):
         raise InputError(f"{path} is a NAMD log; --write-config needs the run's configuration file as the workload")
-    text = read_script(path)
-    return text, Configuration(path, text)
+    return NamdConfig(path, read_script(path))
 
 
 def config_inputs(path: str | Path) -> set[str]:
     """The files that a configuration sources or may name: itself, its structure, its parameters and so on."""
-    _, config = _open_config(Path(path))
-    values = (one.value for assignments in config.assignments.values() for one in assignments)
-    named = {os.path.join(config.trace.folder, value) for value in values if isinstance(value, str)}
-    return {str(path), *config.trace.files, *named}
+    config = _open_config(Path(path))
+    values = (value for assignments in config.assignments.values() for value, _ in assignments)
+    named = {os.path.join(config.run.folder, value) for value in values if isinstance(value, str)}
+    return {str(path), *config.run.sourced_files, *named}
 
 
 def rewrite_config(path: str | Path, tuned: Mapping[str, Any]) -> Rewritten:
@@ -44,7 +41,7 @@ def rewrite_config(path: str | Path, tuned: Mapping[str, Any]) -> Rewritten:
     A key that is absent from `tuned` is left as it is. Nothing is written to disk.
     """
     path = Path(path)
-    text, config = _open_config(path)
+    config = _open_config(path)
     notes: list[str] = []
     wanted = _decomposition(tuned) | _pencils(config, tuned) | _balancing(config, tuned, notes)
     if compressed := [name for name in ("compress_short", "compress_long") if name in tuned]:
@@ -56,45 +53,52 @@ def rewrite_config(path: str | Path, tuned: Mapping[str, Any]) -> Rewritten:
         lines = "; ".join(f"{keyword} {value}" for keyword, value in spelled.items())
         return InputError(f"cannot write a tuned copy of {path}: {problem}, or set these by hand: {lines}")
 
-    edits: list[tuple[int, int, str]] = []
+    script = config.run.script
+    edits: list[tuple[int, int, str]] = []  # Each replaces the text between two offsets.
     added: dict[str, str] = {}
     for keyword, value in wanted.items():
-        assignments = config.assignments.get(keyword.lower())
-        if not assignments:
+        if not (assignment := config.assignment(keyword)):
             added[keyword] = spelled[keyword]
-        elif _current(config, keyword, flag if isinstance(value, bool) else whole) != value:
-            call = next((one.call for one in assignments if not one.call.doubt), assignments[0].call)
-            where = call.command.where
-            if call.doubt:
-                raise refusal(f"{where} sets {keyword} under a condition ({call.doubt.reason}); move it out")
-            if call.command.source is not config.trace.source and not call.command.source.computed:
-                raise refusal(f"{where} sets {keyword}, and a sourced file is never changed; move that line over")
-            span = _value_span(call.command, keyword) if call.command.source is config.trace.source else None
+        elif not _has_value(config, keyword, value):
+            command = assignment.call.command
+            problem = f"{command.where} sets {keyword}"
+            if condition := assignment.call.unknown_condition:
+                raise refusal(f"{problem} under a condition ({condition.reason}); move it out")
+            if command.script is not script and not command.script.computed:
+                raise refusal(f"{problem}, and a sourced file is never changed; move that line over")
+            span = _value_span(command, keyword) if command.script is script else None
             if span is None:
-                raise refusal(f"{where} sets {keyword} through a computed command; give it a plain line")
+                raise refusal(f"{problem} through a computed command; give it a plain line")
             edits.append((*span, spelled[keyword]))
 
     if added:
-        if config.trace.gaps:
-            raise refusal(f"{config.trace.gaps[0]}, and a keyword that is also set there would stop NAMD; fix that")
-        edits.append(_insertion(text, config, added))
+        if skipped := config.run.skipped_code:
+            raise refusal(f"{skipped[0]}, and a keyword that is also set there would stop NAMD; fix that")
+        edits.append(_insertion(config, added))
     for keyword in added:
-        if idle := re.search(rf"(?:^|[{{;])[ \t]*{keyword}[ \t=]", config.trace.source.text, re.I | re.M):
-            where = config.trace.source.where(idle.end() - 1)
+        if unreached := re.search(rf"(?:^|[{{;])[ \t]*{keyword}[ \t=]", script.text, re.I | re.M):
+            where = script.where(unreached.end() - 1)
             notes.append(f"{where} also has {keyword}, where start-up does not reach it; NAMD stops if it ever does")
 
+    text = config.text
     for start, end, replacement in sorted(edits, reverse=True):
         text = text[:start] + replacement + text[end:]
-    if not _as_intended(config, Configuration(path, text), wanted):
+    if not _as_intended(config, NamdConfig(path, text), wanted):
         raise refusal("changing the tuned keywords would change what the script does; give each a plain line")
     return Rewritten(text.encode(errors="surrogateescape"), spelled, notes)
 
 
 def _spell(value: bool | int) -> str:
-    return ("no", "yes")[value] if isinstance(value, bool) else str(value)
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return str(value)
 
 
-def _current(config: Configuration, keyword: str, convert: Callable[[str], Any], default: Any = None) -> Any:
+def _has_value(config: NamdConfig, keyword: str, value: bool | int) -> bool:
+    return _current(config, keyword, boolean if isinstance(value, bool) else integer) == value
+
+
+def _current(config: NamdConfig, keyword: str, convert: Callable[[str], Any], default: Any = None) -> Any:
     """The keyword's value, `default` if it is not set, and None if that cannot be told."""
     try:
         value = config.get(keyword, convert)
@@ -106,13 +110,13 @@ def _current(config: Configuration, keyword: str, convert: Callable[[str], Any],
 def _decomposition(tuned: Mapping[str, Any]) -> Keywords:
     # All three, because one that is left out means "automatic", not "no".
     if tuned.get("decomp_away", "auto") != "auto":
-        return {f"twoAway{axis}": tuned["decomp_away"] > at for at, axis in enumerate("XYZ")}
+        return {f"twoAway{axis}": tuned["decomp_away"] > index for index, axis in enumerate("XYZ")}
     states = {f"twoAway{axis}": tuned.get(f"two_away_{axis.lower()}", "auto") for axis in "XYZ"}
     return {keyword: bool(state) for keyword, state in states.items() if state != "auto"}
 
 
-def _pencils(config: Configuration, tuned: Mapping[str, Any]) -> Keywords:
-    if not tuned.get("pme", True) or _current(config, "PME", flag, False) is False:
+def _pencils(config: NamdConfig, tuned: Mapping[str, Any]) -> Keywords:
+    if not tuned.get("pme", True) or _current(config, "PME", boolean, False) is False:
         return {}
     wanted: Keywords = {}
     if "pme_pencils" in tuned:
@@ -124,18 +128,18 @@ def _pencils(config: Configuration, tuned: Mapping[str, Any]) -> Keywords:
             along = tuned.get(f"pme_pencils_{axis.lower()}", "auto") if count in ("auto", 1) else "auto"
             if along != "auto" or f"pmepencils{axis.lower()}" in config.assignments:
                 wanted[f"PMEPencils{axis}"] = 0 if along == "auto" else int(along)
-    if "unload_pme" in tuned and bool(tuned["unload_pme"]) != _current(config, "ldbUnloadPME", flag, False):
+    if "unload_pme" in tuned and bool(tuned["unload_pme"]) != _current(config, "ldbUnloadPME", boolean, False):
         wanted["ldbUnloadPME"] = bool(tuned["unload_pme"])
     return wanted
 
 
-def _balancing(config: Configuration, tuned: Mapping[str, Any], notes: list[str]) -> Keywords:
+def _balancing(config: NamdConfig, tuned: Mapping[str, Any], notes: list[str]) -> Keywords:
     if "ldb_period" not in tuned:
         return {}
-    cycle = _current(config, "stepspercycle", whole, 20) or tuned.get("steps_per_cycle")
+    cycle = _current(config, "stepspercycle", integer, 20) or tuned.get("steps_per_cycle")
     if cycle is None or cycle < 1:
         raise InputError(f"{config.path}: ldbPeriod must fit stepspercycle, which is unknown; --set steps_per_cycle=N")
-    if tuned["ldb_period"] == _current(config, "ldbPeriod", whole, 200 * cycle):
+    if tuned["ldb_period"] == _current(config, "ldbPeriod", integer, 200 * cycle):
         return {}
     period = max(2, round(tuned["ldb_period"] / cycle)) * cycle
     if period != tuned["ldb_period"]:
@@ -143,7 +147,7 @@ def _balancing(config: Configuration, tuned: Mapping[str, Any], notes: list[str]
     if _current(config, "ldBalancer", str.lower) == "none":
         notes.append("ldbPeriod has no effect while the file has ldBalancer none")
     wanted: Keywords = {"ldbPeriod": period}
-    first = _current(config, "firstLdbStep", whole, 5 * cycle)
+    first = _current(config, "firstLdbStep", integer, 5 * cycle)
     if first is None or first >= period:
         lowered = min(tuned.get("first_ldb_step", period), period - cycle)
         wanted["firstLdbStep"] = max(1, lowered // cycle) * cycle
@@ -152,26 +156,27 @@ def _balancing(config: Configuration, tuned: Mapping[str, Any], notes: list[str]
 
 def _value_span(command: Command, keyword: str) -> tuple[int, int] | None:
     """Where a command's value stands: after the keyword and any =, before any comment."""
-    words = command.words
-    comment = next((at for at, word in enumerate(words) if command.source.text[word.start] == "#"), len(words))
+    text, words = command.script.text, command.words
+    comment = next((index for index, word in enumerate(words) if text[word.start] == "#"), len(words))
     end = words[comment - 1].end
     gap = r"(?:[ \t]|\\\n)"
-    head = re.compile(rf"{keyword}(?:{gap}*={gap}*|{gap}+)", re.I).match(command.source.text, words[0].start, end)
+    head = re.compile(rf"{keyword}(?:{gap}*={gap}*|{gap}+)", re.I).match(text, words[0].start, end)
     return (head.end(), end) if head else None
 
 
-def _insertion(text: str, config: Configuration, added: Mapping[str, str]) -> tuple[int, int, str]:
+def _insertion(config: NamdConfig, added: Mapping[str, str]) -> tuple[int, int, str]:
     """New lines, at the top level and before start-up can end."""
+    text = config.text
     ending = re.search(r"\r\n|\n|\r", text)
     newline = ending[0] if ending else "\n"
     lines = "".join(f"{keyword:<20} {value}{newline}" for keyword, value in added.items())
-    plain = config.trace.source.text
-    if config.trace.end:
-        at = config.trace.end.words[0].start
-        line_start = max(plain.rfind("\n", 0, at) + 1, text.startswith("\ufeff"))
-        continued = plain.endswith("\\\n", 0, line_start)
-        at = at if plain[line_start:at].strip() or continued else line_start
-        return at, at, lines
+    plain = config.run.script.text
+    if config.run.startup_end:
+        offset = config.run.startup_end.words[0].start
+        line_start = max(plain.rfind("\n", 0, offset) + 1, 1 if text.startswith("\ufeff") else 0)
+        if not plain[line_start:offset].strip() and not plain.endswith("\\\n", 0, line_start):
+            offset = line_start  # The command keeps its indentation.
+        return offset, offset, lines
     if not text.endswith(("\n", "\r")):
         lines = newline + lines
     if re.search(r"\\(\r\n|\n|\r)?\Z", text[-3:]):  # the last line would swallow the next
@@ -179,16 +184,14 @@ def _insertion(text: str, config: Configuration, added: Mapping[str, str]) -> tu
     return len(text), len(text), lines
 
 
-def _as_intended(old: Configuration, new: Configuration, wanted: Keywords) -> bool:
+def _as_intended(old: NamdConfig, new: NamdConfig, wanted: Keywords) -> bool:
     tuned = {keyword.lower() for keyword in wanted}
 
-    def others(config: Configuration) -> dict[str, list[str | None]]:
+    def others(config: NamdConfig) -> dict[str, list[str | None]]:
         return {
-            name: [one.value if isinstance(one.value, str) else None for one in assignments]
+            name: [value if isinstance(value, str) else None for value, _ in assignments]
             for name, assignments in config.assignments.items()
             if name not in tuned
         }
 
-    return others(old) == others(new) and all(
-        _current(new, keyword, flag if isinstance(value, bool) else whole) == value for keyword, value in wanted.items()
-    )
+    return others(old) == others(new) and all(_has_value(new, keyword, value) for keyword, value in wanted.items())

@@ -9,36 +9,40 @@ from pathlib import Path
 
 from simhpc.errors import InputError
 from simhpc.formats.namd.tcl.expr import apply
-from simhpc.formats.namd.tcl.interpreter import Frame, Interpreter, Jump, Trace, read_script
+from simhpc.formats.namd.tcl.interpreter import Frame, Interpreter, Jump, ScriptRun, read_script
 from simhpc.formats.namd.tcl.library import PURE_COMMANDS, matches
-from simhpc.formats.namd.tcl.syntax import Parser, Source, TclError, Unknown, Value, join_list, split_list
+from simhpc.formats.namd.tcl.syntax import Parser, Script, TclError, Unknown, Value, join_list, split_list
 
 # These are never carried out. Their result is unknown, and so is any variable that they may write.
-_SKIPPED = "exec open close read eof flush seek tell socket glob clock pid package load after fconfigure string"
-_SKIPPED += " subst lsearch lsort lreplace linsert lreverse lrepeat encoding"
-_SKIPPED_WRITERS = "gets regexp regsub scan binary dict lset variable"
-_NOT_FOLLOWED = "uplevel apply try time namespace interp rename lmap python"
+_NOT_RUN = "exec open close read eof flush seek tell socket glob clock pid package load after fconfigure string"
+_NOT_RUN += " subst lsearch lsort lreplace linsert lreverse lrepeat encoding"
+_NOT_RUN_BUT_ASSIGN = "gets regexp regsub scan binary dict lset variable"
+_MAY_RUN_SCRIPTS = "uplevel apply try time namespace interp rename lmap python"
 
 
-def run_script(path: Path, text: str, stop_at: Collection[str] = ()) -> Trace:
+def run_script(path: Path, text: str, stop_at: Collection[str] = ()) -> ScriptRun:
     """Follow `text`, the script at `path`, until its end or a command in `stop_at`."""
     return Interpreter(path, text, _BUILTINS, {"exit", *stop_at}).run()
 
 
-def _count(name: str, arguments: list[Value], least: int, most: float = float("inf")) -> None:
+def _check_arity(name: str, arguments: list[Value], least: int, most: float = float("inf")) -> None:
     if not least <= len(arguments) <= most:
         commented = any(isinstance(word, str) and word.startswith("#") for word in arguments)
-        raise TclError(f"wrong number of arguments for {name}" + "; start a comment here with ;#" * commented)
+        hint = "; start a comment here with ;#" if commented else ""
+        raise TclError(f"wrong number of arguments for {name}{hint}")
+
+
+# Variables
 
 
 def _assign(tcl: Interpreter, name: Value, value: Value) -> Value:
     if isinstance(name, str):
         return tcl.set(name, value)
-    return tcl.gap("sets a variable whose name could not be worked out")
+    return tcl.skip_code("sets a variable whose name could not be worked out")
 
 
 def _set(tcl: Interpreter, arguments: list[Value]) -> Value:
-    _count("set", arguments, 1, 2)
+    _check_arity("set", arguments, 1, 2)
     name = arguments[0]
     if len(arguments) == 2:
         return _assign(tcl, name, arguments[1])
@@ -46,7 +50,7 @@ def _set(tcl: Interpreter, arguments: list[Value]) -> Value:
 
 
 def _update(name: str, empty: str, change: Callable[..., str], tcl: Interpreter, arguments: list[Value]) -> Value:
-    _count(name, arguments, 1)
+    _check_arity(name, arguments, 1)
     variable, *extra = arguments
     old = variable
     if isinstance(variable, str):
@@ -59,7 +63,7 @@ def _update(name: str, empty: str, change: Callable[..., str], tcl: Interpreter,
 
 def _unset(tcl: Interpreter, arguments: list[Value]) -> Value:
     for name in arguments:
-        if isinstance(name, str) and not tcl.doubt:
+        if isinstance(name, str) and not tcl.unknown_condition:
             scope, key = tcl.locate(name)
             scope.pop(key, None)
         else:
@@ -70,97 +74,99 @@ def _unset(tcl: Interpreter, arguments: list[Value]) -> Value:
 def _items(tcl: Interpreter, text: Value) -> list[str] | Unknown:
     if isinstance(text, Unknown):
         return text
-    tcl.spend(len(text) // 20)
+    tcl.count_steps(len(text) // 20)
     return split_list(text)
 
 
 def _lassign(tcl: Interpreter, arguments: list[Value]) -> Value:
-    _count("lassign", arguments, 1)
+    _check_arity("lassign", arguments, 1)
     items = _items(tcl, arguments[0])
-    for at, name in enumerate(arguments[1:]):
-        _assign(tcl, name, items if isinstance(items, Unknown) else "".join(items[at : at + 1]))
+    for index, name in enumerate(arguments[1:]):
+        _assign(tcl, name, items if isinstance(items, Unknown) else "".join(items[index : index + 1]))
     return items if isinstance(items, Unknown) else join_list(items[len(arguments) - 1 :])
 
 
 def _array(tcl: Interpreter, arguments: list[Value]) -> Value:
     if len(arguments) != 3 or arguments[0] != "set":
-        return _skip("array", tcl, arguments)
+        return _not_run("array", tcl, arguments)
     name, items = arguments[1], _items(tcl, arguments[2])
     if isinstance(name, Unknown) or isinstance(items, Unknown):
-        return tcl.gap("fills an array that could not be worked out")
+        return tcl.skip_code("fills an array that could not be worked out")
     for key, value in zip(items[::2], items[1::2], strict=False):
         tcl.set(f"{name}({key})", value)
     return ""
 
 
 def _global(tcl: Interpreter, arguments: list[Value]) -> Value:
-    return _upvar(tcl, ["#0", *(name for name in arguments for _ in range(2))]) if len(tcl.frames) > 1 else ""
+    pairs = [word for name in arguments for word in (name, name)]
+    return _upvar(tcl, ["#0", *pairs]) if len(tcl.frames) > 1 else ""
 
 
 def _upvar(tcl: Interpreter, arguments: list[Value]) -> Value:
     level = arguments.pop(0) if len(arguments) % 2 else "1"
     names = [name for name in arguments if isinstance(name, str)]
     if level not in ("1", "#0") or len(names) < len(arguments) or len(tcl.frames) < 2:
-        return tcl.gap("uses upvar in a way that is outside the Tcl subset")
-    for theirs, ours in zip(names[::2], names[1::2], strict=True):
-        tcl.frames[-1].links[ours.removeprefix("::")] = tcl.locate(theirs, 0 if level == "#0" else -2)
+        return tcl.skip_code("uses upvar in a way that is outside the Tcl subset")
+    for other_name, local_name in zip(names[::2], names[1::2], strict=True):
+        tcl.frames[-1].links[local_name.removeprefix("::")] = tcl.locate(other_name, 0 if level == "#0" else -2)
     return ""
 
 
+# Control flow
+
+
 def _joined(tcl: Interpreter, name: str, arguments: list[Value]) -> Value:
-    _count(name, arguments, 1)
+    _check_arity(name, arguments, 1)
     return arguments[0] if len(arguments) == 1 else tcl.compute(name, PURE_COMMANDS["concat"], arguments)
 
 
-def _choose(tcl: Interpreter, branches: Iterator[tuple[bool | Unknown, Value]]) -> Value:
+def _run_first_branch(tcl: Interpreter, branches: Iterator[tuple[bool | Unknown, Value]]) -> Value:
     """Run the first branch whose test holds, or every one that may be the first."""
-    doubt = None
+    condition = None
     for holds, body in branches:
-        if holds is True and doubt is None:
+        if holds is True and condition is None:
             return tcl.evaluate(body)
-        doubt = holds if isinstance(holds, Unknown) else doubt
-        if doubt and holds:
-            tcl.maybe(doubt, partial(tcl.evaluate, body))
+        condition = holds if isinstance(holds, Unknown) else condition
+        if condition and holds:
+            tcl.run_conditionally(condition, partial(tcl.evaluate, body))
         if holds is True:
             break
-    return doubt or ""
+    return condition or ""
 
 
 def _if(tcl: Interpreter, arguments: list[Value]) -> Value:
     words = [word for word in arguments if word != "then"]
-    tests: list[Value] = []
-    bodies: list[Value] = []
-    at = 0
-    while at == 0 or words[at : at + 1] == ["elseif"]:
-        at += at > 0
-        _count("if", words[at : at + 2], 2)
-        tests.append(words[at])
-        bodies.append(words[at + 1])
-        at += 2
-    if rest := words[at:]:
+    _check_arity("if", words, 2)
+    branches = [words[:2]]
+    index = 2
+    while words[index : index + 1] == ["elseif"]:
+        branches.append(words[index + 1 : index + 3])
+        _check_arity("if", branches[-1], 2)
+        index += 3
+    if rest := words[index:]:
         expected = 2 if rest[0] == "else" else 1
-        _count("if", rest, expected, expected)
-        tests.append("1")
-        bodies.append(rest[-1])
-    return _choose(tcl, zip(map(tcl.condition, tests), bodies, strict=True))
+        _check_arity("if", rest, expected, expected)
+        branches.append(["1", rest[-1]])
+    return _run_first_branch(tcl, ((tcl.test(test), body) for test, body in branches))
 
 
 def _switch(tcl: Interpreter, arguments: list[Value]) -> Value:
     options = []
     while len(arguments) > 2 and arguments[0] in ("-exact", "-glob", "-regexp", "-nocase", "--"):
         options.append(arguments.pop(0))
-    _count("switch", arguments, 2)
+    _check_arity("switch", arguments, 2)
     subject = arguments[0]
     cases = _items(tcl, arguments[1]) if len(arguments) == 2 else arguments[1:]
     if isinstance(cases, Unknown) or len(cases) % 2 or cases[-1:] == ["-"]:
-        return tcl.gap("uses switch in a way that is outside the Tcl subset")
+        return tcl.skip_code("uses switch in a way that is outside the Tcl subset")
     bodies: list[Value] = list(cases[1::2])
-    for at in reversed(range(len(bodies))):
-        bodies[at] = bodies[at + 1] if bodies[at] == "-" else bodies[at]
+    for index in reversed(range(len(bodies))):
+        if bodies[index] == "-":  # It falls through to the next body.
+            bodies[index] = bodies[index + 1]
 
     def same(pattern: str, text: str) -> int:
         if "-regexp" in options:
-            raise ValueError("regular expressions are not covered")
+            raise ValueError("regular expressions are not supported")
         if "-nocase" in options:
             pattern, text = pattern.lower(), text.lower()
         return int(matches(pattern, text) if "-glob" in options else pattern == text)
@@ -169,11 +175,11 @@ def _switch(tcl: Interpreter, arguments: list[Value]) -> Value:
         result = "1" if pattern == "default" else tcl.compute("switch", same, [pattern, subject])
         return result if isinstance(result, Unknown) else result == "1"
 
-    return _choose(tcl, zip(map(holds, cases[::2]), bodies, strict=True))
+    return _run_first_branch(tcl, zip(map(holds, cases[::2]), bodies, strict=True))
 
 
 def _loop(tcl: Interpreter, test: Callable[[], bool | Unknown], body: Value, advance: Value = "") -> Value:
-    def once() -> bool:
+    def iterate() -> bool:
         try:
             tcl.evaluate(body)
         except Jump as jump:
@@ -184,86 +190,87 @@ def _loop(tcl: Interpreter, test: Callable[[], bool | Unknown], body: Value, adv
         tcl.evaluate(advance)
         return True
 
-    returned = tcl.doubts["return"]
-    with tcl.ends_doubt("loop"):
-        left = tcl.doubts["loop"]
-        while going := test():
-            jumps = (tcl.doubts["loop"], tcl.doubts["return"])
-            doubt = going if isinstance(going, Unknown) else None if jumps == (left, returned) else tcl.doubt
-            if doubt:
-                # The count is unknown. A second round follows what the first has made unknown.
-                tcl.maybe(doubt, lambda: once() and test() and once())
+    at_start = dict(tcl.unknown_conditions)
+    with tcl.jump_target("loop"):
+        while holds := test():
+            may_have_left = tcl.unknown_conditions != at_start
+            condition = tcl.unknown_condition if may_have_left and holds is True else holds
+            if isinstance(condition, Unknown):
+                # The count is unknown. A second iteration spreads what the first has made unknown.
+                tcl.run_conditionally(condition, lambda: iterate() and test() and iterate())
                 break
-            if not once():
+            if not iterate():
                 break
     return ""
 
 
 def _while(tcl: Interpreter, arguments: list[Value]) -> Value:
-    _count("while", arguments, 2, 2)
-    return _loop(tcl, partial(tcl.condition, arguments[0]), arguments[1])
+    _check_arity("while", arguments, 2, 2)
+    return _loop(tcl, partial(tcl.test, arguments[0]), arguments[1])
 
 
 def _for(tcl: Interpreter, arguments: list[Value]) -> Value:
-    _count("for", arguments, 4, 4)
+    _check_arity("for", arguments, 4, 4)
     start, test, advance, body = arguments
     tcl.evaluate(start)
-    return _loop(tcl, partial(tcl.condition, test), body, advance)
+    return _loop(tcl, partial(tcl.test, test), body, advance)
 
 
 def _foreach(tcl: Interpreter, arguments: list[Value]) -> Value:
-    _count("foreach", arguments, max(3, len(arguments) | 1))  # pairs, then the body
+    _check_arity("foreach", arguments, max(3, len(arguments) | 1))  # pairs, then the body
     names: list[str] = []
     columns: list[list[str]] = []
-    doubt = None
+    condition = None
     for variables, values in zip(arguments[:-1:2], arguments[1::2], strict=True):
         group, items = _items(tcl, variables), _items(tcl, values)
         if isinstance(group, Unknown):
-            return tcl.gap("loops over variables whose names could not be worked out")
+            return tcl.skip_code("loops over variables whose names could not be worked out")
         if isinstance(items, Unknown):
-            doubt, items = items, []
+            condition = items
+            items = []
         names += group
-        columns += [items[at :: len(group)] for at in range(len(group))]
+        columns += [items[start :: len(group)] for start in range(len(group))]
     rows = zip_longest(*columns, fillvalue="")
 
     def next_row() -> bool | Unknown:
-        tcl.spend(len(names))
-        row: Sequence[Value] = [doubt] * len(names) if doubt else next(rows, ())
+        tcl.count_steps(len(names))
+        row: Sequence[Value] = [condition] * len(names) if condition else next(rows, ())
         for name, value in zip(names, row, strict=False):
             tcl.set(name, value)
-        return doubt or bool(row)
+        return condition or bool(row)
 
     return _loop(tcl, next_row, arguments[-1])
 
 
 def _until_return(tcl: Interpreter, action: Callable[[], Value]) -> Value:
-    before = tcl.doubts["return"]
-    with tcl.ends_doubt("return"):
+    before = tcl.unknown_conditions["return"]
+    with tcl.jump_target("return"):
         try:
             result = action()
         except Jump as jump:
             if jump.kind != "return":
                 raise
             result = jump.value
-        after = tcl.doubts["return"]
+        after = tcl.unknown_conditions["return"]
     return after if after and after != before else result
 
 
 def _proc(tcl: Interpreter, arguments: list[Value]) -> Value:
-    _count("proc", arguments, 3, 3)
+    _check_arity("proc", arguments, 3, 3)
     name, declared, body = arguments[0], _items(tcl, arguments[1]), arguments[2]
     if isinstance(name, Unknown) or isinstance(declared, Unknown):
-        return tcl.gap("defines a procedure that could not be worked out")
+        return tcl.skip_code("defines a procedure that could not be worked out")
     parameters = [split_list(parameter) or [""] for parameter in declared]
     variadic = parameters[-1:] == [["args"]]
-    fixed = parameters[: len(parameters) - variadic]
-    doubt = tcl.doubt
+    fixed = parameters[:-1] if variadic else parameters
+    condition = tcl.unknown_condition
 
     def call(*values: Value) -> Value:
-        tcl.spend(len(fixed))
-        if (len(values) > len(fixed) and not variadic) or any(len(rest) < 2 for rest in fixed[len(values) :]):
+        tcl.count_steps(len(fixed))
+        defaults = [parameter[1] for parameter in fixed[len(values) :] if len(parameter) > 1]
+        if len(values) + len(defaults) < len(fixed) or (len(values) > len(fixed) and not variadic):
             raise TclError("wrong number of arguments for a procedure")
-        frame = Frame({p[0]: values[at] if at < len(values) else p[1] for at, p in enumerate(fixed)})
+        frame = Frame({parameter[0]: value for parameter, value in zip(fixed, [*values, *defaults], strict=False)})
         if variadic:
             frame.variables["args"] = tcl.compute("proc", PURE_COMMANDS["list"], values[len(fixed) :])
         tcl.frames.append(frame)
@@ -273,15 +280,16 @@ def _proc(tcl: Interpreter, arguments: list[Value]) -> Value:
             tcl.frames.pop()
 
     name = name.removeprefix("::")
-    rival = tcl.procedures.get(name)
+    earlier = tcl.procedures.get(name)
 
     def either(*values: Value) -> Value:
-        assert doubt and rival
-        for version in (rival, call):
-            tcl.maybe(doubt, partial(version, *values))
-        return doubt
+        """A real run may or may not have replaced the earlier definition."""
+        assert condition and earlier
+        for version in (earlier, call):
+            tcl.run_conditionally(condition, partial(version, *values))
+        return condition
 
-    tcl.procedures[name] = either if doubt and rival else call
+    tcl.procedures[name] = either if condition and earlier else call
     return ""
 
 
@@ -296,8 +304,8 @@ def _error(tcl: Interpreter, arguments: list[Value]) -> Value:
 
 
 def _catch(tcl: Interpreter, arguments: list[Value]) -> Value:
-    _count("catch", arguments, 1, 3)
-    before = tcl.unknowns
+    _check_arity("catch", arguments, 1, 3)
+    before = tcl.unknown_count
     code: Value
     try:
         code, result = "0", tcl.evaluate(arguments[0])
@@ -307,26 +315,30 @@ def _catch(tcl: Interpreter, arguments: list[Value]) -> Value:
         if jump.kind == "stop":
             raise
         code, result = {"return": "2", "break": "3", "continue": "4"}[jump.kind], jump.value
-    if code == "0" and (tcl.unknowns > before or isinstance(result, Unknown)):
+    if code == "0" and (tcl.unknown_count > before or isinstance(result, Unknown)):
         code = tcl.unknown("depends on whether a command fails in a real run")
-    for name in arguments[1:2]:
-        _assign(tcl, name, result)
+    if len(arguments) > 1:
+        _assign(tcl, arguments[1], result)
     return code
 
 
+# Files
+
+
 def _source(tcl: Interpreter, arguments: list[Value]) -> Value:
-    _count("source", arguments, 1, 3 if arguments[:1] == ["-encoding"] else 1)
+    _check_arity("source", arguments, 1, 3 if arguments[:1] == ["-encoding"] else 1)
     name = arguments[-1]
     if isinstance(name, Unknown):
-        return tcl.gap(f"sources a file whose name is unknown ({name.reason})")
-    tcl.spend(50)
+        return tcl.skip_code(f"sources a file whose name is unknown ({name.reason})")
+    tcl.count_steps(50)
+    path = tcl.path(name)
     try:
-        text = read_script(tcl.path(name))
+        text = read_script(path)
     except InputError as error:
-        return tcl.gap(f"sources a file that was not read ({error})")
-    tcl.spend(len(text) // 20)
-    tcl.trace.files.add(str(tcl.path(name)))
-    parser = Parser(Source(text, str(tcl.path(name))), 0, len(text))
+        return tcl.skip_code(f"sources a file that was not read ({error})")
+    tcl.count_steps(len(text) // 20)
+    tcl.result.sourced_files.add(str(path))
+    parser = Parser(Script(text, str(path)))
     outer, tcl.script_name = tcl.script_name, name
     try:
         _until_return(tcl, partial(tcl.execute_all, iter(parser.command, None)))
@@ -342,11 +354,13 @@ def _info(tcl: Interpreter, arguments: list[Value]) -> Value:
         case ["exists", str(name)]:
             scope, key = tcl.locate(name)
             value = scope.get(key)
-            if isinstance(value, Unknown) or (value is None and (key.startswith("env(") or tcl.trace.gaps)):
+            if isinstance(value, Unknown) or (value is None and (key.startswith("env(") or tcl.result.skipped_code)):
                 return tcl.get(name)
-            tcl.spend(0 if value is not None else len(scope) // 20)
-            return str(int(value is not None or any(other.startswith(f"{key}(") for other in scope)))
-    return _skip("info", tcl, arguments)
+            if value is not None:
+                return "1"
+            tcl.count_steps(len(scope) // 20)
+            return str(int(any(other.startswith(f"{key}(") for other in scope)))  # It may be an array.
+    return _not_run("info", tcl, arguments)
 
 
 def _file(tcl: Interpreter, arguments: list[Value]) -> Value:
@@ -358,30 +372,30 @@ def _file(tcl: Interpreter, arguments: list[Value]) -> Value:
             return os.path.abspath(tcl.path(name))
         case [str(test), str(name)] if test in tests:
             return str(int(tests[test](tcl.path(name))))
-    return _skip("file", tcl, arguments)
+    return _not_run("file", tcl, arguments)
 
 
 def _cd(tcl: Interpreter, arguments: list[Value]) -> Value:
-    if len(arguments) != 1 or isinstance(arguments[0], Unknown) or tcl.doubt:
-        return tcl.gap("changes to a folder that could not be worked out")
-    tcl.trace.folder = Path(str(tcl.path(arguments[0]))[:4096])
+    if len(arguments) != 1 or isinstance(arguments[0], Unknown) or tcl.unknown_condition:
+        return tcl.skip_code("changes to a folder that could not be worked out")
+    tcl.result.folder = Path(str(tcl.path(arguments[0]))[:4096])
     return ""
 
 
-def _skip(name: str, tcl: Interpreter, arguments: list[Value]) -> Value:
+def _not_run(name: str, tcl: Interpreter, arguments: list[Value]) -> Value:
     return tcl.unknown(f"uses {name}, which is not carried out here")
 
 
-def _skip_writer(name: str, tcl: Interpreter, arguments: list[Value]) -> Value:
-    unknown = _skip(name, tcl, arguments)
+def _not_run_but_assigns(name: str, tcl: Interpreter, arguments: list[Value]) -> Value:
+    unknown = _not_run(name, tcl, arguments)
     for word in arguments:
         if isinstance(word, str) and re.fullmatch(r"[A-Za-z_:][\w:()]*", word):
             tcl.set(word, unknown)
     return unknown
 
 
-def _not_followed(name: str, tcl: Interpreter, arguments: list[Value]) -> Value:
-    return tcl.gap(f"uses {name}, which is outside the Tcl subset")
+def _may_run_scripts(name: str, tcl: Interpreter, arguments: list[Value]) -> Value:
+    return tcl.skip_code(f"uses {name}, which is outside the Tcl subset")
 
 
 _BUILTINS: dict[str, Callable[..., Value]] = {
@@ -389,7 +403,7 @@ _BUILTINS: dict[str, Callable[..., Value]] = {
     "unset": _unset,
     "incr": partial(_update, "incr", "0", lambda old, step="1": apply("+", old, step)),
     "append": partial(_update, "append", "", lambda old, *texts: old + "".join(texts)),
-    "lappend": partial(_update, "lappend", "", lambda old, *items: " ".join(filter(None, [old, join_list([*items])]))),
+    "lappend": partial(_update, "lappend", "", lambda old, *items: " ".join(filter(None, [old, join_list(items)]))),
     "lassign": _lassign,
     "array": _array,
     "global": _global,
@@ -407,11 +421,11 @@ _BUILTINS: dict[str, Callable[..., Value]] = {
     "info": _info,
     "file": _file,
     "cd": _cd,
-    "pwd": lambda tcl, arguments: os.path.abspath(tcl.trace.folder),
+    "pwd": lambda tcl, arguments: os.path.abspath(tcl.result.folder),
     **dict.fromkeys(("puts", "print"), lambda tcl, arguments: ""),
     **dict.fromkeys(("error", "abort"), _error),
     **{kind: partial(_jump, kind) for kind in ("return", "break", "continue")},
-    **{name: partial(_skip, name) for name in _SKIPPED.split()},
-    **{name: partial(_skip_writer, name) for name in _SKIPPED_WRITERS.split()},
-    **{name: partial(_not_followed, name) for name in _NOT_FOLLOWED.split()},
+    **{name: partial(_not_run, name) for name in _NOT_RUN.split()},
+    **{name: partial(_not_run_but_assigns, name) for name in _NOT_RUN_BUT_ASSIGN.split()},
+    **{name: partial(_may_run_scripts, name) for name in _MAY_RUN_SCRIPTS.split()},
 }

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 from simhpc.formats.namd.tcl.syntax import Parser, Part, split_list
 
 BOOLEANS = {"1": True, "yes": True, "on": True, "true": True, "0": False, "no": False, "off": False, "false": False}
+DECIMAL = r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 
 _LEVELS = ("||", "&&", "|", "^", "&", "in ni", "eq ne", "== !=", "< > <= >=", "<< >>", "+ -", "* / %", "**")
 _PRECEDENCE = {symbol: level for level, symbols in enumerate(_LEVELS) for symbol in symbols.split()}
 _SPACE = re.compile(r"(?:\s|\\\n)*")
 _BINARY = re.compile(r"\*\*|<<|>>|[<>=!]=|&&|\|\||(?:eq|ne|in|ni)\b|[-+*/%<>&|^]")
-_NUMBER = re.compile(r"0[xX][0-9a-fA-F]+|(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+_NUMBER = re.compile(f"0[xX][0-9a-fA-F]+|{DECIMAL}")
 _WORD = re.compile(r"[A-Za-z]\w*")
 
 _COMPARISONS = {"<": operator.lt, ">": operator.gt, "<=": operator.le, ">=": operator.ge}
@@ -35,6 +36,7 @@ _ON_NUMBERS: dict[str, Callable[..., Any]] = {
     "*": operator.mul,
     "/": lambda a, b: a // b if isinstance(a + b, int) else a / b,
     "%": lambda a, b: operator.index(a) % operator.index(b),
+    # The caps keep these two cheap. A result that reaches them overflows anyway.
     "**": lambda a, b: int(a ** min(b, 64 + b % 2)) if isinstance(a + b, int) else math.pow(a, b),
     "<<": lambda a, b: a << min(b, 64),
     ">>": operator.rshift,
@@ -75,7 +77,8 @@ def parse_expression(parser: Parser) -> Expression:
 def _accept(parser: Parser, symbol: str) -> bool:
     parser.take(_SPACE)
     found = parser.peek() == symbol
-    parser.at += found
+    if found:
+        parser.offset += 1
     return found
 
 
@@ -97,11 +100,13 @@ def _binary(parser: Parser, lowest: int) -> Expression:
     left = _operand(parser)
     while True:
         parser.take(_SPACE)
-        match = _BINARY.match(parser.text, parser.at, parser.end)
+        match = _BINARY.match(parser.text, parser.offset, parser.end)
         if not match or _PRECEDENCE[match[0]] < lowest:
             return left
-        parser.at = match.end()
-        left = Operation(match[0], [left, _binary(parser, _PRECEDENCE[match[0]] + (match[0] != "**"))])
+        parser.offset = match.end()
+        level = _PRECEDENCE[match[0]]
+        right = _binary(parser, level if match[0] == "**" else level + 1)  # Only ** groups from the right.
+        left = Operation(match[0], [left, right])
 
 
 def _operand(parser: Parser) -> Expression:

@@ -1,7 +1,7 @@
 """A subset of Tcl that can only compute: it starts no program, writes no file and reads no environment variable.
 
 Whatever it cannot work out becomes an `Unknown`, which spreads to everything computed from it. Where a condition is
-unknown, every branch runs "in doubt": what a branch sets is unknown afterwards.
+unknown, every branch is run, and the variables that a branch changes are unknown afterwards.
 """
 
 import contextlib
@@ -16,47 +16,47 @@ from simhpc.files import MB
 from simhpc.formats.namd.tcl.expr import Expression, Operation, apply, normal_form, parse_expression, truth
 from simhpc.formats.namd.tcl.library import MAX_VALUE, PURE_COMMANDS
 from simhpc.formats.namd.tcl.syntax import (
-    Braced,
+    BracedWord,
     Command,
     Parser,
     Part,
-    Source,
+    Script,
     TclError,
     Unknown,
     Value,
     Variable,
     split_list,
 )
+from simhpc.formats.reading import open_binary
 
 MAX_FILE_MB = 2
 MAX_STEPS = 300_000  # commands and operators; long texts count extra
 MAX_DEPTH = 64
-UNCOVERED = (ArithmeticError, LookupError, TypeError, ValueError)
 
 
-class Call(NamedTuple):
+class HostCall(NamedTuple):
     """A command that is not Tcl's, and so is the host program's."""
 
     words: list[Value]
     command: Command
-    doubt: Unknown | None  # why it may not run at all
-    late: bool  # start-up may have ended before it
+    unknown_condition: Unknown | None  # which decides whether a real run gets here
+    may_follow_startup: bool
 
 
 @dataclass
-class Trace:
+class ScriptRun:
     """What a script did, up to the first command that ends its start-up."""
 
-    source: Source
+    script: Script
     folder: Path  # where relative paths start
-    calls: list[Call] = field(default_factory=list)
-    files: set[str] = field(default_factory=set)  # those that it sourced
-    gaps: list[str] = field(default_factory=list)  # code that could not be followed, and so may set anything
-    end: Command | None = None  # the first top-level command within which start-up may end
+    calls: list[HostCall] = field(default_factory=list)
+    sourced_files: set[str] = field(default_factory=set)
+    skipped_code: list[str] = field(default_factory=list)  # where and why; such code may set anything
+    startup_end: Command | None = None  # the first top-level command within which it may end
 
 
 class Jump(Exception):
-    """return, break, continue or stop."""
+    """Tcl's return, break or continue, or "stop" for a command that ends start-up."""
 
     def __init__(self, kind: str, value: Value = ""):
         self.kind, self.value = kind, value
@@ -73,16 +73,11 @@ class Frame:
 
 def read_script(path: Path) -> str:
     """The text of a script, from which every byte can be recovered."""
-    try:
+    with open_binary(path) as file:
         size = path.stat().st_size
-        if not path.is_file():
-            raise InputError(f"{path} is not a regular file")
         if size > MAX_FILE_MB * MB:
             raise InputError(f"{path} is larger than the limit of {MAX_FILE_MB} MB for a configuration")
-        with path.open("rb") as file:
-            text = file.read(size).decode(errors="surrogateescape")
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+        text = file.read(size).decode(errors="surrogateescape")
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8")
     return text
@@ -92,58 +87,58 @@ class Interpreter:
     def __init__(
         self, path: Path, text: str, builtins: dict[str, Callable[..., Value]], stop_at: Collection[str]
     ) -> None:
-        self.trace = Trace(Source(text, str(path)), path.parent)
-        self.builtins, self.stop_at = builtins, stop_at
+        self.result = ScriptRun(Script(text, str(path)), path.parent)
+        self.builtins = builtins
+        self.stop_at = stop_at
         self.script_name = path.name
         self.frames = [Frame()]
         self.procedures: dict[str, Callable[..., Value]] = {}
         # Why the current command may not run: an unknown branch, or a jump that such a branch may have taken.
-        self.doubts: dict[str, Unknown | None] = {"branch": None, "return": None, "loop": None}
-        self.unknowns = 0
+        self.unknown_conditions: dict[str, Unknown | None] = dict.fromkeys(("branch", "return", "loop"))
+        self.unknown_count = 0
         self.command: Command | None = None
-        self._outermost: Command | None = None
+        self._top_level_command: Command | None = None
         self._steps = self._depth = 0
-        self._scripts: dict[tuple[Source, int], list[Command]] = {}
-        self._expressions: dict[tuple[Source, int], Expression] = {}
+        self._scripts: dict[tuple[Script, int], list[Command]] = {}
+        self._expressions: dict[tuple[Script, int], Expression] = {}
 
-    def run(self) -> Trace:
-        source = self.trace.source
-        parser = Parser(source, 0, len(source.text))
+    def run(self) -> ScriptRun:
+        parser = Parser(self.result.script)
         try:
             while command := parser.command():
-                self._outermost = command
+                self._top_level_command = command
                 self._execute(command)
-                if self.doubts["return"]:
-                    self.mark_end()
+                if self.unknown_conditions["return"]:
+                    self.mark_startup_end()
         except Jump:
-            self.mark_end()
+            self.mark_startup_end()
         except TclError as error:
             raise InputError(f"{error.where or self.where}: {error}") from None
         except RecursionError:
             raise self._too_deep() from None
-        return self.trace
+        return self.result
 
-    def mark_end(self) -> None:
-        self.trace.end = self.trace.end or self._outermost
+    def mark_startup_end(self) -> None:
+        self.result.startup_end = self.result.startup_end or self._top_level_command
 
     @property
     def where(self) -> str:
-        return self.command.where if self.command else self.trace.source.name
+        return self.command.where if self.command else self.result.script.name
 
     @property
-    def doubt(self) -> Unknown | None:
-        return self.doubts["branch"] or self.doubts["return"] or self.doubts["loop"]
+    def unknown_condition(self) -> Unknown | None:
+        return next(filter(None, self.unknown_conditions.values()), None)
 
     def unknown(self, reason: str) -> Unknown:
-        self.unknowns += 1
+        self.unknown_count += 1
         return Unknown(f"{self.where} {reason}")
 
-    def gap(self, reason: str) -> Unknown:
+    def skip_code(self, reason: str) -> Unknown:
         unknown = self.unknown(reason)
-        self.trace.gaps.append(unknown.reason)
+        self.result.skipped_code.append(unknown.reason)
         return unknown
 
-    def spend(self, steps: int) -> None:
+    def count_steps(self, steps: int) -> None:
         self._steps += steps
         if self._steps > MAX_STEPS:
             raise InputError(
@@ -160,6 +155,7 @@ class Interpreter:
     # Variables
 
     def locate(self, name: str, level: int = -1) -> tuple[Scope, str]:
+        """The scope that holds a variable, and its name there."""
         frame = self.frames[0 if name.startswith("::") else level]
         array, bracket, key = name.removeprefix("::").partition("(")
         scope, array = frame.links.get(array, (frame.variables, array))
@@ -176,10 +172,10 @@ class Interpreter:
     def set(self, name: str, value: Value) -> Value:
         if isinstance(value, str):
             self._check_size(len(value))
-            self.spend(len(value) // 2000)
+            self.count_steps(len(value) // 2000)
         scope, name = self.locate(name)
-        if self.doubt and scope.get(name) != value:
-            value = self.doubt
+        if self.unknown_condition and scope.get(name) != value:
+            value = self.unknown_condition
         scope[name] = value
         return value
 
@@ -191,19 +187,19 @@ class Interpreter:
 
     def evaluate(self, script: Value) -> Value:
         if isinstance(script, Unknown):
-            return self.gap("runs a script that could not be worked out")
-        self.spend(1)
+            return self.skip_code("runs a script that could not be worked out")
+        self.count_steps(1)
         parser = self._parser(script)
-        key = (parser.source, parser.at)
+        key = (parser.script, parser.offset)
         if key not in self._scripts:
-            self.spend(len(script) // 10)
+            self.count_steps(len(script) // 10)
             self._scripts[key] = list(iter(parser.command, None))
         return self.execute_all(self._scripts[key])
 
     def _parser(self, text: str) -> Parser:
-        if isinstance(text, Braced):
-            return Parser(text.source, text.start, text.end)
-        return Parser(Source(text, self.where, computed=True), 0, len(text))
+        if isinstance(text, BracedWord):
+            return Parser(text.script, text.start, text.end)
+        return Parser(Script(text, self.where, computed=True))
 
     def execute_all(self, commands: Iterator[Command] | list[Command]) -> Value:
         if self._depth >= MAX_DEPTH:
@@ -222,30 +218,30 @@ class Interpreter:
             self.command = caller
         return result
 
-    def maybe(self, doubt: Unknown, action: Callable[[], object]) -> None:
+    def run_conditionally(self, condition: Unknown, action: Callable[[], object]) -> None:
         """Do something that a real run may or may not do."""
-        before = self.doubts["branch"]
-        self.doubts["branch"] = before or doubt
+        before = self.unknown_conditions["branch"]
+        self.unknown_conditions["branch"] = before or condition
         try:
             action()
         except Jump as jump:
             if jump.kind == "stop":
-                self.mark_end()
+                self.mark_startup_end()
             else:
-                self.doubts["return" if jump.kind == "return" else "loop"] = doubt
+                self.unknown_conditions["return" if jump.kind == "return" else "loop"] = condition
         except TclError:
-            pass  # a run that works does not come this way
+            pass  # A real run that works does not take this branch.
         finally:
-            self.doubts["branch"] = before
+            self.unknown_conditions["branch"] = before
 
     @contextlib.contextmanager
-    def ends_doubt(self, kind: str) -> Iterator[None]:
-        """A loop, procedure or file: a jump that may have happened inside it makes no difference after it."""
-        before = self.doubts[kind]
+    def jump_target(self, kind: str) -> Iterator[None]:
+        """Around a loop, procedure or file: the code after it runs whether or not a jump left it early."""
+        before = self.unknown_conditions[kind]
         try:
             yield
         finally:
-            self.doubts[kind] = before
+            self.unknown_conditions[kind] = before
 
     def _execute(self, command: Command) -> Value:
         self.command = command
@@ -253,36 +249,39 @@ class Interpreter:
         for word in command.words:
             value = self._substitute(word.parts)
             if isinstance(value, str):
-                self.spend(len(value) // (20 if word.expand else 200))
+                self.count_steps(len(value) // (20 if word.expand else 200))
             words += split_list(value) if word.expand and isinstance(value, str) else [value]
-        self.spend(1 + len(words) // 4)
+        self.count_steps(1 + len(words) // 4)
         name, *arguments = words or [""]
         if isinstance(name, Unknown):
             assigned = command.words[0].parts[0]
             if not (isinstance(assigned, str) and (keyword := re.match(r"[\w-]+=", assigned))):
-                return self.gap("runs a command whose name could not be worked out")
+                return self.skip_code("runs a command whose name could not be worked out")
             name, arguments = keyword[0], [name, *arguments]  # keyword=$unknown
         name = name.removeprefix("::")
         if name in self.procedures:
             return self.procedures[name](*arguments)
         if name in self.stop_at:
             raise Jump("stop")
-        subcommand = f"{name} {arguments[0]}" if arguments and name in ("string", "file") else name
-        if subcommand in PURE_COMMANDS:
-            return self.compute(name, PURE_COMMANDS[subcommand], arguments[subcommand != name :])
+        if name in PURE_COMMANDS:
+            return self.compute(name, PURE_COMMANDS[name], arguments)
+        if name in ("string", "file") and arguments and (subcommand := PURE_COMMANDS.get(f"{name} {arguments[0]}")):
+            return self.compute(name, subcommand, arguments[1:])
         if name in self.builtins:
             return self.builtins[name](self, arguments)
-        self.trace.calls.append(Call([name, *arguments], command, self.doubt, self.trace.end is not None))
+        may_follow_startup = self.result.startup_end is not None
+        self.result.calls.append(HostCall([name, *arguments], command, self.unknown_condition, may_follow_startup))
         return self.unknown("uses a command that only a real run can answer")
 
     def compute(self, name: str, function: Callable[..., str | int], arguments: Sequence[Value]) -> Value:
+        """Call a function of known values. The result is unknown if an argument is, or if the function fails."""
         for argument in arguments:
             if isinstance(argument, Unknown):
                 return argument
-            self.spend(len(argument) // 20)
+            self.count_steps(len(argument) // 20)
         try:
             return str(function(*arguments))
-        except UNCOVERED:
+        except (ArithmeticError, LookupError, TypeError, ValueError):
             return self.unknown(f"uses {name} in a way that fails or is outside the Tcl subset")
 
     def _substitute(self, parts: list[Part]) -> Value:
@@ -299,12 +298,12 @@ class Interpreter:
                 values.append(key if isinstance(key, Unknown) else self.get(f"{part.name}({key})"))
         if len(values) == 1:
             return values[0]
-        self.spend(len(values) // 4)
+        self.count_steps(len(values) // 4)
         texts = [value for value in values if isinstance(value, str)]
         if len(texts) < len(values):
             return next(value for value in values if isinstance(value, Unknown))
         self._check_size(size := sum(map(len, texts)))
-        self.spend(size // 2000)
+        self.count_steps(size // 2000)
         return "".join(texts)
 
     # Expressions
@@ -313,17 +312,17 @@ class Interpreter:
         if isinstance(text, Unknown):
             return text
         parser = self._parser(text)
-        key = (parser.source, parser.at)
+        key = (parser.script, parser.offset)
         if key not in self._expressions:
-            self.spend(1 + len(text) // 4)
+            self.count_steps(1 + len(text) // 4)
             try:
                 self._expressions[key] = parse_expression(parser)
             except ValueError:
                 return self.unknown("has an expression that is malformed or outside the Tcl subset")
-        value = self._reduce(self._expressions[key])
+        value = self._value_of(self._expressions[key])
         return value if isinstance(value, Unknown) else normal_form(value)
 
-    def condition(self, text: Value) -> bool | Unknown:
+    def test(self, text: Value) -> bool | Unknown:
         return self._truth(self.expression(text))
 
     def _truth(self, value: Value) -> bool | Unknown:
@@ -332,29 +331,30 @@ class Interpreter:
         except ValueError:
             return self.unknown("has a condition that is neither true nor false")
 
-    def _reduce(self, node: Expression) -> Value:
+    def _value_of(self, node: Expression) -> Value:
         if not isinstance(node, Operation):
             value = self._substitute(node)
-            self.spend(len(value) // 200 if isinstance(value, str) else 0)
+            self.count_steps(len(value) // 200 if isinstance(value, str) else 0)
             return value
-        self.spend(1)
+        self.count_steps(1)
         if node.name not in ("&&", "||", "?"):
-            return self.compute("expr", lambda *known: apply(node.name, *known), [*map(self._reduce, node.operands)])
-        first = self._truth(self._reduce(node.operands[0]))
-        deciding = node.name == "||"
-        if isinstance(first, Unknown):
+            return self.compute("expr", lambda *known: apply(node.name, *known), [*map(self._value_of, node.operands)])
+        first, *others = node.operands
+        holds = self._truth(self._value_of(first))
+        decisive = node.name == "||"  # The value of one operand that makes the other irrelevant.
+        if isinstance(holds, Unknown):
             rest: list[bool | Unknown] = []
-            self.maybe(first, lambda: rest.extend(self._truth(self._reduce(other)) for other in node.operands[1:]))
-            return str(int(deciding)) if node.name != "?" and rest == [deciding] else first
+            self.run_conditionally(holds, lambda: rest.extend(self._truth(self._value_of(other)) for other in others))
+            return str(int(decisive)) if node.name != "?" and rest == [decisive] else holds
         if node.name == "?":
-            return self._reduce(node.operands[1 if first else 2])
-        result = first if first == deciding else self._truth(self._reduce(node.operands[1]))
+            return self._value_of(others[0] if holds else others[1])
+        result = holds if holds == decisive else self._truth(self._value_of(others[0]))
         return result if isinstance(result, Unknown) else str(int(result))
 
     def path(self, name: str) -> Path:
-        return file_at(self.trace.folder, name)
+        return resolve_name(self.result.folder, name)
 
 
-def file_at(folder: Path, name: str) -> Path:
+def resolve_name(folder: Path, name: str) -> Path:
     """The file that a script means by `name`."""
     return folder / (name[:4096] if name.isprintable() else ascii(name[:200]))  # safe to open and to print

@@ -29,8 +29,8 @@ def _lindex(text: str, *indices: str) -> str:
         raise ValueError("too deep")
     for index in indices:
         items = split_list(text)
-        at = _index(index, len(items))
-        text = items[at] if 0 <= at < len(items) else ""
+        position = _index(index, len(items))
+        text = items[position] if 0 <= position < len(items) else ""
     return text
 
 
@@ -48,7 +48,7 @@ def _join(text: str, separator: str = " ") -> str:
 
 def _split(text: str, separators: str = " \t\n\r") -> str:
     if not separators or not text:
-        return join_list(list(text))
+        return join_list(text)
     return join_list(text.translate(dict.fromkeys(map(ord, separators), separators[0])).split(separators[0]))
 
 
@@ -72,7 +72,7 @@ def matches(pattern: str, text: str) -> bool:
 
 
 def _extension(path: str) -> str:
-    _, dot, suffix = path.rpartition("/")[2].rpartition(".")
+    _, dot, suffix = posixpath.basename(path).rpartition(".")
     return dot + suffix if dot else ""
 
 
@@ -80,9 +80,9 @@ def _trim(strip: Callable[[str, str | None], str]) -> Callable[..., str]:
     return lambda text, characters=None: strip(text, characters and "".join(set(characters)))
 
 
-# Each may raise ArithmeticError, LookupError, TypeError or ValueError for a form that it does not cover.
+# Each may raise ArithmeticError, LookupError, TypeError or ValueError for a form that it does not support.
 PURE_COMMANDS: dict[str, Callable[..., str | int]] = {
-    "list": lambda *items: join_list(list(items)),
+    "list": lambda *items: join_list(items),
     "llength": lambda text: len(split_list(text)),
     "lindex": _lindex,
     "lrange": _lrange,
@@ -91,13 +91,13 @@ PURE_COMMANDS: dict[str, Callable[..., str | int]] = {
     "split": _split,
     "format": _format,
     "string length": len,
-    "string tolower": lambda text: text.lower(),
-    "string toupper": lambda text: text.upper(),
+    "string tolower": str.lower,
+    "string toupper": str.upper,
     "string trim": _trim(str.strip),
     "string trimleft": _trim(str.lstrip),
     "string trimright": _trim(str.rstrip),
     "string equal": lambda a, b: int(a == b),
-    "string compare": lambda a, b: (a > b) - (a < b),
+    "string compare": lambda a, b: int(a > b) - int(a < b),
     "string match": lambda pattern, text: int(matches(pattern, text)),
     "string first": lambda needle, text: text.find(needle),
     "string index": lambda text, index: text[_span(len(text), index, index)],

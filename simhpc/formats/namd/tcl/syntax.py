@@ -1,9 +1,10 @@
-"""Tcl's syntax: scripts into commands and words that remember where they stand, and lists."""
+"""Tcl's syntax: scripts into commands and words that remember their place, and lists."""
 
 from __future__ import annotations
 
 import re
 from bisect import bisect_left
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -27,7 +28,7 @@ class Unknown:
 Value = str | Unknown
 
 
-class Source:
+class Script:
     """The text of a script. Line ends become plain without moving any character, so offsets fit the original."""
 
     def __init__(self, text: str, name: str, *, computed: bool = False):
@@ -45,10 +46,10 @@ class Source:
         return self.name if self.computed else f"{self.name} line {bisect_left(self._line_ends, offset) + 1}"
 
 
-class Braced(str):
+class BracedWord(str):
     """The value of a {word}, which keeps its place in case it is run as a script."""
 
-    source: Source
+    script: Script
     start: int
     end: int
 
@@ -67,11 +68,11 @@ class Word(NamedTuple):
 
 class Command(NamedTuple):
     words: list[Word]
-    source: Source
+    script: Script
 
     @property
     def where(self) -> str:
-        return self.source.where(self.words[0].start)
+        return self.script.where(self.words[0].start)
 
 
 Part = str | Variable | list[Command]
@@ -101,26 +102,31 @@ def _unescape(match: re.Match[str]) -> str:
 def _closing_brace(text: str, start: int, end: int) -> int:
     depth = 0
     for match in _BRACE.finditer(text, start, end):
-        depth += (match[0] == "{") - (match[0] == "}")
+        depth += {"{": 1, "}": -1}.get(match[0], 0)
         if depth == 0:
             return match.start()
     return -1
 
 
 class Parser:
-    def __init__(self, source: Source, start: int, end: int):
-        self.source, self.text, self.at, self.end = source, source.text, start, end
+    """Reads a script, or the part of it between two offsets, one command offset a time."""
+
+    def __init__(self, script: Script, start: int = 0, end: int | None = None):
+        self.script = script
+        self.text = script.text
+        self.offset = start
+        self.end = len(script.text) if end is None else end
 
     def peek(self) -> str:
-        return self.text[self.at] if self.at < self.end else ""
+        return self.text[self.offset] if self.offset < self.end else ""
 
     def take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
-        if match := pattern.match(self.text, self.at, self.end):
-            self.at = match.end()
+        if match := pattern.match(self.text, self.offset, self.end):
+            self.offset = match.end()
         return match
 
-    def fail(self, problem: str, at: int) -> TclError:
-        return TclError(problem, self.source.where(at))
+    def error(self, problem: str, offset: int) -> TclError:
+        return TclError(problem, self.script.where(offset))
 
     def command(self, closer: str = "") -> Command | None:
         """The next command, or None at the end of the script or at `closer`."""
@@ -129,46 +135,47 @@ class Parser:
         while self.peek() not in ("", "\n", ";", closer):
             words.append(self._word(_WORD_END + closer))
             self.take(_BLANKS)
-        return Command(words, self.source) if words else None
+        return Command(words, self.script) if words else None
 
     def _word(self, stops: str) -> Word:
-        start = self.at
+        start = self.offset
         expand = self.text.startswith("{*}", start, self.end - 1) and self.text[start + 3] not in stops
-        self.at += 3 * expand
+        if expand:
+            self.offset += 3
         parts = self.delimited() if self.peek() in '{"' else self._parts(stops)
-        if self.peek() not in stops and not self.text.startswith("\\\n", self.at):
-            raise self.fail("a space is missing after a closing brace or quote", self.at)
-        return Word(parts, start, self.at, expand)
+        if self.peek() not in stops and not self.text.startswith("\\\n", self.offset):
+            raise self.error("a space is missing after a closing brace or quote", self.offset)
+        return Word(parts, start, self.offset, expand)
 
     def delimited(self) -> list[Part]:
         """A word in braces or quotes."""
-        start = self.at
+        start = self.offset
         if self.peek() == '"':
-            self.at += 1
+            self.offset += 1
             parts = self._parts('"')
             self._close("quote", start)
             return parts
         close = _closing_brace(self.text, start, self.end)
         if close < 0:
-            raise self.fail("a brace is never closed", start)
-        self.at = close + 1
-        value = Braced(_CONTINUATION.sub(" ", self.text[start + 1 : close]))
-        value.source, value.start, value.end = self.source, start + 1, close
+            raise self.error("a brace is never closed", start)
+        self.offset = close + 1
+        value = BracedWord(_CONTINUATION.sub(" ", self.text[start + 1 : close]))
+        value.script, value.start, value.end = self.script, start + 1, close
         return [value]
 
     def substitution(self) -> Part:
         """A $variable or a [script]."""
-        start = self.at
+        start = self.offset
         if self.peek() == "[":
-            self.at += 1
+            self.offset += 1
             commands = list(iter(lambda: self.command("]"), None))
             self._close("bracket", start)
             return commands
         match = self.take(_NAME)
         if not match:
-            self.at += 1
+            self.offset += 1
             if self.peek() == "{":
-                raise self.fail("a brace is never closed", start)
+                raise self.error("a brace is never closed", start)
             return "$"
         if not match[3]:
             return Variable(match[2] or match[1], None)
@@ -178,15 +185,15 @@ class Parser:
 
     def _close(self, what: str, start: int) -> None:
         if not self.peek():
-            raise self.fail(f"a {what} is never closed", start)
-        self.at += 1
+            raise self.error(f"a {what} is never closed", start)
+        self.offset += 1
 
     def _parts(self, stops: str) -> list[Part]:
         parts: list[Part] = []
         while (char := self.peek()) and char not in stops:
             if char in "$[":
                 parts.append(self.substitution())
-            elif " " in stops and self.text.startswith("\\\n", self.at):
+            elif " " in stops and self.text.startswith("\\\n", self.offset):
                 break
             elif escape := self.take(_ESCAPE):
                 parts.append(_unescape(escape))
@@ -194,27 +201,28 @@ class Parser:
                 parts.append(plain[0])
             else:
                 parts.append(char)
-                self.at += 1
+                self.offset += 1
         return parts
 
 
 def split_list(text: str) -> list[str]:
     items = []
-    at, end = 0, len(text.rstrip())
-    while at < end and (match := _LIST_ITEM.match(text, at)):
-        at = match.end()
+    offset = 0
+    end = len(text.rstrip())
+    while offset < end and (match := _LIST_ITEM.match(text, offset)):
+        offset = match.end()
         if match[1]:
-            close = _closing_brace(text, at - 1, len(text))
+            close = _closing_brace(text, offset - 1, len(text))
             if close < 0:
                 raise TclError("a brace in a list is never closed")
-            items.append(text[at:close])
-            at = close + 1
+            items.append(text[offset:close])
+            offset = close + 1
         else:
             items.append(_ESCAPE.sub(_unescape, match[3] or match[2]))
     return items
 
 
-def join_list(items: list[str]) -> str:
+def join_list(items: Iterable[str]) -> str:
     def quoted(item: str) -> str:
         if item and not re.search(r'[\s{}\[\]$";\\]', item):
             return item
