@@ -1,11 +1,11 @@
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from simhpc.cli.options import Json, pairs
 from simhpc.cli.output import print_json, print_table, say, warn
-from simhpc.text import printable
+from simhpc.text import MISSING, printable
 
 
 def command(
@@ -33,33 +33,15 @@ def command(
     if as_json:
         print_json(result.to_json())
         return
-
-    def label(row: dict[str, Any]) -> str:
-        return f"{row['window']}" + (f", phase {row['phase']}" if len(result.phases) > 1 else "")
-
     if len(result.windows) > 1:
-        rows = [one.row() for one in result.windows]
-        names = sorted({name for row in rows for name in row["settings"]})
-        print_table(
-            ["window", *names, "ms/step", "busy", "idle", "overhead"],
-            ([label(row), *(_shown(row["settings"].get(name), "g") for name in names), *_times(row)] for row in rows),
-        )
+        names = sorted({name for phase in result.windows for name in phase.settings})
+        rows = []
+        for phase in result.windows:
+            settings = (f"{phase.settings[name]:g}" if name in phase.settings else MISSING for name in names)
+            rows.append([result.label(phase), *settings, *phase.times()])
+        print_table(["window", *names, "ms/step", "busy", "idle", "overhead"], rows)
     for phase in result.phases:
-        step, busy, idle, overhead = _times(row := phase.row())
-        pes = phase.diagnosis.summary.pes
-        title = f"Window {label(row)}" if pes is None else f"{pes:,} PE{'s' * (pes > 1)}"
-        say(
-            "\n" * (len(result.windows) > 1)
-            + f"{title}: {step} ms a step; {busy} busy, {idle} idle, {overhead} overhead"
-        )
-        for line in phase.diagnosis.lines():
+        if len(result.windows) > 1:
+            say()
+        for line in (result.verdict_on(phase), *phase.diagnosis.lines()):
             say(printable(line))
-
-
-def _times(row: dict[str, Any]) -> list[str]:
-    step = _shown(row["step_ms"], ",.0f" if (row["step_ms"] or 0) >= 1000 else ".3g")
-    return [step, *(_shown(row[key], ".1%") for key in ("utilization", "idle", "overhead"))]
-
-
-def _shown(value: float | None, style: str) -> str:
-    return "?" if value is None else format(value, style)

@@ -1,5 +1,6 @@
 """Diagnose measurements from a real run."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,15 +13,22 @@ from simhpc.formats.pics import Analysis, read_pics
 from simhpc.formats.projections import read_summaries
 from simhpc.formats.tables.per_pe import read_pe_table
 from simhpc.pics import Diagnosis, Tree, diagnose, load_trees, summarize
+from simhpc.pics.wording import remedy
+from simhpc.text import count, number, percent
 
 
-class Diagnosed(NamedTuple):
+class DiagnosedPhase(NamedTuple):
     """One phase of one window."""
 
     window: int
     phase: int
     settings: dict[str, float]
     diagnosis: Diagnosis
+
+    def times(self) -> list[str]:
+        """Milliseconds a step, and the busy, idle and overhead shares, for a reader."""
+        row = self.row()
+        return [number(row["step_ms"]), *(percent(row[share]) for share in ("utilization", "idle", "overhead"))]
 
     def row(self) -> dict[str, Any]:
         summary = self.diagnosis.summary
@@ -41,14 +49,36 @@ class Diagnosed(NamedTuple):
 class AnalyzeResult:
     source: str
     format: str  # pics, projections or csv
-    windows: list[Diagnosed]
-    phases: list[Diagnosed]  # those of the chosen window
+    windows: list[DiagnosedPhase]
+    phases: list[DiagnosedPhase]  # those of the chosen window
     notes: list[str]
+
+    def __repr__(self) -> str:
+        return f"<AnalyzeResult: {self.verdict}>"
+
+    @property
+    def _longest_phase(self) -> DiagnosedPhase:
+        return max(self.phases, key=lambda phase: phase.diagnosis.summary.step_time or 0)
 
     @property
     def diagnosis(self) -> Diagnosis:
         """That of the chosen window's longest phase."""
-        return max((phase.diagnosis for phase in self.phases), key=lambda one: one.summary.step_time or 0)
+        return self._longest_phase.diagnosis
+
+    @property
+    def verdict(self) -> str:
+        return self.verdict_on(self._longest_phase)
+
+    def verdict_on(self, phase: DiagnosedPhase) -> str:
+        """Where the phase's time goes, and what to try first."""
+        summary, solutions = phase.diagnosis.summary, phase.diagnosis.solutions
+        title = f"Window {self.label(phase)}" if summary.pes is None else count(summary.pes, "PE")
+        step, busy, idle, overhead = phase.times()
+        advice = remedy(solutions[0], summary) if solutions else "PICS suggests no change."
+        return f"{title}: {step} ms a step; {busy} busy, {idle} idle, {overhead} overhead. {advice}"
+
+    def label(self, phase: DiagnosedPhase) -> str:
+        return f"{phase.window}, phase {phase.phase}" if len(self.phases) > 1 else str(phase.window)
 
     @property
     def table(self) -> pd.DataFrame:
@@ -82,21 +112,21 @@ def analyze(
     if steps is not None and not 1 <= steps < 10**15:
         raise InputError(f"--steps must be at least 1 and below 10^15, not {steps}")
     loaded = load_trees(trees, thresholds)
-    path = _file_in(Path(path)) if Path(path).is_dir() else Path(path)
+    path = _file_in(Path(path)) if os.path.isdir(path) else Path(path)
     kind, analyses, notes = _read(path, steps)
-    windows = [
-        [
-            Diagnosed(
-                one.number, at, {name: now for name, (now, _) in one.points.items()}, diagnose(phase, trees=loaded)
-            )
-            for at, phase in enumerate(one.summaries)
-        ]
-        for one in analyses
-    ]
+    windows = [_diagnose_phases(analysis, loaded) for analysis in analyses]
     chosen = [phases for phases in windows if window in (None, phases[0].window)]
     if not chosen:
         raise InputError(f"{path} has no window {window}; it has {analyses[0].number} to {analyses[-1].number}")
     return AnalyzeResult(str(path), kind, [phase for phases in windows for phase in phases], chosen[-1], notes)
+
+
+def _diagnose_phases(analysis: Analysis, trees: Sequence[Tree]) -> list[DiagnosedPhase]:
+    settings = {name: current for name, (current, _) in analysis.points.items()}
+    return [
+        DiagnosedPhase(analysis.number, phase, settings, diagnose(summary, trees=trees))
+        for phase, summary in enumerate(analysis.summaries)
+    ]
 
 
 def _file_in(folder: Path) -> Path:

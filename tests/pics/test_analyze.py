@@ -37,6 +37,13 @@ def test_a_csv_is_explained_in_sentences(cli):
     assert cli("analyze", CSV, "--json").json["diagnosis"]["solutions"][0]["name"] == "UP LDBFREQUENCY"
 
 
+def test_the_terminal_and_a_notebook_show_the_verdict(cli):
+    result = simhpc.analyze(CSV)
+    assert result.verdict.endswith("2.7% overhead. Balance the load better or more often.")
+    assert result.verdict in cli("analyze", CSV).out and result.verdict in repr(result)
+    assert simhpc.analyze(CSV, thresholds={"High_Idle": 0.5}).verdict.endswith("PICS suggests no change.")
+
+
 @pytest.mark.parametrize(
     "text",
     [
