@@ -8,9 +8,9 @@ from simhpc.pics.groups import Groups
 from simhpc.pics.metrics import RECORD_BYTES, Record, Summary, record, summarize
 from simhpc.pics.period import balancing_period
 from simhpc.pics.points import ControlPoint
-from simhpc.pics.search import Trial
 from simhpc.pics.session import Session
 from simhpc.pics.tree import Tree, load_trees, parse_tree, read_tree
+from simhpc.pics.trials import Trial
 from simhpc.pics.tuner import Tuner
 from simhpc.pics.walk import Advice
 from simhpc.pics.window import Entries, Objects, Window

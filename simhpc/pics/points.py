@@ -65,14 +65,11 @@ class ControlPoint:
                 object.__setattr__(self, key, tuple(plain(value) for value in listed))
         for key in ("start", "low", "high", "unit", "near"):
             object.__setattr__(self, key, plain(getattr(self, key)))
-        ranged = self.low is not None or self.high is not None
+        forms = [self.low is not None or self.high is not None, self.values is not None, self.choices is not None]
         self._require(isinstance(self.name, str) and bool(self.name), "its name must be a text")
         self._require(self.direction in (1, -1), "direction must be 1 or -1")
         self._require(self.near is None or _is_number(self.near), "near must be a number")
-        self._require(
-            ranged + (self.values is not None) + (self.choices is not None) == 1,
-            "give one of low and high, values, or choices",
-        )
+        self._require(forms.count(True) == 1, "give one of low and high, values, or choices")
         self._require(
             all(isinstance(value, str) or _is_number(value) for value in (self.start, *self.grid)),
             "values must be finite numbers or texts",
@@ -88,13 +85,17 @@ class ControlPoint:
     def ordered(self) -> bool:
         return self.choices is None
 
+    @property
+    def sets_grain(self) -> bool:
+        return self.ordered and self.effect.startswith("GRAINSIZE")
+
     @cached_property
     def grid(self) -> tuple[Value, ...]:
         """Every value that a move can reach. A range holds its bounds, and whole units from the start."""
         if (listed := self.choices if self.values is None else self.values) is not None:
             return tuple(listed)
-        unit = self.unit if self.unit is not None else 2 if self.op == "mul" else 1
-        numbers: tuple[Any, ...] = (self.low, self.start, self.high, unit)
+        default_unit = 2 if self.op == "mul" else 1
+        numbers: tuple[Any, ...] = (self.low, self.start, self.high, default_unit if self.unit is None else self.unit)
         self._require(all(map(_is_number, numbers)), "start, low, high and unit must be finite numbers")
         low, start, high, unit = numbers
         self._require(low <= start <= high, f"the start {start} is outside {low} to {high}")
@@ -107,27 +108,27 @@ class ControlPoint:
         self._require(above - below < MAX_GRID, f"it has over {MAX_GRID:,} values; choose a larger unit")
         steps = range(math.ceil(below), math.floor(above) + 1)
         inner = (start * unit**k if self.op == "mul" else start + k * unit for k in steps if k)
-        whole = all(isinstance(number, int) for number in numbers[: 3 if self.op == "mul" else 4])
-        tidy = (round(value) if whole else float(f"{value:.12g}") for value in inner)
-        found = sorted({start, low, high, *(value for value in tidy if low < value < high)})
-        return tuple(found if whole else map(float, found))
+        whole = all(isinstance(number, int) for number in ((low, start, high) if self.op == "mul" else numbers))
+        rounded = (round(value) if whole else float(f"{value:.12g}") for value in inner)
+        grid = sorted({start, low, high, *(value for value in rounded if low < value < high)})
+        return tuple(grid if whole else map(float, grid))
 
     @cached_property
-    def _index(self) -> dict[Value, float]:
-        index: dict[Value, float] = {value: at for at, value in enumerate(self.grid)}
-        if self.start not in index:
+    def _positions(self) -> dict[Value, float]:
+        positions: dict[Value, float] = {value: position for position, value in enumerate(self.grid)}
+        if self.start not in positions:
             number = self.start if _is_number(self.start) else self.near
-            after = len(index) // 2
+            after = len(positions) // 2
             if number is not None and all(map(_is_number, self.grid)):
-                after = next((at for at, value in enumerate(self.grid) if value >= number), len(index))
-            index[self.start] = after - 0.5
-        return index
+                after = next((position for position, value in enumerate(self.grid) if value >= number), len(positions))
+            positions[self.start] = after - 0.5
+        return positions
 
     def position(self, value: Value) -> float:
         """A value's index in the grid. A start that is off the grid lies half-way between two."""
-        if value not in self._index:
+        if value not in self._positions:
             raise InputError(f"control point {self.name} has no value {value!r}")
-        return self._index[value]
+        return self._positions[value]
 
     def nearest(self, value: Value) -> Value:
         """The value of the grid that a number is closest to. Anything else must be one of its values."""
@@ -139,6 +140,10 @@ class ControlPoint:
     def value(self, position: float) -> Value:
         return self.start if position % 1 else self.grid[int(position)]
 
+    def positions_past(self, start: float, sign: int) -> range:
+        """The grid's positions above (+1) or below (-1) a position, nearest first."""
+        return range(math.floor(start) + 1, len(self.grid)) if sign > 0 else range(math.ceil(start) - 1, -1, -1)
+
     def scale(self, position: float) -> float:
         """Where a position lies for the search. Counts and sizes act by ratio, so a long even range is logarithmic."""
         if self.low is None or self.op == "mul" or len(self.grid) <= 8 or self.low < 0:
@@ -146,7 +151,7 @@ class ControlPoint:
         return math.log(self.value(position) + (0 if self.low else self.grid[1]))
 
     def coarseness(self, position: float) -> float:
-        return self.direction * position if self.ordered and self.effect.startswith("GRAINSIZE") else 0.0
+        return self.direction * position if self.sets_grain else 0.0
 
 
 def plain(value: Value) -> Value:

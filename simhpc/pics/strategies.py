@@ -5,51 +5,58 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from simhpc.pics.points import DEGREES, ControlPoint
 from simhpc.pics.walk import Advice
 
-SHORT = 16  # on a grid of so few values each is far from the next, and a blind stride is likely to be wasted
-STEEP = 0.25  # of the time, from one such value to the next
-FIT_AFTER, FIT_OVER = 5, 10  # samples before a polynomial is fitted, and how many of the latest it is fitted to
+SHORT_GRID = 16  # on a grid of so few values each is far from the next, and a blind stride is likely to be wasted
+STEEP = 0.25  # time falls steeply if it falls by this share from one such value to the next
+FEWEST_SAMPLES, LATEST_SAMPLES = 5, 10  # a polynomial needs so many samples, and is fitted to at most so many
+
+
+class Stride(NamedTuple):
+    position: int  # the next one to try
+    how: str = ""  # how it was chosen, for the move's reason
 
 
 @dataclass(frozen=True)
-class Line:
-    """The configurations that differ from the best one in a single point."""
+class LineSamples:
+    """The times of the configurations that differ from the best one in a single point."""
 
     point: ControlPoint
     here: float  # the best configuration's position
     times: dict[float, float]  # by position, oldest first; `here` is among them
     visited: frozenset[float]  # positions that any trial has had, whatever the other points were
-    moves: Sequence[int]  # the direction of each move of this point so far
+    directions: Sequence[int]  # the sign of each move of this point so far
     margin: float  # relative differences within this are ties
 
     @property
     def short(self) -> bool:
-        return len(self.point.grid) <= SHORT
+        return len(self.point.grid) <= SHORT_GRID
 
     def gaining(self, sign: int) -> bool:
         """Whether time was still falling steeply on the way here."""
-        return any(self.excess(at) > STEEP * self.distance(at) for at in self.beyond(-sign)[:1])
+        behind = self.beyond(-sign)
+        return bool(behind) and self.excess(behind[0]) > STEEP * self.distance(behind[0])
 
     def beyond(self, sign: int) -> list[float]:
         """The measured positions on one side, nearest first."""
-        return sorted((at for at in self.times if (at - self.here) * sign > 0), key=lambda at: at * sign)
+        return sorted((position for position in self.times if (position - self.here) * sign > 0), reverse=sign < 0)
 
-    def between(self, start: float, stop: float | None, sign: int) -> range:
-        """The grid positions after `start`, up to `stop` (not included) or the end of the grid."""
-        if sign > 0:
-            return range(math.floor(start) + 1, len(self.point.grid) if stop is None else math.ceil(stop))
-        return range(math.ceil(start) - 1, -1 if stop is None else math.floor(stop), -1)
+    def visited_past(self, start: float, sign: int) -> list[float]:
+        """The visited positions on one side of `start`, nearest first."""
+        return sorted((position for position in self.visited if (position - start) * sign > 0), reverse=sign < 0)
 
     def gap(self, sign: int) -> range:
-        """The unmeasured positions next to the best one, nearest first."""
-        return self.between(self.here, next(iter(self.beyond(sign)), None), sign)
+        """The unmeasured positions between the best one and the next measured one, or the end of the grid."""
+        ahead, measured = self.point.positions_past(self.here, sign), self.beyond(sign)
+        return ahead[: math.ceil((measured[0] - ahead.start) * sign)] if measured else ahead
 
     def excess(self, position: float) -> float:
+        """By what share a position is slower than the best one."""
         return self.times[position] / self.times[self.here] - 1
 
     def distance(self, position: float) -> float:
@@ -58,29 +65,29 @@ class Line:
     def nearest(self, gap: range, distance: float) -> int:
         """The position in `gap` closest to this distance from the best one."""
         after = bisect_left(gap, distance, key=self.distance)
-        return min(gap[max(after - 1, 0) : after + 1], key=lambda at: abs(self.distance(at) - distance))
+        return min(gap[max(after - 1, 0) : after + 1], key=lambda position: abs(self.distance(position) - distance))
 
 
-def step(line: Line, sign: int, advice: Advice | None) -> tuple[int, str] | None:
-    """The next position to try on one side, and how it was chosen; None when that side is settled."""
+def stride(line: LineSamples, sign: int, advice: Advice | None) -> Stride | None:
+    """The next position to try on one side; None when that side is settled."""
     if not (gap := line.gap(sign)):
         return None
     strategy = line.point.strategy
     if strategy == "perf_guide":
         return _guided(line, gap, sign, advice)
     if strategy == "bisearch":
-        return gap[(len(gap) - 1) // 2], "halving the interval"
+        return Stride(gap[(len(gap) - 1) // 2], "halving the interval")
     if strategy in ("linear", "exponential"):
-        velocity = _velocity([*line.moves, sign], strategy)
+        velocity = _velocity([*line.directions, sign], strategy)
         # Past the gap lies a slower configuration or the bound: go half-way to the one, all the way to the other.
         reach = min(velocity, (len(gap) + 1) // 2 if line.beyond(sign) else len(gap))
-        return gap[reach - 1], f"{reach} units at once" if reach > 1 else ""
-    return gap[0], ""
+        return Stride(gap[reach - 1], f"{reach} units at once" if reach > 1 else "")
+    return Stride(gap[0])
 
 
-def _velocity(moves: Sequence[int], strategy: str) -> int:
+def _velocity(directions: Sequence[int], strategy: str) -> int:
     velocity = 1
-    for before, after in pairwise(moves):
+    for before, after in pairwise(directions):
         if strategy == "linear":
             velocity = max(1, velocity + before * after)
         else:
@@ -88,21 +95,21 @@ def _velocity(moves: Sequence[int], strategy: str) -> int:
     return velocity
 
 
-def fitted_minimum(line: Line) -> int | None:
+def fitted_minimum(line: LineSamples) -> int | None:
     """For the polynomial strategies: the position where the fit of the latest samples is lowest."""
     point = line.point
-    samples = [(at, time) for at, time in line.times.items() if math.isfinite(time)][-FIT_OVER:]
-    if point.strategy not in DEGREES or len(samples) < FIT_AFTER:
+    samples = [(position, time) for position, time in line.times.items() if math.isfinite(time)][-LATEST_SAMPLES:]
+    if point.strategy not in DEGREES or len(samples) < FEWEST_SAMPLES:
         return None
     positions, times = np.array(samples).T
     fit = np.polynomial.Polynomial.fit(positions, times / times.min(), DEGREES[point.strategy], full=True)[0]
     return int(np.argmin(fit(np.arange(len(point.grid)))))
 
 
-def _guided(line: Line, gap: range, sign: int, advice: Advice | None) -> tuple[int, str] | None:
+def _guided(line: LineSamples, gap: range, sign: int, advice: Advice | None) -> Stride | None:
     """Go half-way into what no trial has seen; once the best is bracketed, follow a parabola."""
     near, far = line.beyond(sign), line.beyond(-sign)
-    if near and len(line.point.grid) > 8 and promise(line, sign) < line.margin:
+    if near and len(line.point.grid) > 8 and possible_gain(line, sign) < line.margin:
         return None
     if not near and len(far) > 1 and line.short and 2 * line.excess(far[0]) < line.margin < line.excess(far[1]):
         return None  # the gains have died away
@@ -112,19 +119,19 @@ def _guided(line: Line, gap: range, sign: int, advice: Advice | None) -> tuple[i
         if (bend := rise_a * b + rise_b * a) > 0:
             vertex = (rise_b * a * a - rise_a * b * b) / (2 * bend)
             # A lopsided bracket puts the vertex beside the best again and again, so keep a distance.
-            return line.nearest(gap, max(vertex, a / 3)), "narrowing in on the minimum"
-    seen = [at for at in line.visited if (at - line.here) * sign > 0]
-    edge = min(seen, key=lambda at: at * sign, default=gap[-1])
+            return Stride(line.nearest(gap, max(vertex, a / 3)), "narrowing in on the minimum")
+    visited = line.visited_past(line.here, sign)
+    edge = visited[0] if visited else gap[-1]
     position = line.nearest(gap, line.distance(edge) * (0.51 if advice else 0.5))  # advice rounds up
     if line.short:
         # One value, and one more for each doubling by which the diagnosis is past its limit.
         reach = int(math.log2(advice.strength or 2 ** len(gap))) if advice else int(line.gaining(sign))
         if reach < gap.index(position):
-            return gap[reach], f"{reach + 1} values at once" if reach else ""
-    return position, "" if position == gap[0] else "half-way into the untried range"
+            return Stride(gap[reach], f"{reach + 1} values at once" if reach else "")
+    return Stride(position, "" if position == gap[0] else "half-way into the untried range")
 
 
-def promise(line: Line, sign: int) -> float:
+def possible_gain(line: LineSamples, sign: int) -> float:
     """Roughly what share of the time the gap on one side could save, if time is convex along the line."""
     near, far = line.beyond(sign), line.beyond(-sign)
     if not near:

@@ -15,14 +15,16 @@ from numpy.typing import ArrayLike
 from simhpc.errors import InputError, unknown
 from simhpc.files import read_text, write_atomic
 from simhpc.pics.diagnosis import Diagnosis, joint_advice
+from simhpc.pics.moves import Move
 from simhpc.pics.points import ControlPoint, Value
-from simhpc.pics.search import Move, Place, Rules, Search, Trial
+from simhpc.pics.search import next_move, untried_moves
+from simhpc.pics.trials import Configuration, Rules, SearchState, Trial
 from simhpc.pics.walk import Advice
 
 FORMAT = 1
 DRIFT, DRIFT_WINDOWS = 0.05, 3  # a settled search reopens when so many windows in a row are this far off
 Constraint = Callable[[Mapping[str, Value]], bool]
-Advised = Diagnosis | Iterable[Diagnosis | Advice | str]  # several diagnoses are those of a step's phases
+AdviceLike = Diagnosis | Iterable[Diagnosis | Advice | str]  # several diagnoses are those of a step's phases
 
 
 class Best(NamedTuple):
@@ -31,7 +33,7 @@ class Best(NamedTuple):
 
 
 class Tuner:
-    """Steers control points by advice, under a guard that takes back whatever measures slower.
+    """Steers control points by advice, and takes back whatever measures slower.
 
     `constraints` are functions of the settings that must all be true. `budget` is the most trials to run.
     `noise` is the relative standard deviation of a measurement: 0 for a simulation, None to have it measured.
@@ -57,8 +59,9 @@ class Tuner:
         self._direct = {point.name: point.start for point in self.points if point.strategy == "perf_direct"}
         reversals = max(8, 5 * len(self._searched)) if reversals is None else reversals
         self.rules = Rules(budget, noise, tolerance, reversals, random_trials, seed)
-        for name, count in (("budget", budget), ("reversals", reversals), ("random_trials", random_trials)):
-            if not (isinstance(count, int) and count >= 1) and (name, count) != ("budget", None):
+        counts = {"budget": 1 if budget is None else budget, "reversals": reversals, "random_trials": random_trials}
+        for name, count in counts.items():
+            if not (isinstance(count, int) and count >= 1):
                 raise InputError(f"{name} must be a whole number of at least 1, not {count!r}")
         if not (0 <= (noise or 0) <= 1 and 0 <= tolerance <= 1):
             raise InputError("noise and tolerance are fractions from 0 to 1, such as 0.02")
@@ -70,7 +73,7 @@ class Tuner:
         self.history: list[Trial] = []
         self.stop_reason: str | None = None  # why the search has ended
         self._opened = 0  # the trials before this one were measured before a drift
-        self._drifting = 0
+        self._drifting = 0  # windows in a row that were off
         self._pending = Trial(start, math.nan, "start", "the starting settings", "start", start)
 
     @property
@@ -80,14 +83,14 @@ class Tuner:
     @property
     def converged(self) -> bool:
         """Whether the search ended by itself, and not for want of budget."""
-        return self.done and isinstance(self._search(replace(self.rules, budget=None)).next_move(), str)
+        return self.done and isinstance(next_move(self._state(replace(self.rules, budget=None))), str)
 
     @property
     def best(self) -> Best:
         if not self.history:
             raise InputError("the tuner has no best settings before its first trial")
-        search = self._search()
-        return Best(self._settings(search.best()), search.time[search.best()])
+        state = self._state()
+        return Best(self._settings(state.best()), state.time[state.best()])
 
     @property
     def next_move(self) -> tuple[str, str]:
@@ -99,7 +102,7 @@ class Tuner:
         return dict(self._pending.settings)
 
     def tell(
-        self, time: ArrayLike, advice: Advised = (), proposals: Mapping[str, tuple[Value, str]] | None = None
+        self, time: ArrayLike, advice: AdviceLike = (), proposals: Mapping[str, tuple[Value, str]] | None = None
     ) -> Trial:
         """Report seconds per step (infinite if the run failed), or each step's time, for the settings of `ask`.
 
@@ -112,7 +115,8 @@ class Tuner:
                 return trial
             reason = f"step time drifted by over {DRIFT:.0%}, so the search reopens"
             trial = replace(trial, move="restart", reason=reason, kind="start", origin=trial.settings)
-            self._opened, self._drifting = len(self.history), 0
+            self._opened = len(self.history)
+            self._drifting = 0
         self.history.append(trial)
         self._decide()
         return trial
@@ -121,7 +125,7 @@ class Tuner:
         """Up to `count` different settings for groups of PEs to try at once. Spare groups should run the first."""
         return [dict(trial.settings) for trial in self._batch(count)]
 
-    def tell_groups(self, results: Sequence[tuple[ArrayLike, Advised]]) -> list[Trial]:
+    def tell_groups(self, results: Sequence[tuple[ArrayLike, AdviceLike]]) -> list[Trial]:
         """Report a time and advice for each of the settings of `ask_groups`, in its order."""
         batch = self._batch(len(results))
         if len(batch) != len(results):
@@ -136,8 +140,9 @@ class Tuner:
     def _batch(self, count: int) -> list[Trial]:
         if self.done or self._pending.kind in ("start", "repeat"):
             return [self._pending]
-        search = self._search()
-        return [self._trial(move, search) for move in islice(search.untried(), int(max(1, min(count, search.left))))]
+        state = self._state()
+        size = int(max(1, min(count, state.trials_left)))
+        return [self._trial(move, state) for move in islice(untried_moves(state), size)]
 
     def set(self, name: str, value: Value) -> None:
         """Set a point whose strategy is perf_direct. A number goes to the nearest value of the grid."""
@@ -153,48 +158,55 @@ class Tuner:
 
     def _on_grid(self, proposals: Mapping[str, tuple[Value, str]]) -> dict[str, tuple[Value, str]]:
         points = {point.name: point for point in self._searched}
-        for name in proposals.keys() - points.keys():
-            raise unknown("control point", name, points)
+        for name in proposals:
+            if name not in points:
+                raise unknown("control point", name, points)
         return {name: (points[name].nearest(value), str(why)) for name, (value, why) in proposals.items()}
 
     def _drifted(self, seconds: float) -> bool:
-        search = self._search()
-        off = abs(seconds / search.time[search.best()] - 1) > max(DRIFT, 3 * (search.noise or 0))
+        state = self._state()
+        off = abs(seconds / state.time[state.best()] - 1) > max(DRIFT, 3 * (state.noise or 0))
         self._drifting = self._drifting + 1 if off else 0
-        return self._drifting >= DRIFT_WINDOWS and search.left > 0
+        return self._drifting >= DRIFT_WINDOWS and state.trials_left > 0
 
-    def _settings(self, place: Place) -> dict[str, Value]:
-        found = {point.name: point.value(at) for point, at in zip(self._searched, place, strict=True)} | self._direct
-        return {point.name: found[point.name] for point in self.points}
+    def _settings(self, config: Configuration) -> dict[str, Value]:
+        values = dict(self._direct)
+        for point, position in zip(self._searched, config, strict=True):
+            values[point.name] = point.value(position)
+        return {point.name: values[point.name] for point in self.points}
 
-    def _search(self, rules: Rules | None = None) -> Search:
-        def allowed(place: Place) -> bool:
-            return all(holds(self._settings(place)) for holds in self.constraints)
+    def _state(self, rules: Rules | None = None) -> SearchState:
+        def allowed(config: Configuration) -> bool:
+            return all(holds(self._settings(config)) for holds in self.constraints)
 
-        return Search(self._searched, allowed, self.history[self._opened :], rules or self.rules, len(self.history))
+        return SearchState(
+            self._searched, allowed, self.history[self._opened :], rules or self.rules, len(self.history)
+        )
 
     def _decide(self) -> None:
-        search = self._search()
-        move = search.next_move()
+        state = self._state()
+        move = next_move(state)
         if isinstance(move, str):
-            best = self._settings(search.best())
-            self.stop_reason, self._pending = move, Trial(best, math.nan, "keep the best", move, "repeat", best)
+            best = self._settings(state.best())
+            self.stop_reason = move
+            self._pending = Trial(best, math.nan, "keep the best", move, "repeat", best)
         else:
-            self.stop_reason, self._pending = None, self._trial(move, search)
+            self.stop_reason = None
+            self._pending = self._trial(move, state)
 
-    def _trial(self, move: Move, search: Search) -> Trial:
+    def _trial(self, move: Move, state: SearchState) -> Trial:
         origin, settings = self._settings(move.origin), self._settings(move.to)
-        number = self._opened + [place for _, place in search.path].index(move.origin) + 1
-        words = ", ".join(
+        number = self._opened + state.tried.index(move.origin) + 1
+        description = ", ".join(
             f"{name} {_spelled(origin[name])} -> {_spelled(new)}"
             for name, new in settings.items()
             if new != origin[name]
         )
-        if not words:
-            words = f"repeat trial {number}"
-        elif move.origin != search.path[-1][1]:
-            words = f"back to trial {number}, then {words}"
-        return Trial(settings, math.nan, words, move.reason, move.kind, origin)
+        if not description:
+            description = f"repeat trial {number}"
+        elif move.origin != state.tried[-1]:
+            description = f"back to trial {number}, then {description}"
+        return Trial(settings, math.nan, description, move.reason, move.kind, origin)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -227,7 +239,7 @@ class Tuner:
             tuner = cls([ControlPoint(**point) for point in state["points"]], constraints=constraints, **rules)
             for saved in state["history"]:
                 time = _measurement(math.inf if saved["time"] is None else saved["time"])[0]
-                advice = tuple(Advice(**one | {"because": tuple(one["because"])}) for one in saved["advice"])
+                advice = tuple(Advice(**item | {"because": tuple(item["because"])}) for item in saved["advice"])
                 fields = saved | {"time": time, "advice": advice, "conditions": tuple(saved["conditions"])}
                 tuner.history.append(Trial(**fields | {"proposals": tuner._on_grid(saved["proposals"])}))
             tuner._opened, tuner._drifting = int(state["opened"]), int(state["drifting"])
@@ -257,16 +269,18 @@ class Tuner:
 
 
 def _spelled(value: Value) -> str:
-    return ("off", "on")[value] if isinstance(value, bool) else str(value)
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return str(value)
 
 
-def _measured(pending: Trial, time: ArrayLike, advice: Advised) -> Trial:
+def _measured(pending: Trial, time: ArrayLike, advice: AdviceLike) -> Trial:
     seconds, error = _measurement(time)
     given = [advice] if isinstance(advice, Diagnosis | str) else list(advice)
-    phases = [one for one in given if isinstance(one, Diagnosis)]
-    loose = (Advice.parse(one) if isinstance(one, str) else one for one in given if not isinstance(one, Diagnosis))
-    conditions = tuple(dict.fromkeys(found.name for phase in phases for found in phase.conditions))
-    return replace(pending, time=seconds, error=error, advice=(*joint_advice(phases), *loose), conditions=conditions)
+    phases = [item for item in given if isinstance(item, Diagnosis)]
+    plain = (Advice.parse(item) if isinstance(item, str) else item for item in given if not isinstance(item, Diagnosis))
+    conditions = tuple(dict.fromkeys(finding.name for phase in phases for finding in phase.conditions))
+    return replace(pending, time=seconds, error=error, advice=(*joint_advice(phases), *plain), conditions=conditions)
 
 
 def _measurement(time: ArrayLike) -> tuple[float, float | None]:
