@@ -38,14 +38,18 @@ def _case(name: str, table: pd.DataFrame, keys: list[str], value: str, parameter
     return Case(name, tidy, parameters, list(left_out or parameters[:1]))
 
 
+def _ft_sweep(data: Path) -> pd.DataFrame:
+    ft = pd.read_csv(data / "sweeps-tsubame3-tau/ft.csv", comment="#")
+    return ft.groupby(["size", "iterations", "ranks", "repetition", "function"], as_index=False).sum()
+
+
 def design_cases(data: Path) -> Iterator[Case]:
     """The sets that were looked at while `auto` was designed."""
     sets = pd.read_csv(data / "npb-tsubame3-tau/prediction_sets.csv", comment="#")
     for name in ("run_time", "function_time", "calls"):
         yield _case(f"NPB {name.replace('_', ' ')}", sets[sets["set"] == name], ["series"], "value", ["ranks"])
 
-    ft = pd.read_csv(data / "sweeps-tsubame3-tau/ft.csv", comment="#")
-    ft = ft.groupby(["size", "iterations", "ranks", "repetition", "function"], as_index=False).sum()
+    ft = _ft_sweep(data)
     small = ft[ft["size"] <= 512]  # the larger sizes ran at three rank counts only
     yield _case("FT time, ranks", small, ["function", "size", "iterations"], "exclusive_ms", ["ranks"])
     yield _case("FT time, 3 parameters", small, ["function"], "exclusive_ms", ["ranks", "size", "iterations"])
@@ -72,9 +76,9 @@ def check_cases(data: Path) -> Iterator[Case]:
     timed = at_64[at_64["exclusive_ms"] >= 1]
     yield _case("NPB time, class D from A-C", timed, ["benchmark", "function"], "exclusive_ms", ["size"])
 
-    ft = pd.read_csv(data / "sweeps-tsubame3-tau/ft.csv", comment="#")
-    ft = ft.groupby(["size", "iterations", "ranks", "repetition", "function"], as_index=False).sum()
-    small, parameters = ft[ft["size"] <= 512], ["ranks", "size", "iterations"]
+    ft = _ft_sweep(data)
+    small = ft[ft["size"] <= 512]
+    parameters = ["ranks", "size", "iterations"]
     yield _case("FT calls, 3 parameters", small, ["function"], "calls", parameters)
     yield _case("FT time, largest size", small, ["function"], "exclusive_ms", parameters, "size")
     yield _case("FT time, whole sweep", ft, ["function"], "exclusive_ms", parameters)
@@ -109,18 +113,18 @@ def _profiles(*paths: Path) -> pd.DataFrame:
     return read_measurements(list(paths)).table
 
 
-def score(case: Case, method: Method, effort: bool = False) -> pd.DataFrame:
-    """The left-out points with their `error` in percent. With `effort`, value x ranks is what is fitted."""
+def score(case: Case, method: Method, times_ranks: bool = False) -> pd.DataFrame:
+    """The left-out points with their `error` in percent. With `times_ranks`, value x ranks is what is fitted."""
     training, actual = case.split()
     ranks = case.parameters[0]
-    if effort:
+    if times_ranks:
         training = training.assign(value=training["value"] * training[ranks])
     models = fit_models(training, parameters=case.parameters, keys=["series"], method=method)
     points, column = np.unique(actual[case.parameters].to_numpy(float), axis=0, return_inverse=True)
     row = pd.Index(models.series["series"]).get_indexer(actual["series"])
-    value, low, high = (part[row, column] / (actual[ranks] if effort else 1) for part in models.predict(points))
+    value, low, high = (part[row, column] / (actual[ranks] if times_ranks else 1) for part in models.predict(points))
     scored = actual.assign(predicted=value, error=100 * np.abs(value / actual["value"] - 1))
-    scored = scored.assign(covered=actual["value"].between(low, high), width=high / np.maximum(low, 1e-300))
+    scored = scored.assign(covered=actual["value"].between(low, high))
     return scored[(row >= 0) & np.isfinite(value)]
 
 

@@ -28,7 +28,7 @@ from extrap.modelers import multi_parameter, single_parameter
 
 warnings.simplefilter("ignore")
 job = json.load(sys.stdin)
-series = [[Measurement(Coordinate(*point), None, None, [value]) for point, value in one] for one in job["series"]]
+series = [[Measurement(Coordinate(*point), None, None, [value]) for point, value in runs] for runs in job["series"]]
 parameters = len(job["series"][0][0][0])
 modeler = single = single_parameter.all_modelers[job["modeler"]]()
 if job["negative"]:
@@ -80,17 +80,13 @@ def compare(
     method = Method("extrap", SearchSpace(negative_exponents=negative), modeler=modeler)
     models = fit_models(table, parameters=parameters, keys=["series"], method=method)
     rows = np.flatnonzero(models.fitted)
-    blocks = [models.measured(row) for row in rows]
+    measured = [models.measured(row) for row in rows]
     job = {
         "negative": negative,
         "modeler": modeler,
-        "series": [[*zip(b.points.tolist(), b.values[0].tolist(), strict=True)] for b in blocks],
+        "series": [[*zip(series.points.tolist(), series.values[0].tolist(), strict=True)] for series in measured],
     }
-    peer = json.loads(
-        subprocess.run(
-            [python, "-c", PEER], input=json.dumps(job), stdout=subprocess.PIPE, text=True, check=True
-        ).stdout
-    )
+    peer = json.loads(subprocess.check_output([python, "-c", PEER], input=json.dumps(job), text=True))
     same = 0
     for row, theirs, start in zip(rows, peer["terms"], peer["starts"], strict=True):
         model = models.describe(row)
@@ -142,9 +138,8 @@ def main() -> None:
         for case in design_cases(arguments.data):
             for negative in (False, True) if case.name.startswith("NPB") else (False,):
                 same, count, _ = compare(arguments.python, case.split()[0], case.parameters, negative)
-                print(
-                    f"{case.name}{', negative exponents' * negative}: the same terms on {same} of {count}", flush=True
-                )
+                title = f"{case.name}, negative exponents" if negative else case.name
+                print(f"{title}: the same terms on {same} of {count}", flush=True)
                 total += same, count
         print(f"Real series: {total[0]} of {total[1]}, {100 * total[0] / total[1]:.2f}%")
 

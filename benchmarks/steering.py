@@ -59,19 +59,19 @@ HELD_OUT = [
 ]
 
 
-class Run(NamedTuple):
+class TunerRun(NamedTuple):
     tried: list[float]  # the true time of each trial
     end: float  # and of the configuration that it would choose
 
 
-def pics(objective: Objective, start: Points, timer: Timer, noise: float, seed: int) -> Run:
+def pics(objective: Objective, start: Points, timer: Timer, noise: float, seed: int) -> TunerRun:
     """Like the others, it is not told how large the noise is."""
     tuner = objective.tuner(start, budget=BUDGET, noise=None if noise else 0, seed=seed)
     while not tuner.done:
         asked = tuner.ask()
-        found = objective.evaluate(asked)
-        tuner.tell(timer(asked), found.diagnosis or (), found.proposals)
-    return Run([objective(trial.settings) for trial in tuner.history], objective(tuner.best.settings))
+        evaluation = objective.evaluate(asked)
+        tuner.tell(timer(asked), evaluation.diagnosis or (), evaluation.proposals)
+    return TunerRun([objective(trial.settings) for trial in tuner.history], objective(tuner.best.settings))
 
 
 def random_search(objective: Objective, start: Points, timer: Timer, seed: int) -> Iterator[tuple[Points, float]]:
@@ -98,18 +98,18 @@ def tpe(objective: Objective, start: Points, timer: Timer, seed: int) -> Iterato
         study.tell(trial, seen.get(tuple(points.values()), math.inf))
 
 
-def follow(search: Iterator[tuple[Points, float]], objective: Objective, good: float, equal: int) -> Run:
+def follow(search: Iterator[tuple[Points, float]], objective: Objective, good: float, pics_trials: int) -> TunerRun:
     """Its choice after as many trials as PICS took, and then more trials until one is good."""
     tried, measured = [], []
     for points, time in search:
         tried.append(objective(points))
         measured.append(time)
-        if len(tried) == BUDGET or (len(tried) >= equal and min(tried) <= good):
+        if len(tried) == BUDGET or (len(tried) >= pics_trials and min(tried) <= good):
             break
-    return Run(tried, min(zip(measured[:equal], tried, strict=False))[1])
+    return TunerRun(tried, min(zip(measured[:pics_trials], tried, strict=False))[1])
 
 
-class Row(NamedTuple):
+class Comparison(NamedTuple):
     """One start on one grid at one level of noise, over all seeds."""
 
     first: dict[str, float]  # by tuner: the median number of the first trial that is good
@@ -119,32 +119,33 @@ class Row(NamedTuple):
     slower: int  # seeds in which PICS ended slower than it began
 
 
-def compare(objective: Objective, start: Points, best: float, noise: float, seeds: int) -> Row:
-    runs: dict[str, list[Run]] = {"PICS": [], "TPE": [], "random": []}
+def compare(objective: Objective, start: Points, best: float, noise: float, seeds: int) -> Comparison:
+    runs: dict[str, list[TunerRun]] = {"PICS": [], "TPE": [], "random": []}
     for seed in range(seeds):
         rng = random.Random(f"{start} {best} {seed}")
 
         def timer(points: Points, rng: random.Random = rng) -> float:
             return objective(points) * math.exp(rng.gauss(0, noise))
 
-        runs["PICS"].append(own := pics(objective, start, timer, noise, seed))
+        pics_run = pics(objective, start, timer, noise, seed)
+        runs["PICS"].append(pics_run)
         for name, search in (("TPE", tpe), ("random", random_search)):
             trials = search(objective, start, timer, rng.randrange(2**31))
-            runs[name].append(follow(trials, objective, GOOD * best, len(own.tried)))
+            runs[name].append(follow(trials, objective, GOOD * best, len(pics_run.tried)))
 
-    def first(run: Run) -> int:
+    def first(run: TunerRun) -> int:
         return next((number for number, time in enumerate(run.tried, start=1) if time <= GOOD * best), BUDGET + 1)
 
-    return Row(
-        {name: median(map(first, own)) for name, own in runs.items()},
-        {name: sum(run.end <= GOOD * best for run in own) / seeds for name, own in runs.items()},
+    return Comparison(
+        {name: median(map(first, tuner_runs)) for name, tuner_runs in runs.items()},
+        {name: sum(run.end <= GOOD * best for run in tuner_runs) / seeds for name, tuner_runs in runs.items()},
         median(len(run.tried) for run in runs["PICS"]),
         max(run.end for run in runs["PICS"]) / best,
         sum(run.end > run.tried[0] for run in runs["PICS"]),
     )
 
 
-def cases(grids: list[Grid], seeds: int) -> Iterator[tuple[bool, list[Row]]]:
+def cases(grids: list[Grid], seeds: int) -> Iterator[tuple[bool, list[Comparison]]]:
     """Prints a line for each case. Gives whether under a tenth of its grid is good, and its row for each noise."""
     for grid in grids:
         options = {key: getattr(grid, key) for key in ("machine", "cores", "fix", "settings")}
@@ -152,8 +153,10 @@ def cases(grids: list[Grid], seeds: int) -> Iterator[tuple[bool, list[Row]]]:
         times = [objective(points) for points in objective.grid()]
         best = min(times)
         good = sum(time <= GOOD * best for time in times)
-        title = f"{grid.workload}, {grid.machine}, {grid.cores:,}{', ' * bool(grid.note)}{grid.note}"
-        for start in (objective.start, *(dict(zip(objective.space, one, strict=True)) for one in grid.starts)):
+        title = f"{grid.workload}, {grid.machine}, {grid.cores:,}"
+        if grid.note:
+            title += f", {grid.note}"
+        for start in (objective.start, *(dict(zip(objective.space, values, strict=True)) for values in grid.starts)):
             rows = [compare(objective, start, best, noise, seeds) for noise in NOISES]
             cells = [
                 title,
@@ -179,28 +182,28 @@ def main() -> int:
         "| Case | Start | Start / best | Good / grid | First good | Stop | End | With noise: first good | Stop | End |"
     )
     print("|---" * 10 + "|")
-    found = {}
+    by_role = {}
     for role, grids in (("Development", DEVELOPMENT), ("Held out", HELD_OUT)):
         print(f"| **{role}** |" + " |" * 9)
-        found[role] = list(cases(grids, seeds))
-    found["All"] = [case for own in found.values() for case in own]
+        by_role[role] = list(cases(grids, seeds))
+    by_role["All"] = [case for results in by_role.values() for case in results]
 
     print("\n| Cases | Noise | Ends within 3% | PICS ends slower | Hard cases | Their first good | PICS / TPE |")
     print("|---" * 7 + "|")
     passed = True
-    for role, own in found.items():
+    for role, results in by_role.items():
         for level, noise in enumerate(NOISES):
-            rows, hard = [rows[level] for _, rows in own], [rows[level] for is_hard, rows in own if is_hard]
+            rows = [by_noise[level] for _, by_noise in results]
+            hard = [by_noise[level] for is_hard, by_noise in results if is_hard]
             near = [sum(row.near[name] for row in rows) / len(rows) for name in rows[0].near]
             firsts = [median(row.first[name] for row in hard) for name in rows[0].first]
-            ratio, slower = (
-                median(row.first["PICS"] / row.first["TPE"] for row in hard),
-                sum(row.slower for row in rows),
-            )
+            ratio = median(row.first["PICS"] / row.first["TPE"] for row in hard)
+            slower = sum(row.slower for row in rows)
             cells = [f"{role} ({len(rows)})", f"{noise:.0%}", " / ".join(f"{share:.0%}" for share in near)]
             cells += [f"{slower} of {len(rows) * seeds}", str(len(hard)), " / ".join(f"{n:g}" for n in firsts)]
             print(f"| {' | '.join(cells)} | {ratio:.2f} |")
-            passed &= role != "All" or (near[0] >= 0.9 and not slower and ratio <= 0.5)
+            if role == "All":
+                passed &= near[0] >= 0.9 and not slower and ratio <= 0.5
     return 0 if passed else 1
 
 

@@ -8,10 +8,10 @@ objective = simhpc.objective("pipeline", machine="bgq", cores=32)
 low, high = 1, 128
 while high - low > 1:
     depth = round((low * high) ** 0.5 + 0.25)
-    found = objective.evaluate(depth=depth)
-    summary = found.diagnosis.summary
+    trial = objective.evaluate(depth=depth)
+    summary = trial.diagnosis.summary
     idle, overhead = summary["MIN_IdlePercentage"], summary["MAX_OverheadPercentage"]
-    print(f"depth {depth:3}: {found.step_ms:.3f} ms a step; a working PE has {idle:.1%} idle, {overhead:.1%} overhead")
+    print(f"depth {depth:3}: {trial.step_ms:.3f} ms a step; a working PE has {idle:.1%} idle, {overhead:.1%} overhead")
     low, high = (depth, high) if idle > overhead else (low, depth)
 
 best = min(objective.grid(), key=objective)

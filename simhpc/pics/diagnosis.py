@@ -8,7 +8,7 @@ from typing import Any
 from simhpc.pics.fields import MAXIMA
 from simhpc.pics.metrics import Summary, summarize
 from simhpc.pics.tree import ROOT, Condition, Tree, load_trees
-from simhpc.pics.walk import Advice, Level, walk
+from simhpc.pics.walk import Advice, TreeResult, walk
 from simhpc.pics.window import Window
 from simhpc.pics.wording import describe, remedy
 
@@ -37,7 +37,7 @@ class Diagnosis:
     conditions: tuple[Finding, ...]  # each once, though several trees may test it
     solutions: tuple[Advice, ...]  # by rank, then by gain; PERFGOOD is no advice and isn't among them
     trees: tuple[Tree, ...]
-    levels: tuple[Level, ...]
+    levels: tuple[TreeResult, ...]
 
     @property
     def good(self) -> bool:
@@ -45,64 +45,65 @@ class Diagnosis:
         return any("PERFGOOD" in level.advice for level in self.levels)
 
     def finding(self, name: str) -> Finding | None:
-        return next((found for found in self.conditions if found.name == name), None)
+        return next((finding for finding in self.conditions if finding.name == name), None)
 
     def lines(self) -> list[str]:
         """The diagnosis for a terminal: findings, each indented under the one that it explains, then advice."""
         below: dict[str, list[Finding]] = {}
-        for found in self.conditions:
-            below.setdefault(found.parent, []).append(found)
+        for finding in self.conditions:
+            below.setdefault(finding.parent, []).append(finding)
         lines = []
-        stack = [(found, 0) for found in sorted(below.pop(ROOT, []), key=lambda found: found.gain)]
+        stack = [(finding, 0) for finding in sorted(below.pop(ROOT, []), key=lambda finding: finding.gain)]
         while stack:
-            found, depth = stack.pop()
-            lines.append(f"{'  ' * min(depth, 8)}{found.name}: {found.text}")
-            stack += [(child, depth + 1) for child in reversed(below.pop(found.name, []))]
-        if not self.solutions:
-            return [
-                *lines,
-                "No advice: " + ("nothing above has a known remedy." if self._troubled() else "no problem found."),
-            ]
-        advice = [f"  {one}: {remedy(one, self.summary)} ({', '.join(one.because)})" for one in self.solutions]
-        return [*lines, "Advice:", *advice]
-
-    def _troubled(self) -> bool:
-        return bool(self.conditions) and not self.good and not self.finding("CPU_Util")
+            finding, depth = stack.pop()
+            lines.append(f"{'  ' * min(depth, 8)}{finding.name}: {finding.text}")
+            stack += [(child, depth + 1) for child in reversed(below.pop(finding.name, []))]
+        if self.solutions:
+            lines.append("Advice:")
+            for advice in self.solutions:
+                lines.append(f"  {advice}: {remedy(advice, self.summary)} ({', '.join(advice.because)})")
+        elif self.conditions and not self.good and not self.finding("CPU_Util"):
+            lines.append("No advice: nothing above has a known remedy.")
+        else:
+            lines.append("No advice: no problem found.")
+        return lines
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "conditions": [asdict(found) for found in self.conditions],
+            "conditions": [asdict(finding) for finding in self.conditions],
             "solutions": [
                 {
-                    "name": str(one),
-                    "effect": one.effect,
-                    "direction": "up" if one.direction > 0 else "down",
-                    "level": one.level,
-                    "gain": one.gain,
-                    "because": list(one.because),
-                    "text": remedy(one, self.summary),
+                    "name": str(advice),
+                    "effect": advice.effect,
+                    "direction": "up" if advice.direction > 0 else "down",
+                    "level": advice.level,
+                    "gain": advice.gain,
+                    "because": list(advice.because),
+                    "text": remedy(advice, self.summary),
                 }
-                for one in self.solutions
+                for advice in self.solutions
             ],
             "good": self.good,
             "lines": self.lines(),
-            "trees": [_drawing(tree, level) for tree, level in zip(self.trees, self.levels, strict=True)],
+            "trees": [_tree_json(tree, level) for tree, level in zip(self.trees, self.levels, strict=True)],
             "metrics": self.summary.to_json(),
         }
 
 
-def _drawing(tree: Tree, level: Level) -> dict[str, Any]:
+def _tree_json(tree: Tree, level: TreeResult) -> dict[str, Any]:
     """A tree's nodes, parents first, and its edges. Those on the path to what was concluded are `fired`."""
     held = {ROOT} | {node.name for node, _ in level.conditions}
     nodes = [{"name": ROOT, "kind": "root", "label": ROOT, "fired": True}]
     edges = []
     for node in tree.nodes:
         if isinstance(node, Condition):
-            kind, label, links = "condition", str(node), {node.parents[0]: node.name in held}
+            kind, label = "condition", str(node)
+            links = {node.parents[0]: node.name in held}
         else:
-            final, good = level.advice.get(node.effect), node.effect == "PERFGOOD"
-            because = final.because if final and (good or final.direction == node.direction) else ()
+            good = node.effect == "PERFGOOD"
             kind, label = "solution", node.effect if good else str(Advice(node.effect, node.direction))
+            final = level.advice.get(node.effect)
+            because = final.because if final and (good or final.direction == node.direction) else ()
             links = {parent: parent in because for parent in node.parents}
         nodes.append({"name": node.name, "kind": kind, "label": label, "fired": any(links.values())})
         edges += [{"parent": parent, "child": node.name, "fired": fired} for parent, fired in links.items()]
@@ -111,24 +112,25 @@ def _drawing(tree: Tree, level: Level) -> dict[str, Any]:
 
 def _finding(node: Condition, summary: Summary, level: int, gain: float) -> Finding:
     owners: dict[str, int | None] = {"pe": summary.places.get(node.field), "object": None, "entry": None}
-    if node.field in MAXIMA and (owner := summary.values.get(MAXIMA[node.field][0])) is not None:
-        owners[MAXIMA[node.field][1]] = int(owner)
+    if node.field in MAXIMA:
+        owner_field, kind = MAXIMA[node.field]
+        if owner_field in summary.values:
+            owners[kind] = int(summary[owner_field])
     return Finding(
-        *(
-            node.name,
-            describe(node, summary),
-            level,
-            node.parents[0],
-            node.field,
-            summary[node.field],
-            node.limit,
-            gain,
-        ),
-        *(owners["pe"], owners["object"], owners["entry"], summary.labels.get(node.field)),
+        name=node.name,
+        text=describe(node, summary),
+        level=level,
+        parent=node.parents[0],
+        field=node.field,
+        value=summary[node.field],
+        limit=node.limit,
+        gain=gain,
+        label=summary.labels.get(node.field),
+        **owners,
     )
 
 
-def _strength(advice: Advice, level: Level, summary: Summary) -> float | None:
+def _strength(advice: Advice, level: TreeResult, summary: Summary) -> float | None:
     ratios = [
         (node.measure(summary) if node.other else summary[node.field]) / node.limit
         for node, _ in level.conditions
@@ -147,18 +149,18 @@ def diagnose(
     summary = summarize(measured) if isinstance(measured, Window) else measured
     loaded = load_trees(trees, thresholds)
     levels = walk(summary, loaded)
-    found: dict[str, Finding] = {}
+    findings: dict[str, Finding] = {}
     for rank, level in enumerate(levels):
         for node, gain in level.conditions:
-            found.setdefault(node.name, _finding(node, summary, rank, gain))
-    advice = [
-        replace(one, strength=_strength(one, level, summary))
+            findings.setdefault(node.name, _finding(node, summary, rank, gain))
+    solutions = [
+        replace(advice, strength=_strength(advice, level, summary))
         for level in levels
-        for one in level.advice.values()
-        if one.effect != "PERFGOOD"
+        for advice in level.advice.values()
+        if advice.effect != "PERFGOOD"
     ]
-    advice.sort(key=lambda one: (one.level, -one.gain))
-    return Diagnosis(summary, tuple(found.values()), tuple(advice), loaded, tuple(levels))
+    solutions.sort(key=lambda advice: (advice.level, -advice.gain))
+    return Diagnosis(summary, tuple(findings.values()), tuple(solutions), loaded, tuple(levels))
 
 
 def joint_advice(phases: Iterable[Diagnosis]) -> tuple[Advice, ...]:
@@ -166,11 +168,11 @@ def joint_advice(phases: Iterable[Diagnosis]) -> tuple[Advice, ...]:
     phases = list(phases)
     times = [phase.summary.step_time or 1.0 for phase in phases]
     offers = [
-        replace(one, gain=one.gain * time / sum(times))
+        replace(advice, gain=advice.gain * time / sum(times))
         for phase, time in zip(phases, times, strict=True)
-        for one in phase.solutions
+        for advice in phase.solutions
     ]
     chosen: dict[str, Advice] = {}
-    for one in sorted(offers, key=lambda one: (one.level, -one.gain)):
-        chosen.setdefault(one.effect, one)
+    for advice in sorted(offers, key=lambda advice: (advice.level, -advice.gain)):
+        chosen.setdefault(advice.effect, advice)
     return tuple(chosen.values())

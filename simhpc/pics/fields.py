@@ -40,12 +40,13 @@ FIELDS = (
     "MinIdlePE",
     "MaxEntryPE",
 )
-# overhead / (overhead + work), for all entries and for each class: unlike field 2, it isn't diluted by idle time.
-# Likewise, the messages received by the mean PE that takes any part: unused PEs make no receiver hot.
-# Last, the step time, and the share of the time for which the busiest link carries data, from the network's counters.
 EXTRA_FIELDS = (
-    *("AVG_OverheadShare", "AVG_OverheadShare_1", "AVG_OverheadShare_2"),
-    *("AVG_NumMsgPerActivePE", "AVG_StepTime", "AVG_BusiestLinkShare"),
+    "AVG_OverheadShare",  # overhead / (overhead + work), which idle time doesn't dilute as it does OverheadPercentage
+    "AVG_OverheadShare_1",
+    "AVG_OverheadShare_2",
+    "AVG_NumMsgPerActivePE",  # over the PEs that take any part, so that unused PEs make no receiver look hot
+    "AVG_StepTime",
+    "AVG_BusiestLinkShare",  # of the time for which the busiest link carries data, from the network's counters
 )
 NUMBER = {name: number for number, name in enumerate(FIELDS + EXTRA_FIELDS)}
 

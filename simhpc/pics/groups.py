@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 
 from simhpc.errors import InputError, unknown
-from simhpc.pics.metrics import Record, Summary, record, summarize
+from simhpc.pics.metrics import Record, Summary, record
 from simhpc.pics.window import Window
 
 
@@ -25,41 +25,30 @@ class Groups:
             raise InputError(f"groups need at least one PE each, not {self.size} of {self.pes}")
 
     @property
-    def _span(self) -> int:
+    def _group_size(self) -> int:
         return min(self.size or self.pes, self.pes)
 
     @property
     def measured(self) -> int:
         """How many PEs, from PE 0 on, take part in a collection."""
-        return self.pes if self.collection == "full" else self._span
-
-    @property
-    def depth(self) -> int:
-        """The most hops from a PE to its root. Each carries RECORD_BYTES for every phase."""
-        return self._span.bit_length() - 1
-
-    def members(self) -> list[range]:
-        return [range(first, min(first + self._span, self.pes)) for first in range(0, self.measured, self._span)]
+        return self.pes if self.collection == "full" else self._group_size
 
     def parents(self) -> np.ndarray:
         """For each measured PE, the PE that it sends its record to and gets the decision from; -1 for a root."""
         pe = np.arange(self.measured)
-        member = pe % self._span
+        member = pe % self._group_size
         return np.where(member > 0, pe - member + (member - 1) // 2, -1)
 
     def records(self, window: Window) -> list[Record]:
         """What each measured group's root ends up with."""
-        return [record(part) for part in self._parts(window)]
-
-    def summaries(self, window: Window) -> list[Summary]:
-        return [summarize(part) for part in self._parts(window)]
+        if window.pes != self.pes:
+            raise InputError(f"the window has {window.pes} PEs, and the groups {self.pes}")
+        spans = [
+            (first, min(first + self._group_size, self.pes)) for first in range(0, self.measured, self._group_size)
+        ]
+        return [record(part) for part in window.split(spans)]
 
     def summary(self, window: Window) -> Summary:
         """One summary of all the measured groups."""
         merged = reduce(Record.merge, self.records(window))
         return merged.summary(window.entry_names, window.object_names, window.class_names)
-
-    def _parts(self, window: Window) -> list[Window]:
-        if window.pes != self.pes:
-            raise InputError(f"the window has {window.pes} PEs, and the groups {self.pes}")
-        return window.split([(group.start, group.stop) for group in self.members()])

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +12,7 @@ from simhpc.errors import InputError, unknown
 from simhpc.pics.fields import MAXIMA, MINIMA, NUMBER
 from simhpc.pics.window import Names, Window, column, name_of
 
-_PER_PE = (
+_COUNTERS = (
     "messages_received",
     "bytes_received",
     "messages_sent",
@@ -31,12 +32,16 @@ _SUMS = (
     *("pes", "pe_steps", "active_steps", "wall", "busy", "idle_share", "overhead_share", "busy_share", "app_share"),
     *(name + suffix for name in ("count", "time", "overhead") for suffix in _CLASSES),
     *("objects", "object_steps", "object_load", "object_messages", "object_bytes"),
-    *_PER_PE,
+    *_COUNTERS,
 )
 # On the wire each sum is a double, and each extreme a double with two 32-bit ids: its owner and its PE.
 RECORD_BYTES = 8 * len(_SUMS) + 16 * (len(MAXIMA) + len(MINIMA))
 
-Extreme = tuple[float, int, int]  # value, owner (-1 if unknown), the PE where it was measured
+
+class Extreme(NamedTuple):
+    value: float
+    owner: int  # the PE, object or entry that reached it; -1 if unknown
+    pe: int
 
 
 @dataclass(frozen=True)
@@ -51,8 +56,9 @@ class Summary:
     class_names: tuple[str, str] = ("class 1", "class 2")
 
     def __post_init__(self) -> None:
-        for name in self.values.keys() - NUMBER.keys():
-            raise unknown("field", name, NUMBER)
+        for name in self.values:
+            if name not in NUMBER:
+                raise unknown("field", name, NUMBER)
         object.__setattr__(self, "values", {k: float(v) for k, v in self.values.items() if math.isfinite(v)})
 
     def __getitem__(self, name: str) -> float:
@@ -78,7 +84,7 @@ class Record:
         extremes = dict(self.extremes)
         for name, theirs in other.extremes.items():
             sign = -1 if name in MAXIMA else 1
-            extremes[name] = min(extremes.get(name, theirs), theirs, key=lambda e: (sign * e[0], e[2], e[1]))
+            extremes[name] = min(extremes.get(name, theirs), theirs, key=lambda e: (sign * e.value, e.pe, e.owner))
         return Record(sums, extremes)
 
     def summary(
@@ -90,9 +96,9 @@ class Record:
         def total(name: str) -> float:
             return self.sums.get(name, math.nan)
 
-        def ratio(above: str, *below: str) -> float:
-            divisor = sum(map(total, below))
-            return total(above) / divisor if divisor > 0 else math.nan
+        def ratio(numerator: str, *denominators: str) -> float:
+            divisor = sum(map(total, denominators))
+            return total(numerator) / divisor if divisor > 0 else math.nan
 
         averages = {
             "TotalTime": total("wall"),
@@ -121,10 +127,10 @@ class Record:
             "StepTime": ratio("wall", "pe_steps"),
             "TuningOverhead": total("tuning_overhead"),
         }
-        for k in _CLASSES:
-            averages[f"EntryMethodDuration{k}"] = ratio(f"time{k}", f"count{k}")
-            averages[f"NumInvocations{k}"] = ratio(f"count{k}", "pe_steps")
-            averages[f"OverheadShare{k}"] = ratio(f"overhead{k}", f"overhead{k}", f"time{k}")
+        for suffix in _CLASSES:
+            averages[f"EntryMethodDuration{suffix}"] = ratio(f"time{suffix}", f"count{suffix}")
+            averages[f"NumInvocations{suffix}"] = ratio(f"count{suffix}", "pe_steps")
+            averages[f"OverheadShare{suffix}"] = ratio(f"overhead{suffix}", f"overhead{suffix}", f"time{suffix}")
         values = {f"AVG_{name}": value for name, value in averages.items()}
         places, labels = {}, {}
         for name, (value, owner, pe) in self.extremes.items():
@@ -136,12 +142,14 @@ class Record:
                     values[owner_field] = owner
                     if label := name_of({"entry": entry_names, "object": object_names}.get(kind), owner):
                         labels[name] = label
-        values["MinIdlePE"] = self.extremes["MIN_IdlePercentage"][2]
+        values["MinIdlePE"] = self.extremes["MIN_IdlePercentage"].pe
         values["MaxEntryPE"] = places.get("MAX_EntryMethodDuration", math.nan)
         return Summary(values, int(total("pes")), ratio("wall", "pe_steps"), places, labels, class_names)
 
 
-class _Recorder:
+class _RecordBuilder:
+    """Checks a window's measurements, and reduces them over its PEs."""
+
     def __init__(self, window: Window) -> None:
         self.window = window
         self.sums = {"pes": float(window.pes), "pe_steps": window.pes * float(window.steps)}
@@ -155,14 +163,14 @@ class _Recorder:
             self.sums[name] = float(values.sum())
 
     def extreme(self, name: str, values: np.ndarray | None, per: float = 1, ids: ArrayLike | None = None) -> None:
-        """Keep whichever of MAX_name and MIN_name exist, over the PEs."""
+        """Keep whichever of the fields MAX_name and MIN_name exist, divided by `per`."""
         for key, find in ((f"MAX_{name}", np.argmax), (f"MIN_{name}", np.argmin)):
             if values is not None and key in NUMBER:
-                at = int(find(values))
-                owner = pe = self.window.pe(at)
+                index = int(find(values))
+                owner = pe = self.window.pe(index)
                 if key in MAXIMA and MAXIMA[key][1] == "entry":
-                    owner = -1 if ids is None else int(np.broadcast_to(ids, values.shape)[at])
-                self.extremes[key] = (float(values[at]) / per, owner, pe)
+                    owner = -1 if ids is None else int(np.broadcast_to(ids, values.shape)[index])
+                self.extremes[key] = Extreme(float(values[index]) / per, owner, pe)
 
     def times(self) -> np.ndarray:
         """Record where the wall time went, and return each PE's overhead."""
@@ -173,10 +181,10 @@ class _Recorder:
         used = busy + idle
         # Clocks and rounded files may be a little out; more than that is a mistake, such as mixed units.
         if (over := np.flatnonzero(used > wall * 1.01)).size:
-            at = over[0]
+            index = over[0]
             raise InputError(
-                f"on PE {window.pe(at)} busy and idle time add up to {used[at]:g} s, "
-                f"more than the wall time of {wall[at]:g} s; check their units"
+                f"on PE {window.pe(index)} busy and idle time add up to {used[index]:g} s, "
+                f"more than the wall time of {wall[index]:g} s; check their units"
             )
         wall = np.maximum(wall, used)
         overhead = wall - used
@@ -197,28 +205,30 @@ class _Recorder:
 
     def entries(self, overhead: np.ndarray) -> None:
         window = self.window
-        everything = self.per_pe("entries.count", window.entries.count) if window.entries else None
+        total_count = self.per_pe("entries.count", window.entries.count) if window.entries else None
         longest_in_class = np.zeros(window.pes)
-        for k, entries in (("_1", window.entries_1), ("_2", window.entries_2), ("", window.entries)):
+        for suffix, entries in (("_1", window.entries_1), ("_2", window.entries_2), ("", window.entries)):
             if entries is None:
                 continue
-            count, time, longest, own = (
-                self.per_pe(f"entries{k}.{name}", getattr(entries, name))
+            count, time, longest, class_overhead = (
+                self.per_pe(f"entries{suffix}.{name}", getattr(entries, name))
                 for name in ("count", "time", "longest", "overhead")
             )
-            self.add(f"count{k}", count)
-            self.add(f"time{k}", time)
-            if k:
-                if own is None and count is not None and everything is not None:
-                    own = overhead * np.divide(count, everything, out=np.zeros(window.pes), where=everything > 0)
-                self.add(f"overhead{k}", own)
+            self.add(f"count{suffix}", count)
+            self.add(f"time{suffix}", time)
+            if suffix:
+                if class_overhead is None and count is not None and total_count is not None:
+                    class_overhead = overhead * np.divide(
+                        count, total_count, out=np.zeros(window.pes), where=total_count > 0
+                    )
+                self.add(f"overhead{suffix}", class_overhead)
                 if longest is not None:
                     longest_in_class = np.maximum(longest_in_class, longest)
             elif longest is not None:
-                # Field 58 is for entries in neither class: an entry that a class accounts for isn't blamed twice.
+                # This maximum is for entries in neither class, so that no entry is blamed twice.
                 longest = np.where(np.isclose(longest, longest_in_class, rtol=1e-9, atol=0), 0.0, longest)
-            self.extreme(f"EntryMethodDuration{k}", longest, ids=entries.longest_id)
-        self.extreme("NumInvocations", everything, window.steps)
+            self.extreme(f"EntryMethodDuration{suffix}", longest, ids=entries.longest_id)
+        self.extreme("NumInvocations", total_count, window.steps)
 
     def objects(self) -> None:
         objects, steps = self.window.objects, self.window.steps
@@ -236,15 +246,15 @@ class _Recorder:
                     tied = np.flatnonzero(values == find(values))
                     tied = tied[pe[tied] == pe[tied].min()]
                     owner = (tied if objects.ids is None else np.asarray(objects.ids)[tied]).min()
-                    self.extremes[extreme] = (float(values[tied[0]]) / steps, int(owner), int(pe[tied[0]]))
+                    self.extremes[extreme] = Extreme(float(values[tied[0]]) / steps, int(owner), int(pe[tied[0]]))
 
     def counters(self) -> None:
         window = self.window
-        counters = {name: self.per_pe(name, getattr(window, name)) for name in _PER_PE}
+        counters = {name: self.per_pe(name, getattr(window, name)) for name in _COUNTERS}
         for name, values in counters.items():
             self.add(name, values)
-        signs = (window.busy, counters["messages_received"], counters["messages_sent"])
-        active = sum(np.asarray(values) for values in signs if values is not None)
+        activity = (window.busy, counters["messages_received"], counters["messages_sent"])
+        active = sum(np.asarray(values) for values in activity if values is not None)
         self.sums["active_steps"] = float(np.count_nonzero(active) * window.steps)
         for name, values in (
             ("NumMsgRecv", counters["messages_received"]),
@@ -256,24 +266,23 @@ class _Recorder:
             ("CriticalPathLength", self.per_pe("critical_path", window.critical_path)),
         ):
             self.extreme(name, values, window.steps)
-        self.extreme(
-            "BytesPerMsg", self.per_pe("largest_message", window.largest_message), 1, window.largest_message_id
-        )
-        self.extremes.pop("MIN_BytesPerMsg", None)
+        largest = self.per_pe("largest_message", window.largest_message)
+        self.extreme("BytesPerMsg", largest, ids=window.largest_message_id)
+        self.extremes.pop("MIN_BytesPerMsg", None)  # the least of the largest messages is not the smallest
         if (smallest := self.per_pe("smallest_message", window.smallest_message)) is not None and smallest.any():
-            at = int(np.argmin(np.where(smallest > 0, smallest, np.inf)))  # 0 stands for no message
-            self.extremes["MIN_BytesPerMsg"] = (float(smallest[at]), window.pe(at), window.pe(at))
+            index = int(np.argmin(np.where(smallest > 0, smallest, np.inf)))  # 0 stands for no message
+            self.extremes["MIN_BytesPerMsg"] = Extreme(float(smallest[index]), window.pe(index), window.pe(index))
 
 
 def record(window: Window) -> Record:
     """The merged record of all the PEs of a window."""
     if not (window.pes and 0 < window.steps < math.inf):
         raise InputError(f"a window needs at least one PE and one step, not {window.pes} and {window.steps}")
-    recorder = _Recorder(window)
-    recorder.entries(recorder.times())
-    recorder.objects()
-    recorder.counters()
-    return Record(recorder.sums, recorder.extremes)
+    builder = _RecordBuilder(window)
+    builder.entries(builder.times())
+    builder.objects()
+    builder.counters()
+    return Record(builder.sums, builder.extremes)
 
 
 def summarize(window: Window) -> Summary:

@@ -28,7 +28,7 @@ def balancing_period(
     if len(steps) != len(times) or not all(0 <= x < math.inf for x in (cost, before or 0, *times, *steps)):
         raise InputError("the balancing period needs a cost and step times that are finite, and a step for each time")
     if len(steps) > 1 and len(set(steps)) == len(steps):
-        rising = _until_saturated(np.asarray(times, dtype=float))
+        rising = _count_before_plateau(np.asarray(times, dtype=float))
         growth = _growth(steps[:rising] - steps[:rising].mean(), np.asarray(times[:rising], dtype=float))
         if growth > 0:
             wanted = math.sqrt(2 * cost / growth)
@@ -36,15 +36,15 @@ def balancing_period(
         else:
             wanted, reason = period * 2, "steps are not slowing down"
     elif before is not None and len(times):
-        paid = (before - times[0]) * period > cost
-        wanted = period / 2 if paid else period * 2
-        reason = f"the last balancing saved {'more' if paid else 'less'} than it cost"
+        paid_off = (before - times[0]) * period > cost
+        wanted = period / 2 if paid_off else period * 2
+        reason = f"the last balancing saved {'more' if paid_off else 'less'} than it cost"
     else:
         wanted, reason = period, "nothing is measured yet"
     return round(min(max(wanted, low), high)), reason
 
 
-def _until_saturated(times: np.ndarray) -> int:
+def _count_before_plateau(times: np.ndarray) -> int:
     """How many of the times to fit. Loads can drift only so far apart, and a long period ends on that plateau."""
     nearly = times[0] + 0.8 * (times.max() - times[0])
     count = int(np.argmax(times >= nearly)) + 1

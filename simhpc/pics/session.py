@@ -23,62 +23,69 @@ MAIN = "main"  # the phase of whatever is in no other
 
 
 @dataclass
-class _Tally:
-    """The tasks of one class."""
+class _TaskTotals:
+    """Some tasks of one phase, on this rank."""
 
     count: int = 0
     time: float = 0.0
-    longest: tuple[float, str] = (0.0, "")
+    longest: tuple[float, str] = (0.0, "")  # seconds, and the task's name
 
     def entries(self) -> Entries:
-        return Entries(self.count, self.time, self.longest[0], _number(self.longest[1]))
+        return Entries(self.count, self.time, self.longest[0], _name_id(self.longest[1]))
 
 
 @dataclass
-class _Phase:
+class _PhaseTotals:
     wall: float = 0.0
     idle: float = 0.0
-    tasks: tuple[_Tally, ...] = field(default_factory=lambda: (_Tally(), _Tally(), _Tally()))  # all, class 1, class 2
-    loads: dict[str, float] = field(default_factory=dict)
+    tasks: list[_TaskTotals] = field(default_factory=lambda: [_TaskTotals() for _ in range(3)])  # all, class 1, class 2
+    loads: dict[str, float] = field(default_factory=dict)  # by object
     traffic: Counter[str] = field(default_factory=Counter)
 
     def record(self, rank: int, steps: int) -> Record:
         # A phase without task brackets would look like pure overhead, so whatever isn't waiting counts as work.
         busy = self.tasks[0].time if self.tasks[0].count else max(self.wall - self.idle, 0.0)
-        objects = Objects([rank] * len(self.loads), list(self.loads.values()), ids=list(map(_number, self.loads)))
-        traffic: Any = {
-            f"{a}_{b}": self.traffic[f"{a}_{b}"] for a in ("messages", "bytes") for b in ("sent", "received")
-        }
+        objects = Objects([rank] * len(self.loads), list(self.loads.values()), ids=list(map(_name_id, self.loads)))
         window = Window(
-            *(max(self.wall, 1e-12), [busy], self.idle, steps),
+            wall=max(self.wall, 1e-12),
+            busy=[busy],
+            idle=self.idle,
+            steps=steps,
             entries=self.tasks[0].entries(),
             entries_1=self.tasks[1].entries(),
             entries_2=self.tasks[2].entries(),
             objects=objects if self.loads else None,
+            messages_sent=self.traffic["messages_sent"],
+            bytes_sent=self.traffic["bytes_sent"],
+            messages_received=self.traffic["messages_received"],
+            bytes_received=self.traffic["bytes_received"],
             pe_ids=[rank],
-            **traffic,
         )
         return record(window)
 
     def names(self) -> list[str]:
-        """Those that can own a maximum."""
+        """The tasks and objects that can own a maximum."""
         heaviest = max(self.loads.values(), default=0)
-        return [tally.longest[1] for tally in self.tasks] + [k for k, load in self.loads.items() if load == heaviest]
+        return [totals.longest[1] for totals in self.tasks] + [
+            name for name, load in self.loads.items() if load == heaviest
+        ]
 
 
-class _Report(NamedTuple):
-    records: dict[str, Record]
-    names: dict[int, str]
+class _WindowTotals(NamedTuple):
+    """What the ranks merge at the end of a window."""
+
+    records: dict[str, Record]  # by phase
+    names: dict[int, str]  # of tasks and objects, by id
     times: np.ndarray  # of each step, on the slowest rank
 
-    def merge(self, other: "_Report") -> "_Report":
+    def merge(self, other: "_WindowTotals") -> "_WindowTotals":
         both = {name: mine.merge(other.records[name]) for name, mine in self.records.items() if name in other.records}
-        return _Report(
+        return _WindowTotals(
             self.records | other.records | both, self.names | other.names, np.maximum(self.times, other.times)
         )
 
 
-def _number(name: str) -> int:
+def _name_id(name: str) -> int:
     """An id that every rank works out alike."""
     return zlib.crc32(name.encode())
 
@@ -110,15 +117,16 @@ class Session:
         self.tuner = tuner or Tuner([], **{key: value for key, value in options.items() if key != "constraints"})
         self.diagnoses: dict[str, Diagnosis] = {}  # of the latest window, by phase
         self._points: list[ControlPoint] = []
-        self._options, self._resumed = options, tuner is not None
+        self._options = options
+        self._resumed = tuner is not None
         self._comm, self._window, self._clock = comm, window, clock
         self._trees = load_trees(trees, thresholds)
-        self._skip = warmup
+        self._steps_to_skip = warmup  # steps to go before the next measured one
         self._started = self._stepping = False
-        self._phases: dict[str, _Phase] = {}
-        self._phase = _Phase()  # outside a measured step, one that is thrown away
+        self._phases: dict[str, _PhaseTotals] = {}
+        self._phase = _PhaseTotals()  # outside a measured step, one that is thrown away
         self._times: list[float] = []
-        self._inner = 0.0  # time within the innermost open task that belongs to nested tasks and waits
+        self._nested_time = 0.0  # time within the innermost open task that belongs to nested tasks and waits
 
     def register(
         self, name: str, start: Value, low: float | None = None, high: float | None = None, **how: Any
@@ -150,7 +158,8 @@ class Session:
         if self._stepping:
             raise InputError("steps cannot nest; use phases within a step")
         self._start()
-        self._stepping, began = True, self._clock()
+        self._stepping = True
+        began = self._clock()
         try:
             with self.phase(MAIN):
                 yield
@@ -159,8 +168,8 @@ class Session:
             raise
         finally:
             self._stepping = False
-        if self._skip:
-            self._skip -= 1
+        if self._steps_to_skip:
+            self._steps_to_skip -= 1
             return
         self._times.append(max(self._clock() - began, 1e-12))
         if len(self._times) == self._window:
@@ -171,8 +180,9 @@ class Session:
         """Bracket a part of the step that is diagnosed by itself."""
         if not self._stepping:
             raise InputError(f"phase {name} must lie within a step")
-        outer, inner = self._phase, _Phase() if self._skip else self._phases.setdefault(name, _Phase())
-        self._phase, began = inner, self._clock()
+        outer = self._phase
+        self._phase = inner = _PhaseTotals() if self._steps_to_skip else self._phases.setdefault(name, _PhaseTotals())
+        began = self._clock()
         try:
             yield
         finally:
@@ -180,36 +190,43 @@ class Session:
             inner.wall += elapsed
             outer.wall -= elapsed
             self._phase = outer
-            self._inner += elapsed
+            self._nested_time += elapsed
 
     @contextmanager
     def task(self, name: str, *, object: str | None = None, entry_class: int = 0) -> Iterator[None]:
         """Bracket useful work, on a named object if there are such. Classes 1 and 2 get advice of their own."""
         if entry_class not in (0, 1, 2):
             raise InputError(f"task {name}: entry_class is 1 or 2, not {entry_class!r}")
-        before, self._inner, began = self._inner, 0.0, self._clock()
+        nested_before, self._nested_time = self._nested_time, 0.0
+        began = self._clock()
         try:
             yield
         finally:
-            elapsed = self._clock() - began
-            own, self._inner = max(elapsed - self._inner, 0.0), before + elapsed
-            for tally in self._phase.tasks[: entry_class + 1 : entry_class or 1]:
-                tally.count += 1
-                tally.time += own
-                tally.longest = max(tally.longest, (own, name))
+            own = self._own_time(began, nested_before)
+            for index in {0, entry_class}:
+                totals = self._phase.tasks[index]
+                totals.count += 1
+                totals.time += own
+                totals.longest = max(totals.longest, (own, name))
             if object is not None:
                 self._phase.loads[str(object)] = self._phase.loads.get(str(object), 0.0) + own
 
     @contextmanager
     def waiting(self) -> Iterator[None]:
         """Bracket idle time, such as a blocking receive."""
-        before, self._inner, began = self._inner, 0.0, self._clock()
+        nested_before, self._nested_time = self._nested_time, 0.0
+        began = self._clock()
         try:
             yield
         finally:
-            elapsed = self._clock() - began
-            self._phase.idle += max(elapsed - self._inner, 0.0)
-            self._inner = before + elapsed
+            self._phase.idle += self._own_time(began, nested_before)
+
+    def _own_time(self, began: float, nested_before: float) -> float:
+        """Close a task or wait, and return its time without that of the brackets within it."""
+        elapsed = self._clock() - began
+        own = max(elapsed - self._nested_time, 0.0)
+        self._nested_time = nested_before + elapsed
+        return own
 
     def sent(self, size: int) -> None:
         """Count a message of `size` bytes."""
@@ -220,19 +237,19 @@ class Session:
 
     def _analyse(self) -> None:
         rank = 0 if self._comm is None else self._comm.rank
-        report = _Report(
+        totals = _WindowTotals(
             {name: phase.record(rank, self._window) for name, phase in self._phases.items()},
-            {_number(name): name for phase in self._phases.values() for name in phase.names()},
+            {_name_id(name): name for phase in self._phases.values() for name in phase.names()},
             np.array(self._times),
         )
         if self._comm is not None:
-            # Every rank gets the same report and the tuner is deterministic, so the decision needs no broadcast.
-            report = self._comm.allreduce(report, op=_Report.merge)
+            # Every rank gets the same totals and the tuner is deterministic, so the decision needs no broadcast.
+            totals = self._comm.allreduce(totals, op=_WindowTotals.merge)
         self.diagnoses = {
-            name: diagnose(merged.summary(report.names, report.names), trees=self._trees)
-            for name, merged in report.records.items()
+            name: diagnose(merged.summary(totals.names, totals.names), trees=self._trees)
+            for name, merged in totals.records.items()
         }
         before = self.tuner.ask()
-        self.tuner.tell(report.times, self.diagnoses.values())
-        self._skip = int(self.tuner.ask() != before)
+        self.tuner.tell(totals.times, self.diagnoses.values())
+        self._steps_to_skip = 0 if self.tuner.ask() == before else 1
         self._phases, self._times = {}, []

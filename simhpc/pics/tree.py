@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
@@ -18,7 +18,7 @@ OPERATORS = {
     "ADD": ("+", operator.add),
     "SUB": ("-", operator.sub),
     "MUL": ("*", operator.mul),
-    "DIV": ("/", lambda above, below: above / below if below else math.nan),
+    "DIV": ("/", lambda a, b: a / b if b else math.nan),
 }
 COMPARISONS = {
     "IS": ("==", operator.eq),
@@ -78,11 +78,11 @@ class Tree:
     nodes: tuple[Condition | Solution, ...]  # in file order, which is the order of children
 
     def children(self) -> dict[str, list[Condition | Solution]]:
-        found: dict[str, list[Condition | Solution]] = {}
+        children: dict[str, list[Condition | Solution]] = {}
         for node in self.nodes:
             for parent in node.parents[:1] if isinstance(node, Condition) else node.parents:
-                found.setdefault(parent, []).append(node)
-        return found
+                children.setdefault(parent, []).append(node)
+        return children
 
     def to_text(self) -> str:
         lines = [f"-1 {ROOT}"]
@@ -101,9 +101,11 @@ class Tree:
         return "\n".join(lines) + "\n"
 
 
-class _Line:
+class _LineParser:
+    """The words of one line of a tree file, read from left to right."""
+
     def __init__(self, words: list[str], where: str) -> None:
-        self.words: Iterator[str] = iter(words)
+        self.words = iter(words)
         self.where = where
 
     def word(self, what: str) -> str:
@@ -111,7 +113,7 @@ class _Line:
             raise InputError(f"{self.where}: the line ends before its {what}")
         return word
 
-    def pick(self, what: str, valid: Sequence[str], word: str | None = None) -> str:
+    def pick(self, what: str, valid: Collection[str], word: str | None = None) -> str:
         word = word or self.word(what)
         for choice in valid:
             if choice.upper() == word.upper():
@@ -120,7 +122,7 @@ class _Line:
 
     def field(self) -> str:
         statistic = self.pick("statistic", ("AVG", "MIN", "MAX"))
-        return self.pick("metric", list(NUMBER), f"{statistic}_{self.word('metric')}")
+        return self.pick("metric", NUMBER, f"{statistic}_{self.word('metric')}")
 
     def number(self) -> float:
         word = self.word("threshold")
@@ -131,8 +133,9 @@ class _Line:
             pass
         raise InputError(f"{self.where}: {word!r} is not a number; write a threshold like 0.1")
 
-    def parents(self, known: Mapping[str, None]) -> tuple[str, ...]:
-        count, names = self.word("number of parents"), tuple(self.words)
+    def parents(self, known: Collection[str]) -> tuple[str, ...]:
+        count = self.word("number of parents")
+        names = tuple(self.words)
         if not names or count != str(len(names)):
             raise InputError(f"{self.where}: the line promises {count} parents and names {len(names)}")
         for name in names:
@@ -143,11 +146,11 @@ class _Line:
 
 def parse_tree(text: str, source: str = "tree") -> Tree:
     nodes: dict[str, Condition | Solution] = {}
-    tests: dict[str, None] = {ROOT: None}
+    tests: dict[str, None] = {ROOT: None}  # an ordered set
     for number, row in enumerate(text.splitlines(), start=1):
         if not (words := row.partition("#")[0].split()):
             continue
-        line = _Line(words, f"{source}, line {number}")
+        line = _LineParser(words, f"{source}, line {number}")
         kind, name = line.pick("kind of node", ("-1", "0", "1")), line.word("name")
         if kind == "-1":
             line.pick("root", (ROOT,), name)
@@ -161,11 +164,11 @@ def parse_tree(text: str, source: str = "tree") -> Tree:
             effect = line.pick("effect", EFFECTS, line.word("effect").upper().removeprefix("PICS_EFF_") or "?")
             nodes[name] = Solution(name, direction, effect, line.parents(tests))
             continue
-        field, op = line.field(), line.pick("operator", list(OPERATORS))
+        field, op = line.field(), line.pick("operator", OPERATORS)
         if line.pick("kind of operand", ("-1", "0")) == "0":
-            other, cmp, limit = line.field(), line.pick("comparison", list(COMPARISONS)), line.number()
+            other, cmp, limit = line.field(), line.pick("comparison", COMPARISONS), line.number()
         else:
-            other, limit, cmp = None, line.number(), line.pick("comparison", list(COMPARISONS))
+            other, limit, cmp = None, line.number(), line.pick("comparison", COMPARISONS)
         nodes[name] = Condition(name, field, op, other, cmp, limit, line.parents(tests))
         tests[name] = None
     if not nodes:
@@ -189,7 +192,7 @@ def load_trees(
     names = [node.name for tree in loaded for node in tree.nodes if isinstance(node, Condition)]
     limits = {}
     for name, value in (thresholds or {}).items():
-        line = _Line([str(value)], f"threshold {name}")
+        line = _LineParser([str(value)], f"threshold {name}")
         limits[line.pick("condition", names, name or "?").upper()] = line.number()
 
     def adjusted(node: Condition | Solution) -> Condition | Solution:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from simhpc.errors import InputError, unknown
@@ -17,7 +17,7 @@ class Advice:
 
     effect: str
     direction: int
-    level: int = 0
+    level: int = 0  # the rank of the tree that gave it; 0 is the highest
     gain: float = 0.0  # the share of the time that the problem behind it wastes
     because: tuple[str, ...] = ()  # the conditions that it hangs under
     strength: float | None = None  # the largest factor by which one of those is past its limit
@@ -35,7 +35,7 @@ class Advice:
         return cls(effect, 1 if direction == "UP" else -1)
 
 
-class Level(NamedTuple):
+class TreeResult(NamedTuple):
     """What the walk of one tree found."""
 
     conditions: list[tuple[Condition, float]]  # those that hold, with their gains
@@ -43,21 +43,22 @@ class Level(NamedTuple):
     lines: list[str]  # the trace as PICS prints it, in which advice that later lost stays
 
 
-def walk(summary: Summary, trees: Sequence[Tree]) -> list[Level]:
-    levels: list[Level] = []
+def walk(summary: Summary, trees: Sequence[Tree]) -> list[TreeResult]:
+    levels: list[TreeResult] = []
     for rank, tree in enumerate(trees):
         settled = {effect for higher in levels for effect in higher.advice}
-        level, children = Level([], {}, []), tree.children()
+        level = TreeResult([], {}, [])
+        children = tree.children()
         stack = [(ROOT, 0.0)]
         while stack:
             parent, gain = stack.pop()
             for node in children.get(parent, ()):
                 if isinstance(node, Condition):
                     if node.name in children and node.holds(summary):
-                        own = _gain(node.name, summary, gain)
-                        level.conditions.append((node, own))
-                        level.lines.append(_condition_line(node, summary, own))
-                        stack.append((node.name, own))
+                        node_gain = _gain(node.name, summary, gain)
+                        level.conditions.append((node, node_gain))
+                        level.lines.append(_condition_line(node, summary, node_gain))
+                        stack.append((node.name, node_gain))
                 elif node.effect not in settled:
                     # PICS stores advice as a signed effect number, and PERFGOOD is 0: it has one direction.
                     direction = -1 if node.effect == "PERFGOOD" else node.direction
@@ -66,10 +67,11 @@ def walk(summary: Summary, trees: Sequence[Tree]) -> list[Level]:
     return levels
 
 
-def _offer(level: Level, new: Advice) -> None:
+def _offer(level: TreeResult, new: Advice) -> None:
+    """Add advice, unless the opposite was advised with at least as much gain."""
     old = level.advice.get(new.effect)
     if old and old.direction == new.direction:
-        new = Advice(new.effect, new.direction, new.level, new.gain, old.because + new.because)
+        new = replace(new, because=old.because + new.because)
     elif old and new.gain <= old.gain:
         return
     level.advice[new.effect] = new

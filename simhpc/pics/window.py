@@ -80,26 +80,32 @@ class Window:
     def split(self, spans: Sequence[tuple[int, int]]) -> list["Window"]:
         """What the PEs at each (start, stop) of positions measured. PEs and objects keep their numbers."""
         ids = np.arange(self.pes) if self.pe_ids is None else np.asarray(self.pe_ids)
-        homes = np.asarray(self.objects.pe if self.objects else [])
-        order = np.argsort(homes, kind="stable")
-        homes = homes[order]
+        object_pes = np.asarray(self.objects.pe if self.objects else [])
+        order = np.argsort(object_pes, kind="stable")
+        object_pes = object_pes[order]
         parts = []
         for start, stop in spans:
             span = slice(start, stop)
-            changes: dict[str, Any] = _cut(self, span) | {"pe_ids": ids[span]}
+            changes: dict[str, Any] = _sliced(self, span) | {"pe_ids": ids[span]}
             for name in ("entries", "entries_1", "entries_2"):
                 if (entries := getattr(self, name)) is not None:
-                    changes[name] = replace(entries, **_cut(entries, span))
+                    changes[name] = replace(entries, **_sliced(entries, span))
             if self.objects:
-                first, last = np.searchsorted(homes, np.array([ids[start], ids[stop - 1] + 1], dtype=homes.dtype))
+                first, last = np.searchsorted(
+                    object_pes, np.array([ids[start], ids[stop - 1] + 1], dtype=object_pes.dtype)
+                )
                 keep = order[first:last]
-                changes["objects"] = replace(self.objects, **({"ids": keep} | _cut(self.objects, keep)))
+                changes["objects"] = replace(self.objects, **({"ids": keep} | _sliced(self.objects, keep)))
             parts.append(replace(self, **changes))
         return parts
 
 
-def _cut(group: Any, keep: slice | np.ndarray) -> dict[str, Any]:
-    values = {field.name: getattr(group, field.name) for field in fields(group) if not field.name.endswith("names")}
+def _sliced(measurements: Any, keep: slice | np.ndarray) -> dict[str, Any]:
+    values = {
+        field.name: getattr(measurements, field.name)
+        for field in fields(measurements)
+        if not field.name.endswith("names")
+    }
     return {name: np.asarray(value)[keep] for name, value in values.items() if np.ndim(value)}
 
 

@@ -26,7 +26,7 @@ _FACTS = {
     "MAX_NumMsgsPerObject": "One object ({who}) gets {v} messages a step",
     "MAX_BytesPerObject": "One object ({who}) gets {v} a step",
 }
-_YARDSTICKS = {
+_REFERENCES = {
     "AVG_LoadPerPE": "the mean PE's work per step",
     "AVG_StepTime": "the step",
     "AVG_NumMsgRecv": "the mean PE's message count",
@@ -35,7 +35,7 @@ _YARDSTICKS = {
     "AVG_BytesPerObject": "the mean object's",
     "AVG_BytesMsgRecv": "all that it receives",
 }
-_LIMITS = {"GT": "above", "LT": "below", "NGT": "at most", "NLT": "at least", "IS": "exactly", "NOTIS": "not"}
+_COMPARISONS = {"GT": "above", "LT": "below", "NGT": "at most", "NLT": "at least", "IS": "exactly", "NOTIS": "not"}
 _REMEDIES = {  # for down, then up
     "GRAINSIZE": ("Split the {kind}work into smaller pieces", "Merge the {kind}work into fewer, larger pieces"),
     "AGGREGATION": ("Combine fewer messages", "Combine small messages"),
@@ -53,7 +53,7 @@ _RANK_REMEDIES = {
 }
 
 
-def amount(field: str, value: float) -> str:
+def _with_unit(field: str, value: float) -> str:
     """A field's value with its unit."""
     if any(word in field for word in ("Percentage", "Share", "Rate")):
         return f"{value:.1%}"
@@ -77,7 +77,7 @@ def _split_class(name: str, summary: Summary) -> tuple[str, str]:
     return name, ""
 
 
-def _who(field: str, summary: Summary) -> str:
+def _owner(field: str, summary: Summary) -> str:
     owner_field, kind = MAXIMA[field]
     owner = summary.values.get(owner_field)
     if kind == "pe":
@@ -92,17 +92,17 @@ def describe(node: Condition, summary: Summary) -> str:
     base, kind = _split_class(node.field, summary)
     owned = node.field in MAXIMA
     template = _FACTS.get(base, node.field + (" ({who}) is {v}" if owned else " is {v}"))
-    value = amount(node.field, summary[node.field])
-    fact = template.format(v=value, kind=kind, who=_who(node.field, summary) if owned else "")
+    value = _with_unit(node.field, summary[node.field])
+    fact = template.format(v=value, kind=kind, who=_owner(node.field, summary) if owned else "")
     if node.other is None and node.op == "SUB":
-        return f"{fact} ({_LIMITS[node.cmp]} {amount(node.field, node.limit).replace('.0%', '%')})."
+        return f"{fact} ({_COMPARISONS[node.cmp]} {_with_unit(node.field, node.limit).replace('.0%', '%')})."
     if node.other and node.op == "DIV":
-        yardstick = f"{_YARDSTICKS.get(node.other, node.other)} of {amount(node.other, summary[node.other])}"
+        reference = f"{_REFERENCES.get(node.other, node.other)} of {_with_unit(node.other, summary[node.other])}"
         ratio = f"{node.measure(summary):.2f}" if node.measure(summary) < 10 else _digits(node.measure(summary))
         even = (node.field, node.other) == ("MAX_LoadPerPE", "AVG_LoadPerPE") and node.cmp in ("LT", "NGT")
         ending = ", so the load is even." if even else "."
-        return f"{fact}, {ratio} times {yardstick} ({_LIMITS[node.cmp]} {node.limit:g}){ending}"
-    other = f" and {node.other} is {amount(node.other, summary[node.other])}" if node.other else ""
+        return f"{fact}, {ratio} times {reference} ({_COMPARISONS[node.cmp]} {node.limit:g}){ending}"
+    other = f" and {node.other} is {_with_unit(node.other, summary[node.other])}" if node.other else ""
     return f"{fact}{other}, so {node}."
 
 

@@ -103,12 +103,11 @@ def test_impossible_measurements_are_refused(window, message):
 def test_each_group_merges_up_a_binary_tree():
     groups = Groups(7, 4)
     assert groups.parents().tolist() == [-1, 0, 0, 1, -1, 4, 4]
-    assert (groups.depth, Groups(65536).depth, Groups(1).depth) == (2, 16, 0)
 
 
 def test_partial_collection_sees_only_the_first_group():
     window = Window(1, np.array([0.2, 0.2, 0.2, 0.9]), 0.1)
-    assert [one["MAX_LoadPE"] for one in Groups(4, 2).summaries(window)] == [0, 3]
+    assert [group.summary()["MAX_LoadPE"] for group in Groups(4, 2).records(window)] == [0, 3]
     assert Groups(4, 2).summary(window)["MAX_LoadPerPE"] == 0.9
     assert Groups(4, 2, "partial").summary(window)["MAX_LoadPerPE"] == 0.2
     assert len(Groups(4, 2, "partial").parents()) == 2
