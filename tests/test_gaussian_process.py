@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 from pytest import approx
 from scipy.stats import multivariate_normal
@@ -30,3 +33,10 @@ def test_the_log_evidence_is_the_normal_density_up_to_a_constant():
     process = GaussianProcess(covariance)
     log_evidence = process.log_normalizer - ((process.whiten @ residuals) ** 2).sum() / 2
     assert log_evidence - 3 * np.log(2 * np.pi) == approx(multivariate_normal(cov=covariance).logpdf(residuals))
+
+
+def test_pics_and_the_fitter_start_without_scipys_slow_modules():
+    code = "import sys, simhpc.pics, simhpc.modeling; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "simhpc.gaussian_process" in loaded
+    assert not {"scipy.linalg", "scipy.special", "scipy.stats"} & set(loaded)

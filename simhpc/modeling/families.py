@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simhpc.modeling.formula import Array, Indices, Term, number, text
-from simhpc.modeling.series import Block, Description, Prediction
+from simhpc.modeling.series import Description, Prediction, SeriesBatch
 
 TIE = 1e-9  # MAPEs this close go to the earlier family
 
@@ -24,9 +24,9 @@ class Family(NamedTuple):
 
 def mape(model: Array, values: Array) -> Array:
     """In percent. A measured zero has no relative error, so it counts as 100% unless it is met."""
-    missed = np.abs(model - values)
-    met = missed <= 1e-12 * np.abs(values).max(axis=-1, keepdims=True)
-    return 100 * np.where(values == 0, ~met, missed / np.abs(values)).mean(axis=-1)
+    error = np.abs(model - values)
+    met = error <= 1e-12 * np.abs(values).max(axis=-1, keepdims=True)
+    return 100 * np.where(values == 0, ~met, error / np.abs(values)).mean(axis=-1)
 
 
 def _line(x: Array, y: Array, lowest_slope: float = -np.inf) -> Array:
@@ -69,9 +69,9 @@ def _decay(x: Array, a: Array, c: Array, rate: Array) -> Array:
 def _fit_decay(x: Array, y: Array) -> tuple[Array, None]:
     """Least squares of a * exp(-rate * x) + c with c >= 0: linear for a given rate, which a shrinking grid finds."""
     centre = np.full((len(y), 1), -np.log(x.max() * x.min()) / 2)
-    reach = np.log(x.max() / x.min()) / 2 + 3
+    half_width = np.log(x.max() / x.min()) / 2 + 3
     for _ in range(8):
-        rate = np.exp(centre + np.linspace(-reach, reach, 17))
+        rate = np.exp(centre + np.linspace(-half_width, half_width, 17))
         column = np.exp(-rate[..., None] * x)
         centred = column - column.mean(axis=2, keepdims=True)
         a = (centred * y[:, None]).sum(axis=2) / (centred**2).sum(axis=2)
@@ -80,7 +80,7 @@ def _fit_decay(x: Array, y: Array) -> tuple[Array, None]:
         c = np.where(c >= 0, c, 0)
         squares = ((a[..., None] * column + c[..., None] - y[:, None]) ** 2).sum(axis=2)
         best = np.arange(len(y)), np.nan_to_num(squares, nan=np.inf).argmin(axis=1)
-        centre, reach = np.log(rate[best])[:, None], reach / 8
+        centre, half_width = np.log(rate[best])[:, None], half_width / 8
     return np.stack([a[best], c[best], rate[best]], axis=1), None
 
 
@@ -154,7 +154,7 @@ class FamilyFits(NamedTuple):
             for index, family in enumerate(self.families):
                 rows = self.chosen == index
                 value[rows] = family.value(points[:, 0], *self.coefficients[rows].T[..., None])
-        return Prediction.bare(value)
+        return Prediction.without_interval(value)
 
     def describe(self, row: int, names: Sequence[str]) -> Description:
         family = self.families[self.chosen[row]]
@@ -162,15 +162,19 @@ class FamilyFits(NamedTuple):
         return Description(formula, family.name, scores={"mape_pct": self.mape[row]})
 
 
-def fit_families(block: Block, families: Sequence[Family]) -> FamilyFits:
+def fit_families(batch: SeriesBatch, families: Sequence[Family]) -> FamilyFits:
     """For each series the family with the lowest MAPE on the points that it was fitted to."""
-    x, y = block.points[:, 0], block.values
+    x, y = batch.points[:, 0], batch.values
     fits = FamilyFits(families, np.zeros(len(y), np.intp), np.zeros((len(y), 3)), np.full(len(y), np.inf))
     with np.errstate(all="ignore"):
         for index, family in enumerate(families):
             coefficients, score = family.fit(x, y)
             if score is None:
                 score = mape(family.value(x, *coefficients.T[..., None]), y)
-            won = (score < fits.mape - TIE) & np.isfinite(coefficients).all(axis=1)
-            fits.chosen[won], fits.coefficients[won], fits.mape[won] = index, coefficients[won], score[won]
+            better = (score < fits.mape - TIE) & np.isfinite(coefficients).all(axis=1)
+            fits.chosen[better], fits.coefficients[better], fits.mape[better] = (
+                index,
+                coefficients[better],
+                score[better],
+            )
     return fits

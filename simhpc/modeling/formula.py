@@ -16,6 +16,12 @@ class Term(NamedTuple):
     powers: tuple[float, ...]  # one for each parameter
     logs: tuple[float, ...]
 
+    def widened(self, axes: Indices, parameters: int) -> "Term":
+        """A term in the parameters `axes`, as one in all of them."""
+        exponents = np.zeros((2, parameters))
+        exponents[:, axes] = self.powers, self.logs
+        return Term(self.coefficient, tuple(exponents[0].tolist()), tuple(exponents[1].tolist()))
+
 
 def evaluate(exponents: Array, points: Array) -> Array:
     """Terms without their coefficients. `exponents[..., parameter]` is (i, j); the result ends with [point]."""
@@ -65,4 +71,6 @@ def text(terms: Iterable[Term], names: Sequence[str]) -> str:
     """Such as `2 + 1000 / ranks`."""
     ordered = sorted(terms, key=lambda term: term.coefficient < 0)
     signed = " ".join(f"{'-' if term.coefficient < 0 else '+'} {_product(term, names)}" for term in ordered)
-    return "0" if not signed else signed[2:] if signed[0] == "+" else f"-{signed[2:]}"
+    if signed.startswith("-"):
+        return "-" + signed.removeprefix("- ")
+    return signed.removeprefix("+ ") or "0"

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from simhpc.errors import InputError, unknown
-from simhpc.modeling.auto import AutoFits, widened
+from simhpc.modeling.auto import AutoFits
 from simhpc.modeling.extrap import SearchSpace, basic, fit_extrap
-from simhpc.modeling.extrap.modelers import WINDOW, SegmentedFits, refining
+from simhpc.modeling.extrap.modelers import SLIDING_POINTS, SegmentedFits, refining
 from simhpc.modeling.families import CACHE_MISS, CALL_COUNT, fit_families
 from simhpc.modeling.formula import Array, Indices
-from simhpc.modeling.series import Block, Description, Fits, Prediction, gather
+from simhpc.modeling.series import Description, Fits, Prediction, SeriesBatch, to_batches
 
 METHODS = ("auto", "extrap", "call-count", "cache-miss")
 MODELERS = ("basic", "refining", "segmented")
@@ -48,14 +48,14 @@ class Method:
     @property
     def fewest_points(self) -> int:
         if self.modeler == "segmented":
-            return WINDOW
+            return SLIDING_POINTS
         return 3 if self.name in ("auto", "extrap") else 2
 
-    def fitter(self, parameters: Sequence[str]) -> Callable[[Block], Fits]:
+    def fitter(self, parameters: Sequence[str]) -> Callable[[SeriesBatch], Fits]:
         if self.name == "auto":
             return AutoFits
         if self.name == "extrap" and self.modeler != "segmented":
-            return lambda block: fit_extrap(block, self.space, refining if self.modeler == "refining" else basic)
+            return lambda batch: fit_extrap(batch, self.space, refining if self.modeler == "refining" else basic)
         if len(parameters) > 1:
             name = "the segmented modeler" if self.name == "extrap" else self.name
             raise InputError(
@@ -63,16 +63,16 @@ class Method:
                 f"hold the others still, as in --where {parameters[-1]}=VALUE, or use --method auto"
             )
         if self.name == "extrap":
-            return lambda block: SegmentedFits(block, self.space)
+            return lambda batch: SegmentedFits(batch, self.space)
         if self.name == "call-count":
-            return lambda block: fit_families(block, CALL_COUNT[self.variant])
-        return lambda block: fit_families(block, CACHE_MISS["size" if "size" in parameters[0].lower() else "ranks"])
+            return lambda batch: fit_families(batch, CALL_COUNT[self.variant])
+        return lambda batch: fit_families(batch, CACHE_MISS["size" if "size" in parameters[0].lower() else "ranks"])
 
 
 @dataclass(frozen=True)
-class _Part:
+class _FittedBatch:
     rows: Indices
-    block: Block
+    batch: SeriesBatch
     axes: Indices  # the parameters that vary in it
     fits: Fits | None  # None with too few points
 
@@ -80,43 +80,56 @@ class _Part:
 class Models:
     """One model for each row of `series`, unless `fitted` says that it had too few points."""
 
-    def __init__(self, series: pd.DataFrame, parameters: Sequence[str], parts: list[_Part]) -> None:
+    def __init__(self, series: pd.DataFrame, parameters: Sequence[str], parts: list[_FittedBatch]) -> None:
         self.series, self.parameters, self._parts = series, list(parameters), parts
         self.fitted = np.zeros(len(series), bool)
-        self.point_counts = np.zeros(len(series), int)
-        self._home = np.zeros((len(series), 2), int)
+        self._location = np.zeros((len(series), 2), int)  # each series' part, and its index in that part
         for number, part in enumerate(parts):
             self.fitted[part.rows] = part.fits is not None
-            self.point_counts[part.rows] = len(part.block.points)
-            self._home[part.rows, 0], self._home[part.rows, 1] = number, np.arange(len(part.rows))
+            self._location[part.rows, 0], self._location[part.rows, 1] = number, np.arange(len(part.rows))
 
     def predict(self, points: Array | Sequence[Sequence[float]]) -> Prediction:
         """At [point, parameter]. NaN without a model, or off the only value that a series has of some parameter."""
         points = np.asarray(points, float).reshape(-1, len(self.parameters))
-        found = np.full((3, len(self.series), len(points)), np.nan)
+        predicted = np.full((3, len(self.series), len(points)), np.nan)
         for part in self._parts:
             if part.fits is not None and len(points):
-                known = np.delete(points == part.block.points[0], part.axes, axis=1).all(axis=1)
-                found[:, part.rows] = np.where(known, part.fits.predict(points[:, part.axes]), np.nan)
-        return Prediction(*np.where(np.isfinite(found), found, np.nan))
+                known = np.delete(points == part.batch.points[0], part.axes, axis=1).all(axis=1)
+                predicted[:, part.rows] = np.where(known, part.fits.predict(points[:, part.axes]), np.nan)
+        return Prediction(*np.where(np.isfinite(predicted), predicted, np.nan))
 
-    def measured(self, row: int) -> Block:
-        number, index = self._home[row]
-        return self._parts[number].block.take(slice(index, index + 1))
+    def measured(self, row: int) -> SeriesBatch:
+        number, index = self._location[row]
+        return self._parts[number].batch.take(slice(index, index + 1))
 
     def describe(self, row: int) -> Description:
-        number, index = self._home[row]
+        number, index = self._location[row]
         part = self._parts[number]
         if not self.fitted[row] or part.fits is None:
             raise ValueError(f"series {row} has no model")
         description = part.fits.describe(index, [self.parameters[axis] for axis in part.axes])
-        still = [
-            f"measured at {name} = {part.block.points[0, axis]:g} only, so other values cannot be predicted"
+        fixed_notes = [
+            f"measured at {name} = {part.batch.points[0, axis]:g} only, so other values cannot be predicted"
             for axis, name in enumerate(self.parameters)
             if axis not in part.axes
         ]
-        terms = [widened(term, part.axes, len(self.parameters)) for term in description.terms]
-        return replace(description, terms=terms, notes=description.notes + still)
+        terms = [term.widened(part.axes, len(self.parameters)) for term in description.terms]
+        return replace(description, terms=terms, notes=description.notes + fixed_notes)
+
+
+def _check_magnitudes(
+    table: pd.DataFrame, keys: Sequence[str], name: str, largest: float, allow_tiny: bool = False
+) -> None:
+    size = table[name].abs()
+    outside = np.isfinite(size) & (size > largest)
+    if not allow_tiny:
+        outside |= (size > 0) & (size < 1 / largest)
+    if outside.any():
+        series = " ".join(map(str, table.loc[outside, list(keys)].iloc[0]))
+        raise InputError(
+            f"{series}: {name} = {table.loc[outside, name].iloc[0]:g} is outside the limits of {1 / largest:g} "
+            f"to {largest:g}; correct it, or use another unit"
+        )
 
 
 def fit_models(
@@ -135,27 +148,20 @@ def fit_models(
     for name in parameters:
         if method.name != "extrap" and (table[name] <= 0).any():
             raise InputError(f"{method.name} needs positive values of {name}; leave the others out, or add an offset")
-    for name, largest in [("value", MAX_VALUE), *((name, MAX_COORDINATE) for name in parameters)]:
-        size = table[name].abs()
-        if (
-            odd := np.isfinite(size) & ((size > largest) | (size > 0) & (size < 1 / largest) & (name != "value"))
-        ).any():
-            series = " ".join(map(str, table.loc[odd, list(keys)].iloc[0]))
-            raise InputError(
-                f"{series}: {name} = {table.loc[odd, name].iloc[0]:g} is outside the limits of {1 / largest:g} "
-                f"to {largest:g}; correct it, or use another unit"
-            )
+    _check_magnitudes(table, keys, "value", MAX_VALUE, allow_tiny=True)
+    for name in parameters:
+        _check_magnitudes(table, keys, name, MAX_COORDINATE)
     fitter = method.fitter(parameters)
-    series, blocks = gather(table, keys, parameters, measure)
+    series, batches = to_batches(table, keys, parameters, measure)
     parts = []
-    for rows, block in blocks:
-        if len(block.points) > MAX_POINTS:
+    for rows, batch in batches:
+        if len(batch.points) > MAX_POINTS:
             raise InputError(
-                f"{' '.join(map(str, series.iloc[rows[0]]))} has {len(block.points)} distinct points of "
+                f"{' '.join(map(str, series.iloc[rows[0]]))} has {len(batch.points)} distinct points of "
                 f"{', '.join(parameters)}; the limit is {MAX_POINTS}, so choose some with --where"
             )
-        axes = np.flatnonzero(np.ptp(block.points, axis=0)) if len(block.points) > 1 else np.arange(len(parameters))
-        enough = len(block.points) >= (fewest_points or method.fewest_points)
-        fits = fitter(block._replace(points=block.points[:, axes])) if enough else None
-        parts.append(_Part(rows, block, axes, fits))
+        axes = np.flatnonzero(np.ptp(batch.points, axis=0)) if len(batch.points) > 1 else np.arange(len(parameters))
+        enough = len(batch.points) >= (fewest_points or method.fewest_points)
+        fits = fitter(batch._replace(points=batch.points[:, axes])) if enough else None
+        parts.append(_FittedBatch(rows, batch, axes, fits))
     return Models(series, parameters, parts)

@@ -6,7 +6,6 @@ metric. As in the papers, only functions that are present at every point of a st
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -144,8 +143,3 @@ def size_study(
     ]
     at_target = None if target is None else table[(table["ranks"] == ranks) & (table["size"] == CLASS_SIZES[target])]
     return _study(trained, at_target, "size", method)
-
-
-def rank_subsets(ranks: Sequence[int] = (8, 16, 32, 64, 128), fewest: int = 3) -> list[tuple[int, ...]]:
-    """The training sets of the cache-miss paper's rank study; its headline is (8, 64, 128)."""
-    return [subset for size in range(fewest, len(ranks) + 1) for subset in combinations(ranks, size)]

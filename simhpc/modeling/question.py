@@ -12,7 +12,7 @@ import pandas as pd
 from simhpc.errors import InputError, unknown
 from simhpc.modeling.papers import CLASS_SIZES
 
-OWN_COLUMNS = ("callpath", "metric", "value")
+VALUE_COLUMNS = ("callpath", "metric", "value")
 REPETITION_COLUMNS = {"rep", "repetition", "repeat", "trial", "seed"}
 RANK_NAMES = ("ranks", "p", "np", "procs", "nprocs", "processes", "cores", "pes")
 MAX_PREDICTIONS = 1000
@@ -45,23 +45,28 @@ def _shown(column: pd.Series) -> str:
     return ", ".join(values if len(values) <= 12 else [*values[:6], "...", *values[-3:]])
 
 
+def _parse_values(text: str) -> dict[str, list[Any]]:
+    values: dict[str, list[Any]] = {}
+    key = ""
+    for part in text.split(","):
+        name, equals, value = (piece.strip() for piece in part.rpartition("="))
+        key = name if equals else key
+        thousands = value.startswith("0") and value[1:2].isdigit()  # as in ranks=1,024
+        if not key or not value or (equals and key in values) or thousands:
+            raise InputError(f"--predict {text}: expected NAME=VALUE, such as ranks=4096 or ranks=4096,size=16")
+        values.setdefault(key, []).append(value)
+    return values
+
+
 def parse_points(predict: Point | Iterable[Point] | None) -> list[dict[str, Any]]:
     """From `ranks=256,size=4`, `ranks=256,512`, a dict of values or lists of values, or a list of any of these."""
     points: list[dict[str, Any]] = []
-    for given in [predict] if isinstance(predict, str | Mapping) or np.isscalar(predict) else predict or []:
-        values: dict[str, list[Any]] = {}
+    single = isinstance(predict, str | Mapping) or np.isscalar(predict)
+    for given in [predict] if single else predict or []:
         if isinstance(given, Mapping):
             values = {str(key): np.ravel(value).tolist() for key, value in given.items()}
         else:
-            key = ""
-            for part in str(given).split(","):
-                name, equals, value = (piece.strip() for piece in part.rpartition("="))
-                key = name if equals else key
-                if not key or not value or (equals and key in values) or (value[0] == "0" and value[1:2].isdigit()):
-                    raise InputError(
-                        f"--predict {given!s}: expected NAME=VALUE, such as ranks=4096 or ranks=4096,size=16"
-                    )
-                values.setdefault(key, []).append(value)
+            values = _parse_values(str(given))
         if len(points) + math.prod(map(len, values.values())) > MAX_PREDICTIONS:
             raise InputError(f"--predict: at most {MAX_PREDICTIONS} points at a time")
         points += [dict(zip(values, choice, strict=True)) for choice in product(*values.values()) if values]
@@ -85,7 +90,8 @@ def select(table: pd.DataFrame, where: Mapping[str, Any]) -> pd.DataFrame:
     """The rows with one of the wanted values in each named column."""
     for key, wanted in where.items():
         name = _column(key, [column for column in table if column != "value"], "--where")
-        column, option = table[name], "--metric" if name == "metric" else f"--where {name}"
+        column = table[name]
+        option = "--metric" if name == "metric" else f"--where {name}"
         whole = isinstance(wanted, str) and (column == wanted).any()  # a call path may hold commas
         listed = wanted.split(",") if isinstance(wanted, str) and not whole else np.ravel(wanted).tolist()
         keep = np.zeros(len(table), bool)
@@ -95,7 +101,7 @@ def select(table: pd.DataFrame, where: Mapping[str, Any]) -> pd.DataFrame:
             elif not (match := column == str(value)).any():
                 match = column.str.lower() == str(value).strip().lower()
             if not match.any():
-                if name in OWN_COLUMNS:
+                if name in VALUE_COLUMNS:
                     raise unknown(name, value, column.unique()[: 12 if name == "callpath" else None], option)
                 raise InputError(f"{option}={value} matches no measurement; there are {_shown(column)}")
             keep |= match.to_numpy()
@@ -104,7 +110,7 @@ def select(table: pd.DataFrame, where: Mapping[str, Any]) -> pd.DataFrame:
 
 
 def tidy(table: pd.DataFrame) -> pd.DataFrame:
-    """A copy with the three own columns, parameters as floats and labels as text."""
+    """A copy with callpath, metric and value, with parameters as floats and labels as text."""
     table = table.rename(columns=str).reset_index(drop=True)
     if "value" not in table or not table.columns.is_unique:
         raise InputError(
@@ -113,9 +119,7 @@ def tidy(table: pd.DataFrame) -> pd.DataFrame:
         )
     if table.empty:
         raise InputError("the table holds no measurements")
-    table = table.assign(
-        **{name: default for name, default in (("callpath", "main"), ("metric", "value")) if name not in table}
-    )
+    table = table.assign(callpath=table.get("callpath", "main"), metric=table.get("metric", "value"))
     for name in list(table):
         column = table[name]
         if name.lower() in REPETITION_COLUMNS:
@@ -124,7 +128,7 @@ def tidy(table: pd.DataFrame) -> pd.DataFrame:
             table[name] = numbers = pd.to_numeric(column, errors="coerce").astype(float)
             if (bad := numbers.isna() & column.notna()).any():
                 raise InputError(f"{table['callpath'][bad].iloc[0]}: the value {column[bad].iloc[0]!r} is not a number")
-        elif name in OWN_COLUMNS or column.dtype.kind not in "iuf":
+        elif name in VALUE_COLUMNS or column.dtype.kind not in "iuf":
             table[name] = column.astype(object).where(column.notna(), "").astype(str)
         else:
             table[name] = column.astype(float)
@@ -132,6 +136,7 @@ def tidy(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _follows(table: pd.DataFrame, name: str, other: str) -> bool:
+    """Whether the column `name` is a function of the column `other`."""
     return len(table[[name, other]].drop_duplicates()) == table[other].nunique()
 
 
@@ -148,7 +153,8 @@ def _resolve(point: dict[str, Any], runs: pd.DataFrame, aliases: dict[str, str])
                 raise InputError(
                     f"--predict {name}={value}: its {aliases[name]} is not known; give {aliases[name]}=NUMBER"
                 )
-            resolved[name], name, value = str(value), aliases[name], known[str(value).upper()]
+            resolved[name] = str(value)
+            name, value = aliases[name], known[str(value).upper()]
         if pd.api.types.is_numeric_dtype(runs[name]):
             number = _number(value)
             if number is None or not (1e-30 < number < 1e30 or (runs[name] == number).any()):
@@ -161,7 +167,7 @@ def _resolve(point: dict[str, Any], runs: pd.DataFrame, aliases: dict[str, str])
 
 def pose(table: pd.DataFrame, asked: list[dict[str, Any]], *, one_parameter: bool = False) -> Question:
     """Sort a tidy table's columns into parameters and labels, in the light of the points asked for."""
-    runs = table.drop(columns=list(OWN_COLUMNS)).drop_duplicates()
+    runs = table.drop(columns=list(VALUE_COLUMNS)).drop_duplicates()
     for name in runs.select_dtypes("number"):
         if not np.isfinite(runs[name]).all():
             callpath = table["callpath"][~np.isfinite(table[name])].iloc[0]
@@ -178,6 +184,7 @@ def pose(table: pd.DataFrame, asked: list[dict[str, Any]], *, one_parameter: boo
         sizes = table[classes[0]].str.upper().map(CLASS_SIZES)
         if sizes.notna().all():
             return pose(table.assign(size=sizes.astype(float)), asked, one_parameter=one_parameter)
+    # A label that is one-to-one with a number is a name for it, as a class is for a size.
     aliases = {
         label: name
         for label in varying
@@ -207,20 +214,20 @@ def pose(table: pd.DataFrame, asked: list[dict[str, Any]], *, one_parameter: boo
     # A switch such as 0, 1, 2 has no scaling law, and the papers' methods follow one parameter at a time.
     scales = [name for name in parameters if runs[name].min() > 0]
     if one_parameter and scales:
-        new = [
+        extrapolated = [
             name for name in scales if not all(point[name] in runs[name].values for point in points if name in point)
         ]
-        scales = new or [name for name in scales if name in given][:1] or scales[:1]
+        scales = extrapolated or [name for name in scales if name in given][:1] or scales[:1]
     if scales:
         labels += [name for name in parameters if name not in scales]
         parameters = scales
 
-    held_still = {name: {point.get(name) for point in points} for name in labels if name in given}
-    for name, values in held_still.items():
+    fixed = {name: {point.get(name) for point in points} for name in labels if name in given}
+    for name, values in fixed.items():
         if len(values) > 1:
             raise InputError(f"--predict: {name} tells series apart, so give it one value, or leave it out to get all")
-    if held_still:
-        table = select(table, {name: values.pop() for name, values in held_still.items()})
+    if fixed:
+        table = select(table, {name: values.pop() for name, values in fixed.items()})
     for point in points:
         if missing := [name for name in parameters if name not in point]:
             example = {name: point.get(name, plain(runs[name].max())) for name in parameters}

@@ -14,15 +14,15 @@ MEASURES = {"mean": "mean", "median": "median", "minimum": "min", "maximum": "ma
 CHUNK = 1 << 18  # numbers in one intermediate array: enough to hide NumPy's overhead, few enough for the cache
 
 
-class Block(NamedTuple):
+class SeriesBatch(NamedTuple):
     """Series that were measured at the same points."""
 
     points: Array  # [point, parameter], distinct and sorted
     values: Array  # [series, point], with repetitions reduced to one number
     errors: Array  # [series, point], the standard error of that number; NaN without repetitions
 
-    def take(self, rows: Indices | slice = slice(None), at: Indices | slice = slice(None)) -> "Block":
-        return Block(self.points[at], self.values[rows][:, at], self.errors[rows][:, at])
+    def take(self, rows: Indices | slice = slice(None), columns: Indices | slice = slice(None)) -> "SeriesBatch":
+        return SeriesBatch(self.points[columns], self.values[rows][:, columns], self.errors[rows][:, columns])
 
 
 class Prediction(NamedTuple):
@@ -33,12 +33,14 @@ class Prediction(NamedTuple):
     high: Array
 
     @classmethod
-    def bare(cls, value: Array) -> "Prediction":
+    def without_interval(cls, value: Array) -> "Prediction":
         return cls(value, np.full_like(value, np.nan), np.full_like(value, np.nan))
 
 
 @dataclass(frozen=True)
 class Description:
+    """One series' model, as it is reported."""
+
     formula: str
     family: str
     terms: list[Term] = field(default_factory=list)  # empty where the formula is not in the normal form
@@ -48,7 +50,7 @@ class Description:
 
 
 class Fits(Protocol):
-    """The models of a block's series."""
+    """The models of a batch's series."""
 
     def predict(self, points: Array) -> Prediction: ...
 
@@ -56,6 +58,7 @@ class Fits(Protocol):
 
 
 def chunks(count: int, numbers_each: int) -> Iterator[slice]:
+    """Slices of `count` series, each of which needs about CHUNK numbers."""
     step = max(1, CHUNK // max(numbers_each, 1))
     return (slice(start, start + step) for start in range(0, count, step))
 
@@ -75,12 +78,12 @@ def equal_rows(flags: np.ndarray) -> list[Indices]:
     return [np.array(rows) for rows in groups.values()]
 
 
-def gather(
+def to_batches(
     table: pd.DataFrame, keys: Sequence[str], parameters: Sequence[str], measure: str = "mean"
-) -> tuple[pd.DataFrame, list[tuple[Indices, Block]]]:
-    """The distinct `keys`, one row for each series, and the blocks with the rows that they hold.
+) -> tuple[pd.DataFrame, list[tuple[Indices, SeriesBatch]]]:
+    """The distinct `keys`, one row for each series, and the batches with the rows that they hold.
 
-    Values that are not finite are left out, so a series may be in no block.
+    Values that are not finite are left out, so a series may be in no batch.
     """
     if measure not in MEASURES:
         raise unknown("measure", measure, MEASURES)
@@ -91,7 +94,8 @@ def gather(
 
     values = table["value"].to_numpy(float)
     finite = np.isfinite(values)
-    cell, values = (series * len(points) + point)[finite], values[finite]
+    cell = (series * len(points) + point)[finite]
+    values = values[finite]
     order = np.lexsort((values, cell))  # so that the order of rows cannot change a sum's last digit
     cells = pd.Series(values[order]).groupby(cell[order], sort=False)
     reduced = cells.agg(MEASURES[measure])
@@ -99,11 +103,13 @@ def gather(
     series, point = np.divmod(reduced.index.to_numpy(), len(points))
 
     bounds = np.searchsorted(series, np.arange(len(names) + 1))
-    alike: dict[bytes, list[int]] = {}
+    by_points: dict[bytes, list[int]] = {}
     for row in np.flatnonzero(np.diff(bounds)).tolist():
-        alike.setdefault(point[bounds[row] : bounds[row + 1]].tobytes(), []).append(row)
-    blocks = []
-    for rows in alike.values():
-        at = bounds[rows][:, None] + np.arange(bounds[rows[0] + 1] - bounds[rows[0]])
-        blocks.append((np.array(rows), Block(points[point[at[0]]], value[at], error[at])))
-    return names, blocks
+        by_points.setdefault(point[bounds[row] : bounds[row + 1]].tobytes(), []).append(row)
+    batches = []
+    for rows in by_points.values():
+        cells_of_rows = bounds[rows][:, None] + np.arange(bounds[rows[0] + 1] - bounds[rows[0]])
+        batches.append(
+            (np.array(rows), SeriesBatch(points[point[cells_of_rows[0]]], value[cells_of_rows], error[cells_of_rows]))
+        )
+    return names, batches

@@ -4,7 +4,7 @@ import pytest
 
 from simhpc.errors import InputError
 from simhpc.modeling import Method, fit_models
-from simhpc.modeling.papers import rank_study, rank_subsets, size_study
+from simhpc.modeling.papers import rank_study, size_study
 
 RANKS = [8, 16, 32, 64, 128, 256]
 
@@ -53,7 +53,6 @@ def test_a_study_by_hand(grid):
         study.relative_cost(times[1:])
     with pytest.raises(InputError, match="target run"):
         rank_study(table, target=512)
-    assert len(rank_subsets()) == 16
 
 
 @pytest.fixture(scope="module")

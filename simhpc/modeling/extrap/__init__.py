@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simhpc.modeling.formula import Array, Indices, evaluate, terms_of, text
-from simhpc.modeling.series import Block, Description, Prediction, chunks, equal_rows, lines
+from simhpc.modeling.series import Description, Prediction, SeriesBatch, chunks, equal_rows, lines
 
 NEGLIGIBLE = 0.0005  # a term or intercept below this share of the values counts as absent
 
@@ -57,7 +57,7 @@ class ExtrapFits(NamedTuple):
     adjusted_r2: Array
 
     def predict(self, points: Array) -> Prediction:
-        return Prediction.bare(np.einsum("st,stp->sp", self.coefficients, evaluate(self.exponents, points)))
+        return Prediction.without_interval(np.einsum("st,stp->sp", self.coefficients, evaluate(self.exponents, points)))
 
     def describe(self, row: int, names: Sequence[str]) -> Description:
         terms = terms_of(self.coefficients[row], self.exponents[row])
@@ -70,11 +70,11 @@ class ExtrapFits(NamedTuple):
 Modeler = Callable[[Array, Array, SearchSpace], ExtrapFits]  # of one parameter
 
 
-def fit_extrap(block: Block, space: SearchSpace, modeler: Modeler) -> ExtrapFits:
+def fit_extrap(batch: SeriesBatch, space: SearchSpace, modeler: Modeler) -> ExtrapFits:
     with np.errstate(all="ignore"):
-        if block.points.shape[1] == 1:
-            return modeler(block.points[:, 0], block.values, space)
-        return _several_parameters(block.points, block.values, space, modeler)
+        if batch.points.shape[1] == 1:
+            return modeler(batch.points[:, 0], batch.values, space)
+        return _several_parameters(batch.points, batch.values, space, modeler)
 
 
 def smape(model: Array, values: Array) -> Array:
@@ -82,7 +82,7 @@ def smape(model: Array, values: Array) -> Array:
     return 200 * (np.abs(model - values) / np.maximum(total, np.finfo(float).tiny)).mean(axis=-1)
 
 
-def _matters(term: Array, values: Array) -> np.ndarray:
+def _significant(term: Array, values: Array) -> np.ndarray:
     """Whether a term is more than negligible somewhere. As in Extra-P, 0/0 counts as yes."""
     return np.asarray(~(np.abs(term) < NEGLIGIBLE * np.abs(values)).all(axis=-1) & term.any(axis=-1))
 
@@ -103,13 +103,13 @@ def adjusted_r2(rss: Array, values: Array, factors: int) -> Array:
     return 1 - rss / (count * values.var(axis=1)) * (count - 1) / (count - factors - 1)
 
 
-class Trials(NamedTuple):
+class TermFits(NamedTuple):
     """A constant plus one term, cross-validated. Each array starts with [series, term]."""
 
     coefficients: Array  # from all points
-    missed: Array  # each point's error when it is left out
+    residuals: Array  # each point's error when it is left out
     smape: Array  # of those errors; infinite where the term cannot be fitted
-    matters: np.ndarray
+    significant: np.ndarray
 
 
 class CrossValidation:
@@ -120,32 +120,34 @@ class CrossValidation:
         self._usable = np.asarray(np.isfinite(columns).all(axis=1))
         self._columns = columns = np.where(self._usable[:, None], columns, 0)
         scale = np.abs(columns).max(axis=1, keepdims=True).clip(np.finfo(float).tiny)
-        self._whole = np.linalg.pinv(np.stack([np.ones_like(columns), columns / scale], axis=-1))
-        self._whole[:, 1] /= scale  # [term, coefficient, point]
+        self._pseudoinverse = np.linalg.pinv(np.stack([np.ones_like(columns), columns / scale], axis=-1))
+        self._pseudoinverse[:, 1] /= scale  # [term, coefficient, point]
 
-    def of(self, y: Array) -> Trials:
-        columns, whole = self._columns, self._whole
-        coefficients = np.stack([y @ whole[:, part].T for part in (0, 1)], axis=-1)
+    def fit(self, y: Array) -> TermFits:
+        columns, pseudoinverse = self._columns, self._pseudoinverse
+        coefficients = np.stack([y @ pseudoinverse[:, part].T for part in (0, 1)], axis=-1)
         intercept, term = coefficients[..., :1], coefficients[..., 1:] * columns
-        missed = (y[:, None] - intercept - term) / (1 - whole[:, 0] - whole[:, 1] * columns)
-        intercept = intercept - whole[:, 0] * missed
+        residuals = (y[:, None] - intercept - term) / (1 - pseudoinverse[:, 0] - pseudoinverse[:, 1] * columns)
+        intercept = intercept - pseudoinverse[:, 0] * residuals
         if y.shape[1] == 2:  # one point fixes no line, and Extra-P then takes the least coefficients
             intercept = y[:, None, ::-1] / (1 + columns[:, ::-1] ** 2)
-            missed = y[:, None] - intercept * (1 + columns[:, ::-1] * columns)
+            residuals = y[:, None] - intercept * (1 + columns[:, ::-1] * columns)
         lowest, second = np.partition(y, 1, axis=1)[:, :2].T[..., None]
         smallest = np.abs(np.where(y == lowest, second, lowest))
-        missed += intercept * (np.abs(intercept) < NEGLIGIBLE * np.where(smallest == 0, 1, smallest)[:, None])
-        error = smape(y[:, None] - missed, y[:, None])
+        residuals += intercept * (np.abs(intercept) < NEGLIGIBLE * np.where(smallest == 0, 1, smallest)[:, None])
+        error = smape(y[:, None] - residuals, y[:, None])
         error[~(self._usable & np.isfinite(error))] = np.inf
-        return Trials(coefficients, missed, error, _matters(term, y[:, None]))
+        return TermFits(coefficients, residuals, error, _significant(term, y[:, None]))
 
 
-def adopt(fits: ExtrapFits, at: Indices, values: Array, terms: Array, trials: Trials) -> None:
-    """Replace the models of the rows `at`. The other arguments hold one entry for each of these rows."""
-    fits.coefficients[at], fits.exponents[at, 1, 0], fits.smape[at] = trials.coefficients, terms, trials.smape
-    fits.coefficients[at, 0] *= np.abs(trials.coefficients[:, 0]) > 1e-14 * np.abs(values).max(axis=1)  # rounding
-    fits.rss[at] = (trials.missed**2).sum(axis=1)
-    fits.adjusted_r2[at] = adjusted_r2(fits.rss[at], values, 1)
+def adopt(fits: ExtrapFits, rows: Indices, values: Array, terms: Array, term_fits: TermFits) -> None:
+    """Replace the models of some rows. The other arguments hold one entry for each of these rows."""
+    fits.coefficients[rows] = term_fits.coefficients
+    fits.coefficients[rows, 0] *= np.abs(term_fits.coefficients[:, 0]) > 1e-14 * np.abs(values).max(axis=1)  # rounding
+    fits.exponents[rows, 1, 0] = terms
+    fits.smape[rows] = term_fits.smape
+    fits.rss[rows] = (term_fits.residuals**2).sum(axis=1)
+    fits.adjusted_r2[rows] = adjusted_r2(fits.rss[rows], values, 1)
 
 
 def basic(x: Array, values: Array, space: SearchSpace) -> ExtrapFits:
@@ -154,23 +156,24 @@ def basic(x: Array, values: Array, space: SearchSpace) -> ExtrapFits:
         return fits
     validation = CrossValidation(x, terms)
     for rows in chunks(len(values), 8 * len(terms) * len(x)):
-        trials = validation.of(values[rows])
-        error = np.where(trials.matters, trials.smape, np.inf)
-        won = np.flatnonzero((error.min(axis=1) < fits.smape[rows]) & (fits.rss[rows] > 0))
-        best, at = error.argmin(axis=1)[won], rows.start + won
-        adopt(fits, at, values[at], terms[best], Trials(*(part[won, best] for part in trials)))
+        term_fits = validation.fit(values[rows])
+        error = np.where(term_fits.significant, term_fits.smape, np.inf)
+        better = np.flatnonzero((error.min(axis=1) < fits.smape[rows]) & (fits.rss[rows] > 0))
+        best = error.argmin(axis=1)[better]
+        winners = TermFits(*(part[better, best] for part in term_fits))
+        adopt(fits, rows.start + better, values[rows][better], terms[best], winners)
     return fits
 
 
 def _averaged_line(points: Array, values: Array, axis: int) -> tuple[Array, Array]:
     """The mean of the longest lines along one parameter, of those that start at the same value."""
-    found = lines(points, axis)
-    longest = [line for line in found if len(line) == max(map(len, found))]
+    all_lines = lines(points, axis)
+    longest = [line for line in all_lines if len(line) == max(map(len, all_lines))]
     first = points[longest[0][0], axis]
-    at = np.concatenate([line for line in longest if first in points[line, axis]])
-    x, position = np.unique(points[at, axis], return_inverse=True)
+    averaged = np.concatenate([line for line in longest if first in points[line, axis]])
+    x, position = np.unique(points[averaged, axis], return_inverse=True)
     members = position[:, None] == np.arange(len(x))
-    return x, values[:, at] @ members / members.sum(axis=0)
+    return x, values[:, averaged] @ members / members.sum(axis=0)
 
 
 def _shapes(axes: tuple[int, ...]) -> list[list[tuple[int, ...]]]:
@@ -213,12 +216,12 @@ def _several_parameters(points: Array, values: Array, space: SearchSpace, modele
                 parts = coefficients[..., None] * columns
                 model = parts.sum(axis=1)
                 error = smape(model, y)
-                won = (number == 0) | (error < fits.smape[rows]) & _matters(parts[:, 1:], y[:, None]).all(axis=1)
-                at = rows[won]
-                fits.coefficients[at], fits.exponents[at] = 0, 0
-                fits.coefficients[at, : len(present)] = coefficients[won]
-                fits.exponents[at, : len(present)] = exponents[won]
-                fits.smape[at] = error[won]
-                fits.rss[at] = ((model - y)[won] ** 2).sum(axis=1)
-                fits.adjusted_r2[at] = adjusted_r2(fits.rss[at], y[won], present.sum())
+                better = (number == 0) | (error < fits.smape[rows]) & _significant(parts[:, 1:], y[:, None]).all(axis=1)
+                better_rows = rows[better]
+                fits.coefficients[better_rows], fits.exponents[better_rows] = 0, 0
+                fits.coefficients[better_rows, : len(present)] = coefficients[better]
+                fits.exponents[better_rows, : len(present)] = exponents[better]
+                fits.smape[better_rows] = error[better]
+                fits.rss[better_rows] = ((model - y)[better] ** 2).sum(axis=1)
+                fits.adjusted_r2[better_rows] = adjusted_r2(fits.rss[better_rows], y[better], present.sum())
     return fits

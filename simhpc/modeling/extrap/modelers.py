@@ -8,7 +8,7 @@ from simhpc.modeling.extrap import (
     CrossValidation,
     ExtrapFits,
     SearchSpace,
-    Trials,
+    TermFits,
     adjusted_r2,
     adopt,
     basic,
@@ -16,144 +16,150 @@ from simhpc.modeling.extrap import (
     smape,
 )
 from simhpc.modeling.formula import Array, Indices, number
-from simhpc.modeling.series import Block, Description, Prediction
+from simhpc.modeling.series import Description, Prediction, SeriesBatch
 
 HIGHEST_POWER, HIGHEST_LOG = 5, 2
 ROUNDS = 10
 # Factors by which SMAPE must fall: to accept a finer exponent, to go on searching, and to beat the constant.
-ACCEPT, GO_ON, NOT_CONSTANT = 1.5, 2.0, 1.3
+ACCEPT, CONTINUE, NOT_CONSTANT = 1.5, 2.0, 1.3
 
-WINDOW = 5  # points
-BROKEN, MARKED = 0.5, 0.1  # normalised errors of a window that prove a change, and that place it
-JUMP = 4  # from one window's error to the next, which does both
+SLIDING_POINTS = 5  # the segmented modeler fits every span of so many consecutive points
+CHANGE_ERROR, LOCATING_ERROR = 0.5, 0.1  # normalised errors of a span that prove a change, and that place it
+JUMP = 4  # from one span's error to the next, which does both
 ROUNDING = 1e-10  # smaller errors are equal, or the last digits of an exact law would make a jump
 
 
-def _trials(x: Array, values: Array, terms: Array) -> Trials:
+def _fit_own_terms(x: Array, values: Array, terms: Array) -> TermFits:
     """Each series with a term of its own, so the results have no axis for the term."""
     count = len(values)
-    found = Trials(np.empty((count, 2)), np.empty(values.shape), np.empty(count), np.empty(count, bool))
+    fits = TermFits(np.empty((count, 2)), np.empty(values.shape), np.empty(count), np.empty(count, bool))
     distinct, which = np.unique(terms, axis=0, return_inverse=True)
     for index, term in enumerate(distinct):
         rows = which == index
-        for whole, part in zip(found, CrossValidation(x, term[None]).of(values[rows]), strict=True):
+        for whole, part in zip(fits, CrossValidation(x, term[None]).fit(values[rows]), strict=True):
             whole[rows] = part[:, 0]
-    return found
+    return fits
 
 
 def _best(x: Array, values: Array, terms: Array) -> tuple[Indices, Array]:
-    """The place and SMAPE of the best of `terms[series, place]`. The first one that fits need not matter."""
-    trials = _trials(x, np.repeat(values, terms.shape[1], axis=0), terms.reshape(-1, 2))
-    error = np.where(terms.any(axis=2), trials.smape.reshape(terms.shape[:2]), np.inf)
+    """The index and SMAPE of the best of `terms[series, index]`. The first one that fits need not be significant."""
+    term_fits = _fit_own_terms(x, np.repeat(values, terms.shape[1], axis=0), terms.reshape(-1, 2))
+    error = np.where(terms.any(axis=2), term_fits.smape.reshape(terms.shape[:2]), np.inf)
     first = np.isfinite(error).cumsum(axis=1) == 1
-    error[~(first | trials.matters.reshape(error.shape))] = np.inf
+    error[~(first | term_fits.significant.reshape(error.shape))] = np.inf
     return error.argmin(axis=1), error.min(axis=1)
 
 
-class _Slice:
+class _ExponentSearch:
     """A search along one exponent with the other held still, in a bracket of three fractions for each series."""
 
     def __init__(self, x: Array, values: Array, axis: int, other: int) -> None:
         self._x, self._values, self._axis, self._other = x, values, axis, other
-        highest = (HIGHEST_POWER, HIGHEST_LOG)[axis]
+        highest = HIGHEST_POWER if axis == 0 else HIGHEST_LOG
         centre = self._try(np.tile(np.arange(highest + 1.0), (len(values), 1)))
         whole = (centre[:, None] + [-1, 0, 1]).clip(0, highest)
-        self._bracket = np.stack([whole, np.ones_like(whole)])  # [(numerator, denominator), series, place]
+        self._bracket = np.stack([whole, np.ones_like(whole)])  # [(numerator, denominator), series, 3]
 
     def _try(self, exponents: Array) -> Indices:
         terms = np.full((*exponents.shape, 2), float(self._other))
         terms[..., self._axis] = exponents
-        place, self.smape = _best(self._x, self._values, terms)
-        self.term = terms[np.arange(len(terms)), place]
-        return place
+        best, self.smape = _best(self._x, self._values, terms)
+        self.term = terms[np.arange(len(terms)), best]
+        return best
 
     def narrow(self) -> None:
         mediants = self._bracket[..., :-1] + self._bracket[..., 1:]
         five = np.insert(self._bracket, [1, 2], mediants // np.gcd(*mediants), axis=2)
-        place = self._try(five[0, :, 1:4] / five[1, :, 1:4])
-        self._bracket = np.take_along_axis(five, (place[:, None] + np.arange(3))[None], axis=2)
+        best = self._try(five[0, :, 1:4] / five[1, :, 1:4])
+        self._bracket = np.take_along_axis(five, (best[:, None] + np.arange(3))[None], axis=2)
 
 
 def refining(x: Array, values: Array, space: SearchSpace) -> ExtrapFits:
     """Whole exponents first, then ever finer fractions around the best, for as long as that pays."""
     logs = space.logarithms and x.min() >= 1
-    slices = [_Slice(x, values, 0, j) for j in range(1 + HIGHEST_LOG * logs)]
+    searches = [_ExponentSearch(x, values, 0, j) for j in range(HIGHEST_LOG + 1 if logs else 1)]
     if logs:
-        slices.append(_Slice(x, values, 1, 0))
+        searches.append(_ExponentSearch(x, values, 1, 0))
     series = np.arange(len(values))
 
-    def standing() -> tuple[Array, Array]:
-        errors = np.array([one.smape for one in slices])
-        return errors, np.array([one.term for one in slices])[errors.argmin(axis=0), series]
+    def current_best() -> tuple[Array, Array]:
+        errors = np.array([search.smape for search in searches])
+        return errors, np.array([search.term for search in searches])[errors.argmin(axis=0), series]
 
-    before, term = standing()
-    least, needed, searching = before.min(axis=0), np.full(len(values), ACCEPT), np.ones(len(values), bool)
+    before, term = current_best()
+    least = before.min(axis=0)
+    needed = np.full(len(values), ACCEPT)
+    searching = np.ones(len(values), bool)
     for _ in range(ROUNDS):
-        for one in slices:
-            one.narrow()
-        errors, finer = standing()
+        for search in searches:
+            search.narrow()
+        errors, finer = current_best()
         accepted = searching & (least / errors.min(axis=0) >= needed)
         term[accepted], least[accepted] = finer[accepted], errors.min(axis=0)[accepted]
         needed = ACCEPT * np.where(accepted, 1, needed)
-        searching &= (before / errors >= GO_ON).any(axis=0)
+        searching &= (before / errors >= CONTINUE).any(axis=0)
         before = errors
         if not searching.any():
             break
 
-    fits, trials = constant(values, 2, 1), _trials(x, values, term)
-    won = np.flatnonzero((fits.rss > 0) & (fits.smape / least >= NOT_CONSTANT) & trials.matters)
-    adopt(fits, won, values[won], term[won], Trials(*(part[won] for part in trials)))
+    fits = constant(values, 2, 1)
+    term_fits = _fit_own_terms(x, values, term)
+    better = np.flatnonzero((fits.rss > 0) & (fits.smape / least >= NOT_CONSTANT) & term_fits.significant)
+    adopt(fits, better, values[better], term[better], TermFits(*(part[better] for part in term_fits)))
     return fits
 
 
-def _window_error(x: Array, values: Array, space: SearchSpace) -> Array:
+def _span_error(x: Array, values: Array, space: SearchSpace) -> Array:
     """About sqrt(RSS) / mean. For a term, Extra-P averages that over the folds while RSS is still being summed."""
     fits = basic(x, values, space)
     terms = fits.exponents[:, 1, 0]
     training = (values.sum(axis=1, keepdims=True) - values) / (len(x) - 1)
-    folds = np.sqrt((_trials(x, values, terms).missed ** 2).cumsum(axis=1)) / training
+    folds = np.sqrt((_fit_own_terms(x, values, terms).residuals ** 2).cumsum(axis=1)) / training
     return np.abs(np.where(terms.any(axis=1), folds.mean(axis=1), np.sqrt(fits.rss) / values.mean(axis=1)))
 
 
 def _changes(x: Array, values: Array, space: SearchSpace) -> Indices:
     """For each series, the last point of its first segment and the first of its second; (0, 0) without a change."""
-    windows = [slice(start, start + WINDOW) for start in range(len(x) - WINDOW + 1)]
-    error = np.column_stack([_window_error(x[at], values[:, at], space) for at in windows]).clip(ROUNDING)
+    spans = [slice(start, start + SLIDING_POINTS) for start in range(len(x) - SLIDING_POINTS + 1)]
+    error = np.column_stack([_span_error(x[span], values[:, span], space) for span in spans]).clip(ROUNDING)
     jumps = np.pad(error[:, 1:] / error[:, :-1] > JUMP, ((0, 0), (1, 0)))
-    marks = (jumps | (error >= MARKED)).cumsum(axis=1)
+    marks = (jumps | (error >= LOCATING_ERROR)).cumsum(axis=1)
     count = marks[:, -1]
     middle = (marks > count[:, None] // 2).argmax(axis=1)
-    shared = count == WINDOW - 2  # as many windows as have one point in their interior
-    end = np.where(shared, middle, (middle - 1) % len(windows)) + WINDOW // 2
-    changed = (error.max(axis=1) > BROKEN) | jumps.any(axis=1)
+    shared = count == SLIDING_POINTS - 2  # as many as have one point in their interior
+    end = np.where(shared, middle, (middle - 1) % len(spans)) + SLIDING_POINTS // 2
+    changed = (error.max(axis=1) > CHANGE_ERROR) | jumps.any(axis=1)
     return np.column_stack([end, end + ~shared]) * changed[:, None]
 
 
 class SegmentedFits:
     """At most one change of behaviour, with a basic model on either side of it."""
 
-    def __init__(self, block: Block, space: SearchSpace) -> None:
-        self._block, x = block, block.points[:, 0]
-        self._early, self._late = constant(block.values, 2, 1), constant(block.values, 2, 1)
+    def __init__(self, batch: SeriesBatch, space: SearchSpace) -> None:
+        self._batch = batch
+        x = batch.points[:, 0]
+        self._early, self._late = constant(batch.values, 2, 1), constant(batch.values, 2, 1)
         with np.errstate(all="ignore"):
-            changes = _changes(x, block.values, space)
+            changes = _changes(x, batch.values, space)
             for end, start in np.unique(changes, axis=0):
                 rows = (changes == (end, start)).all(axis=1)
-                for fits, at in ((self._early, slice(end + 1 if end else None)), (self._late, slice(start, None))):
-                    for whole, part in zip(fits, basic(x[at], block.values[rows, at], space), strict=True):
+                for fits, span in ((self._early, slice(end + 1 if end else None)), (self._late, slice(start, None))):
+                    for whole, part in zip(fits, basic(x[span], batch.values[rows, span], space), strict=True):
                         whole[rows] = part
         self._bounds = np.where(changes > 0, x[changes], -np.inf)
 
     def predict(self, points: Array) -> Prediction:
         early, late = self._early.predict(points).value, self._late.predict(points).value
-        x, (end, start) = points[:, 0], self._bounds.T[..., None]
-        return Prediction.bare(np.where(x >= start, late, np.where(x <= end, early, np.nan)))
+        x = points[:, 0]
+        end, start = self._bounds.T[..., None]
+        return Prediction.without_interval(np.where(x >= start, late, np.where(x <= end, early, np.nan)))
 
     def describe(self, row: int, names: Sequence[str]) -> Description:
-        early, late, (end, start) = self._early.describe(row, names), self._late.describe(row, names), self._bounds[row]
+        early, late = self._early.describe(row, names), self._late.describe(row, names)
+        end, start = self._bounds[row]
         if np.isinf(start):
             return late
-        points, values = self._block.points, self._block.values[row : row + 1]
+        points, values = self._batch.points, self._batch.values[row : row + 1]
         first, second = (ExtrapFits(*(part[row : row + 1] for part in fits)) for fits in (self._early, self._late))
         model = np.where(points[:, 0] >= start, second.predict(points).value, first.predict(points).value)
         rss = ((model - values) ** 2).sum(axis=1)
