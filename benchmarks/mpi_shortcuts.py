@@ -9,9 +9,8 @@ from simhpc.apps.npb import cg, ft, mg
 from simhpc.machine.allocation import allocate
 from simhpc.machine.description import load_machine
 from simhpc.program import collectives
-from simhpc.runtime import mpi
 from simhpc.runtime.job import Job
-from simhpc.runtime.mpi import plan as mpi_plan
+from simhpc.runtime.mpi import plan, run_mpi, segments
 
 LARGE, ALL_OF_TSUBAME = 65_536, 15_120
 
@@ -40,21 +39,20 @@ CASES = [
 
 
 def main():
-    print(
-        "| Program | Machine | Ranks | Cut as on | Messages simulated | Error of the time |\n|---|---|---|---|---|---|"
-    )
+    print("| Program | Machine | Ranks | Cut as on | Messages simulated | Error of the time |")
+    print("|---|---|---|---|---|---|")
     for name, program, settings, machine, ranks, steps, like in CASES:
-        allocation, scale = allocate(load_machine(machine).changed({"mpi.noise": 0}), ranks), ranks / like
+        allocation = allocate(load_machine(machine).changed({"mpi.noise": 0}), ranks)
+        scale = ranks / like
         whole, short = Job(allocation, steps=steps, shortcuts=False), Job(allocation, steps=steps)
-        expected = mpi.run_mpi(whole, program, settings).time_s
+        expected = run_mpi(whole, program, settings).time_s
         with (
-            patch.multiple(
-                mpi_plan, **{key: getattr(mpi_plan, key) * scale for key in ("LOOP_EFFORT", "NESTED_EFFORT")}
-            ),
-            patch.object(mpi, "WINDOW_SIZE", mpi.WINDOW_SIZE * scale),
+            patch.object(plan, "LOOP_EFFORT", plan.LOOP_EFFORT * scale),
+            patch.object(plan, "NESTED_EFFORT", plan.NESTED_EFFORT * scale),
+            patch.object(segments, "SEGMENT_SIZE", segments.SEGMENT_SIZE * scale),
             patch.object(collectives, "SAMPLED_MESSAGES", int(collectives.SAMPLED_MESSAGES * scale)),
         ):
-            error = mpi.run_mpi(short, program, settings).time_s / expected - 1
+            error = run_mpi(short, program, settings).time_s / expected - 1
         share = short.simulated_messages / whole.simulated_messages
         print(f"| {name} | {machine} | {ranks:,} | {like:,} | {share:.0%} | {error:+.1%} |", flush=True)
 

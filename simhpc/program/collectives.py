@@ -11,21 +11,30 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from simhpc.machine.allocation import Allocation
-from simhpc.program.mpi.steps import Busy, Cycle, Join, Rounds, Step
-from simhpc.program.mpi_record import ALL, Collective, Match, Post, Ranks, Receive, Send, Wait
+from simhpc.program.mpi.steps import Busy, MessageLoop, OffloadedCollective, SampledAlltoall, Step
+from simhpc.program.mpi_record import ALL, Collective, Match, Ranks, Receive, Send, Wait
 
 Team = NDArray[np.int32]
 Steps = Iterator[Step]
 
 SAMPLED_MESSAGES = 3_000_000  # a larger all-to-all is simulated for about so many, or for its least rounds
 LEAST_ROUNDS = 10
-DRAINING_ROUNDS = 2
-BRUCK_RANKS = 8
+LAST_ROUNDS = 2  # simulated, but not taken as steady
+BRUCK_RANKS = 8  # the fewest for Bruck's all-to-all
 OFFLOADED = ("MPI_Barrier", "MPI_Bcast", "MPI_Reduce", "MPI_Allreduce")
 
 
+def is_offloaded(collective: Collective, allocation: Allocation) -> bool:
+    """Whether the machine's routers carry it out. They do so only for all of a job's ranks."""
+    of_all_ranks = collective.members.shape[1] == allocation.pes > 1
+    return bool(allocation.machine.mpi.offload) and collective.call in OFFLOADED and of_all_ranks
+
+
 class Library:
-    """`reserve(messages)` is asked before a dense all-to-all is written out, and may refuse it."""
+    """An MPI library's collectives. With `sample`, a large all-to-all leaves out some of its rounds.
+
+    `reserve(messages)` is called before a whole all-to-all is written out, and may raise an error to refuse it.
+    """
 
     def __init__(self, allocation: Allocation, sample: bool, reserve: Callable[[int], None]) -> None:
         self.allocation, self.sample, self.reserve = allocation, sample, reserve
@@ -35,13 +44,14 @@ class Library:
         self.call = ""
 
     def steps(self, collective: Collective) -> list[Step]:
-        self.call, nbytes = collective.call, collective.nbytes
+        self.call = collective.call
+        nbytes = collective.nbytes
         team = np.roll(collective.members, -collective.root, axis=1)
         if isinstance(nbytes, np.ndarray):
             return list(self.pairwise(team, nbytes, self.limits.alltoall_window))
         if not nbytes and self.call in ("MPI_Allgather", "MPI_Alltoall"):
             return []
-        if self.mpi.offload and self.call in OFFLOADED and team.shape[1] == self.allocation.pes > 1:
+        if is_offloaded(collective, self.allocation):
             return list(self.offloaded(team, nbytes))
         return list(ALGORITHMS[self.call](self, team, nbytes))
 
@@ -50,53 +60,53 @@ class Library:
     def barrier(self, team: Team, nbytes: int) -> Steps:
         local, leaders = self._by_node(team)
         for part in local:
-            yield from self.fan_in(part, 0)
+            yield from self.binomial_up(part, 0)
         for part in leaders:
             yield from self.dissemination(part, 0)
         for part in local:
-            yield from self.fan_out(part, 0)
+            yield from self.binomial_down(part, 0)
 
     def bcast(self, team: Team, nbytes: int) -> Steps:
         local, leaders = self._by_node(team)
         for part in leaders:
             if nbytes <= self.limits.bcast_limit or part.shape[1] <= 2:
-                yield from self.fan_out(part, nbytes)
+                yield from self.binomial_down(part, nbytes)
             else:
-                yield from self.fan_out(part, nbytes / part.shape[1], blocks=True)
+                yield from self.binomial_down(part, nbytes / part.shape[1], blocks=True)
                 yield from self.dissemination(part, nbytes / part.shape[1])
         for part in local:
-            yield from self.fan_out(part, nbytes)
+            yield from self.binomial_down(part, nbytes)
 
     def reduce(self, team: Team, nbytes: int) -> Steps:
         if nbytes <= self.limits.reduce_limit:
             local, leaders = self._by_node(team)
             for part in local + leaders:
-                yield from self.fan_in(part, nbytes, combine=True)
+                yield from self.binomial_up(part, nbytes, combine=True)
             return
-        core = _core(team)
+        folded = _power_of_two(team)
         yield from self._fold(team, nbytes)
-        yield from self.butterfly(core, nbytes, halve=True)
-        yield from self.fan_in(core, nbytes / core.shape[1], blocks=True)
+        yield from self.butterfly(folded, nbytes, halve=True)
+        yield from self.binomial_up(folded, nbytes / folded.shape[1], blocks=True)
 
     def allreduce(self, team: Team, nbytes: int) -> Steps:
         long = nbytes > self.limits.reduce_limit
         local, leaders = ([], [team]) if long else self._by_node(team)
         for part in local:
-            yield from self.fan_in(part, nbytes, combine=True)
+            yield from self.binomial_up(part, nbytes, combine=True)
         for part in leaders:
             yield from self._fold(part, nbytes)
-            yield from self.butterfly(_core(part), nbytes, halve=long)
+            yield from self.butterfly(_power_of_two(part), nbytes, halve=long)
             if long:
-                yield from self.doubling(_core(part), nbytes)
+                yield from self.butterfly_gather(_power_of_two(part), nbytes)
             yield from self._unfold(part, nbytes)
         for part in local:
-            yield from self.fan_out(part, nbytes)
+            yield from self.binomial_down(part, nbytes)
 
     def gather(self, team: Team, nbytes: int) -> Steps:
-        return self.fan_in(team, nbytes, blocks=True)
+        return self.binomial_up(team, nbytes, blocks=True)
 
     def scatter(self, team: Team, nbytes: int) -> Steps:
-        return self.fan_out(team, nbytes, blocks=True)
+        return self.binomial_down(team, nbytes, blocks=True)
 
     def allgather(self, team: Team, nbytes: int) -> Steps:
         limit = self.limits.allgather_limit if _surplus(team) else self.limits.doubling_limit
@@ -109,27 +119,27 @@ class Library:
         if not leaders:
             local, leaders = [], [team]
         for part in local:
-            yield from self.fan_in(part, nbytes, blocks=True)
+            yield from self.binomial_up(part, nbytes, blocks=True)
         for part in leaders:
             yield from self.dissemination(part, nbytes * team.shape[1] / part.shape[1])
         for part in local:
-            yield from self.fan_out(part, nbytes * team.shape[1])
+            yield from self.binomial_down(part, nbytes * team.shape[1])
 
     def reduce_scatter(self, team: Team, nbytes: int) -> Steps:
         total = nbytes * team.shape[1]
         yield from self._fold(team, total)
-        yield from self.butterfly(_core(team), total, halve=True)
+        yield from self.butterfly(_power_of_two(team), total, halve=True)
         yield from self._unfold(team, nbytes)
 
     def scan(self, team: Team, nbytes: int) -> Steps:
-        for distance in _doublings(team):
+        for distance in _distances(team):
             yield from self._shift(team[:, :-distance], team[:, distance:], nbytes, combine=True)
 
     def alltoall(self, team: Team, nbytes: int) -> Steps:
         if nbytes <= self.limits.bruck_limit and team.shape[1] >= BRUCK_RANKS:
             return self.bruck(team, nbytes)
-        window = self.limits.alltoall_window if nbytes <= self.limits.alltoall_limit else 1
-        return self.pairwise(team, np.full((1, 1), nbytes), window)
+        at_once = self.limits.alltoall_window if nbytes <= self.limits.alltoall_limit else 1
+        return self.pairwise(team, np.full((1, 1), nbytes), at_once)
 
     def dup(self, team: Team, nbytes: int) -> Steps:
         """The members agree on a free context."""
@@ -142,55 +152,55 @@ class Library:
 
     # The algorithms
 
-    def fan_in(self, team: Team, nbytes: float, *, blocks: bool = False, combine: bool = False) -> Steps:
+    def binomial_up(self, team: Team, nbytes: float, *, blocks: bool = False, combine: bool = False) -> Steps:
         """Up a binomial tree. With `blocks`, a message has `nbytes` for each rank of the subtree."""
-        for distance in _doublings(team):
+        for distance in _distances(team):
             children, subtree = _children(team, distance)
             sizes = nbytes * subtree if blocks else nbytes
             yield from self._shift(team[:, children], team[:, children - distance], sizes, combine)
 
-    def fan_out(self, team: Team, nbytes: float, *, blocks: bool = False) -> Steps:
-        for distance in reversed(_doublings(team)):
+    def binomial_down(self, team: Team, nbytes: float, *, blocks: bool = False) -> Steps:
+        for distance in reversed(_distances(team)):
             children, subtree = _children(team, distance)
-            yield from self._shift(
-                team[:, children - distance], team[:, children], nbytes * subtree if blocks else nbytes
-            )
+            sizes = nbytes * subtree if blocks else nbytes
+            yield from self._shift(team[:, children - distance], team[:, children], sizes)
 
     def dissemination(self, team: Team, block: float) -> Steps:
         """Bruck's allgather, which with empty blocks is a barrier."""
-        for distance in _doublings(team):
-            yield from self._shift(
-                team, np.roll(team, distance, axis=1), block * min(distance, team.shape[1] - distance)
-            )
+        for distance in _distances(team):
+            blocks = min(distance, team.shape[1] - distance)
+            yield from self._shift(team, np.roll(team, distance, axis=1), block * blocks)
 
     def butterfly(self, team: Team, nbytes: float, *, halve: bool) -> Steps:
         """A reduction by recursive doubling of the distance, on the whole vector or on half of what is left."""
-        for distance in _doublings(team):
+        for distance in _distances(team):
             partners = team[:, np.arange(team.shape[1]) ^ distance]
             yield from self._shift(team, partners, nbytes / (2 * distance) if halve else nbytes, combine=True)
 
-    def doubling(self, team: Team, nbytes: float) -> Steps:
+    def butterfly_gather(self, team: Team, nbytes: float) -> Steps:
         """Gathers on all ranks the pieces that a halving butterfly has left."""
-        for distance in reversed(_doublings(team)):
+        for distance in reversed(_distances(team)):
             yield from self._shift(team, team[:, np.arange(team.shape[1]) ^ distance], nbytes / (2 * distance))
 
     def ring(self, team: Team, nbytes: int) -> Steps:
         if team.shape[1] > 1:
             body = list(self._shift(team, np.roll(team, -1, axis=1), nbytes))
-            yield Cycle(f"the ring of {self.call}", team.shape[1] - 1, body, period=self.allocation.ranks_per_node)
+            yield MessageLoop(
+                f"the ring of {self.call}", team.shape[1] - 1, body, period=self.allocation.ranks_per_node
+            )
 
     def bruck(self, team: Team, nbytes: int) -> Steps:
         size = team.shape[1]
         yield self._copy(team, nbytes, size)
-        for distance in _doublings(team):
+        for distance in _distances(team):
             packed = int(np.count_nonzero(np.arange(size) & distance))
             yield self._copy(team, nbytes, packed)
             yield from self._shift(team, np.roll(team, -distance, axis=1), nbytes * packed)
             yield self._copy(team, nbytes, packed)
         yield self._copy(team, nbytes, size)
 
-    def pairwise(self, team: Team, table: NDArray, window: int) -> Steps:
-        """Each member sends straight to the one 1, 2, 3... places on, to `window` of them at a time."""
+    def pairwise(self, team: Team, table: NDArray, at_once: int) -> Steps:
+        """Each member sends straight to the one 1, 2, 3... places on, to `at_once` of them in each round."""
         size = team.shape[1]
         places = np.broadcast_to(np.arange(size), team.shape)
         # Equal shifts would crowd onto one axis of a torus, and send all of a node's messages to the same node.
@@ -206,7 +216,7 @@ class Library:
             steps: list[Step] = []
             for first in firsts:
                 posts: list[Send | Receive] = []
-                for shift in range(first, min(first + window, size)):
+                for shift in range(first, min(first + at_once, size)):
                     senders, receivers, nbytes = team, np.roll(team, -shift, axis=1), blocks(shift)
                     if table.size > 1 and not (some := np.asarray(nbytes) > 0).all():
                         senders, receivers, nbytes = senders[some], receivers[some], np.asarray(nbytes)[some]
@@ -215,23 +225,24 @@ class Library:
             return steps
 
         yield self._copy(team, blocks(0))
-        name, firsts = f"{self.call} among {size:,} ranks", range(1, size, window)
-        kept = max(SAMPLED_MESSAGES // (team.size * window), LEAST_ROUNDS)
+        name = f"{self.call} among {size:,} ranks"
+        firsts = range(1, size, at_once)  # the first shift of each round
+        kept = max(SAMPLED_MESSAGES // (team.size * at_once), LEAST_ROUNDS)
         # Rounds are alike only in a scrambled order, with one size, and if all ranks take part.
         if self.sample and kept < len(firsts) and scrambled and table.size == 1 and team.size == self.allocation.pes:
-            settling, steady = kept // 2, kept - kept // 2 - DRAINING_ROUNDS
-            weight = 1 + (len(firsts) - kept) / steady
-            parts = rounds(firsts[:settling]), rounds(firsts[settling:][:steady])
-            yield Rounds(name, len(firsts), kept, *parts, weight, rounds(firsts[-DRAINING_ROUNDS:]))
+            warm_up, steady = firsts[: kept // 2], firsts[kept // 2 : kept - LAST_ROUNDS]
+            weight = 1 + (len(firsts) - kept) / len(steady)
+            last = firsts[-LAST_ROUNDS:]
+            yield SampledAlltoall(name, len(firsts), kept, rounds(warm_up), rounds(steady), weight, rounds(last))
         elif firsts:
             self.reserve(team.size * (size - 1) if table.size == 1 else _nonzero(table, team))
-            yield Rounds(name, len(firsts), len(firsts), rounds(firsts))
+            yield SampledAlltoall(name, len(firsts), len(firsts), rounds(firsts))
 
     def offloaded(self, team: Team, nbytes: int) -> Steps:
         """Up a tree of flags in each node, through the routers to the farthest node, and back."""
         allocation, machine, offload = self.allocation, self.allocation.machine, self.mpi.offload
         assert offload
-        network, root = machine.network, team[0, :1]
+        network = machine.network
         ways = 1 if self.call == "MPI_Reduce" else 2  # a broadcast too goes by the top of the tree
         levels = math.ceil(math.log2(min(allocation.ranks_per_node, allocation.pes)))
         seconds = ways * levels * machine.shared_memory.latency
@@ -240,18 +251,18 @@ class Library:
         payload = network.link_payload_bandwidth
         seconds += nbytes / (payload if self.call == "MPI_Bcast" else min(payload, offload.reduce_bandwidth))
         overhead = offload.barrier_overhead if self.call == "MPI_Barrier" else offload.overhead
+        root = team[0, :1]
         entering = root if self.call == "MPI_Bcast" else self.everyone
         leaving = root if self.call == "MPI_Reduce" else self.everyone
         yield Busy(self.call, self.everyone, overhead, library=True)
-        yield Join(self.call, entering, leaving, seconds)
+        yield OffloadedCollective(self.call, entering, leaving, seconds)
         yield Busy(self.call, self.everyone, overhead, library=True)
 
     @cached_property
     def _diameter(self) -> int:
         topology = self.allocation.topology
-        return (
-            sum(size // 2 if wraps else size - 1 for size, _, wraps in topology.axes.tolist()) or topology.longest_route
-        )
+        across_torus = sum(size // 2 if wraps else size - 1 for size, _, wraps in topology.axes.tolist())
+        return across_torus or topology.longest_route
 
     # Their parts
 
@@ -265,6 +276,7 @@ class Library:
         return self._shift(team[:, 0:end:2], team[:, 1:end:2], nbytes)
 
     def _shift(self, senders: Team, receivers: Team, nbytes: ArrayLike, combine: bool = False) -> Steps:
+        """One round of messages. With `combine`, the receivers then reduce the data."""
         if posts := self._transfer(senders, receivers, nbytes):
             yield from (*posts, self._wait(posts))
             if combine:
@@ -274,7 +286,8 @@ class Library:
         """A receive and a send. No rank may be twice among the senders, or among the receivers."""
         if not senders.size:
             return []
-        sizes, tag = np.rint(nbytes).astype(np.int64), np.broadcast_to(np.int64(0), senders.size)
+        sizes = np.rint(nbytes).astype(np.int64)
+        tag = np.broadcast_to(np.int64(0), senders.size)
         ranks, (peers, posted) = self._by_rank(receivers, senders, sizes)
         receive = Receive(self.call, ranks, peers, posted, tag)
         ranks, (peers, sent) = self._by_rank(senders, receivers, sizes)
@@ -284,8 +297,7 @@ class Library:
         return [receive, send]
 
     def _wait(self, posts: list[Send | Receive]) -> Wait:
-        completes: list[tuple[Post, Ranks]] = [(post, post.ranks) for post in posts]
-        return Wait(self.call, completes)
+        return Wait(self.call, [(post, post.ranks) for post in posts])
 
     def _copy(self, team: Team, nbytes: ArrayLike, blocks: int = 1) -> Busy:
         ranks, (sizes,) = self._by_rank(team, np.asarray(nbytes, dtype=np.float64))
@@ -296,7 +308,8 @@ class Library:
     def _by_rank(self, team: Team, *columns: NDArray) -> tuple[Ranks, list[NDArray]]:
         """The team's ranks in rising order, and values for each in that order."""
         whole = team.size == len(self.everyone)
-        ranks, ordered = self.everyone if whole else np.sort(team, axis=None), []
+        ranks = self.everyone if whole else np.sort(team, axis=None)
+        ordered = []
         for column in columns:
             if np.ndim(column):
                 spread = np.empty(len(self.everyone), column.dtype)
@@ -308,7 +321,8 @@ class Library:
 
     def _by_node(self, team: Team) -> tuple[list[Team], list[Team]]:
         """The teams of the members that share a node, and the teams of the first of each, by size."""
-        ranks, row = team.ravel(), np.arange(team.size) // team.shape[1]
+        ranks = team.ravel()
+        row = np.arange(team.size) // team.shape[1]
         key = row * self.allocation.nodes + self.allocation.node_of[ranks]
         order = np.argsort(key, kind="stable")
         first = np.sort(order[np.diff(key[order], prepend=-1) != 0])
@@ -332,12 +346,13 @@ ALGORITHMS: dict[str, Callable[[Library, Team, int], Steps]] = {
 
 
 def _teams(ranks: Ranks, rising_key: NDArray) -> list[Team]:
+    """Ranks with the same key form a row, and rows of the same length a team. A lone rank is left out."""
     _, counts = np.unique(rising_key, return_counts=True)
     sizes = np.repeat(counts, counts)
     return [ranks[sizes == size].reshape(-1, size) for size in np.unique(counts) if size > 1]
 
 
-def _doublings(team: Team) -> list[int]:
+def _distances(team: Team) -> list[int]:
     return [1 << power for power in range((team.shape[1] - 1).bit_length())]
 
 
@@ -348,14 +363,16 @@ def _children(team: Team, distance: int) -> tuple[NDArray[np.int64], NDArray[np.
 
 
 def _surplus(team: Team) -> int:
-    return team.shape[1] - (1 << team.shape[1].bit_length() - 1)
+    """How many members there are beyond a power of two."""
+    return team.shape[1] - 2 ** (team.shape[1].bit_length() - 1)
 
 
-def _core(team: Team) -> Team:
+def _power_of_two(team: Team) -> Team:
     """The power of two of ranks that are left after `_fold`."""
     end = 2 * _surplus(team)
     return np.hstack([team[:, 0:end:2], team[:, end:]])
 
 
 def _nonzero(table: NDArray, team: Team) -> int:
+    """About how many messages an all-to-all with this table of sizes has."""
     return int(np.count_nonzero(table) / table.size * team.size * team.shape[1])

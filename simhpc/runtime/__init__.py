@@ -1,1 +1,1 @@
-"""Placement, load balancers, stepping a program on a machine, and profiles."""
+"""Running a program on a machine: the job, the MPI and Charm++ runtimes, and the profile that they return."""

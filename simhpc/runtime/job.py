@@ -14,7 +14,7 @@ from simhpc.machine.node import Cost, cost
 from simhpc.machine.work import Work
 from simhpc.program.graph import Graph
 
-# Peak memory of building, packing and running a window, measured on NAMD and MPI programs.
+# Peak memory of building, packing and running a segment, measured on NAMD and MPI programs.
 BYTES_PER_TASK = {"fast": 190, "simpy": 1500}
 BYTES_PER_EDGE = {"fast": 32, "simpy": 200}
 BYTES_PER_ITERATION = 400
@@ -30,6 +30,13 @@ def free_memory() -> int:
     return int(psutil.virtual_memory().available)
 
 
+def check_memory(needed: float, what: str, cure: Callable[[float], str]) -> None:
+    """Refuse `what` if it needs more bytes than are free. `cure` is given the share of it that would fit."""
+    if needed > (free := free_memory()):
+        sizes = f"about {needed / 1e9:,.1f} GB of memory and {free / 1e9:,.1f} GB is free"
+        raise InputError(f"{what} needs {sizes}; {cure(free / needed)}")
+
+
 @dataclass
 class Job:
     allocation: Allocation
@@ -37,10 +44,10 @@ class Job:
     steps: int | None = None  # None leaves it to the workload
     engine: str = "fast"
     shortcuts: bool = True
-    traced: Sequence[int] = ()  # PEs whose tasks and messages are logged in the measured window
+    traced: Sequence[int] = ()  # PEs whose tasks and messages are logged in the measured segment
     progress: Progress = no_progress
 
-    windows: int = 0
+    windows: int = 0  # segments simulated so far
     simulated_messages: int = 0
     engine_wall_s: float = 0.0
 
@@ -48,11 +55,19 @@ class Job:
     def pes(self) -> int:
         return self.allocation.pes
 
-    def simulate(self, graph: Graph, stage: str = "simulating", *, traced: bool = True) -> Outcome:
-        self.progress(stage, 0.0)
+    def simulate(
+        self, graph: Graph, stage: str = "simulating", *, traced: bool = True, progress: Progress | None = None
+    ) -> Outcome:
+        """Simulate the next segment. `progress` replaces the job's own, as when one bar covers several segments."""
+        return self.simulate_on(self.allocation, graph, self.traced if traced else (), progress or self.progress, stage)
+
+    def simulate_on(
+        self, allocation: Allocation, graph: Graph, traced: Sequence[int], progress: Progress, stage: str = "simulating"
+    ) -> Outcome:
+        """The same for a graph with other PEs than the job's."""
+        progress(stage, 0.0)
         seed = int(np.random.SeedSequence([self.seed, self.windows]).generate_state(1)[0])
-        options = Options(seed, self.traced if traced else (), partial(self.progress, stage))
-        outcome = simulate(graph, self.allocation, options, self.engine)
+        outcome = simulate(graph, allocation, Options(seed, traced, partial(progress, stage)), self.engine)
         self.windows += 1
         self.simulated_messages += outcome.messages
         self.engine_wall_s += outcome.wall_s
@@ -61,24 +76,26 @@ class Job:
     def cost(self, work: Work, pe: np.ndarray | None = None) -> Cost:
         """The cost of `work` on each of the PEs `pe` (by default all), while the node's other PEs do the like."""
         sharing = self.allocation.ranks_per_socket
-        sharing = sharing[0] if sharing.min() == sharing.max() else sharing if pe is None else sharing[pe]
-        threads, sockets = int(self.allocation.ranks_per_core.max()), self.allocation.socket_of if pe is None else None
+        if sharing.min() == sharing.max():
+            sharing = sharing[0]
+        elif pe is not None:
+            sharing = sharing[pe]
+        threads = int(self.allocation.ranks_per_core.max())
+        sockets = self.allocation.socket_of if pe is None else None
         return cost(self.allocation.machine.node, work, sharing, threads, sockets)
 
     def check_fits(self, tasks: float, edges: float, iterations: float = 0, *, shrink: str = "cores") -> None:
-        """Refuse a window of this size before it is built, if memory can't hold it.
+        """Refuse a segment of this size before it is built, if memory can't hold it.
 
         `shrink` is what its size grows with: "cores", or another setting and its value, as in "atoms=92224".
         """
-        needed = tasks * BYTES_PER_TASK[self.engine] + edges * BYTES_PER_EDGE[self.engine]
-        available = free_memory()
-        if iterations * BYTES_PER_ITERATION > available / 2:
-            most = available / 2 / BYTES_PER_ITERATION
+        if iterations and iterations > (most := free_memory() / 2 / BYTES_PER_ITERATION):
             raise InputError(f"{iterations:,.0f} iterations would not fit in memory; about {most:,.0f} would")
-        if needed > available:
+
+        def cure(share: float) -> str:
             name, _, value = shrink.partition("=")
-            fitting = (float(value) if value else self.pes) * available / needed
-            raise InputError(
-                f"this run needs about {needed / 1e9:,.1f} GB of memory and {available / 1e9:,.1f} GB is free; "
-                f"it would fit with up to about {float(f'{0.9 * fitting:.2g}'):,.0f} {name}"
-            )
+            fitting = 0.9 * share * float(value or self.pes)
+            rounded = float(f"{fitting:.2g}")
+            return f"it would fit with up to about {rounded:,.0f} {name}"
+
+        check_memory(tasks * BYTES_PER_TASK[self.engine] + edges * BYTES_PER_EDGE[self.engine], "this run", cure)

@@ -12,7 +12,7 @@ from simhpc.machine.allocation import Allocation
 from simhpc.pics import Window
 from simhpc.program.graph import Graph
 
-LATE_START = "the window before"  # names the tasks that stand for time spent in an earlier window
+LATE_START = "the segment before"  # names the tasks that stand for time spent in an earlier segment
 FUNCTION_COLUMNS = ["name", "calls", "exclusive_s", "bytes_sent", "l1_misses", "l2_misses", "l3_misses"]
 
 
@@ -33,7 +33,7 @@ class Profile:
     simulated_steps: int
     window: Window  # what PICS may see of the timed steps
     functions: pd.DataFrame  # FUNCTION_COLUMNS, summed over PEs and the whole program
-    graph: Graph  # of the measured window
+    graph: Graph  # of the longest measured segment
     outcome: Outcome
     shortcuts: tuple[str, ...] = ()  # each in a sentence
     details: dict[str, Any] = field(default_factory=dict)  # what the workload adds to the result, as JSON values
@@ -47,7 +47,7 @@ class Profile:
 
 
 @dataclass(frozen=True)
-class Traffic:
+class TaskTraffic:
     """The messages of each task, counted with the weights of the instances that send them."""
 
     messages_sent: NDArray[np.float64]
@@ -57,12 +57,14 @@ class Traffic:
     external_bytes: NDArray[np.float64]  # received from another node
 
 
-def traffic(graph: Graph, allocation: Allocation) -> Traffic:
-    totals = Traffic(*np.zeros((5, graph.task_count)))
+def traffic(graph: Graph, allocation: Allocation) -> TaskTraffic:
+    totals = TaskTraffic(*np.zeros((5, graph.task_count)))
     for edges in graph.edges:
         if not (edges.protocol and edges.protocol.counted):
             continue
-        weights = edges.source.loop.weights * (1 if edges.to is None else edges.to >= 0)
+        weights = edges.source.loop.weights
+        if edges.to is not None:
+            weights = np.where(edges.to >= 0, weights, 0.0)
         nbytes = edges.nbytes * (weights.sum() if edges.scale is None else weights @ edges.scale)
         sources, targets = edges.sources, edges.targets
         external = allocation.node_of[edges.source.pe[sources]] != allocation.node_of[edges.target.pe[targets]]

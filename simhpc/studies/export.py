@@ -18,14 +18,14 @@ from simhpc.formats.traces import export_comment
 from simhpc.formats.traces.goal import goal_text
 from simhpc.formats.traces.simgrid.write import can_express, hosts_text, platform_text, trace_text
 from simhpc.machine.description import Machine
-from simhpc.program.collectives import OFFLOADED
+from simhpc.program.collectives import is_offloaded
 from simhpc.program.mpi import record
-from simhpc.program.mpi_record import Collective, Operation, Program, walk
+from simhpc.program.mpi_record import Collective, walk
 from simhpc.program.trace import COLLECTIVE, COLLECTIVE_CONTEXT, RECV, SEND, Trace
 from simhpc.program.trace.steps import operation_count, unroll
 from simhpc.results.folders import check_file
-from simhpc.runtime.job import Job, Progress, no_progress
-from simhpc.runtime.mpi.plan import Plan
+from simhpc.runtime.job import Progress, no_progress
+from simhpc.runtime.mpi.plan import ProgramPlan
 
 FORMATS = ("goal", "simgrid")
 MAX_OPERATIONS = 10_000_000  # so that the file stays within what the readers take
@@ -67,7 +67,9 @@ def export(
     """
     if (format := format.strip().lower()) not in FORMATS:
         raise unknown("format", format, FORMATS)
-    files = [Path(out), *(Path(f"{Path(out)}_files", name) for name in SIMGRID_FILES if format == "simgrid")]
+    files = [Path(out)]
+    if format == "simgrid":
+        files += [Path(f"{Path(out)}_files", name) for name in SIMGRID_FILES]
     for path in files:
         check_file(path, overwrite)
     case = make_case(workload, machine=machine, cores=cores, settings=settings, steps=steps, seed=seed, shortcuts=False)
@@ -82,11 +84,12 @@ def export(
         binary = shlex.quote(f"{files[0]}.bin")
         command = f"txt2bin -i {names[0]} -o {binary} && LogGOPSim -f {binary}"
     else:
-        rate, allocation = peak_rate(case.machine), case.allocation
-        platform = platform_text(allocation, rate, cold=trace.cold)
-        texts = [f"{files[1]}\n", trace_text(trace, rate, export_comment(trace)), platform, hosts_text(allocation)]
+        rate = peak_rate(case.machine)
+        platform = platform_text(case.allocation, rate, cold=trace.cold)
+        actions = trace_text(trace, rate, export_comment(trace))
+        texts = [f"{files[1]}\n", actions, platform, hosts_text(case.allocation)]
         command = f"smpirun -np {case.cores} -platform {names[2]} -hostfile {names[3]} -replay {names[0]}"
-    for path, text in reversed(list(zip(files, texts, strict=True))):
+    for path, text in reversed(list(zip(files, texts, strict=True))):  # the index comes last, when the rest is there
         write_atomic(path, text, overwrite=overwrite)
     counts = np.bincount(trace.operations["kind"], minlength=COLLECTIVE + 1).tolist()
     return ExportResult(
@@ -94,45 +97,34 @@ def export(
     )
 
 
-class _Plan(Plan):
-    """If they are to stay `whole`, collectives that SimGrid's format has a line for don't become messages."""
+def _trace(case: Case, for_simgrid: bool) -> tuple[Trace, list[str]]:
+    """The program as a trace, and notes on it. Collectives become messages, unless SimGrid has a line for them."""
 
-    def __init__(self, program: Program, job: Job, whole: bool) -> None:
-        self.whole = whole
-        super().__init__(program, job)
+    def stays_whole(collective: Collective) -> bool:
+        return for_simgrid and can_express(collective, case.cores)
 
-    def _expand(self, operation: Operation, function: str, times: int, folded: int, into: list[Any] | None) -> None:
-        if self.whole and isinstance(operation, Collective) and can_express(operation, self.job.pes):
-            steps: list[Any] = self.phases[-1].steps if into is None else into
-            steps.append(operation)
-        else:
-            super()._expand(operation, function, times, folded, into)
-
-
-def _trace(case: Case, whole: bool) -> tuple[Trace, list[str]]:
     machine = case.machine
     with case.workload.blame():
         program = record(case.workload.app.mpi, case.settings, case.cores, case.steps, shortcuts=False)
     in_software = machine.model_copy(update={"mpi": machine.mpi.model_copy(update={"offload": None})})
     job = replace(case.job(), allocation=replace(case.allocation, machine=in_software))
-    plan = _Plan(program, job, whole)
-    steps, works = [step for phase in plan.phases for step in phase.steps], bool(plan.misses)
-    if (size := operation_count(steps)) > MAX_OPERATIONS:
+    plan = ProgramPlan(program, job, stays_whole)
+    if (size := operation_count(plan.steps)) > MAX_OPERATIONS:
         fitting = (program.steps or 0) * MAX_OPERATIONS // size
         cure = f"--steps {fitting} or fewer" if fitting else "fewer cores or a smaller problem"
         raise InputError(f"this trace would have {size:,} operations, and the limit is {MAX_OPERATIONS:,}; use {cure}")
     if not size:
         raise InputError(f"{case.workload.name} neither works nor communicates, so there is nothing to export")
-    trace = replace(unroll(steps, case.cores, case.seed, machine.mpi.noise * works), cold=works)
+    trace = replace(unroll(plan.steps, case.cores, case.seed, plan.noise), cold=plan.has_real_work)
     _one_communicator(trace)
-    offloaded = {
-        one.call
-        for one, _, _ in walk(program.main)
-        if isinstance(one, Collective) and one.call in OFFLOADED and one.members.shape[1] == case.cores > 1
-        if machine.mpi.offload and not (whole and can_express(one, case.cores))
-    }
-    note = f"{machine.name} does {' and '.join(sorted(offloaded))} in its routers; the trace has messages instead"
-    return trace, [*case.workload.notes, *[note] * bool(offloaded)]
+
+    notes = list(case.workload.notes)
+    collectives = [visit.operation for visit in walk(program.main) if isinstance(visit.operation, Collective)]
+    offloaded = {each.call for each in collectives if is_offloaded(each, case.allocation) and not stays_whole(each)}
+    if offloaded:
+        calls = " and ".join(sorted(offloaded))
+        notes.append(f"{machine.name} does {calls} in its routers; the trace has messages instead")
+    return trace, notes
 
 
 def _one_communicator(trace: Trace) -> None:

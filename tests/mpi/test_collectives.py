@@ -7,7 +7,7 @@ from pytest import approx
 
 from simhpc.machine.allocation import allocate
 from simhpc.program.collectives import Library
-from simhpc.program.mpi.steps import Cycle, Rounds
+from simhpc.program.mpi.steps import MessageLoop, SampledAlltoall
 from simhpc.program.mpi_record import Collective, Send, Wait
 
 ALPHA, BETA = 13 * US, 1e-9  # of a message and of a byte
@@ -16,7 +16,8 @@ PIECES = (P - 1) / P
 
 
 def time_of(name, nbytes, ranks=P, *where, **options):
-    return run(lambda comm: getattr(comm, name)(*[nbytes] * (name != "barrier")), ranks, *where, **options).time_s
+    arguments = [] if name == "barrier" else [nbytes]
+    return run(lambda comm: getattr(comm, name)(*arguments), ranks, *where, **options).time_s
 
 
 @pytest.mark.parametrize(
@@ -60,8 +61,8 @@ def heard(steps, known):
     """Follow the messages: `known[r, s]` says whether anything from rank s can have reached rank r."""
     payloads = {}
     for step in steps:
-        if isinstance(step, Cycle | Rounds):
-            for _ in range(step.count if isinstance(step, Cycle) else 1):
+        if isinstance(step, MessageLoop | SampledAlltoall):
+            for _ in range(step.count if isinstance(step, MessageLoop) else 1):
                 heard(step.body, known)
         elif isinstance(step, Send):
             payloads[step] = known[step.ranks]

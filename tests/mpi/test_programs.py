@@ -1,4 +1,4 @@
-"""Hypothesis-made programs: the engines agree, and neither loops nor windows change what is simulated."""
+"""Hypothesis-made programs: the engines agree, and neither loops nor segments change what is simulated."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from mpi.mpi_runs import run
 from pytest import approx
 
-from simhpc.runtime import mpi
+from simhpc.runtime.mpi import segments
 
 COLLECTIVES = "bcast", "reduce", "allreduce", "gather", "scatter", "allgather", "reduce_scatter", "scan", "alltoall"
 SIZES = st.sampled_from([0, 8, 300, 5000, 20_000, 70_000])
@@ -78,12 +78,12 @@ def test_a_loop_equals_its_iterations_written_out(body, machine):
 
 @settings(max_examples=25)
 @given(BODIES, MACHINES)
-def test_cutting_a_program_into_windows_changes_only_contention(body, machine):
+def test_cutting_a_program_into_segments_changes_only_contention(body, machine):
     def program(comm):
         play(comm, body * 2)
 
     whole = run(program, *machine, UNCONTENDED)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(mpi, "WINDOW_SIZE", 1)
+        patch.setattr(segments, "SEGMENT_SIZE", 1)
         cut = run(program, *machine, UNCONTENDED)
     assert cut.time_s == approx(whole.time_s, abs=1e-10)

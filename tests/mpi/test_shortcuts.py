@@ -7,8 +7,8 @@ from pytest import approx
 from simhpc.apps.npb import cg, ft, mg
 from simhpc.errors import InputError
 from simhpc.program import collectives
-from simhpc.runtime import mpi
 from simhpc.runtime.mpi import plan as mpi_plan
+from simhpc.runtime.mpi import segments
 
 
 def compare(declared, *arguments, **options):
@@ -33,8 +33,8 @@ def test_nested_loops(least):
     assert compare(declared, cg.mpi, 128, "bgq", 16, settings=cg.Settings()).simulated_steps == 3
 
 
-def test_windows(least, monkeypatch):
-    monkeypatch.setattr(mpi, "WINDOW_SIZE", 10_000)
+def test_segments(least, monkeypatch):
+    monkeypatch.setattr(segments, "SEGMENT_SIZE", 10_000)
     compare(["in parts"], mg.mpi, 64, "tsubame3", 28, settings=mg.Settings(**{"class": "S"}), steps=10)
 
 

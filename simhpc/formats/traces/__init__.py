@@ -12,26 +12,29 @@ from simhpc.errors import InputError
 from simhpc.files import MB, read_text
 from simhpc.formats.traces.goal import is_goal, parse_goal
 from simhpc.formats.traces.simgrid.read import is_index, is_simgrid, listed_files, parse_simgrid
-from simhpc.program.trace import CALC, COLLECTIVE_CONTEXT, FLOPS, LIMIT_MB, RECV, SEND, Trace
+from simhpc.program.trace import CALC, COLLECTIVE_CONTEXT, FLOPS, RECV, SEND, Trace
 
-HEAD = 1 << 16
+LIMIT_MB = 1024
+HEAD = 1 << 16  # characters that a format is recognised by
 
-_EXPORTED = re.compile(r"simhpc export 1: caches=(cold|warm)( collective_tag=0)?")
+_EXPORTED = re.compile(r"simhpc export 1: caches=(?P<caches>cold|warm)(?P<collectives> collective_tag=0)?")
 
 
 def export_comment(trace: Trace) -> str:
     """What neither format can say. The messages of collectives, if there are any, have tag 0 to themselves."""
-    collectives = bool((trace.operations["context"] == COLLECTIVE_CONTEXT).any())
-    return f"simhpc export 1: caches={'cold' if trace.cold else 'warm'}{' collective_tag=0' * collectives}"
+    comment = f"simhpc export 1: caches={'cold' if trace.cold else 'warm'}"
+    has_collectives = (trace.operations["context"] == COLLECTIVE_CONTEXT).any()
+    return f"{comment} collective_tag=0" if has_collectives else comment
 
 
 def _completed(trace: Trace, text: str) -> Trace:
+    """Add what the comment of an export says. Any other trace has cold caches if it has work."""
     rows = trace.operations
     if not (exported := _EXPORTED.search(text[:200])):
         return replace(trace, cold=bool(np.isin(rows["kind"], (CALC, FLOPS)).any()))
-    if exported[2]:
+    if exported["collectives"]:
         rows["context"][np.isin(rows["kind"], (SEND, RECV)) & (rows["tag"] == 0)] = COLLECTIVE_CONTEXT
-    return replace(trace, waits_receive=True, cold=exported[1] == "cold")
+    return replace(trace, waits_receive=True, cold=exported["caches"] == "cold")
 
 
 def trace_format(path: Path) -> str | None:
@@ -50,8 +53,6 @@ def trace_format(path: Path) -> str | None:
 def read_trace(path: Path) -> tuple[Trace, str]:
     """The trace, and a digest of its text."""
     text, kind = read_text(path, LIMIT_MB), trace_format(path)
-    if kind == "goal":
-        return _completed(parse_goal(text, str(path)), text), sha256(text.encode()).hexdigest()
     texts = {str(path): text}
     if kind == "index":
         files = listed_files(text, path)
@@ -61,4 +62,5 @@ def read_trace(path: Path) -> tuple[Trace, str]:
     digest = sha256()
     for part in texts.values():
         digest.update(part.encode())
-    return _completed(parse_simgrid(texts), next(iter(texts.values()))), digest.hexdigest()
+    trace = parse_goal(text, str(path)) if kind == "goal" else parse_simgrid(texts)
+    return _completed(trace, next(iter(texts.values()))), digest.hexdigest()

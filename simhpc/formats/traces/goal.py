@@ -5,25 +5,14 @@ import re
 from collections.abc import Iterator
 from io import StringIO
 
-import numpy as np
-
 from simhpc.errors import InputError
-from simhpc.program.trace import (
-    CALC,
-    DEPENDENCY,
-    MAX_OPERATIONS,
-    MAX_RANKS,
-    OPERATION,
-    RECV,
-    SEND,
-    WAIT,
-    Rows,
-    Trace,
-)
+from simhpc.formats.traces.tables import MAX_OPERATIONS, MAX_RANKS, TOO_MANY_OPERATIONS, GrowingTable
+from simhpc.program.trace import CALC, DEPENDENCY, OPERATION, RECV, SEND, WAIT, Trace
 
-FUNCTIONS = ("calc", "send", "recv", "wait")
+FUNCTIONS = {CALC: "calc", SEND: "send", RECV: "recv", WAIT: "wait"}  # by the kind of operation
 MAX_UNITS = 256  # CPUs or NICs of a rank
 
+_FUNCTION_NUMBERS = {kind: number for number, kind in enumerate(FUNCTIONS)}
 _LABEL = r"[a-z]\w*"
 _FLAGS = re.IGNORECASE | re.ASCII
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
@@ -45,45 +34,49 @@ def is_goal(head: str) -> bool:
 
 
 def parse_goal(text: str, name: str) -> Trace:
-    reader, number = _Reader(), 0
+    parser = _GoalParser()
+    number = 0
     try:
         for number, statement in _statements(text):
-            reader.read(statement, number)
-        if reader.rank is not None:
-            raise InputError(f"the block of rank {reader.rank} never ends; close it with }}")
+            parser.read(statement, number)
+        if parser.rank is not None:
+            raise InputError(f"the block of rank {parser.rank} never ends; close it with }}")
     except InputError as error:
         raise InputError(f"{name}, line {number}: {error}") from None
-    if not reader.operations.count:
+    if not parser.operations.count:
         raise InputError(f"{name} has no operation; GOAL gives `num_ranks N`, and then `rank 0 {{ ... }}` for each")
-    tables = reader.operations.table(), reader.dependencies.table()
-    return Trace(reader.ranks, *tables, FUNCTIONS, False, files=[name], waits_receive=False)
+    tables = parser.operations.array(), parser.dependencies.array()
+    return Trace(parser.ranks, *tables, list(FUNCTIONS.values()), in_order=False, files=[name], waits_receive=False)
 
 
 def _statements(text: str) -> Iterator[tuple[int, str]]:
-    def blank(comment: re.Match[str]) -> str:
-        unclosed = comment[0].startswith("/*") and not comment[0][2:].endswith("*/")
-        return "\n".join(["/*" if unclosed else " ", *[""] * comment[0].count("\n")])
-
-    for number, line in enumerate(StringIO(_COMMENT.sub(blank, text)), start=1):
-        for part in (
-            line.replace("{", "{\n").replace("}", "\n}\n").split("\n") if "{" in line or "}" in line else (line,)
-        ):
+    """Each statement, with the number of its line. A brace also ends a statement."""
+    for number, line in enumerate(StringIO(_COMMENT.sub(_blanked, text)), start=1):
+        has_braces = "{" in line or "}" in line
+        for part in line.replace("{", "{\n").replace("}", "\n}\n").split("\n") if has_braces else (line,):
             if statement := part.strip():
                 yield number, statement
 
 
-class _Reader:
+def _blanked(comment: re.Match[str]) -> str:
+    """What replaces a comment: its line breaks, and its opening mark if it never ends, for the parser to refuse."""
+    unclosed = comment[0].startswith("/*") and not comment[0][2:].endswith("*/")
+    return ("/*" if unclosed else " ") + "\n" * comment[0].count("\n")
+
+
+class _GoalParser:
     def __init__(self) -> None:
-        self.operations, self.dependencies = Rows(OPERATION), Rows(DEPENDENCY)
-        self.ranks, self.is_open = 0, False
-        self.rank: int | None = None
+        self.operations, self.dependencies = GrowingTable(OPERATION), GrowingTable(DEPENDENCY)
+        self.ranks = 0
+        self.rank: int | None = None  # whose block is being read
+        self.in_block = False  # whether its opening brace has come
         self.labels: dict[str, int] = {}
-        self.seen: set[int] = set()
+        self.ranks_seen: set[int] = set()
 
     def read(self, statement: str, line: int) -> None:
         if "/*" in statement:
             raise InputError("this comment never ends; close it with */")
-        if not self.is_open:
+        if not self.in_block:
             self._outside(statement)
         elif match := _DEPENDENCY.fullmatch(statement):
             after, at_start, before = match.groups()
@@ -94,7 +87,7 @@ class _Reader:
         elif match := _OPERATION.fullmatch(statement):
             self._operation(line, *match.groups())
         elif statement == "}":
-            self.rank, self.is_open, self.labels = None, False, {}
+            self.rank, self.in_block, self.labels = None, False, {}
         else:
             raise InputError(f"cannot replay {statement[:60]!r}; expected {_FORMS}")
 
@@ -104,12 +97,12 @@ class _Reader:
                 raise InputError(f"expected `num_ranks N` with N from 1 to {MAX_RANKS:,}, not {statement[:60]!r}")
             self.ranks = int(match[1])
         elif self.rank is not None and statement == "{":
-            self.is_open = True
+            self.in_block = True
         elif self.rank is None and (match := _RANK.fullmatch(statement)):
-            self.rank, self.is_open = self._rank(match[1]), bool(match[2])
-            if self.rank in self.seen:
+            self.rank, self.in_block = self._rank(match[1]), bool(match[2])
+            if self.rank in self.ranks_seen:
                 raise InputError(f"rank {self.rank} has a block already; merge the two")
-            self.seen.add(self.rank)
+            self.ranks_seen.add(self.rank)
         else:
             raise InputError(f"expected `rank N {{`, not {statement[:60]!r}")
 
@@ -127,39 +120,35 @@ class _Reader:
         if calc:
             if nic:
                 raise InputError("a calc uses no nic; leave it out")
-            kind, function, amount = (CALC, 0, int(calc) / 1e9) if int(calc) else (WAIT, 3, 0.0)
+            amount = int(calc) / 1e9
+            kind = CALC if amount else WAIT
         elif sent:
             if "-1" in (peer, tag):
                 raise InputError("only a recv may have -1 as its peer or tag")
-            kind, function, amount = SEND, 1, float(sent)
+            kind, amount = SEND, float(sent)
         else:
-            kind, function, amount = RECV, 2, math.inf  # the send alone gives the size
+            kind, amount = RECV, math.inf  # the send alone gives the size
+        function = _FUNCTION_NUMBERS[kind]
         other = self._rank(peer) if peer else 0
         row = self.operations.add((kind, function, True, self.rank, 0, line, amount, other, int(tag or 0), 0, *units))
         if row >= MAX_OPERATIONS:
-            raise InputError(f"a trace may have {MAX_OPERATIONS:,} operations; record fewer steps")
+            raise InputError(TOO_MANY_OPERATIONS)
         if label and self.labels.setdefault(label, row) != row:
             raise InputError(f"rank {self.rank} has the label {label[:60]} already; rename one")
 
 
 def goal_text(trace: Trace, comment: str) -> str:
     """Of a trace of seconds, messages and waits. A wait is a `calc 0` that requires its requests."""
-    trace = trace.by_rank().linked()
-    rows, links = trace.operations, trace.dependencies
-    links = links[np.argsort(links["after"], kind="stable")]
-    starts = np.searchsorted(rows["rank"], np.arange(trace.ranks + 1)).tolist()
-    link_starts = np.searchsorted(links["after"], starts).tolist()
     blocks = [f"num_ranks {trace.ranks}\n// {comment}\n"]
-    for rank in range(trace.ranks):
-        first, lines = starts[rank], [f"rank {rank} {{"]
-        own = rows[first : starts[rank + 1]][["kind", "amount", "peer", "tag"]]
-        for label, (kind, amount, peer, tag) in enumerate(own.tolist()):
+    for rank, (operations, dependencies) in enumerate(trace.linked().by_rank()):
+        lines = [f"rank {rank} {{"]
+        for label, (kind, amount, peer, tag) in enumerate(operations[["kind", "amount", "peer", "tag"]].tolist()):
             if kind in (SEND, RECV):
                 verb, way = ("send", "to") if kind == SEND else ("recv", "from")
                 lines.append(f"l{label}: {verb} {amount:.0f}b {way} {peer} tag {tag}")
             else:
                 lines.append(f"l{label}: calc {amount * 1e9:.0f}")
-        for before, after, at_start in links[link_starts[rank] : link_starts[rank + 1]].tolist():
-            lines.append(f"l{after - first} {'i' * at_start}requires l{before - first}")
+        for before, after, at_start in dependencies.tolist():
+            lines.append(f"l{after} {'irequires' if at_start else 'requires'} l{before}")
         blocks.append("\n".join([*lines, "}\n"]))
     return "\n".join(blocks)

@@ -1,12 +1,13 @@
 """An MPI program on one machine: work has become seconds, and collectives have become messages."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.program.mpi_record import Ranks, Receive, Send, Wait
+from simhpc.program.mpi_record import Collective, Ranks, Receive, Send, Wait
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,8 +20,8 @@ class Busy:
 
 
 @dataclass(frozen=True, eq=False)
-class Join:
-    """A collective in hardware: the `leaving` ranks go on `seconds` after the last of `entering` has come."""
+class OffloadedCollective:
+    """A collective in the routers. The `leaving` ranks go on `seconds` after the last of `entering` has come."""
 
     call: str
     entering: Ranks
@@ -29,13 +30,13 @@ class Join:
 
 
 @dataclass(eq=False)
-class Cycle:
-    """A loop that communicates. If it is shortened, `weights` says how many iterations each simulated one counts."""
+class MessageLoop:
+    """A loop that communicates. If it is sampled, `weights` says how many iterations each simulated one stands for."""
 
     name: str
     count: int
     body: list["Step"]
-    extend: bool = True
+    extend: bool = True  # whether it may be sampled
     period: int = 1  # iterations after which its timing repeats
     weights: NDArray[np.float64] | None = field(default=None, repr=False)
 
@@ -45,28 +46,40 @@ class Cycle:
 
 
 @dataclass(frozen=True, eq=False)
-class Rounds:
-    """An all-to-all of `count` rounds. If fewer are `simulated`, the steady ones stand for those left out."""
+class SampledAlltoall:
+    """An all-to-all of `count` rounds. Each of the `steady` rounds stands for `weight` real ones.
+
+    If no round is left out, they are all in `first`.
+    """
 
     name: str
     count: int
     simulated: int
-    settling: list["Step"]
+    first: list["Step"]
     steady: list["Step"] = field(default_factory=list)
     weight: float = 1.0
-    draining: list["Step"] = field(default_factory=list)
+    last: list["Step"] = field(default_factory=list)
 
     @property
     def body(self) -> list["Step"]:
-        return self.settling + self.steady + self.draining
+        return self.first + self.steady + self.last
 
 
-Step = Busy | Send | Receive | Wait | Join | Cycle | Rounds
+# A `Collective` stays whole only in an export to a format that has a line for it.
+Step = Busy | Send | Receive | Wait | OffloadedCollective | MessageLoop | SampledAlltoall | Collective
 
 
 def nested(steps: Sequence[Step]) -> Iterator[Step]:
     """The steps, and those within them."""
     for step in steps:
         yield step
-        if isinstance(step, Cycle | Rounds):
+        if isinstance(step, MessageLoop | SampledAlltoall):
             yield from nested(step.body)
+
+
+def with_noise(jitter: float, seconds: float, noise: float) -> float:
+    """The jitter of work that takes `seconds`, once the machine's noise is added to its own.
+
+    Disturbances come at random, so their variance grows as the time. A uniform draw's variance is a third of jitter².
+    """
+    return min(math.sqrt(jitter**2 + 3 * noise / seconds), 1.0) if noise and seconds else jitter

@@ -1,6 +1,6 @@
 """A trace: every operation of every rank, one row each, and which must follow which. It knows no machine."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,9 +9,6 @@ from numpy.typing import NDArray
 
 from simhpc.program.mpi_record import Collective
 
-MAX_OPERATIONS = 20_000_000
-MAX_RANKS = 1 << 20
-LIMIT_MB = 1024
 ANY = -1  # source or tag
 COLLECTIVE_CONTEXT = -1
 
@@ -55,15 +52,30 @@ class Trace:
         row = self.operations[operation]
         return f"{self.files[row['file']]}, line {row['line']}"
 
+    def in_function(self, prefix: str) -> NDArray[np.bool_]:
+        """Whether each operation is in a function whose name starts like this."""
+        return np.array([name.startswith(prefix) for name in self.functions], bool)[self.operations["function"]]
+
+    def work_seconds(self) -> NDArray[np.float64]:
+        """How long each operation takes, apart from messages."""
+        return np.where(np.isin(self.operations["kind"], (CALC, HUB)), self.operations["amount"], 0.0)
+
     def reordered(self, order: NDArray[np.intp]) -> "Trace":
-        new, dependencies = np.empty(len(order), np.int32), self.dependencies.copy()
-        new[order] = np.arange(len(order))
+        new_row = np.empty(len(order), np.int32)
+        new_row[order] = np.arange(len(order))
+        dependencies = self.dependencies.copy()
         for end in "before", "after":
-            dependencies[end] = new[dependencies[end]]
+            dependencies[end] = new_row[dependencies[end]]
         return replace(self, operations=self.operations[order], dependencies=dependencies)
 
-    def by_rank(self) -> "Trace":
-        return self.reordered(np.argsort(self.operations["rank"], kind="stable"))
+    def by_rank(self) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+        """Each rank's operations, and the dependencies among them, in which its first operation is row 0."""
+        trace = self.reordered(np.argsort(self.operations["rank"], kind="stable"))
+        dependencies = trace.dependencies[np.argsort(trace.dependencies["after"], kind="stable")]
+        starts = np.searchsorted(trace.operations["rank"], np.arange(self.ranks))
+        parts = np.split(dependencies, np.searchsorted(dependencies["after"], starts[1:]))
+        for start, operations, own in zip(starts, np.split(trace.operations, starts[1:]), parts, strict=True):
+            yield operations, dependencies_of(own["before"] - start, own["after"] - start, own["at_start"])
 
     def linked(self) -> "Trace":
         """The same trace, with each rank's order stated as dependencies."""
@@ -82,23 +94,3 @@ def dependencies_of(before: Any, after: Any, at_start: Any = False) -> NDArray[A
     table = np.empty(len(before), DEPENDENCY)
     table["before"], table["after"], table["at_start"] = before, after, at_start
     return table
-
-
-class Rows:
-    """A table that grows a tuple at a time, and never holds many of them as Python objects."""
-
-    def __init__(self, dtype: np.dtype) -> None:
-        self.count, self._dtype = 0, dtype
-        self._parts: list[NDArray[Any]] = []
-        self._pending: list[tuple] = []
-
-    def add(self, row: tuple) -> int:
-        self._pending.append(row)
-        self.count += 1
-        if not self.count & 0xFFFF:
-            self._parts.append(np.array(self._pending, self._dtype))
-            self._pending = []
-        return self.count - 1
-
-    def table(self) -> NDArray[Any]:
-        return np.concatenate([*self._parts, np.array(self._pending, self._dtype)])

@@ -1,6 +1,5 @@
 """The steps of an MPI program, or of its collectives, written out as a trace."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -10,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simhpc.program.collectives import Library
-from simhpc.program.mpi.steps import Busy, Cycle, Join, Rounds, Step
+from simhpc.program.mpi.steps import Busy, MessageLoop, OffloadedCollective, SampledAlltoall, Step, with_noise
 from simhpc.program.mpi_record import Collective, Post, Ranks, Send, Wait
 from simhpc.program.trace import (
     CALC,
@@ -26,33 +25,32 @@ from simhpc.program.trace import (
     dependencies_of,
 )
 
-Steps = Sequence[Step | Collective]
 
-
-class Block(NamedTuple):
+class TracePiece(NamedTuple):
     operations: NDArray[Any]
     dependencies: NDArray[Any]
 
-    def repeated(self, times: int) -> "Block":
+    def repeated(self, times: int) -> "TracePiece":
         dependencies = np.tile(self.dependencies, times)
         shift = np.repeat(np.arange(times) * len(self.operations), len(self.dependencies))
         dependencies["before"] += shift
         dependencies["after"] += shift
-        return Block(np.tile(self.operations, times), dependencies)
+        return TracePiece(np.tile(self.operations, times), dependencies)
 
 
-class Blocks:
-    """Blocks, one after another."""
+class PieceBuilder:
+    """Operations and pieces, one after another."""
 
     def __init__(self) -> None:
         self.count = 0
-        self.operations, self.dependencies = [np.zeros(0, OPERATION)], [np.zeros(0, DEPENDENCY)]
+        self.operations = [np.zeros(0, OPERATION)]
+        self.dependencies = [np.zeros(0, DEPENDENCY)]
 
-    def add(self, block: Block) -> None:
-        links = block.dependencies
+    def add(self, piece: TracePiece) -> None:
+        links = piece.dependencies
         self.link(links["before"] + self.count, links["after"] + self.count)
-        self.operations.append(block.operations)
-        self.count += len(block.operations)
+        self.operations.append(piece.operations)
+        self.count += len(piece.operations)
 
     def add_rows(self, kind: int, ranks: Ranks, **fields: Any) -> NDArray[np.int64]:
         rows = np.zeros(len(ranks), OPERATION)
@@ -65,21 +63,21 @@ class Blocks:
     def link(self, before: NDArray, after: NDArray) -> None:
         self.dependencies.append(dependencies_of(*np.broadcast_arrays(before, after)))
 
-    def joined(self) -> Block:
-        return Block(np.concatenate(self.operations), np.concatenate(self.dependencies))
+    def finish(self) -> TracePiece:
+        return TracePiece(np.concatenate(self.operations), np.concatenate(self.dependencies))
 
 
-def operation_count(steps: Steps) -> int:
+def operation_count(steps: Sequence[Step]) -> int:
     total = 0
     for step in _merged(steps):
         match step:
-            case Cycle():
+            case MessageLoop():
                 total += step.count * operation_count(step.body)
-            case Rounds():
+            case SampledAlltoall():
                 total += operation_count(step.body)
             case Wait():
                 total += len(_waiting(step))
-            case Join():
+            case OffloadedCollective():
                 total += len(step.entering) + len(step.leaving) + 1
             case Collective():
                 total += step.members.size
@@ -92,67 +90,67 @@ def _waiting(wait: Wait) -> Ranks:
     return np.unique(np.concatenate([ranks for _, ranks in wait.completes] or [np.zeros(0, np.int32)]))
 
 
-def unroll(steps: Steps, ranks: int, seed: int, noise: float) -> Trace:
+def unroll(steps: Sequence[Step], ranks: int, seed: int, noise: float) -> Trace:
     """Every iteration is written out, with its own draw of its jitter and of the machine's noise."""
     unroller = _Unroller(noise)
-    operations, dependencies = unroller.block(steps)
+    operations, dependencies = unroller.piece(steps)
     jitter = np.array(list(unroller.jitters))[operations["function"]]
     operations["amount"] *= 1 + jitter * np.random.default_rng(seed).uniform(-1, 1, len(operations))
     operations["function"] = 0
     return Trace(ranks, operations, dependencies, ["main"], True, unroller.collectives)
 
 
-def _merged(steps: Steps) -> Iterator[Step | Collective]:
+def _merged(steps: Sequence[Step]) -> Iterator[Step]:
     """Work that follows work is one piece, as in a simulation."""
     for jitter, run in groupby(steps, lambda step: step.jitter if isinstance(step, Busy) else None):
         alike = list(run)
-        pieces = [step for step in alike if isinstance(step, Busy)]
-        if jitter is None or len(pieces) == 1:
+        work = [step for step in alike if isinstance(step, Busy)]
+        if jitter is None or len(work) == 1:
             yield from alike
             continue
-        ranks, place = np.unique(np.concatenate([piece.ranks for piece in pieces]), return_inverse=True)
-        seconds = np.concatenate([np.broadcast_to(piece.seconds, len(piece.ranks)) for piece in pieces])
-        yield Busy(pieces[0].function, ranks, np.bincount(place, seconds).astype(np.float64), jitter)
+        ranks, place = np.unique(np.concatenate([busy.ranks for busy in work]), return_inverse=True)
+        seconds = np.concatenate([np.broadcast_to(busy.seconds, len(busy.ranks)) for busy in work])
+        yield Busy(work[0].function, ranks, np.bincount(place, seconds).astype(np.float64), jitter)
 
 
 class _Unroller:
     def __init__(self, noise: float = 0.0) -> None:
         self.noise = noise
         self.collectives: list[Collective] = []
-        self.jitters = {0.0: 0}  # a row's `function` is the number of its jitter
+        self.jitters = {0.0: 0}  # until the times are drawn, a row's `function` is the number of its jitter
 
-    def block(self, steps: Steps) -> Block:
-        blocks = Blocks()
+    def piece(self, steps: Sequence[Step]) -> TracePiece:
+        builder = PieceBuilder()
         posted: dict[Post, NDArray[np.int64]] = {}
         for step in _merged(steps):
             match step:
                 case Busy():
-                    mean = float(np.mean(step.seconds))
-                    share = min(math.sqrt(step.jitter**2 + 3 * self.noise / mean), 1.0) if mean else 0.0
-                    jitter = self.jitters.setdefault(share, len(self.jitters))
-                    blocks.add_rows(CALC, step.ranks, amount=step.seconds, function=jitter)
+                    jitter = with_noise(step.jitter, float(np.mean(step.seconds)), self.noise)
+                    number = self.jitters.setdefault(jitter, len(self.jitters))
+                    builder.add_rows(CALC, step.ranks, amount=step.seconds, function=number)
                 case Post():
                     context = step.context if step.line else COLLECTIVE_CONTEXT  # the library's posts have no line
                     fields = {"amount": step.nbytes, "peer": step.peer, "tag": step.tag, "context": context}
-                    posted[step] = blocks.add_rows(SEND if isinstance(step, Send) else RECV, step.ranks, **fields)
+                    posted[step] = builder.add_rows(SEND if isinstance(step, Send) else RECV, step.ranks, **fields)
                 case Wait():
-                    waits = blocks.add_rows(WAIT, waiting := _waiting(step))
+                    waiting = _waiting(step)
+                    waits = builder.add_rows(WAIT, waiting)
                     for post, ranks in step.completes:
                         requests = posted[post][np.searchsorted(post.ranks, ranks)]
-                        blocks.link(requests, waits[np.searchsorted(waiting, ranks)])
-                case Join():
-                    entries = blocks.add_rows(WAIT, step.entering)
-                    hub = blocks.add_rows(HUB, step.entering[:1], amount=step.seconds)
-                    blocks.link(entries, hub)
-                    blocks.link(hub, blocks.add_rows(WAIT, step.leaving))
-                case Cycle():
-                    blocks.add(self.block(step.body).repeated(step.count))
-                case Rounds():
-                    blocks.add(self.block(step.body))
+                        builder.link(requests, waits[np.searchsorted(waiting, ranks)])
+                case OffloadedCollective():
+                    entries = builder.add_rows(WAIT, step.entering)
+                    hub = builder.add_rows(HUB, step.entering[:1], amount=step.seconds)
+                    builder.link(entries, hub)
+                    builder.link(hub, builder.add_rows(WAIT, step.leaving))
+                case MessageLoop():
+                    builder.add(self.piece(step.body).repeated(step.count))
+                case SampledAlltoall():
+                    builder.add(self.piece(step.body))
                 case Collective():
-                    blocks.add_rows(COLLECTIVE, step.members.ravel(), peer=len(self.collectives))
+                    builder.add_rows(COLLECTIVE, step.members.ravel(), peer=len(self.collectives))
                     self.collectives.append(step)
-        return blocks.joined()
+        return builder.finish()
 
 
 def expand_collectives(trace: Trace, library: Library) -> Trace:
@@ -163,18 +161,20 @@ def expand_collectives(trace: Trace, library: Library) -> Trace:
     calls = np.flatnonzero(operations["kind"] == COLLECTIVE)
     calls = calls[np.lexsort((operations["rank"][calls], operations["peer"][calls]))]
     operations["kind"][calls] = WAIT
-    blocks, places = Blocks(), [np.arange(len(operations))]
-    blocks.add(Block(operations, trace.dependencies))
+    builder = PieceBuilder()
+    origins = [np.arange(len(operations))]  # for each new row, the old one that it is or follows
+    builder.add(TracePiece(operations, trace.dependencies))
     parts = np.split(calls, np.flatnonzero(np.diff(operations["peer"][calls])) + 1)
     for collective, own in zip(trace.collectives, parts, strict=True):
-        block, times = _Unroller().block(library.steps(collective)), len(own) // trace.ranks
-        library.reserve(blocks.count + times * len(block.operations))
-        place = own.reshape(trace.ranks, times).T[:, block.operations["rank"]].ravel()
-        block = block.repeated(times)
+        piece = _Unroller().piece(library.steps(collective))
+        times = len(own) // trace.ranks
+        library.reserve(builder.count + times * len(piece.operations))
+        origin = own.reshape(trace.ranks, times).T[:, piece.operations["rank"]].ravel()
+        piece = piece.repeated(times)
         for name in "function", "file", "line":
-            block.operations[name] = operations[name][place]
-        blocks.add(block)
-        places.append(place)
-    operations, dependencies = blocks.joined()
+            piece.operations[name] = operations[name][origin]
+        builder.add(piece)
+        origins.append(origin)
+    operations, dependencies = builder.finish()
     expanded = replace(trace, operations=operations, dependencies=dependencies, collectives=())
-    return expanded.reordered(np.argsort(np.concatenate(places), kind="stable"))
+    return expanded.reordered(np.argsort(np.concatenate(origins), kind="stable"))

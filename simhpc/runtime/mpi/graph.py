@@ -1,277 +1,225 @@
-"""One window of an MPI program as a task graph.
+"""One segment of an MPI program as a task graph.
 
-A rank's tasks form a chain. Each waits, works and sends, in that order, and takes in as many steps as fit that order.
+A task waits, then works, then sends. Each rank has one *open* task, which takes in the program's steps for as long as
+they come in that order. When a step doesn't fit on some rank, the open tasks of all ranks are closed and become one
+group of the graph. `order.py` joins each rank's tasks into a chain, and `messages.py` adds the edges between ranks.
 """
 
-import math
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.engine import Outcome
 from simhpc.machine.allocation import Allocation
-from simhpc.program.graph import PICOSECONDS, Graph, TaskLoop, Tasks
-from simhpc.program.mpi.steps import Busy, Cycle, Join, Rounds, Step
-from simhpc.program.mpi_record import Post, Ranks, Receive, Send, Wait, index, positions
-from simhpc.runtime.mpi.ledger import PARTS, Account, Ledger
-from simhpc.runtime.mpi.messages import Messages, among, describe
+from simhpc.program.graph import Graph, TaskLoop, Tasks
+from simhpc.program.mpi.steps import Busy, MessageLoop, OffloadedCollective, SampledAlltoall, Step, with_noise
+from simhpc.program.mpi_record import Post, Ranks, Receive, Send, Wait, index
+from simhpc.runtime.mpi.messages import SegmentMessages, describe, index_in
+from simhpc.runtime.mpi.order import LoopScope, ProgramOrder
+from simhpc.runtime.mpi.protocol import RECEIVE_START, SEND_END
 from simhpc.runtime.profile import LATE_START
 
 # How far a rank's open task has come. Waiting for a send costs no core time, so another wait may follow it.
-EMPTY, AWAITED_SEND, WAITED, WORKED, SENDING = range(5)
-NONE = -1
+EMPTY, WAITED_FOR_SEND, WAITED, WORKED, SENT = range(5)
+NAMES_SHOWN = 3  # of the steps in a task
 
 
-@dataclass(frozen=True, eq=False)
-class Scope:
-    """A loop body: it has an instance for each simulated iteration of all the loops around it."""
+class Blocked(NamedTuple):
+    """Ranks that wait in a call, for a request or for the task of an offloaded collective."""
 
-    loop: TaskLoop
-    outer: tuple["Scope", ...] = ()
-    shortened: bool = False
-
-    def inner(self, weights: NDArray[np.float64], shortened: bool) -> "Scope":
-        return Scope(
-            TaskLoop(np.outer(self.loop.weights, weights).ravel()), (*self.outer, self), self.shortened or shortened
-        )
+    call: str
+    ranks: Ranks
+    awaited: Post | Tasks
 
 
 @dataclass
-class Open:
-    """What goes into the next group of tasks."""
+class TaskSteps:
+    """The steps that one group of tasks takes in."""
 
     names: list[str] = field(default_factory=list)
-    waits: list[tuple[str, Post | None, Ranks]] = field(default_factory=list)
-    work: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    waits: list[Blocked] = field(default_factory=list)
+    work: list[Busy] = field(default_factory=list)
     posts: list[Post] = field(default_factory=list)
-    jitter: float | None = None
+
+    @property
+    def name(self) -> str:
+        names = list(dict.fromkeys(self.names or map(describe, self.posts)))
+        return " + ".join(names if len(names) <= NAMES_SHOWN else [*names[:NAMES_SHOWN], "..."])
 
 
-@dataclass(frozen=True)
-class Stretch:
-    """A shortened loop."""
-
-    around: Scope
+class SampledLoop(NamedTuple):
+    around: TaskLoop  # the instances of the scope that the loop is in
     weights: NDArray[np.float64]
     groups: list[Tasks]
 
 
-class Builder:
-    def __init__(
-        self, allocation: Allocation, delays: NDArray[np.float64], weight: float, ledger: Ledger, works: bool
-    ) -> None:
-        """Each rank starts after its delay, in seconds. The window counts `weight` times.
+class SampledRounds(NamedTuple):
+    """The steady rounds of an all-to-all."""
 
-        A program that `works`, rather than spend stated seconds, meets the machine's noise and cools its caches.
-        """
-        self._noise = allocation.machine.mpi.noise * works
-        pes = allocation.pes
-        self.graph, self.ledger = Graph(pes), ledger
-        self._messages = Messages(self.graph, allocation, works)
-        self._everyone = np.arange(pes, dtype=np.int32)
-        self._scope = Scope(TaskLoop(np.array([weight])))
-        self._scopes: dict[int, Scope] = {}  # by group
-        self._accounts: list[Account] = []
-        self._stretches: list[Stretch] = []
-        self._samples: list[tuple[list[Tasks], float]] = []  # the steady rounds of all-to-alls, and their weight
-        self._open, self._stage, self._seconds = Open(), np.zeros(pes, np.int8), np.zeros(pes)
-        self._last = np.full(pes, NONE, np.int32)  # each rank's latest group
-        self._firsts: list[NDArray[np.int32]] = []  # and its first in each loop that is being built
-        self._leads: dict[tuple[Scope, Scope, Scope | None], NDArray[np.int32]] = {}
-        self._joins: list[tuple[Tasks, Ranks]] = []
-        if len(late := self._everyone[delays > 0]):
-            self._chain(self.graph.add_tasks(LATE_START, late, delays[late], loop=self._scope.loop))
+    weight: float
+    groups: list[Tasks]
 
-    def build(self, steps: Sequence[Step]) -> Graph:
-        self._add(steps)
-        self._close()
+
+@dataclass
+class ProgramSegment:
+    """A graph, with what is needed to read its outcome."""
+
+    graph: Graph
+    steps_of: dict[Tasks, TaskSteps] = field(default_factory=dict)  # in program order
+    loops: list[SampledLoop] = field(default_factory=list)
+    alltoalls: list[SampledRounds] = field(default_factory=list)
+
+
+class SegmentBuilder:
+    def __init__(self, allocation: Allocation, weight: float, *, noise: float, cold: bool) -> None:
+        """The segment counts `weight` times. Its work meets `noise`, and its messages may find the caches `cold`."""
+        self._graph = Graph(allocation.pes)
+        self._segment = ProgramSegment(self._graph)
+        self._order = ProgramOrder(self._graph)
+        self._messages = SegmentMessages(self._graph, allocation, cold)
+        self._noise = noise
+        self._everyone = np.arange(allocation.pes, dtype=np.int32)
+        self._scope = LoopScope(TaskLoop(np.array([weight])))
+        # The open tasks: their steps, and for each rank how far its task has come and how long it works.
+        self._open = TaskSteps()
+        self._reached = np.zeros(allocation.pes, np.int8)
+        self._seconds = np.zeros(allocation.pes)
+
+    def build(self, steps: Sequence[Step], delays: NDArray[np.float64]) -> ProgramSegment:
+        """Each rank starts after its delay, in seconds."""
+        late = self._everyone[delays > 0]
+        if len(late):
+            tasks = self._graph.add_tasks(LATE_START, late, delays[late], loop=self._scope.loop)
+            self._order.append(tasks, self._scope)
+        self._add_body(steps, self._scope)
         self._messages.connect()
-        for post, tasks in self._messages.posted.items():
-            if isinstance(post, Send):
-                self.ledger.add_messages(post, tasks.loop.weights.sum())
-        return self.graph
+        return self._segment
 
-    def settle(self, outcome: Outcome) -> float:
-        """Enter the outcome in the ledger. Returns the seconds that the iterations left out would have taken."""
-        for account in self._accounts:
-            self.ledger.add_tasks(account, outcome.tally[account.tasks.span])
-        extra = 0.0
-        for stretch in self._stretches:
-            shape = stretch.around.loop.count, len(stretch.weights), -1
-            ends = np.max([outcome.watched[tasks.index].reshape(shape).max(axis=2) for tasks in stretch.groups], axis=0)
-            # An iteration lasts from when the last rank ends the one before until the last rank ends this one.
-            extra += stretch.around.loop.weights @ np.diff(ends) @ (stretch.weights[1:] - 1)
-        for groups, weight in self._samples:
-            # All ranks of an all-to-all keep one pace, and their mean shows it with far less noise than the last.
-            spent = sum(outcome.tally[part][tasks.span].sum() for tasks in groups for part in PARTS)
-            extra += spent / self.graph.pes * (1 - 1 / weight)
-        return extra / PICOSECONDS
+    def _add_body(self, steps: Sequence[Step], scope: LoopScope) -> list[Tasks]:
+        """Add steps in a scope, while no task is open, and leave none open. Returns their groups."""
+        outer, first = self._scope, len(self._graph.tasks)
+        self._scope = scope
+        self._add_steps(steps)
+        self._close_tasks()
+        self._scope = outer
+        return [tasks for tasks in self._graph.tasks[first:] if tasks in self._segment.steps_of]
 
-    def _add(self, steps: Sequence[Step]) -> None:
+    def _add_steps(self, steps: Sequence[Step]) -> None:
         for step in steps:
             match step:
-                case Busy():
-                    self._busy(step)
-                case Send():
-                    self._post(step, step.ranks)
-                case Receive():
-                    # Only a rendezvous cares when its receive is posted.
-                    if len(ranks := self._messages.in_rendezvous(step)):
-                        self._post(step, ranks)
                 case Wait():
-                    self._wait(step)
-                case Join():
-                    self._join(step)
-                case Cycle():
-                    self._cycle(step)
-                case Rounds():
-                    self._add(step.settling)
-                    if step.steady:
-                        self._samples += [(self._within(step.steady, np.array([step.weight])), step.weight)]
-                    self._add(step.draining)
+                    self._add_wait(step)
+                case Busy():
+                    self._add_work(step)
+                case Send():
+                    self._add_post(step, step.ranks)
+                case Receive():  # an eager message doesn't care when its receive is posted
+                    self._add_post(step, self._messages.ranks_at(RECEIVE_START, step))
+                case OffloadedCollective():
+                    self._add_offloaded(step)
+                case MessageLoop():
+                    self._add_loop(step)
+                case SampledAlltoall():
+                    self._add_alltoall(step)
 
-    def _busy(self, busy: Busy) -> None:
-        ranks = index(busy.ranks)
-        if self._open.jitter not in (None, busy.jitter) or self._stage[ranks].max() > WORKED:
-            self._close()
-        self._stage[ranks] = WORKED
-        self._seconds[ranks] += busy.seconds
-        self._open.jitter = busy.jitter
-        self._open.names.append(busy.function)
-        self._open.work[busy.function] += float(np.broadcast_to(busy.seconds, len(busy.ranks)).sum())
-        self.ledger.add_work(busy, self._scope.loop.weights.sum())
-
-    def _post(self, post: Post, ranks: Ranks) -> None:
-        self._stage[index(ranks)] = SENDING
-        self._open.posts.append(post)
-
-    def _wait(self, wait: Wait) -> None:
-        blocked = []
-        for post, ranks in wait.completes:
-            if isinstance(post, Send):  # an eager one is complete at once
-                long = self._messages.in_rendezvous(post)
-                ranks = long if len(ranks) == len(post.ranks) else np.intersect1d(long, ranks)
-            if len(ranks):
-                blocked.append((post, ranks))
+    def _add_wait(self, wait: Wait) -> None:
+        blocked = [(post, self._blocked_ranks(post, ranks)) for post, ranks in wait.completes]
+        blocked = [(post, ranks) for post, ranks in blocked if len(ranks)]
         if not blocked:
             return
-        if any(self._stage[index(ranks)].max() > AWAITED_SEND for _, ranks in blocked):
-            self._close()
+        if any(self._is_past(WAITED_FOR_SEND, ranks) for _, ranks in blocked):
+            self._close_tasks()
         for post, ranks in blocked:
-            stage = AWAITED_SEND if isinstance(post, Send) else WAITED
-            self._stage[index(ranks)] = np.maximum(self._stage[index(ranks)], stage)
-            self._open.waits.append((wait.call, post, ranks))
-        first = blocked[0][0]
+            self._advance(ranks, WAITED_FOR_SEND if isinstance(post, Send) else WAITED)
+            self._open.waits.append(Blocked(wait.call, ranks, post))
+        first, _ = blocked[0]
         self._open.names.append(describe(first) if first.call == wait.call else f"{wait.call} for {describe(first)}")
 
-    def _join(self, join: Join) -> None:
-        self._stage[index(join.entering)] = SENDING
-        self._open.names.append(join.call)
-        before = self._close()
-        assert before is not None
-        network = self.graph.add_tasks(f"{join.call} in the network", 0, join.seconds, loop=before.loop, on_core=False)
-        self.graph.add_edges(before, network, among(before, join.entering), np.zeros(len(join.entering), np.int32))
-        self._stage[index(join.leaving)] = WAITED
-        self._open.waits.append((join.call, None, join.leaving))
-        self._joins.append((network, join.leaving))
+    def _blocked_ranks(self, post: Post, waiting: Ranks) -> Ranks:
+        """Those of the waiting ranks whose request is not complete from the start, as an eager send is."""
+        if isinstance(post, Receive):
+            return waiting
+        unfinished = self._messages.ranks_at(SEND_END, post)
+        return unfinished if len(waiting) == len(post.ranks) else np.intersect1d(unfinished, waiting)
 
-    def _cycle(self, cycle: Cycle) -> None:
-        self._close()
-        first = np.full(self.graph.pes, NONE, np.int32)
-        self._firsts.append(first)
-        weights = np.ones(cycle.count) if cycle.weights is None else cycle.weights
-        groups = self._within(cycle.body, weights, cycle.weights is not None)
-        self._firsts.pop()
-        if not groups:
+    def _add_work(self, busy: Busy) -> None:
+        other_jitter = self._open.work and self._open.work[0].jitter != busy.jitter
+        if other_jitter or self._is_past(WORKED, busy.ranks):
+            self._close_tasks()
+        self._advance(busy.ranks, WORKED)
+        self._seconds[index(busy.ranks)] += busy.seconds
+        self._open.work.append(busy)
+        self._open.names.append(busy.function)
+
+    def _add_post(self, post: Post, ranks: Ranks) -> None:
+        if len(ranks):
+            self._advance(ranks, SENT)
+            self._open.posts.append(post)
+
+    def _add_offloaded(self, collective: OffloadedCollective) -> None:
+        """One task stands for the routers. It follows the entering ranks' tasks, and the leaving ranks wait for it."""
+        call, entering, leaving = collective.call, collective.entering, collective.leaving
+        self._advance(entering, SENT)
+        self._open.names.append(call)
+        self._close_tasks()
+        before = self._graph.tasks[-1]
+        name = f"{call} in the network"
+        routers = self._graph.add_tasks(name, 0, collective.seconds, loop=before.loop, on_core=False)
+        self._graph.add_edges(before, routers, index_in(before, entering), np.zeros_like(entering))
+        self._advance(leaving, WAITED)
+        self._open.waits.append(Blocked(call, leaving, routers))
+
+    def _add_loop(self, loop: MessageLoop) -> None:
+        self._close_tasks()
+        sampled = loop.weights is not None
+        weights = np.ones(loop.count) if loop.weights is None else loop.weights
+        scope = self._scope.nested(weights, sampled)
+        with self._order.repeating(scope):
+            groups = self._add_body(loop.body, scope)
+        if sampled and groups:
+            self._segment.loops.append(SampledLoop(self._scope.loop, weights, groups))
+
+    def _add_alltoall(self, alltoall: SampledAlltoall) -> None:
+        self._add_steps(alltoall.first)
+        if alltoall.steady:
+            self._close_tasks()
+            groups = self._add_body(alltoall.steady, self._scope.nested(np.array([alltoall.weight])))
+            self._segment.alltoalls.append(SampledRounds(alltoall.weight, groups))
+        self._add_steps(alltoall.last)
+
+    def _is_past(self, point: int, ranks: Ranks) -> bool:
+        return bool(self._reached[index(ranks)].max() > point)
+
+    def _advance(self, ranks: Ranks, point: int) -> None:
+        self._reached[index(ranks)] = np.maximum(self._reached[index(ranks)], point)
+
+    def _close_tasks(self) -> None:
+        """Make a group of the open tasks that are not empty, and open new ones."""
+        if not self._reached.any():
             return
-        if cycle.weights is not None:
-            self._stretches.append(Stretch(self._scope, weights, groups))
-        scope = self._scopes[groups[0].index]
-        scope = (*scope.outer, scope)[len(self._scope.outer) + 1]
-        for number in _distinct(first) if len(weights) > 1 else ():
-            self._link(self._everyone[first == number], self.graph.tasks[number], scope)
-
-    def _within(self, body: Sequence[Step], weights: NDArray[np.float64], shortened: bool = False) -> list[Tasks]:
-        self._close()
-        outer, before = self._scope, len(self._accounts)
-        self._scope = outer.inner(weights, shortened)
-        self._add(body)
-        self._close()
-        self._scope = outer
-        return [account.tasks for account in self._accounts[before:]]
-
-    def _close(self) -> Tasks | None:
-        """Make the open tasks a group."""
-        if not self._stage.any():
-            return None
-        ranks = self._everyone if self._stage.all() else self._everyone[self._stage > EMPTY]
-        group, self._open = self._open, Open()
-        names = list(dict.fromkeys(group.names or [describe(post) for post in group.posts]))
+        steps = self._open
+        ranks = self._everyone if self._reached.all() else self._everyone[self._reached > EMPTY]
         seconds = self._seconds[index(ranks)]
-        tasks = self.graph.add_tasks(
-            " + ".join(names[:3]) + " + ..." * (len(names) > 3),
+        jitter = steps.work[0].jitter if steps.work else 0.0
+        tasks = self._graph.add_tasks(
+            steps.name,
             ranks,
             seconds[0] if seconds.min() == seconds.max() else seconds.copy(),
             loop=self._scope.loop,
-            jitter=self._noisy(group.jitter or 0.0, float(seconds.mean())),
-            watched=self._scope.shortened,
+            jitter=with_noise(jitter, float(seconds.mean()), self._noise),
+            watched=self._scope.sampled,
         )
-        self._stage[index(ranks)], self._seconds[index(ranks)] = EMPTY, 0.0
-        self._chain(tasks)
-        while self._joins:
-            network, leaving = self._joins.pop()
-            self.graph.add_edges(network, tasks, np.zeros(len(leaving), np.int32), among(tasks, leaving))
-        self._messages.posted |= dict.fromkeys(group.posts, tasks)
-        for _, post, waiting in group.waits:
-            if post:
-                self._messages.waited[post].append((tasks, waiting))
-        waits = [(call, waiting) for call, _, waiting in group.waits]
-        sends = [(post.call, post.ranks) for post in group.posts if isinstance(post, Send)]
-        self._accounts.append(Account(tasks, waits, group.work, sends))
-        return tasks
-
-    def _noisy(self, jitter: float, seconds: float) -> float:
-        """Disturbances come at random, so their variance grows as the time. A uniform draw's is a third of jitter²."""
-        return min(math.sqrt(jitter**2 + 3 * self._noise / seconds), 1.0) if self._noise and seconds else jitter
-
-    def _chain(self, tasks: Tasks) -> None:
-        self._scopes[tasks.index] = self._scope
-        self._link(tasks.pe, tasks, None)
-        self._last[index(tasks.pe)] = tasks.index
-        for first in self._firsts:
-            first[tasks.pe[first[index(tasks.pe)] == NONE]] = tasks.index
-
-    def _link(self, ranks: Ranks, target: Tasks, round_: Scope | None) -> None:
-        """Let these ranks' tasks of `target` follow their latest, or do so in the next iteration of `round_`."""
-        last = self._last[index(ranks)]
-        for number in _distinct(last):
-            source, those = self.graph.tasks[number], ranks[last == number]
-            to = self._lead(self._scopes[number], self._scopes[target.index], round_)
-            whole = len(those) == len(source) == len(target)
-            ends = (None, None) if whole else (positions(source.pe, those), positions(target.pe, those))
-            self.graph.add_edges(source, target, *ends, to=to)
-
-    def _lead(self, source: Scope, target: Scope, round_: Scope | None) -> NDArray[np.int32] | None:
-        """For each instance of `source` that is its last in the scope that both are in, the first of `target`."""
-        if source is target and not round_:
-            return None
-        key = source, target, round_
-        if key not in self._leads:
-            common = round_ or [scope for scope in (*source.outer, source) if scope in (*target.outer, target)][-1]
-            count = common.loop.count
-            following = np.arange(count) + bool(round_)
-            to = np.full((count, source.loop.count // count), NONE, np.int32)
-            to[:, -1] = following * (target.loop.count // count)
-            if round_:
-                to[following % (count // round_.outer[-1].loop.count) == 0, -1] = NONE
-            self._leads[key] = to.ravel()
-        return self._leads[key]
-
-
-def _distinct(groups: NDArray[np.int32]) -> list[int]:
-    low = int(groups.min())
-    found = [low] if low == groups.max() else (low + np.flatnonzero(np.bincount(groups - low))).tolist()
-    return [number for number in found if number != NONE]
+        self._segment.steps_of[tasks] = steps
+        self._order.append(tasks, self._scope)
+        for post in steps.posts:
+            self._messages.started_in[post] = tasks
+        for _, waiting, awaited in steps.waits:
+            if isinstance(awaited, Post):
+                self._messages.completed_in[awaited].append((tasks, waiting))
+            else:
+                self._graph.add_edges(awaited, tasks, np.zeros_like(waiting), index_in(tasks, waiting))
+        self._open = TaskSteps()
+        self._reached[index(ranks)] = EMPTY
+        self._seconds[index(ranks)] = 0.0

@@ -1,181 +1,128 @@
-"""MPI's point-to-point protocols as edges of the task graph."""
+"""The messages of a program's segment as edges of its graph. `protocol.py` says which edges those are."""
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simhpc.machine.allocation import Allocation
-from simhpc.machine.description import Machine
-from simhpc.program.graph import Graph, Protocol, Tasks, Tier
-from simhpc.program.mpi_record import ALL, Match, Post, Ranks, Selection, Send, positions
+from simhpc.program.graph import Graph, Tasks
+from simhpc.program.mpi_record import ALL, Match, Post, Ranks, Receive, Selection, Send, positions
+from simhpc.runtime.mpi.protocol import (
+    INTERFACE_STAGES,
+    RECEIVE_END,
+    RECEIVE_START,
+    SEND_END,
+    SEND_START,
+    Leg,
+    Legs,
+    Protocols,
+    Stage,
+    has_stage,
+    needs_rendezvous,
+)
 
 POINT_TO_POINT = "MPI_Send", "MPI_Isend", "MPI_Sendrecv"
 
 
-class Protocols(NamedTuple):
-    eager: Protocol
-    # A rendezvous: the sender asks, the receiver's interface answers once the receive is posted, and the data follows.
-    request: Protocol
-    clear: Protocol
-    data: Protocol
+@dataclass
+class MessageBatch:
+    """The messages from one send to one receive that have the same protocol, by rising sender."""
 
-    @classmethod
-    def of(cls, machine: Machine) -> "Protocols":
-        mpi = machine.mpi
-        copy, local, extra = 1 / mpi.copy_bandwidth, mpi.local_overhead, mpi.rendezvous_overhead
-        send, receive = mpi.send_overhead, mpi.receive_overhead
-        local_long = local + (extra if mpi.local_rendezvous_overhead is None else mpi.local_rendezvous_overhead)
-        to_itself = (Tier(np.inf, local, copy, local, copy, queued=False),)
-        # A few bytes share a cache line with their header. More go into a buffer, whose first line is another miss.
-        inline = Tier(machine.node.l1.line // 2, send=local, receive=local, queued=False)
-        buffered = Tier(np.inf, local, copy, local + machine.shared_memory.latency)
-        ask, answer = (Tier(send=local_long, queued=False),), (Tier(queued=False),)
-        return cls(
-            Protocol(to_itself, (inline, buffered), _eager_tiers(machine)),
-            Protocol(ask, ask, (Tier(send=send + extra, queued=False),), counted=False),
-            Protocol(answer, answer, answer, counted=False),
-            Protocol(
-                (Tier(receive=local_long, receive_per_byte=copy),),
-                (Tier(receive=local_long),),
-                (Tier(receive=receive + extra, receive_per_byte=1 / mpi.pinning_bandwidth),),
-            ),
-        )
-
-    def cold(self, call: float, bandwidth: float) -> "Protocols":
-        """After work that has pushed the library and the buffers out of the core's caches, as no ping-pong does."""
-        byte = 1 / bandwidth
-
-        def slowed(protocol: Protocol, send: float, receive: float, local: float, remote: float) -> Protocol:
-            def tiers(warm: tuple[Tier, ...], byte: float) -> tuple[Tier, ...]:
-                return tuple(
-                    one._replace(
-                        send=one.send + send,
-                        receive=one.receive + receive,
-                        receive_per_byte=one.receive_per_byte + byte,
-                    )
-                    for one in warm
-                )
-
-            near, far = tiers(protocol.same_node, local), tiers(protocol.network, remote)
-            return protocol._replace(same_pe=tiers(protocol.same_pe, 0), same_node=near, network=far)
-
-        # Between nodes, the adapter moves the data of a rendezvous.
-        return self._replace(
-            eager=slowed(self.eager, call, call, byte, byte),
-            request=slowed(self.request, call, 0, 0, 0),
-            data=slowed(self.data, 0, call, byte, 0),
-        )
-
-
-def _eager_tiers(machine: Machine) -> tuple[Tier, ...]:
-    mpi, network = machine.mpi, machine.network
-    send, receive, copy = mpi.send_overhead, mpi.receive_overhead, 1 / mpi.copy_bandwidth
-    fragment = max(mpi.fragment, mpi.short_limit)
-    short = Tier(mpi.short_limit, send=send, receive=receive)
-    whole = Tier(fragment, send + mpi.eager_overhead, copy, receive + mpi.eager_overhead, copy)
-    if fragment >= mpi.eager_limit:
-        return short, whole._replace(limit=np.inf)
-    # A pipeline: only the first copy and the last are not hidden, and whatever copying takes longer than the wire.
-    lag = max(copy - 1 / min(network.link_payload_bandwidth, network.injection_bandwidth), 0)
-    extra = mpi.fragment_overhead + fragment * copy
-    return short, whole, Tier(np.inf, whole.send + extra - fragment * lag, lag, whole.receive + extra)
-
-
-class Batch(NamedTuple):
-    """Messages, by rising sender."""
-
+    send: Send
+    receive: Receive
+    legs: Legs
     senders: Ranks
     receivers: Ranks
     nbytes: NDArray[np.int64]
+    interface_tasks: dict[Stage, Tasks] = field(default_factory=dict)  # one task for each message
 
-    def part(self, which: Selection | NDArray[np.bool_]) -> "Batch":
-        return Batch(self.senders[which], self.receivers[which], self.nbytes[which])
+    def ranks_at(self, stage: Stage) -> Ranks:
+        return self.senders if stage.at_sender else self.receivers
 
 
-class Messages:
-    """The messages of one window. They are connected last, when the tasks at both ends are known."""
+class SegmentMessages:
+    """The edges are added last, when the tasks at both ends of every message are known."""
 
     def __init__(self, graph: Graph, allocation: Allocation, cold: bool) -> None:
-        self.graph, self.node_of, self.mpi = graph, allocation.node_of, allocation.machine.mpi
-        self._single = self._collective = warm = Protocols.of(allocation.machine)
-        if cold:
-            self._single = warm.cold(self.mpi.cold_overhead, self.mpi.cold_bandwidth)
-            # The messages of a collective follow each other closely, so only their data is cold.
-            self._collective = warm.cold(0, self.mpi.cold_bandwidth)
-        self.posted: dict[Post, Tasks] = {}  # in program order
-        self.waited: dict[Post, list[tuple[Tasks, Ranks]]] = defaultdict(list)
-        self._batches: dict[tuple[Post, Post], tuple[Batch, Batch]] = {}
-        self._clears: dict[tuple[Post, Post], Tasks] = {}
+        self.started_in: dict[Post, Tasks] = {}  # in program order
+        self.completed_in: dict[Post, list[tuple[Tasks, Ranks]]] = defaultdict(list)
+        self._graph, self._allocation = graph, allocation
+        self._point_to_point = Protocols.of(allocation.machine, cold=cold)
+        self._collective = Protocols.of(allocation.machine, cold=cold, collective=True)
+        self._batches: dict[tuple[Send, Receive], list[MessageBatch]] = {}
 
-    def batches(self, match: Match) -> tuple[Batch, Batch]:
-        """The eager messages, and those that need a rendezvous."""
-        if match[:2] not in self._batches:
-            batch = Batch(match.send.ranks, match.send.peer, match.send.nbytes).part(match.which)
-            long = batch.nbytes > min(self.mpi.eager_limit, self.mpi.local_eager_limit)
-            if long.any():
-                local = self.node_of[batch.senders] == self.node_of[batch.receivers]
-                long = batch.nbytes > np.where(local, self.mpi.local_eager_limit, self.mpi.eager_limit)
-            none = batch.part(slice(0))
-            parts = (
-                (none, batch) if long.all() else (batch.part(~long), batch.part(long)) if long.any() else (batch, none)
-            )
-            self._batches[match[:2]] = parts
-        return self._batches[match[:2]]
-
-    def in_rendezvous(self, post: Post) -> Ranks:
-        """The ranks of a send or receive whose message needs a rendezvous."""
-        long = [self.batches(match)[1] for match in post.matches]
-        if sum(len(batch.senders) for batch in long) == len(post.ranks):
+    def ranks_at(self, stage: Stage, post: Post) -> Ranks:
+        """The ranks of a send or receive whose messages go through `stage`."""
+        parts = [batch.ranks_at(stage) for batch in self._batches_of(post) if has_stage(batch.legs, stage)]
+        if sum(map(len, parts)) == len(post.ranks):
             return post.ranks
-        return np.sort(np.concatenate([batch.senders if isinstance(post, Send) else batch.receivers for batch in long]))
+        return np.sort(np.concatenate(parts)) if parts else post.ranks[:0]
 
     def connect(self) -> None:
-        for post, tasks in self.posted.items():
-            for match in post.matches:
-                eager, long = self.batches(match)
-                if isinstance(post, Send):
-                    self._deliver(tasks, eager, match.receive, self._protocols(post).eager)
-                if len(long.senders) and isinstance(post, Send):
-                    self._rendezvous(tasks, long, match)
-                elif len(long.senders):
-                    self.graph.add_edges(tasks, self._clear(match, tasks), positions(tasks.pe, long.receivers))
+        """A task follows its edges in the order in which they were added, which must be that of its calls."""
+        for post in self.started_in:
+            for batch in self._batches_of(post):
+                for leg in batch.legs:
+                    if post is (batch.receive if leg.source is RECEIVE_START else batch.send):
+                        self._add_edges(batch, leg)
 
-    def _protocols(self, send: Post) -> Protocols:
-        return self._single if send.call in POINT_TO_POINT else self._collective
+    def _batches_of(self, post: Post) -> Iterator[MessageBatch]:
+        for match in post.matches:
+            key = match.send, match.receive
+            if key not in self._batches:
+                self._batches[key] = list(self._split_by_protocol(match))
+            yield from self._batches[key]
 
-    def _clear(self, match: Match, near: Tasks) -> Tasks:
-        if match[:2] not in self._clears:
-            name, receivers = f"the answer to {describe(match.send)}", self.batches(match)[1].receivers
-            self._clears[match[:2]] = self.graph.add_tasks(name, receivers, loop=near.loop, on_core=False)
-        return self._clears[match[:2]]
+    def _split_by_protocol(self, match: Match) -> Iterator[MessageBatch]:
+        send, receive, matched = match
+        protocols = self._point_to_point if send.call in POINT_TO_POINT else self._collective
+        columns = send.ranks[matched], send.peer[matched], send.nbytes[matched]
+        is_long = needs_rendezvous(self._allocation, *columns)
+        for rendezvous, chosen in (False, ~is_long), (True, is_long):
+            if chosen.any():
+                parts = columns if chosen.all() else [column[chosen] for column in columns]
+                yield MessageBatch(send, receive, protocols.legs(rendezvous=rendezvous), *parts)
 
-    def _rendezvous(self, tasks: Tasks, batch: Batch, match: Match) -> None:
-        graph, clear, protocols = self.graph, self._clear(match, tasks), self._protocols(match.send)
-        data = graph.add_tasks(f"the data of {describe(match.send)}", batch.senders, loop=tasks.loop, on_core=False)
-        graph.add_edges(tasks, clear, among(tasks, batch.senders), protocol=protocols.request)
-        graph.add_edges(clear, data, protocol=protocols.clear)
-        self._deliver(data, batch, match.receive, protocols.data)
-        for waiting, which in self._waits(match.send, batch.senders):
-            senders = batch.senders[which]
-            graph.add_edges(data, waiting, among(data, senders), among(waiting, senders), after_send=True)
+    def _add_edges(self, batch: MessageBatch, leg: Leg) -> None:
+        ((source, _),) = self._tasks_at(leg.source, batch)
+        for target, chosen in self._tasks_at(leg.target, batch):
+            self._graph.add_edges(
+                source,
+                target,
+                _task_index(source, leg.source, batch, chosen),
+                _task_index(target, leg.target, batch, chosen),
+                nbytes=batch.nbytes[chosen] if leg.has_payload else 0,
+                protocol=leg.protocol,
+                after_send=leg.after_send,
+            )
 
-    def _deliver(self, source: Tasks, batch: Batch, receive: Post, protocol: Protocol) -> None:
-        for waiting, which in self._waits(receive, batch.receivers):
-            senders, receivers, nbytes = batch.part(which)
-            ends = among(source, senders), positions(waiting.pe, receivers)
-            self.graph.add_edges(source, waiting, *ends, nbytes=nbytes, protocol=protocol)
+    def _tasks_at(self, stage: Stage, batch: MessageBatch) -> list[tuple[Tasks, Selection]]:
+        """The groups that hold the tasks of a stage, each with the messages that it has tasks for."""
+        post, ranks = batch.send if stage.at_sender else batch.receive, batch.ranks_at(stage)
+        if stage in (SEND_START, RECEIVE_START):
+            return [(self.started_in[post], ALL)]
+        if stage in (SEND_END, RECEIVE_END):
+            waits = self.completed_in[post]  # the ranks may complete one request in different calls
+            return [(tasks, ALL if len(waits) == 1 else np.flatnonzero(np.isin(ranks, own))) for tasks, own in waits]
+        if stage not in batch.interface_tasks:
+            name, loop = stage.name.format(describe(batch.send)), self.started_in[batch.send].loop
+            batch.interface_tasks[stage] = self._graph.add_tasks(name, ranks, loop=loop, on_core=False)
+        return [(batch.interface_tasks[stage], ALL)]
 
-    def _waits(self, post: Post, ranks: Ranks) -> Iterator[tuple[Tasks, Selection]]:
-        """The tasks in which these ranks wait for a request."""
-        for tasks, waiting in self.waited[post] if len(ranks) else ():
-            yield tasks, ALL if len(self.waited[post]) == 1 else np.flatnonzero(np.isin(ranks, waiting))
+
+def _task_index(tasks: Tasks, stage: Stage, batch: MessageBatch, chosen: Selection) -> NDArray[np.integer] | None:
+    """Which of a stage's tasks the chosen messages go through. None is all of them in order, and takes no memory."""
+    if stage in INTERFACE_STAGES:
+        return None if isinstance(chosen, slice) else chosen
+    ranks = batch.ranks_at(stage)[chosen]
+    return index_in(tasks, ranks) if stage.at_sender else positions(tasks.pe, ranks)
 
 
-def among(tasks: Tasks, rising: Ranks) -> NDArray[np.integer] | None:
-    """The index of some ranks' tasks in a group."""
+def index_in(tasks: Tasks, rising: Ranks) -> NDArray[np.integer] | None:
+    """Where the tasks of some ranks are in a group, or None if they are all of it."""
     return None if len(rising) == len(tasks) else positions(tasks.pe, rising)
 
 

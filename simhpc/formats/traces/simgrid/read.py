@@ -22,6 +22,7 @@ from simhpc.formats.traces.simgrid.actions import (
     common_action,
     parse_action,
 )
+from simhpc.formats.traces.tables import MAX_OPERATIONS, MAX_RANKS, TOO_MANY_OPERATIONS, GrowingTable
 from simhpc.program.mpi_record import Collective
 from simhpc.program.trace import (
     ANY,
@@ -30,13 +31,10 @@ from simhpc.program.trace import (
     COLLECTIVE_CONTEXT,
     DEPENDENCY,
     FLOPS,
-    MAX_OPERATIONS,
-    MAX_RANKS,
     OPERATION,
     RECV,
     SEND,
     WAIT,
-    Rows,
     Trace,
 )
 
@@ -117,7 +115,7 @@ class _Reader:
     def __init__(self, ranks: int, files: list[str]) -> None:
         self.size, self.files = ranks, files
         self.ranks: dict[int, _Rank] = defaultdict(_Rank)
-        self.operations, self.dependencies = Rows(OPERATION), Rows(DEPENDENCY)
+        self.operations, self.dependencies = GrowingTable(OPERATION), GrowingTable(DEPENDENCY)
         self.functions: dict[str, int] = {}
         self.actions: dict[tuple[str, int], Action] = {}
         self.file, self.line, self.rank, self.function, self.is_call = -1, 0, 0, 0, False
@@ -153,7 +151,7 @@ class _Reader:
         place = self.rank, self.file, self.line
         row = self.operations.add((kind, self.function, self.is_call, *place, amount, peer, tag, context, 0, 0))
         if row >= MAX_OPERATIONS:
-            raise InputError(f"a trace may have {MAX_OPERATIONS:,} operations; record fewer steps")
+            raise InputError(TOO_MANY_OPERATIONS)
         self.is_call = False
         return row
 
@@ -231,11 +229,11 @@ class _Reader:
                 self.file, self.line = state.last
                 self._call("finalize")
                 self._wait_all(state)
-        operations = self.operations.table()
+        operations = self.operations.array()
         collectives = self._collectives(operations)
         _drop_null_receives(operations, self.size)
         names = [_NAMES.get(name, f"MPI_{name.capitalize()}") for name in self.functions]
-        return Trace(self.size, operations, self.dependencies.table(), names, True, collectives, self.files)
+        return Trace(self.size, operations, self.dependencies.array(), names, True, collectives, self.files)
 
     def _collectives(self, operations: NDArray[Any]) -> list[Collective]:
         """The distinct collectives. Each rank's call is given the number of its own."""

@@ -34,19 +34,16 @@ def can_express(collective: Collective, ranks: int) -> bool:
 
 def trace_text(trace: Trace, flop_rate: float, comment: str) -> str:
     """One file for all ranks, of a trace whose operations are in order."""
-    trace = trace.by_rank()
-    rows, links = trace.operations, trace.dependencies
-    links = links[np.argsort(links["after"], kind="stable")]
-    starts = np.searchsorted(rows["rank"], np.arange(trace.ranks + 1)).tolist()
-    link_starts = np.searchsorted(links["after"], starts).tolist()
-    collectives = [_ACTIONS[one.call].format(size=one.nbytes, root=one.root, type=BYTE) for one in trace.collectives]
+    collectives = [
+        _ACTIONS[each.call].format(size=each.nbytes, root=each.root, type=BYTE) for each in trace.collectives
+    ]
     blocks = [f"# {comment}\n"]
-    for rank in range(trace.ranks):
-        first, completes = starts[rank], defaultdict(list)
-        for before, after, _ in links[link_starts[rank] : link_starts[rank + 1]].tolist():
-            completes[after - first].append(before - first)
-        own = rows[first : starts[rank + 1]][["kind", "amount", "peer", "tag"]].tolist()
-        actions = ["init", *_actions(rank, own, completes, collectives, flop_rate), "finalize"]
+    for rank, (operations, dependencies) in enumerate(trace.by_rank()):
+        completes = defaultdict(list)  # for each wait, its requests
+        for request, wait, _ in dependencies.tolist():
+            completes[wait].append(request)
+        rows = operations[["kind", "amount", "peer", "tag"]].tolist()
+        actions = ["init", *_actions(rank, rows, completes, collectives, flop_rate), "finalize"]
         blocks.append("".join(f"{rank} {action}\n" for action in actions))
     return "".join(blocks)
 
@@ -54,14 +51,16 @@ def trace_text(trace: Trace, flop_rate: float, comment: str) -> str:
 def _actions(
     rank: int, rows: list[Any], completes: dict[int, list[int]], collectives: list[str], flop_rate: float
 ) -> Iterator[str]:
-    requests: dict[int, str] = {}
+    requests: dict[int, str] = {}  # the source, destination and tag of each open one
     for row, (kind, amount, peer, tag) in enumerate(rows):
         if kind == CALC:
             yield f"compute {amount * flop_rate:.9g}"
         elif kind in (SEND, RECV):
-            if not (blocking := completes.get(row + 1) == [row]):
+            action = "send" if kind == SEND else "recv"
+            if completes.get(row + 1) != [row]:  # otherwise the call is a blocking one
+                action = f"i{action}"
                 requests[row] = f"{rank} {peer} {tag}" if kind == SEND else f"{peer} {rank} {tag}"
-            yield f"{'' if blocking else 'i'}{'send' if kind == SEND else 'recv'} {peer} {tag} {amount:.0f} {BYTE}"
+            yield f"{action} {peer} {tag} {amount:.0f} {BYTE}"
         elif kind == WAIT:
             waits = [f"wait {requests.pop(request)}" for request in completes[row] if request in requests]
             yield from ["waitall"] if len(waits) > 1 and not requests else waits
@@ -81,15 +80,18 @@ def platform_text(allocation: Allocation, flop_rate: float, *, software: bool = 
     if network.torus:
         # SimGrid's first dimension varies fastest, and none may have length 1.
         shape = [size for size in reversed(partition(network.torus, allocation.nodes)) if size > 1] or [2]
-        topology, parameters, nodes = "TORUS", ",".join(map(str, shape)), math.prod(shape)
+        topology = "TORUS"
+        parameters, nodes = ",".join(map(str, shape)), math.prod(shape)
     else:
         assert network.fat_tree
-        topology, (parameters, nodes) = "FAT_TREE", _fat_tree(network.fat_tree, allocation.nodes)
+        topology = "FAT_TREE"
+        parameters, nodes = _fat_tree(network.fat_tree, allocation.nodes)
         bandwidth = min(bandwidth, network.injection_bandwidth) * min(network.fat_tree.ports, allocation.ranks_per_node)
 
     def overheads(seconds: float) -> str:
         """From each size on: seconds, and seconds a byte."""
-        seconds += mpi.cold_overhead * cold
+        if cold:
+            seconds += mpi.cold_overhead
         eager = f"{mpi.short_limit}:{seconds + mpi.eager_overhead:.9g}:{1 / mpi.copy_bandwidth:.9g}"
         long = f"{max(mpi.eager_limit, mpi.short_limit + 1)}:{seconds + mpi.rendezvous_overhead:.9g}:0"
         return f"0:{seconds:.9g}:0;{eager};{long}" if mpi.short_limit else f"{eager};{long}"

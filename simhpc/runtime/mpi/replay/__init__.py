@@ -7,14 +7,17 @@ import pandas as pd
 
 from simhpc.engine import Outcome
 from simhpc.errors import InputError
-from simhpc.pics.window import Entries, Objects, Window
+from simhpc.pics.window import Window
 from simhpc.program.collectives import Library
 from simhpc.program.graph import CLOCK_LIMIT, PICOSECONDS, Graph
 from simhpc.program.trace import CALC, FLOPS, Trace
 from simhpc.program.trace.steps import expand_collectives
-from simhpc.runtime.job import BYTES_PER_TASK, Job, free_memory
-from simhpc.runtime.mpi.replay.graph import Builder, Index
-from simhpc.runtime.profile import FUNCTION_COLUMNS, Profile
+from simhpc.runtime.job import BYTES_PER_TASK, Job, check_memory
+from simhpc.runtime.mpi.accounting import IDLE, FunctionCounts, Ledger, TaskTimes
+from simhpc.runtime.mpi.replay.graph import Index, TraceGraphBuilder
+from simhpc.runtime.mpi.replay.layout import PeLayout, lay_out
+from simhpc.runtime.mpi.replay.messages import TraceMessages
+from simhpc.runtime.profile import Profile
 
 BYTES_PER_OPERATION = 450  # besides the engine's own
 
@@ -23,30 +26,31 @@ def run_trace(job: Job, trace: Trace, flop_rate: float) -> Profile:
     if job.steps:
         raise InputError("a trace has no main loop, and is replayed whole; leave out --steps")
 
-    def reserve(operations: int) -> None:
+    def check_fits(operations: int) -> None:
         needed = operations * (BYTES_PER_OPERATION + BYTES_PER_TASK[job.engine])
-        if needed > (free := free_memory()):
-            raise InputError(
-                f"replaying {trace.files[0]} needs about {needed / 1e9:,.1f} GB of memory and {free / 1e9:,.1f} GB is "
-                "free; record fewer steps or ranks"
-            )
+        check_memory(needed, f"replaying {trace.files[0]}", lambda _: "record fewer steps or ranks")
 
     job.progress("matching messages", 0.0)
-    reserve(len(trace.operations))
-    timed = expand_collectives(_in_seconds(trace, flop_rate), Library(job.allocation, False, reserve))
-    builder = Builder(timed.linked(), job.allocation)
-    graph, operation = builder.build()
+    check_fits(len(trace.operations))
+    trace = expand_collectives(_in_seconds(trace, flop_rate), Library(job.allocation, False, check_fits)).linked()
+    layout = lay_out(trace, job.allocation)
+    messages = TraceMessages(trace, job.allocation, layout.core)
+    graph, operation_of_task = TraceGraphBuilder(trace, layout, messages).build()
     job.check_fits(graph.task_count, graph.edge_count)
-    own = job.allocation, job.traced
-    job.allocation, job.traced = builder.lanes.allocation, builder.lanes.pe[list(job.traced)].tolist()
-    try:
-        outcome = job.simulate(graph)
-    finally:
-        job.allocation, job.traced = own
-    functions, window = _measured(builder, outcome, operation)
+    outcome = job.simulate_on(layout.allocation, graph, layout.pe_of_rank[list(job.traced)].tolist(), job.progress)
+    functions, window = _account(job, trace, layout, messages, outcome, operation_of_task)
     time_s = outcome.end / PICOSECONDS
-    outcome = _on_ranks(graph, outcome, builder.lanes.rank, trace.ranks)
-    return Profile(time_s, time_s, time_s, 1, 1, window, functions, graph, outcome)
+    return Profile(
+        time_s=time_s,
+        total_s=time_s,
+        step_s=time_s,
+        steps=1,
+        simulated_steps=1,
+        window=window,
+        functions=functions,
+        graph=graph,
+        outcome=_back_to_ranks(graph, outcome, layout),
+    )
 
 
 def _in_seconds(trace: Trace, flop_rate: float) -> Trace:
@@ -54,73 +58,46 @@ def _in_seconds(trace: Trace, flop_rate: float) -> Trace:
     flops = rows["kind"] == FLOPS
     rows["kind"][flops] = CALC
     rows["amount"][flops] /= flop_rate
-    for row in np.flatnonzero((rows["kind"] == CALC) & (rows["amount"] >= CLOCK_LIMIT / PICOSECONDS))[:1]:
-        raise InputError(f"{trace.place(row)}: this takes over 106 days, the most that the simulated clock can count")
+    if len(too_long := np.flatnonzero((rows["kind"] == CALC) & (rows["amount"] >= CLOCK_LIMIT / PICOSECONDS))):
+        place = trace.place(too_long[0])
+        raise InputError(f"{place}: this takes over 106 days, the most that the simulated clock can count")
     return replace(trace, operations=rows)
 
 
-def _on_ranks(graph: Graph, outcome: Outcome, rank: Index, ranks: int) -> Outcome:
-    """Those who read a profile know one PE for each rank."""
+def _back_to_ranks(graph: Graph, outcome: Outcome, layout: PeLayout) -> Outcome:
+    """Move the graph's tasks and the outcome to one PE for each rank, as the readers of a profile expect."""
     for tasks in graph.tasks:
-        tasks.pe[:] = rank[tasks.pe]
-    graph.pes, free = ranks, np.zeros(ranks, np.int64)
-    np.maximum.at(free, rank, outcome.free)
+        tasks.pe[:] = layout.rank_of_pe[tasks.pe]
+    graph.pes = len(layout.pe_of_rank)
+    free = np.zeros(graph.pes, np.int64)
+    np.maximum.at(free, layout.rank_of_pe, outcome.free)
     return replace(outcome, free=free)
 
 
-def _measured(builder: Builder, outcome: Outcome, operation: Index) -> tuple[pd.DataFrame, Window]:
-    rows, ranks, tally = builder.rows, builder.trace.ranks, outcome.tally
-    names = list(dict.fromkeys([*builder.trace.functions, "wait"]))
+def _account(
+    job: Job, trace: Trace, layout: PeLayout, messages: TraceMessages, outcome: Outcome, operation_of_task: Index
+) -> tuple[pd.DataFrame, Window]:
+    """The ledger is given the tasks of each operation as one."""
+    rows, sends = trace.operations, messages.sends
     function, rank = rows["function"], rows["rank"]
-    is_work = (rows["kind"] == CALC) & np.array([not name.startswith("MPI_") for name in names])[function]
-    work = builder.work * is_work
-    occupied = np.bincount(operation, tally.received + tally.busy + tally.sent, len(rows)) / PICOSECONDS
-    waited = np.bincount(operation, tally.waited, len(rows)) / PICOSECONDS
+    names = list(dict.fromkeys([*trace.functions, IDLE]))
+    work = np.where(trace.in_function("MPI_"), 0.0, trace.work_seconds())
     # A rank with several CPUs counts as their mean, so that its shares of the time add up.
-    cores = np.bincount(builder.lanes.rank[np.unique(builder.core)], minlength=ranks).clip(1)
-    share = 1 / cores[rank]
-    seconds = np.bincount(function, (occupied + waited * ~is_work) * share, len(names))
-    seconds[names.index("wait")] += (waited * share)[is_work].sum()
+    share = 1 / np.bincount(layout.rank_of_pe[np.unique(layout.core)])[rank]
+    tallies = (np.bincount(operation_of_task, outcome.tally[part], len(rows)) for part in TaskTimes._fields)
+    times = TaskTimes(*(picoseconds / PICOSECONDS * share for picoseconds in tallies))
 
-    senders, receivers, nbytes = rank[builder.sends], rank[builder.receives], builder.nbytes.astype(np.float64)
-    calls = np.bincount(function, rows["is_call"], len(names)).astype(np.int64)
-    sent = np.bincount(function[builder.sends], nbytes, len(names))
-    table = [
-        (name, count, time, round(size), 0.0, 0.0, 0.0)
-        for name, count, time, size in zip(names, calls.tolist(), seconds.tolist(), sent.tolist(), strict=True)
-        if count or time
-    ]
+    ledger = Ledger(job.allocation, names)
+    ledger.add_work(function, rank, work)
+    ledger.add_messages(function[sends], rank[sends], rank[messages.receives], messages.nbytes)
+    ledger.add_tasks(function, rank, times, entries=(work > 0).astype(np.float64))
 
-    def by_rank(where: Index, values: np.ndarray | None = None) -> np.ndarray:
-        return np.bincount(where, values, ranks).astype(np.float64)
-
-    def most(where: Index, values: np.ndarray, functions: Index) -> tuple[np.ndarray, np.ndarray]:
-        largest, ids = np.zeros(ranks), np.zeros(ranks, np.int64)
-        np.maximum.at(largest, where, values)
-        ids[where[values == largest[where]]] = functions[values == largest[where]]
-        return largest, ids
-
-    wall, busy = outcome.end / PICOSECONDS, by_rank(rank, np.minimum(work, occupied) * share)
-    longest, longest_id = most(rank, work, function)
-    largest, largest_id = most(receivers, nbytes, function[builder.sends])
-    smallest = largest.copy()
-    np.minimum.at(smallest, receivers, nbytes)
-    received, bytes_received = by_rank(receivers), by_rank(receivers, nbytes)
-    window = Window(
-        wall=wall,
-        busy=busy,
-        idle=np.maximum(wall - by_rank(rank, occupied * share), 0),
-        entries=Entries(by_rank(rank, work > 0), longest=longest, longest_id=longest_id),
-        objects=Objects(np.arange(ranks), busy, received, bytes_received),
-        messages_received=received,
-        bytes_received=bytes_received,
-        messages_sent=by_rank(senders),
-        bytes_sent=by_rank(senders, nbytes),
-        external_bytes=by_rank(receivers, nbytes * builder.remote),
-        largest_message=largest,
-        largest_message_id=largest_id,
-        smallest_message=smallest,
-        entry_names=names,
-        object_names="rank {}".format,
-    )
-    return pd.DataFrame(table, columns=FUNCTION_COLUMNS), window
+    calls = np.bincount(function, rows["is_call"], len(names))
+    sent = np.bincount(function[sends], messages.nbytes, len(names))
+    counts = {
+        name: FunctionCounts(calls[number], sent[number])
+        for number, name in enumerate(names)
+        if calls[number] or ledger.seconds[name]
+    }
+    busy = np.bincount(rank, np.minimum(work * share, times.busy), trace.ranks).astype(np.float64)
+    return ledger.function_table(counts), ledger.window(outcome.end / PICOSECONDS, 1, busy)

@@ -5,6 +5,7 @@ contention and matches as MPI does. It also finds what can never finish.
 """
 
 import heapq
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +16,10 @@ from simhpc.compiled import kernel
 from simhpc.engine.deadlock import SHOWN, Deadlock
 from simhpc.errors import InputError
 from simhpc.program.trace import ANY, COLLECTIVE_CONTEXT, HUB, RECV, SEND, Trace
+from simhpc.text import count
 
 NONE = -1
+POSTED, UNEXPECTED = 0, 1  # the two queues of MPI's matching: of receives, and of messages that came first
 
 
 class Estimates(NamedTuple):
@@ -30,16 +33,18 @@ class Estimates(NamedTuple):
 
 
 class _Successors(NamedTuple):
-    first: NDArray[np.int64]  # two ranges for each operation: after its start, and after its end
+    """What follows each operation. Slot 2 i is the start of operation i, and slot 2 i + 1 is its end."""
+
+    first: NDArray[np.int64]  # where each slot's part of `after` begins
     after: NDArray[np.int32]
-    missing: NDArray[np.int64]
-    ready: NDArray[np.float64]
+    missing: NDArray[np.int64]  # for each operation, the dependencies that it still waits for
+    ready: NDArray[np.float64]  # and when the last of the others was met
 
 
 def match(trace: Trace, estimates: Estimates) -> NDArray[np.int64]:
     """For each send its receive, and for each receive its send."""
     rows, links = trace.operations, trace.dependencies
-    slot = 2 * links["before"].astype(np.int64) + ~links["at_start"]
+    slot = 2 * links["before"] + np.where(links["at_start"], 0, 1)
     successors = _Successors(
         np.concatenate([[0], np.cumsum(np.bincount(slot, minlength=2 * len(rows)))]),
         links["after"][np.argsort(slot, kind="stable")],
@@ -48,11 +53,12 @@ def match(trace: Trace, estimates: Estimates) -> NDArray[np.int64]:
     )
     keys = _keys(rows, trace.ranks)
     partner = _first_pass(rows["kind"].copy(), keys, estimates, successors)
-    alone = (partner == NONE) & np.isin(rows["kind"], (SEND, RECV))
-    if alone.any() or successors.missing.any():
-        raise _explain(trace, keys, alone, successors.missing == 0)
+    unmatched = (partner == NONE) & np.isin(rows["kind"], (SEND, RECV))
+    if unmatched.any() or successors.missing.any():
+        raise _explain(trace, keys, unmatched, successors.missing == 0)
     sends = np.flatnonzero(rows["kind"] == SEND)
-    for send in sends[rows["amount"][sends] > rows["amount"][partner[sends]]][:1]:
+    if len(too_long := sends[rows["amount"][sends] > rows["amount"][partner[sends]]]):
+        send = too_long[0]
         raise InputError(
             f"a message is longer than its receive: {_describe(trace, send)}, but "
             f"{_describe(trace, partner[send])} of {rows['amount'][partner[send]]:,.0f} B; make the sizes agree"
@@ -63,11 +69,18 @@ def match(trace: Trace, estimates: Estimates) -> NDArray[np.int64]:
 def _keys(rows: NDArray[Any], ranks: int) -> NDArray[np.int64]:
     """The queues of each operation: one for a receive, and for a send one for each kind of receive that may take it."""
     is_send, is_receive = rows["kind"] == SEND, rows["kind"] == RECV
-    source, target = np.where(is_send, rows["rank"], rows["peer"]), np.where(is_send, rows["peer"], rows["rank"])
-    wildcards = np.unique((source[is_receive] == ANY) + 2 * (rows["tag"][is_receive] == ANY)).tolist() or [0]
-    sources = np.stack([np.where(is_send & bool(wild & 1), ANY, source) for wild in wildcards], axis=1)
-    tags = np.stack([np.where(is_send & bool(wild & 2), ANY, rows["tag"]) for wild in wildcards], axis=1)
-    pairs = ((sources + np.int64(1)) * ranks + target[:, None]) * 2 + (rows["context"] == COLLECTIVE_CONTEXT)[:, None]
+    source = np.where(is_send, rows["rank"], rows["peer"])
+    target = np.where(is_send, rows["peer"], rows["rank"])
+    any_source, any_tag = source[is_receive] == ANY, rows["tag"][is_receive] == ANY
+    # The kinds of receive that the trace has, each as whether it takes any source and whether it takes any tag.
+    kinds = [
+        kind for kind in product((False, True), repeat=2) if ((any_source == kind[0]) & (any_tag == kind[1])).any()
+    ]
+    kinds = kinds or [(False, False)]
+    sources = np.stack([np.where(is_send & wildcard, ANY, source) for wildcard, _ in kinds], axis=1)
+    tags = np.stack([np.where(is_send & wildcard, ANY, rows["tag"]) for _, wildcard in kinds], axis=1)
+    in_collective = rows["context"] == COLLECTIVE_CONTEXT
+    pairs = ((sources + np.int64(1)) * ranks + target[:, None]) * 2 + in_collective[:, None]
     keys = pd.factorize(pairs.ravel())[0] * pairs.size + pd.factorize(tags.ravel())[0]
     return pd.factorize(keys)[0].reshape(pairs.shape)
 
@@ -84,14 +97,15 @@ def _release(successors: _Successors, slot: int, time: float, events: list[tuple
 
 @kernel
 def _first_pass(kind: NDArray, keys: NDArray, estimates: Estimates, successors: _Successors) -> NDArray[np.int64]:
-    """An event is an operation that is ready (0), or the arrival of a send's envelope (its number among those)."""
-    count, width = keys.shape
-    partner, posted_at = np.full(count, NONE, np.int64), np.zeros(count, np.int64)
-    # Linked queues of posted receives (side 0) and unexpected messages (side 1). An entry is row * width + column.
+    """An event is (time, 0, an operation that is ready), or (time, a rising number, a send whose envelope arrives)."""
+    operations, width = keys.shape
+    partner = np.full(operations, NONE, np.int64)
+    queued_turn, arrived = np.zeros(operations, np.int64), np.zeros(operations)
+    # Each key has a linked list for POSTED and one for UNEXPECTED. An entry is row * width + column of `keys`.
     head = np.full((2, keys.max() + 1), NONE, np.int32)
-    tail, following = head.copy(), np.full(count * width, NONE, np.int32)
-    free, arrived = np.zeros(estimates.core.max() + 1), np.zeros(count)
-    events = [(0.0, 0, row) for row in range(count) if successors.missing[row] == 0]
+    tail, following = head.copy(), np.full(operations * width, NONE, np.int32)
+    core_free = np.zeros(estimates.core.max() + 1)
+    events = [(0.0, 0, row) for row in range(operations) if successors.missing[row] == 0]
     turn = 0
     while events:
         now, is_envelope, row = heapq.heappop(events)
@@ -99,8 +113,8 @@ def _first_pass(kind: NDArray, keys: NDArray, estimates: Estimates, successors: 
         if not is_envelope:
             start = now
             if kind[row] != RECV and kind[row] != HUB:
-                start = max(now, free[estimates.core[row]])
-                free[estimates.core[row]] = start + estimates.busy[row]
+                start = max(now, core_free[estimates.core[row]])
+                core_free[estimates.core[row]] = start + estimates.busy[row]
             end = start + estimates.busy[row]
             _release(successors, 2 * row, start, events)
             if kind[row] == SEND:
@@ -109,55 +123,62 @@ def _first_pass(kind: NDArray, keys: NDArray, estimates: Estimates, successors: 
                 if not estimates.rendezvous[row]:
                     _release(successors, 2 * row + 1, end, events)
                 continue
-        side, columns = (1, width) if is_envelope else (0, 1)
-        arrived[row], posted_at[row], other = now, turn, NONE
+
+        # A receive or an envelope takes the oldest partner in the other queue. Entries that have one already drop out.
+        own, opposite, columns = (UNEXPECTED, POSTED, width) if is_envelope else (POSTED, UNEXPECTED, 1)
+        arrived[row], queued_turn[row] = now, turn
+        other = NONE
         for key in keys[row, :columns]:
-            while head[1 - side, key] != NONE and partner[head[1 - side, key] // width] != NONE:
-                head[1 - side, key] = following[head[1 - side, key]]
-            if head[1 - side, key] != NONE:
-                candidate = head[1 - side, key] // width
-                if other == NONE or posted_at[candidate] < posted_at[other]:
+            while head[opposite, key] != NONE and partner[head[opposite, key] // width] != NONE:
+                head[opposite, key] = following[head[opposite, key]]
+            if head[opposite, key] != NONE:
+                candidate = head[opposite, key] // width
+                if other == NONE or queued_turn[candidate] < queued_turn[other]:
                     other = candidate
         if other == NONE:
             for column in range(columns):
                 key, entry = keys[row, column], row * width + column
-                if head[side, key] == NONE:
-                    head[side, key] = entry
+                if head[own, key] == NONE:
+                    head[own, key] = entry
                 else:
-                    following[tail[side, key]] = entry
-                tail[side, key] = entry
+                    following[tail[own, key]] = entry
+                tail[own, key] = entry
             continue
+
         partner[row], partner[other] = other, row
         send, receive = (row, other) if is_envelope else (other, row)
-        end = max(now, (now if estimates.rendezvous[send] else arrived[send]) + estimates.transfer[send])
+        transfer_start = now if estimates.rendezvous[send] else arrived[send]
+        end = max(now, transfer_start + estimates.transfer[send])
         _release(successors, 2 * receive + 1, end, events)
         if estimates.rendezvous[send]:
             _release(successors, 2 * send + 1, end, events)
     return partner
 
 
-def _explain(trace: Trace, keys: NDArray, alone: NDArray[np.bool_], started: NDArray[np.bool_]) -> InputError:
+def _explain(trace: Trace, keys: NDArray, unmatched: NDArray[np.bool_], started: NDArray[np.bool_]) -> InputError:
     rows = trace.operations
     is_send = rows["kind"] == SEND
     offered, wanted = np.zeros((2, keys.max() + 1), bool)
-    offered[keys[alone & is_send]], wanted[keys[alone & ~is_send, 0]] = True, True
-    hopeless = alone & ~np.where(is_send, wanted[keys].any(axis=1), offered[keys[:, 0]])
-    if hopeless.any():
-        total = int(hopeless.sum())
-        title = f"{total:,} unmatched message{'s' * (total > 1)}; make the peers and tags agree"
-        found = np.concatenate([np.flatnonzero(hopeless & started), np.flatnonzero(hopeless & ~started)])
+    offered[keys[unmatched & is_send]] = True
+    wanted[keys[unmatched & ~is_send, 0]] = True
+    partnerless = unmatched & ~np.where(is_send, wanted[keys].any(axis=1), offered[keys[:, 0]])
+    if partnerless.any():
+        title = f"{count(int(partnerless.sum()), 'unmatched message')}; make the peers and tags agree"
+        found = np.concatenate([np.flatnonzero(partnerless & started), np.flatnonzero(partnerless & ~started)])
         return InputError(title + _lines(trace, found, "no {} matches it"))
-    if circle := _circle(trace, started):
-        lines = ", ".join(map(str, sorted(rows["line"][circle].tolist())[:SHOWN]))
+    if cycle := _dependency_cycle(trace, started):
+        lines = ", ".join(map(str, sorted(rows["line"][cycle].tolist())[:SHOWN]))
         return Deadlock(
-            f"{trace.place(min(circle))}: deadlock: operations of rank {rows['rank'][circle[0]]} require themselves, "
+            f"{trace.place(min(cycle))}: deadlock: operations of rank {rows['rank'][cycle[0]]} require themselves, "
             f"through lines {lines}; remove one dependency"
         )
-    title = f"deadlock: {len(np.unique(rows['rank'][alone | ~started])):,} of {trace.ranks:,} ranks can never finish"
-    return Deadlock(title + _lines(trace, np.flatnonzero(alone & started), "its {} is never reached"))
+    title = (
+        f"deadlock: {len(np.unique(rows['rank'][unmatched | ~started])):,} of {trace.ranks:,} ranks can never finish"
+    )
+    return Deadlock(title + _lines(trace, np.flatnonzero(unmatched & started), "its {} is never reached"))
 
 
-def _circle(trace: Trace, started: NDArray[np.bool_]) -> list[int]:
+def _dependency_cycle(trace: Trace, started: NDArray[np.bool_]) -> list[int]:
     """Operations that require each other, if there are any."""
     links = trace.dependencies[~started[trace.dependencies["before"]]]
     cause = np.full(len(started), NONE)
@@ -180,7 +201,9 @@ def _lines(trace: Trace, found: NDArray[np.intp], reason: str) -> str:
         f"\n  {_describe(trace, row)}, and {reason.format(lacking[trace.operations['kind'][row]])}"
         for row in found[:SHOWN]
     ]
-    return "".join(lines) + "\n  ..." * (len(found) > SHOWN)
+    if len(found) > SHOWN:
+        lines.append("\n  ...")
+    return "".join(lines)
 
 
 def _describe(trace: Trace, operation: int) -> str:

@@ -1,0 +1,50 @@
+"""The PEs that replay a trace. A GOAL rank may have several CPUs and NICs, and each of them becomes a PE."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simhpc.errors import InputError
+from simhpc.machine.allocation import MAX_PES, Allocation
+from simhpc.program.trace import Trace
+from simhpc.text import count
+
+
+class PeLayout(NamedTuple):
+    allocation: Allocation  # of the job's nodes, with the further PEs in each
+    pe_of_rank: NDArray[np.int32]  # its CPU 0
+    rank_of_pe: NDArray[np.int32]
+    core: NDArray[np.int32]  # the PE of each operation's CPU
+    port: NDArray[np.int32]  # and that of its NIC
+
+
+def lay_out(trace: Trace, allocation: Allocation) -> PeLayout:
+    """A node holds a block of PEs for each CPU, with a place for each of its ranks, and then a PE for each adapter."""
+    rows, ports, machine = trace.operations, allocation.topology.ports, allocation.machine
+    if len(lacking := np.flatnonzero(rows["nic"] >= ports)):
+        cure = "raise machine.network.fat_tree.ports" if machine.network.fat_tree else "use a machine with a fat tree"
+        raise InputError(
+            f"{trace.place(lacking[0])}: nic {rows['nic'][lacking[0]]}, and a node of {machine.name} has "
+            f"{count(ports, 'adapter')}; {cure}"
+        )
+    ranks, rank = np.arange(trace.ranks, dtype=np.int32), rows["rank"].copy()
+    if not (rows["cpu"].any() or rows["nic"].any()):
+        return PeLayout(allocation, ranks, ranks, rank, rank)
+    # A PE's socket and adapter follow from its place in the node, so each block starts at a multiple of both.
+    unit = math.lcm(ports, machine.node.sockets)
+    block = math.ceil(allocation.ranks_per_node / unit) * unit
+    cpus = np.union1d(rows["cpu"], 0)
+    per_node = len(cpus) * block + ports
+    if allocation.nodes * per_node > MAX_PES:
+        raise InputError(
+            f"{trace.files[0]}: {trace.ranks:,} ranks of {len(cpus)} CPUs are too many; use fewer of either"
+        )
+    node, place = np.divmod(ranks, allocation.ranks_per_node)
+    pe_of_rank = node * per_node + place
+    core = pe_of_rank[rank] + np.searchsorted(cpus, rows["cpu"]).astype(np.int32) * block
+    port = node[rank] * per_node + len(cpus) * block + (place[rank] + rows["nic"]) % ports
+    rank_of_pe = np.zeros(allocation.nodes * per_node, np.int32)
+    rank_of_pe[core] = rank_of_pe[port] = rank
+    return PeLayout(Allocation(machine, len(rank_of_pe), per_node), pe_of_rank, rank_of_pe, core, port)
