@@ -48,8 +48,9 @@ def main() -> None:
                 for format in ("goal", "simgrid")
             )
             replays = (goal, {}), (goal, {"receives": "arrival"}), (simgrid, {})
-            times = [simhpc.run(one.files[0], **where, settings=packing | more).total_s for one, more in replays]
-            times += [in_smpi(simgrid.command)] if shutil.which("smpirun") else []
+            times = [simhpc.run(trace.files[0], **where, settings=packing | more).total_s for trace, more in replays]
+            if shutil.which("smpirun"):
+                times.append(in_smpi(simgrid.command))
         name = " ".join([workload, *(f"{key}={value}" for key, value in settings.items())])
         cells = " | ".join(f"{time / own - 1:+.1%}" for time in times)
         print(f"| `{name}` | {machine} | {cores} | {own * 1e3:.2f} ms | {cells} |", flush=True)

@@ -35,7 +35,7 @@ FOR_SPEED = {
 }
 
 
-class Measured(NamedTuple):
+class SmpiCost(NamedTuple):
     wall_s: float
     cpu_s: float
     peak_bytes: int
@@ -46,7 +46,7 @@ def has_smpi() -> bool:
     return bool(shutil.which("smpicc") and shutil.which("smpirun"))
 
 
-def run_smpi(cores: int, steps: int = halo3d.STEPS, time_limit: float = 300) -> Measured | None:
+def run_smpi(cores: int, steps: int = halo3d.STEPS, time_limit: float = 300) -> SmpiCost | None:
     """None if SMPI is not installed, or needs more than `time_limit` seconds. Compiling is not timed."""
     if not has_smpi():
         return None
@@ -69,7 +69,7 @@ def run_smpi(cores: int, steps: int = halo3d.STEPS, time_limit: float = 300) -> 
         return None
     if not (found := re.search(r"simulated (\S+) s, peak (\d+) KiB", output)):
         raise RuntimeError(f"SMPI failed:\n{output[-2000:]}")
-    return Measured(wall, cpu, int(found[2]) * 1024, float(found[1]))
+    return SmpiCost(wall, cpu, int(found[2]) * 1024, float(found[1]))
 
 
 def _childrens_cpu() -> float:

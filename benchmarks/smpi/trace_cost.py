@@ -15,7 +15,8 @@ from simhpc.case.workload import load_workload
 
 def measure(format: str, cores: int, steps: int) -> str:
     with TemporaryDirectory() as folder:
-        out, marks = Path(folder, "trace"), [time.process_time()]
+        out = Path(folder, "trace")
+        marks = [time.process_time()]
         result = simhpc.export("halo3d", machine="bgq", cores=cores, steps=steps, format=format, out=out)
         marks.append(time.process_time())
         workload = load_workload(out)

@@ -17,6 +17,7 @@ from simhpc.machine.work import Work
 Ranks = NDArray[np.int32]
 Selection = NDArray[np.intp] | slice
 ALL = slice(None)
+MAX_BYTES = 1 << 50  # of a message
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,9 +137,11 @@ class Visit(NamedTuple):
 def walk(operation: Operation, function: str = "", times: int = 1) -> Iterator[Visit]:
     """Every operation once, in program order."""
     yield Visit(operation, function, times)
+    if isinstance(operation, Region):
+        function = operation.name
+    elif isinstance(operation, Repeat):
+        times *= operation.count
     if isinstance(operation, Region | Repeat | Timed):
-        function = operation.name if isinstance(operation, Region) else function
-        times *= operation.count if isinstance(operation, Repeat) else 1
         for inner in operation.body:
             yield from walk(inner, function, times)
 
@@ -167,16 +170,16 @@ def count(program: Program) -> dict[str, Counts]:
     return {name: counted for name, counted in counts.items() if counted.calls.any()}
 
 
-def is_prefix(ranks: Ranks) -> bool:
+def _is_prefix(ranks: Ranks) -> bool:
     """Whether these are ranks 0, 1, 2 and so on, so that a rank is its own position."""
     return not len(ranks) or ranks[-1] == len(ranks) - 1
 
 
 def index(ranks: Ranks) -> Ranks | slice:
     """The quickest way to pick these ranks from an array over all."""
-    return slice(len(ranks)) if is_prefix(ranks) else ranks
+    return slice(len(ranks)) if _is_prefix(ranks) else ranks
 
 
 def positions(ranks: Ranks, wanted: Ranks) -> NDArray[np.integer]:
     """Where each of `wanted` is in `ranks`, if it is there."""
-    return wanted if is_prefix(ranks) else np.searchsorted(ranks, wanted)
+    return wanted if _is_prefix(ranks) else np.searchsorted(ranks, wanted)

@@ -31,6 +31,7 @@ class Matcher:
                 break
 
     def _pair(self, send: Send, receive: Receive) -> None:
+        # For each sender, where its peer is among the receiving ranks. It fits if that rank names it in turn.
         place = np.minimum(positions(receive.ranks, send.peer), len(receive.ranks) - 1)
         fits = self.unmatched[send] & (receive.peer[place] == send.ranks)
         if not fits.any():
@@ -67,14 +68,16 @@ class Matcher:
         return post.ranks if done.all() else post.ranks[done]
 
     def check_closed(self, when: str) -> None:
-        for post, open_ranks in self.unmatched.items():
+        if self.unmatched:
+            post, open_ranks = next(iter(self.unmatched.items()))
             first = int(np.argmax(open_ranks))
             lacking = "receive" if isinstance(post, Send) else "send"
             raise InputError(
                 f"{_describe(post, first)}, and no {lacking} matches it {when}{self._nearest(post, first)}; "
                 "make the peers, tags and communicators agree"
             )
-        for post, open_ranks in self.unwaited.items():
+        if self.unwaited:
+            post, open_ranks = next(iter(self.unwaited.items()))
             raise InputError(f"{_describe(post, int(np.argmax(open_ranks)))}, and has not waited for it {when}")
 
     def _nearest(self, post: Post, entry: int) -> str:
@@ -82,7 +85,8 @@ class Matcher:
         candidates = []
         for other, open_ranks in self.unmatched.items():
             if type(other) is not type(post):
-                likeness = open_ranks * (1 + 2 * (other.ranks == post.peer[entry]) + (other.peer == post.ranks[entry]))
+                is_named, names_it = other.ranks == post.peer[entry], other.peer == post.ranks[entry]
+                likeness = np.select([~open_ranks, is_named & names_it, is_named, names_it], [0, 4, 3, 2], 1)
                 candidates.append((likeness.max(), other, int(np.argmax(likeness))))
         if not candidates:
             return ""

@@ -10,32 +10,33 @@ from numpy.typing import ArrayLike, NDArray
 
 from simhpc.errors import InputError
 from simhpc.program.mpi.matching import Matcher
-from simhpc.program.mpi_record import Operation, Program, Ranks, Region, Repeat, Timed, index
+from simhpc.program.mpi_record import MAX_BYTES, Operation, Program, Ranks, Region, Repeat, Timed, index
 
-MAX_BYTES = 1 << 50
 MAX_AMOUNT = 1e30
 
 
-class Recorder:
-    def __init__(self, size: int, asked_steps: int | None, may_shorten: bool) -> None:
-        self.size, self.asked_steps, self.may_shorten = size, asked_steps, may_shorten
+class MpiRecorder:
+    def __init__(self, size: int, asked_steps: int | None, may_take_shortcuts: bool) -> None:
+        self.size, self.asked_steps, self.may_take_shortcuts = size, asked_steps, may_take_shortcuts
         self.shortcuts: list[str] = []
         self.everyone = np.arange(size, dtype=np.int32)
         self.matcher = Matcher()
         self.function = "main"
         self._main = Region(self.function, self.everyone, np.broadcast_to(1.0, size))
         self._body = self._main.body
-        self._active, self._ranks = np.ones(size, bool), self.everyone
+        self._active, self._ranks = np.ones(size, bool), self.everyone  # who runs this code, as a mask and as a list
         self._repeated = cache(np.broadcast_to)  # most sizes and counts are one of a few scalars
         self._arrays: dict[bytes, bytes] = {}
         self._unentered: list[str] = []
-        self._contexts = self._loop_depth = 0
+        self._contexts = 0
         self._steps: int | None = None
-        self._timed = False
+        self._timed = self._in_loop = False
 
     def finish(self) -> Program:
-        for what in self._unentered:
-            raise InputError(f"{what} does nothing by itself; write `with` before it, and indent its body")
+        if self._unentered:
+            raise InputError(
+                f"{self._unentered[0]} does nothing by itself; write `with` before it, and indent its body"
+            )
         self.matcher.check_closed("by the end of the program")
         if self.asked_steps and self._steps is None:
             raise InputError("--steps needs a main loop, and this program has none; write it as `with comm.steps(n):`")
@@ -74,7 +75,8 @@ class Recorder:
         with self.masked(where):
             region = Region(name, self._ranks, self.amounts("calls", calls, self._ranks))
             self.add(region)
-            outer, self._body, self.function = (self._body, self.function), region.body, name
+            outer = self._body, self.function
+            self._body, self.function = region.body, name
             yield
             self._body, self.function = outer
 
@@ -82,23 +84,25 @@ class Recorder:
     def scope(self, block: Repeat | Timed) -> Iterator[None]:
         """A loop or the timed region, whose messages start and end within it."""
         is_loop = isinstance(block, Repeat)
-        if isinstance(block, Timed) or block.main:
-            name, seen = ("comm.steps", self._steps is not None) if is_loop else ("comm.timed", self._timed)
-            if seen or self._loop_depth:
-                raise InputError(f"a program may have one {name}, and it must be outside every loop")
-            self.matcher.check_closed(f"before {name}")
-            if isinstance(block, Timed):
-                self._timed = True
-            else:
-                self._steps = block.count
+        if isinstance(block, Timed):
+            self._check_border("comm.timed", seen=self._timed)
+            self._timed = True
+        elif block.main:
+            self._check_border("comm.steps", seen=self._steps is not None)
+            self._steps = block.count
         if isinstance(block, Timed) or block.count:
             self.add(block)
-        outer, self._body, self.matcher = (self._body, self.matcher), block.body, Matcher()
-        self._loop_depth += is_loop
+        outer = self._body, self.matcher, self._in_loop
+        self._body, self.matcher = block.body, Matcher()
+        self._in_loop |= is_loop
         yield
-        self._loop_depth -= is_loop
         self.matcher.check_closed("in the same iteration of its loop" if is_loop else "in the timed region")
-        self._body, self.matcher = outer
+        self._body, self.matcher, self._in_loop = outer
+
+    def _check_border(self, name: str, seen: bool) -> None:
+        if seen or self._in_loop:
+            raise InputError(f"a program may have one {name}, and it must be outside every loop")
+        self.matcher.check_closed(f"before {name}")
 
     def mask(self, where: ArrayLike | None) -> NDArray[np.bool_]:
         """The ranks that run the current code, and for which `where` holds."""
@@ -110,9 +114,9 @@ class Recorder:
         if where is None:
             return self._ranks
         mask = self.mask(where)
-        return self.everyone if mask.all() else self.shared(self.everyone[mask])
+        return self.everyone if mask.all() else self.interned(self.everyone[mask])
 
-    def shared(self, array: NDArray) -> NDArray:
+    def interned(self, array: NDArray) -> NDArray:
         """A copy that can't change, stored once however often a program passes it."""
         if len(array) and array.min() == array.max():
             return np.broadcast_to(array[0], len(array))
@@ -126,10 +130,11 @@ class Recorder:
     def amounts(self, name: str, values: ArrayLike, ranks: Ranks) -> NDArray[np.float64]:
         if isinstance(values, int | float) and 0 <= values < MAX_AMOUNT:
             return self._repeated(float(values), len(ranks))
-        return self.shared(self._bounded(name, values, ranks, MAX_AMOUNT, True).astype(np.float64))
+        return self.interned(self._bounded(name, values, ranks, MAX_AMOUNT, rising=True).astype(np.float64))
 
     def sizes(self, call: str, values: ArrayLike, ranks: Ranks, rising: bool = True) -> NDArray[np.int64]:
-        return self.shared(np.rint(self._bounded(f"{call}: a size", values, ranks, MAX_BYTES, rising)).astype(np.int64))
+        nbytes = self._bounded(f"{call}: a size", values, ranks, MAX_BYTES, rising)
+        return self.interned(np.rint(nbytes).astype(np.int64))
 
     def _bounded(self, name: str, values: ArrayLike, ranks: Ranks, limit: float, rising: bool) -> NDArray:
         array = _pick(self._per_rank(name, values, "biuf", "a number"), ranks, rising)
@@ -148,4 +153,7 @@ class Recorder:
 
 
 def _pick(array: NDArray, ranks: Ranks, rising: bool) -> NDArray:
-    return array[index(ranks) if rising else ranks] if array.ndim else np.broadcast_to(array, len(ranks))
+    """The values of some ranks, from a scalar or from an array over all."""
+    if not array.ndim:
+        return np.broadcast_to(array, len(ranks))
+    return array[index(ranks) if rising else ranks]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from simhpc.errors import InputError, unknown
+from simhpc.program.mpi_record import MAX_BYTES
 from simhpc.program.trace import ANY
 
 # Bytes of each datatype code, as SimGrid 3.32 has them on 64-bit Linux.
@@ -19,9 +20,8 @@ TYPE_BYTES = dict(
 ) | {57: 1}
 BYTE, DOUBLE = 6, 0
 UNDEFINED, ANY_TAG, ANY_SOURCE, PROC_NULL = -333, -444, -555, -666  # SMPI's constants
-MAX_BYTES = 1 << 50
 
-# What may follow each action. P stands for a number for each rank, and a form ends before any `|`, or at its end.
+# The arguments of each action. They may stop at any `|`. P is a number for each rank, and 2 marks the receiving side.
 FORMS = {
     "compute": "flops",
     "sleep": "seconds",
@@ -92,7 +92,7 @@ def parse_action(words: Sequence[str], ranks: int, default_type: int) -> Action:
         return Action(name)
     if name not in FORMS:
         raise InputError(f"cannot replay this line: {unknown('action', words[0][:40], [*FORMS, *WITHOUT_EFFECT])}")
-    given = _named(name, words[1:], ranks)
+    given = _arguments(name, words[1:], ranks)
 
     def number(key: str, default: float = 0.0) -> float:
         return given[key][0] if key in given else default
@@ -125,7 +125,7 @@ def parse_action(words: Sequence[str], ranks: int, default_type: int) -> Action:
     def buffer(key: str, type_key: str) -> float:
         return math.inf if number(key) < 0 else size(number(key), type_key)
 
-    tag = ANY if (tag := whole("tag")) == ANY_TAG else tag
+    tag = ANY if whole("tag") == ANY_TAG else whole("tag")
     if tag < (0 if name.endswith("send") else ANY):
         raise InputError(f"{name} cannot have the tag {whole('tag')}")
     if (work := number("flops") + number("seconds")) < 0:
@@ -134,32 +134,35 @@ def parse_action(words: Sequence[str], ranks: int, default_type: int) -> Action:
         return Action(name, received=buffer("count", "type"), source=source("peer"), tag=tag)
     if name == "waitall":
         return Action(name, requests=whole("count") if given else None)
-    listed = "type2" if name in ("gatherv", "allgatherv") else "type"
+    type_of_sizes = "type2" if name in ("gatherv", "allgatherv") else "type"
     return Action(
         name,
-        size(number("count"), "type"),
-        buffer("count2", "type2") if name == "sendrecv" else size(number("count2"), "type2"),
-        tuple(size(count, listed) for count in given.get("P", ())),
-        work,
-        destination("peer" if "peer" in given else "destination"),
-        source("source"),
-        rank("root"),
-        tag,
+        sent=size(number("count"), "type"),
+        received=buffer("count2", "type2") if name == "sendrecv" else size(number("count2"), "type2"),
+        sizes=tuple(size(count, type_of_sizes) for count in given.get("P", ())),
+        work=work,
+        destination=destination("peer" if "peer" in given else "destination"),
+        source=source("source"),
+        root=rank("root"),
+        tag=tag,
     )
 
 
-def _named(name: str, words: Sequence[str], ranks: int) -> dict[str, list[float]]:
+def _arguments(name: str, words: Sequence[str], ranks: int) -> dict[str, list[float]]:
+    """The numbers of each argument, by the first form that has as many as there are words."""
     parts = FORMS[name].split("|")
     forms = [" ".join(parts[: end + 1]).split() for end in range(len(parts))]
-    for form in forms + ([_OTHER_FORMS[name].split()] if name in _OTHER_FORMS else []):
+    if name in _OTHER_FORMS:
+        forms.append(_OTHER_FORMS[name].split())
+    for form in forms:
         lengths = [ranks if key.startswith("P") else 1 for key in form]
         if sum(lengths) == len(words):
             numbers = map(_number, words)
             return {key: [next(numbers) for _ in range(length)] for key, length in zip(form, lengths, strict=True)}
     usage = (parts[0] + "".join(f"[{part.strip()}] " for part in parts[1:])).replace("2", "").strip()
     usage = usage.replace("P", f"({ranks} counts)") or "nothing"
-    old = "; traces from before SimGrid 3.20 must be recorded again" * ("tag" in usage)
-    raise InputError(f"{name} takes {usage}, and has {len(words)} arguments{old}")
+    hint = "; traces from before SimGrid 3.20 must be recorded again" if "tag" in usage else ""
+    raise InputError(f"{name} takes {usage}, and has {len(words)} arguments{hint}")
 
 
 def _number(word: str) -> float:

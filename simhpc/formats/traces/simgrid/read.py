@@ -43,10 +43,11 @@ REMEMBERED_LINES = 100_000
 _ACTION = re.compile(r"^[ \t]*(\d{1,9})[ \t]+[a-z]", re.IGNORECASE | re.MULTILINE | re.ASCII)
 _INIT = re.compile(r"^[ \t]*\d+\W{1,9}init\b", re.IGNORECASE | re.MULTILINE)
 _FIRST_LINE = re.compile(r"^[ \t]*([^#\s].*)", re.MULTILINE)
+# Where the MPI call that is simulated, or the function in the profile, is not the action's name after "MPI_".
 _ALGORITHMS = {"exscan": "MPI_Scan", "allgatherv": "MPI_Allgather", "reducescatter": "MPI_Reduce_scatter_block"}
 _NAMES = {"compute": "compute", "sleep": "sleep", "reducescatter": "MPI_Reduce_scatter"}
 
-Key = tuple[int, int, int]  # source, destination and tag
+RequestKey = tuple[int, int, int]  # source, destination and tag
 
 
 def is_simgrid(head: str) -> bool:
@@ -57,20 +58,20 @@ def is_simgrid(head: str) -> bool:
 def is_index(head: str, path: Path) -> bool:
     first = _FIRST_LINE.search(head)
     name = first[1].strip() if first else ""
-    return bool(name) and (os.path.isfile(_found(name, path)) or bool(re.fullmatch(r"\S+\.txt", name)))
+    return bool(name) and (os.path.isfile(_locate(name, path)) or bool(re.fullmatch(r"\S+\.txt", name)))
 
 
 def listed_files(text: str, index: Path) -> list[Path]:
     paths = {}
     for number, line in enumerate(StringIO(text), start=1):
         if (name := line.strip()) and not name.startswith("#") and name not in paths:
-            paths[name] = _found(name, index)
+            paths[name] = _locate(name, index)
             if not os.path.isfile(paths[name]):
                 raise InputError(f"{index}, line {number}: there is no trace {name[:200]}; keep it beside its index")
     return list(dict.fromkeys(paths.values()))
 
 
-def _found(name: str, index: Path) -> Path:
+def _locate(name: str, index: Path) -> Path:
     """SMPI lists paths from the folder where it ran, and puts the traces in a folder beside the index."""
     path = Path(name)
     places = index.parent.joinpath(*path.parts[-2:]), index.parent / path, path
@@ -80,21 +81,22 @@ def _found(name: str, index: Path) -> Path:
 def parse_simgrid(texts: Mapping[str, str]) -> Trace:
     """`texts` are the files by name. Any may hold the lines of any ranks."""
     present = {int(rank) for text in texts.values() for rank in set(_ACTION.findall(text))}
-    ranks, first = max(present, default=0) + 1, next(iter(texts))
+    ranks = max(present, default=0) + 1
+    first = next(iter(texts))
     if ranks > MAX_RANKS:
         raise InputError(f"{first}: the trace has rank {ranks - 1}, and the limit is {MAX_RANKS:,} ranks")
-    reader = _Reader(ranks, list(texts))
-    for text in texts.values():
-        reader.read(text)
+    parser = _SimgridParser(ranks, list(texts))
+    for file, text in enumerate(texts.values()):
+        parser.read(file, text)
     if len(present) < ranks:
         absent = next(rank for rank in range(ranks) if rank not in present)
         raise InputError(f"{first}: rank {absent} has no line; name the index that lists the traces of all ranks")
-    if not reader.operations.count:
+    if not parser.operations.count:
         raise InputError(f"{first}: the trace holds no work and no message, so there is nothing to replay")
-    return reader.finish()
+    return parser.finish()
 
 
-class _Entry(NamedTuple):
+class _CollectiveCall(NamedTuple):
     """A rank's call of a collective."""
 
     action: Action
@@ -103,25 +105,27 @@ class _Entry(NamedTuple):
 
 
 @dataclass
-class _Rank:
+class _RankState:
     default_type: int = BYTE
-    requests: dict[Key, deque[int | None]] = field(default_factory=dict)  # None has no peer
-    tested: dict[Key, int] = field(default_factory=dict)  # the latest test of an open request
-    collectives: list[_Entry] = field(default_factory=list)
-    last: tuple[int, int] = (0, 0)
+    requests: dict[RequestKey, deque[int | None]] = field(default_factory=dict)  # open rows; None for PROC_NULL
+    tested: dict[RequestKey, int] = field(default_factory=dict)  # the latest test of an open request
+    collectives: list[_CollectiveCall] = field(default_factory=list)
+    last_place: tuple[int, int] = (0, 0)
 
 
-class _Reader:
+class _SimgridParser:
     def __init__(self, ranks: int, files: list[str]) -> None:
         self.size, self.files = ranks, files
-        self.ranks: dict[int, _Rank] = defaultdict(_Rank)
+        self.ranks: dict[int, _RankState] = defaultdict(_RankState)
         self.operations, self.dependencies = GrowingTable(OPERATION), GrowingTable(DEPENDENCY)
         self.functions: dict[str, int] = {}
-        self.actions: dict[tuple[str, int], Action] = {}
-        self.file, self.line, self.rank, self.function, self.is_call = -1, 0, 0, 0, False
+        self.actions: dict[tuple[str, int], Action] = {}  # parsed lines, by their text and the default datatype
+        # The line that is being read. Only the first of its operations counts as a call.
+        self.file = self.line = self.rank = self.function = 0
+        self.is_call = False
 
-    def read(self, text: str) -> None:
-        self.file += 1
+    def read(self, file: int, text: str) -> None:
+        self.file = file
         try:
             for self.line, line in enumerate(StringIO(text), start=1):
                 words = line.partition("#")[0].split(None, 1)
@@ -131,7 +135,8 @@ class _Reader:
                     raise InputError(f"expected RANK ACTION ARGUMENTS, with blanks between, not {line.strip()[:60]!r}")
                 self.rank = int(words[0])
                 state = self.ranks[self.rank]
-                state.last, key = (self.file, self.line), (words[1], state.default_type)
+                state.last_place = self.file, self.line
+                key = words[1], state.default_type
                 if not (action := self.actions.get(key) or common_action(words[1], self.size)):
                     action = parse_action(words[1].split(), self.size, state.default_type)
                     if len(self.actions) < REMEMBERED_LINES:
@@ -145,7 +150,8 @@ class _Reader:
             raise InputError(f"{self.files[self.file]}, line {self.line}: {error}") from None
 
     def _call(self, name: str) -> None:
-        self.function, self.is_call = self.functions.setdefault(name, len(self.functions)), True
+        self.function = self.functions.setdefault(name, len(self.functions))
+        self.is_call = True
 
     def _add(self, kind: int, amount: float = 0.0, peer: int = 0, tag: int = 0, context: int = 0) -> int:
         place = self.rank, self.file, self.line
@@ -165,7 +171,7 @@ class _Reader:
             if request is not None:
                 self.dependencies.add((request, row, False))
 
-    def _act(self, action: Action, state: _Rank) -> None:
+    def _act(self, action: Action, state: _RankState) -> None:
         match action.name:
             case "compute" | "sleep":
                 self._add(FLOPS if action.name == "compute" else CALC, action.work)
@@ -197,28 +203,29 @@ class _Reader:
             case _:
                 self._collective(action, state)
 
-    def _end_tests(self, state: _Rank, keys: list[Key]) -> None:
+    def _end_tests(self, state: _RankState, keys: list[RequestKey]) -> None:
         """Nothing asks for these requests again, so the last test of each is the one that succeeded."""
         for key in keys:
             self._wait([_oldest(state, key)], state.tested.pop(key))
 
-    def _wait_all(self, state: _Rank) -> None:
+    def _wait_all(self, state: _RankState) -> None:
         self._wait([request for requests in state.requests.values() for request in requests])
         state.requests, state.tested = {}, {}
 
-    def _collective(self, action: Action, state: _Rank) -> None:
+    def _collective(self, action: Action, state: _RankState) -> None:
         if action.name == "reducescatter" and not any(action.sizes):
             raise InputError("SMPI records no sizes for MPI_Reduce_scatter_block; call MPI_Reduce_scatter instead")
         is_linear = action.name in ("gatherv", "scatterv")
         row = self._add(WAIT if is_linear else COLLECTIVE)
-        state.collectives.append(_Entry(action, row, state.last))
+        state.collectives.append(_CollectiveCall(action, row, state.last_place))
         if is_linear:  # as in MPICH, since only the root knows the sizes
             gathers = action.name == "gatherv"
             if self.rank == action.root:
                 posts = [(RECV if gathers else SEND, size, peer) for peer, size in enumerate(action.sizes)]
             else:
                 posts = [(SEND, action.sent, action.root) if gathers else (RECV, action.received, action.root)]
-            self._wait([self._add(*post, 1, COLLECTIVE_CONTEXT) for post in posts if post[1] and post[2] != self.rank])
+            posts = [(kind, size, peer) for kind, size, peer in posts if size and peer != self.rank]
+            self._wait([self._add(*post, tag=1, context=COLLECTIVE_CONTEXT) for post in posts])
         if action.work:
             self._add(FLOPS, action.work)
 
@@ -226,7 +233,7 @@ class _Reader:
         for self.rank, state in self.ranks.items():  # noqa: B020
             self._end_tests(state, list(state.tested))
             if state.requests:
-                self.file, self.line = state.last
+                self.file, self.line = state.last_place
                 self._call("finalize")
                 self._wait_all(state)
         operations = self.operations.array()
@@ -237,64 +244,68 @@ class _Reader:
 
     def _collectives(self, operations: NDArray[Any]) -> list[Collective]:
         """The distinct collectives. Each rank's call is given the number of its own."""
-        calls = [self.ranks[rank].collectives for rank in range(self.size)]
-        lengths = [len(own) for own in calls]
+        by_rank = [self.ranks[rank].collectives for rank in range(self.size)]
+        lengths = [len(own) for own in by_rank]
         world = np.arange(self.size, dtype=np.int32)[None, :]
         numbers: dict[tuple, int] = {}
         collectives: list[Collective] = []
-        for entries in zip(*calls, strict=False):
-            name, root, size = self._agreed(entries)
+        for calls in zip(*by_rank, strict=False):
+            name, root, size = self._agreed(calls)
             if name in ("gatherv", "scatterv"):
                 continue
             if (name, root, size) not in numbers:
                 numbers[name, root, size] = len(collectives)
                 nbytes = np.array(size) if isinstance(size, tuple) else size
                 collectives.append(Collective(_ALGORITHMS.get(name, f"MPI_{name.capitalize()}"), world, nbytes, root))
-            operations["peer"][[entry.row for entry in entries]] = numbers[name, root, size]
+            operations["peer"][[call.row for call in calls]] = numbers[name, root, size]
         if min(lengths) < max(lengths):
             ahead, behind = lengths.index(max(lengths)), lengths.index(min(lengths))
-            entry = calls[ahead][min(lengths)]
+            call = by_rank[ahead][min(lengths)]
             raise InputError(
-                f"{self._place(entry)}: rank {ahead} calls {entry.action.name}, and rank {behind} never does; "
+                f"{self._place(call)}: rank {ahead} calls {call.action.name}, and rank {behind} never does; "
                 "a trace can hold only collectives of all ranks"
             )
         return collectives
 
-    def _agreed(self, entries: tuple[_Entry, ...]) -> tuple[str, int, Any]:
+    def _agreed(self, calls: tuple[_CollectiveCall, ...]) -> tuple[str, int, Any]:
         """A collective's name, root and block. A size of 0 agrees with any, as MPI ignores some arguments."""
-        sizes = [_block(entry.action) for entry in entries]
+        sizes = [_block_bytes(call.action) for call in calls]
         leader = sizes.index(max(sizes))
-        first = entries[leader].action
-        for rank, (action, _, _) in enumerate(entries):
+        first = calls[leader].action
+
+        def describe(rank: int) -> str:
+            action = calls[rank].action
+            return f"rank {rank} calls {action.name} with {sizes[rank]:,} B and root {action.root}"
+
+        for rank, (action, _, _) in enumerate(calls):
             if (action.name, action.root) != (first.name, first.root) or sizes[rank] not in (0, sizes[leader]):
-                one, other = (
-                    f"rank {at} calls {entries[at].action.name} with {sizes[at]:,} B and root {entries[at].action.root}"
-                    for at in (rank, leader)
-                )
                 raise InputError(
-                    f"{self._place(entries[rank])}: {one}, but {other} ({self._place(entries[leader])}); "
-                    "a trace can hold only collectives of all ranks, in one order"
+                    f"{self._place(calls[rank])}: {describe(rank)}, but {describe(leader)} "
+                    f"({self._place(calls[leader])}); a trace can hold only collectives of all ranks, in one order"
                 )
-        table = tuple(entry.action.sizes for entry in entries) if first.name == "alltoallv" else None
+        table = tuple(call.action.sizes for call in calls) if first.name == "alltoallv" else None
         return first.name, first.root, table or sizes[leader]
 
-    def _place(self, entry: _Entry) -> str:
-        return f"{self.files[entry.place[0]]}, line {entry.place[1]}"
+    def _place(self, call: _CollectiveCall) -> str:
+        file, line = call.place
+        return f"{self.files[file]}, line {line}"
 
 
-def _oldest(state: _Rank, key: Key) -> int | None:
+def _oldest(state: _RankState, key: RequestKey) -> int | None:
     request = state.requests[key].popleft()
     if not state.requests[key]:
         del state.requests[key]
     return request
 
 
-def _block(action: Action) -> int:
+def _block_bytes(action: Action) -> int:
     if action.name in ("allgatherv", "reducescatter"):
         return round(sum(action.sizes) / len(action.sizes))
     if action.name in ("gatherv", "scatterv", "alltoallv"):
         return 0
-    return int(action.sent or action.received if action.name == "gather" else action.received or action.sent)
+    if action.name == "gather":
+        return int(action.sent or action.received)
+    return int(action.received or action.sent)
 
 
 def _drop_null_receives(operations: NDArray[Any], ranks: int) -> None:
@@ -304,7 +315,8 @@ def _drop_null_receives(operations: NDArray[Any], ranks: int) -> None:
     unnamed = receives & (operations["peer"] == ANY)
     sent = np.bincount(operations["peer"][sends], minlength=ranks)
     taken = np.bincount(operations["rank"][receives & ~unnamed], minlength=ranks)
-    started = unnamed & (sent == taken)[operations["rank"]]
+    is_null = unnamed & (sent == taken)[operations["rank"]]
     # A blocking receive from MPI_PROC_NULL is never recorded. Its wait is on its own line.
-    started[:-1] &= (operations["kind"][1:] != WAIT) | operations["is_call"][1:]
-    operations["kind"][started], operations["amount"][started] = WAIT, 0
+    is_null[:-1] &= (operations["kind"][1:] != WAIT) | operations["is_call"][1:]
+    operations["kind"][is_null] = WAIT
+    operations["amount"][is_null] = 0
