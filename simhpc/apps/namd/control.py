@@ -20,7 +20,7 @@ def control_points(settings: NamdSettings, pes: int) -> list[ControlPoint]:
         near = math.prod(layout.counts) ** (1 / 3) if layout.pencils else 0
         # In the order of their grain, slabs (0) come after the cuts that make fewer pencils than there are slabs.
         slabs = min(math.ceil(settings.pme_grid[0] / settings.pme_min_slices), pes)
-        choices = sorted(pencil_choices(settings, pes), key=lambda count: count**2 or slabs)
+        choices = sorted(pencil_choices(settings, pes), key=lambda count: count**2 if count else slabs)
         points.append(
             ControlPoint("pme_pencils", pencils, values=choices, near=near, effect="GRAINSIZE_2", direction=-1)
         )

@@ -82,7 +82,7 @@ class NamdSettings(Description):
     flexible_cell: bool = Field(False, description="The barostat scales each axis separately")
 
     pair_flops: float = Field(60.0, gt=0, le=1e6, description="Cost of an atom pair inside the cutoff")
-    # Calibrated, with three constants of the machine, by benchmarks/calibrate_namd.py.
+    # Calibrated, with three constants of the machine, by validation/recipes/namd.py.
     atom_flops: float = Field(69.9, ge=0, le=1e6, description="Cost of each atom that a nonbonded compute reads")
     integrate_flops: float = Field(1190.0, ge=0, le=1e6, description="Cost of moving an atom by one step")
     traced: bool = Field(False, description="Each entry method pays for PICS's tracing, as in the runs of Sun's thesis")

@@ -80,6 +80,7 @@ def patch_grid(settings: NamdSettings, pes: int) -> PatchGrid:
             for n, width, wraps in zip(away, widths, periodic, strict=True)
         )
 
+    # Axes start halved. Those left automatic are made whole again, z first, while there are too many patches.
     away = [1 if choice is False else 2 for choice in asked]
     for axis, patches_per_pe in ((2, 0.3), (1, 0.6), (0, 1.0)):
         if asked[axis] is None and math.prod(finest_grid(away)) > min(patches_per_pe * usable, cap):
