@@ -8,10 +8,11 @@ from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 from scipy.special import ndtr
 
-from simhpc.machine.patterns import TINY, Footprint, pattern, scattered
+from simhpc.checking import Description
+from simhpc.machine.geometry import TINY, Footprint, geometry_of, scattered
 from simhpc.machine.work import LARGEST, Access, Loop, Size
 from simhpc.units import Bytes
 
@@ -19,15 +20,13 @@ from simhpc.units import Bytes
 _OTHER_ARRAYS = 4
 
 
-class Cache(BaseModel):
+class Cache(Description):
     """One level of data cache."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     size: Bytes = Field(description="Capacity of one cache")
     ways: int = Field(ge=1, le=1 << 20, description="Lines in a set")
     line: Bytes = Field(description="Size of a line")
-    latency_cycles: float = Field(gt=0, le=1e6, description="Time of a load that hits here")
+    latency_cycles: float = Field(gt=0, le=1e6, description="Time of a per_set that hits here")
     bytes_per_cycle: float = Field(ge=1e-3, le=1e6, description="Rate between one core and this level")
     hashed: bool = Field(False, description="Whether lines fall into sets at random, so that no stride conflicts")
 
@@ -49,7 +48,7 @@ class Cache(BaseModel):
         return round(self.size / (self.ways * self.line))
 
 
-class Traffic(NamedTuple):
+class CacheTraffic(NamedTuple):
     """What one access asks of a cache."""
 
     references: Size
@@ -57,96 +56,104 @@ class Traffic(NamedTuple):
     irregular: Size  # the share of them that no prefetcher foresees
 
 
-class _Walk:
-    """An access with its passes and blocks. Time is the fraction of the whole loop."""
+class _LoopAccess:
+    """An access with all its passes and blocks. Time is the fraction of the whole loop."""
 
     def __init__(self, access: Access, cache: Cache) -> None:
-        self.access, self.hashed = access, cache.hashed
-        self.pattern = pattern(access, cache.line, cache.sets * cache.line)
-        self.runs = access.passes * access.blocks
-        self.arrays = access.arrays * (self.runs * self.pattern.references > 0)
+        self.passes, self.blocks, self.working_set = access.passes, access.blocks, access.working_set
+        self.hashed = cache.hashed
+        self.geometry = geometry_of(access, cache.line, cache.sets * cache.line)
+        self.all_passes = access.passes * access.blocks
+        self.references = self.geometry.references * self.all_passes
+        self.arrays = np.where(self.references > 0, access.arrays, 0)
 
     def reuses(self) -> tuple[np.ndarray, np.ndarray]:
         """The counts and times of the returns to a line within the loop, one row for each kind."""
-        rows = [(count * self.runs, time) for count, time in self.pattern.reuses()]
-        shares, laps = self.pattern.laps()
-        rows.append((shares * self.pattern.lines * np.maximum(self.runs - self.access.blocks, 0), laps))
+        rows = [(count * self.all_passes, time) for count, time in self.geometry.reuses()]
+        shares, gaps = self.geometry.reuses_across_passes()
+        rows.append((shares * self.geometry.lines * np.maximum(self.all_passes - self.blocks, 0), gaps))
         counts, times = zip(*(np.broadcast_arrays(*row) for row in rows), strict=True)
-        return np.vstack(counts), np.minimum(np.vstack(times) / np.maximum(self.runs, TINY), 1)
+        return np.vstack(counts), np.minimum(np.vstack(times) / np.maximum(self.all_passes, TINY), 1)
 
     def first_touches(self) -> tuple[np.ndarray, np.ndarray]:
-        """The same for the first touch of each line, were the loop to follow itself at once."""
-        shares, laps = self.pattern.laps()
-        counts = shares * self.pattern.lines * np.minimum(self.access.blocks, self.runs)
-        times = np.where(self.access.blocks > 1, 1, laps / np.maximum(self.runs, 1))
+        """The same for the first touch of each line, if the loop runs again at once."""
+        shares, gaps = self.geometry.reuses_across_passes()
+        counts = shares * self.geometry.lines * np.minimum(self.blocks, self.all_passes)
+        times = np.where(self.blocks > 1, 1, gaps / np.maximum(self.all_passes, 1))
         return np.atleast_2d(counts), np.atleast_2d(times)
 
     def footprint(self, time: Size) -> Footprint:
-        runs = time * self.runs
-        span, spread, density = self.pattern.footprint(np.minimum(runs, 1))
-        blocks = np.minimum(1 + np.maximum(runs - 1, 0) / np.maximum(self.access.passes, 1), self.access.blocks)
+        passes = time * self.all_passes
+        span, spread, density = self.geometry.footprint(np.minimum(passes, 1))
+        blocks = np.minimum(1 + np.maximum(passes - 1, 0) / np.maximum(self.passes, 1), self.blocks)
         if self.hashed:
             return scattered(span * density * blocks)
         return Footprint(span * blocks, np.clip(spread * blocks, TINY, 1), density)
 
 
 def _miss_chance(cache: Cache, own: Footprint, others: Iterable[tuple[Footprint, Size]]) -> Size:
-    """The chance that a line of `own` is evicted by the rest of it and by so many copies of each of the `others`."""
-    load = np.maximum(own.span / (cache.sets * own.spread), TINY)
-    whole = np.floor(load)
+    """The chance that a line of `own` is evicted by the rest of it and by the `others`, each with its number of copies.
+
+    The number of other lines in its set is taken to be normal, with a `mean` and `variance`, and never above `most`.
+    """
+    per_set = np.maximum(own.span / (cache.sets * own.spread), TINY)
+    whole = np.floor(per_set)
     # A line is likelier to be in one of the fuller sets.
-    fuller = (load - whole) * (whole + 1) / load
-    rivals = whole - 1 + fuller
-    mean = rivals * own.density
+    fuller = (per_set - whole) * (whole + 1) / per_set
+    neighbours = whole - 1 + fuller
+    mean = neighbours * own.density
     variance = fuller * (1 - fuller) * own.density**2 + mean * (1 - own.density)
-    most = np.ceil(load) - 1
+    most = np.ceil(per_set) - 1
     spared: Size = 1.0
     for (span, spread, density), copies in others:
-        load = span / (cache.sets * spread)
-        part, inside = load % 1, load * density
+        per_set = span / (cache.sets * spread)
+        fraction = per_set % 1
+        lines = per_set * density
         # Runs piled onto a few sets empty those and leave the rest alone, which no bell curve describes.
-        piled = (spread < 1) & (inside >= cache.ways)
+        piled = (spread < 1) & (lines >= cache.ways)
         spared = spared * np.where(piled, 1 - spread, 1) ** copies
         weight = np.where(piled, 0, copies)
-        scatter = part * (1 - part) * density**2 + inside * (1 - density) + inside**2 * (1 - spread)
-        mean = mean + weight * spread * inside
+        scatter = fraction * (1 - fraction) * density**2 + lines * (1 - density) + lines**2 * (1 - spread)
+        mean = mean + weight * spread * lines
         variance = variance + weight * spread * scatter
-        most = most + weight * np.ceil(load)
-    crowded = ndtr((mean - cache.ways + 0.5) / np.sqrt(np.maximum(variance, TINY))) * (most >= cache.ways)
-    return 1 - spared * (1 - crowded)
+        most = most + weight * np.ceil(per_set)
+    overfull = ndtr((mean - cache.ways + 0.5) / np.sqrt(np.maximum(variance, TINY)))
+    return 1 - spared * np.where(most >= cache.ways, 1 - overfull, 1)
 
 
-def traffic(cache: Cache, loop: Loop, sharers: Size = 1) -> list[Traffic]:
-    """For each access, one run of the loop while `sharers` ranks do the like in this cache.
+def traffic(cache: Cache, loop: Loop, sharers: Size = 1) -> list[CacheTraffic]:
+    """For each access, the traffic of one run of the loop, while `sharers` ranks run it in this cache.
 
     All sizes of the accesses must be float arrays of one length.
     """
-    walks = [_Walk(access, cache) for access in loop.accesses]
+    accesses = [_LoopAccess(access, cache) for access in loop.accesses]
     results = []
-    for walk in walks:
-        counts, times = walk.reuses()
-        working_set = loop.working_set if walk.access.working_set is None else walk.access.working_set
+    for index, access in enumerate(accesses):
+        counts, times = access.reuses()
+        working_set = loop.working_set if access.working_set is None else access.working_set
         if working_set is None:
-            first, laps = walk.first_touches()
-            counts, times = np.vstack([counts, first]), np.vstack([times, laps])
+            first_counts, first_times = access.first_touches()
+            counts, times = np.vstack([counts, first_counts]), np.vstack([times, first_times])
             misses: Size = 0.0
         else:
-            misses = _first_misses(cache, walk, working_set, sharers)
-        prints = [other.footprint(times) for other in walks]
-        copies = [np.maximum(other.arrays * sharers - (other is walk), 0) for other in walks]
-        chance = _miss_chance(cache, prints[walks.index(walk)], zip(prints, copies, strict=True))
+            misses = _first_misses(cache, access, working_set, sharers)
+        footprints = [other.footprint(times) for other in accesses]
+        copies = [other.arrays * sharers for other in accesses]
+        copies[index] = np.maximum(copies[index] - 1, 0)  # all but the line's own array
+        chance = _miss_chance(cache, footprints[index], zip(footprints, copies, strict=True))
         misses = misses + (counts * chance).sum(axis=0)
-        references = walk.pattern.references * walk.runs
-        results.append(Traffic(references * walk.arrays, misses * walk.arrays, walk.pattern.irregular))
+        references = access.references * access.arrays
+        results.append(CacheTraffic(references, misses * access.arrays, access.geometry.irregular))
     return results
 
 
-def _first_misses(cache: Cache, walk: _Walk, working_set: Size, sharers: Size) -> Size:
-    counts, times = walk.first_touches()
+def _first_misses(cache: Cache, access: _LoopAccess, working_set: Size, sharers: Size) -> Size:
+    """The misses of each line's first touch, when `working_set` bytes were touched since its last use."""
+    counts, times = access.first_touches()
     working_set = np.minimum(working_set, LARGEST)
-    own_bytes = walk.pattern.bytes * walk.access.blocks * walk.arrays
-    own = walk.footprint(np.minimum(working_set / np.maximum(own_bytes, TINY), times))
+    own_bytes = access.geometry.bytes * access.blocks * access.arrays
+    own = access.footprint(np.minimum(working_set / np.maximum(own_bytes, TINY), times))
     lines = np.maximum(working_set - own_bytes, 0) / cache.line / _OTHER_ARRAYS
     rest = scattered(lines) if cache.hashed else Footprint(lines)
-    others = [(own, np.maximum(walk.arrays * sharers - 1, 0)), (rest, _OTHER_ARRAYS * sharers)]
+    others = [(own, np.maximum(access.arrays * sharers - 1, 0)), (rest, _OTHER_ARRAYS * sharers)]
     return (counts * _miss_chance(cache, own, others)).sum(axis=0)

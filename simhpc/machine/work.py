@@ -137,7 +137,7 @@ class Stencil(Access):
 class Gather(Access):
     """`count` touches at uniformly random places of a table of `bytes`: a scatter if written, a histogram if updated.
 
-    With `blocks`, the table is a window that moves on after every `count` touches.
+    With `blocks`, a new table follows after every `count` touches.
     """
 
     count: Size

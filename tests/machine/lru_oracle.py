@@ -18,12 +18,12 @@ def lru_misses(lines, sets, ways):
     """Whether each touch misses. A set is a list with its most recent line first."""
     held = np.full((sets, ways), -1, np.int64)
     missed = np.ones(len(lines), np.bool_)
-    for at, line in enumerate(lines):
+    for index, line in enumerate(lines):
         row, moving = held[line % sets], line
         for way in range(ways):
             row[way], moving = moving, row[way]
             if moving == line:
-                missed[at] = False
+                missed[index] = False
                 break
     return missed
 
@@ -96,7 +96,7 @@ def exact(cache, loop, sharers=1, between=0, seed=0):
 
 def analytic(cache, loop, sharers=1, working_set=None):
     accesses = [access.map_sizes(lambda size: np.array([float(size)])) for access in loop.accesses]
-    return sum(seen.misses.item() for seen in traffic(cache, Loop(accesses, working_set=working_set), sharers))
+    return sum(access.misses.item() for access in traffic(cache, Loop(accesses, working_set=working_set), sharers))
 
 
 def make_cache(size, ways=8, line=64, hashed=False):

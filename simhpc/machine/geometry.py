@@ -14,6 +14,7 @@ from simhpc.machine.work import Access, Buckets, Gather, Size, Stencil, Stream, 
 TINY = 1e-30
 # Random gaps between two touches of a line are sampled at these quantiles.
 _QUANTILES = (np.arange(32)[:, None] + 0.5) / 32
+# Lines that fall into sets at random are a sample of one in this many.
 _SPARSE = 1024.0
 
 
@@ -30,14 +31,13 @@ class Footprint(NamedTuple):
 
 
 def scattered(lines: Size) -> Footprint:
-    """Lines that fall into sets at random."""
     return Footprint(lines * _SPARSE, 1.0, 1 / _SPARSE)
 
 
-class Pattern(ABC):
+class Geometry(ABC):
     bytes: Size  # what the data counts for in a working set
     references: Size
-    lines: Size  # distinct ones
+    lines: Size  # distinct lines
     irregular: Size = 0.0  # the share of lines that a prefetcher can't foresee
 
     @abstractmethod
@@ -46,9 +46,9 @@ class Pattern(ABC):
 
     @abstractmethod
     def footprint(self, time: Size) -> Footprint:
-        """What a stretch of the pass touches."""
+        """What this fraction of the pass touches."""
 
-    def laps(self) -> tuple[Size, Size]:
+    def reuses_across_passes(self) -> tuple[Size, Size]:
         """The time from a line's last touch in a pass to its first in the next, as (share of the lines, time)."""
         return 1.0, 1.0
 
@@ -61,10 +61,11 @@ def _gcd(a: Size, b: Size) -> np.ndarray:
     return np.gcd(np.fmod(a, 2.0**53).astype(np.int64), np.asarray(b).astype(np.int64))
 
 
-class _Convergents:
+class _StrideFolding:
     """Runs a stride apart fold onto one way of a cache, and those `period` runs apart land `drift` bytes apart.
 
-    Euclid's algorithm lists the periods with the least drift, which are the ones that pile runs onto few sets.
+    The periods with the least drift pile runs onto few sets. They are the convergents of the continued fraction of
+    stride / way, which Euclid's algorithm lists.
     """
 
     def __init__(self, stride: Size, way: int) -> None:
@@ -72,21 +73,21 @@ class _Convergents:
         drift = np.atleast_1d(np.round(stride) % way)
         last_drift, last_period, period = np.full_like(drift, way), np.zeros_like(drift), np.ones_like(drift)
         periods, drifts = [period], [drift]
-        while (live := drift > 0).any():
-            quotient = np.where(live, last_drift // np.maximum(drift, 1), 0)
-            last_drift, drift = drift, np.where(live, last_drift - quotient * drift, 0)
-            last_period, period = period, np.where(live, last_period + quotient * period, period)
+        while (unfinished := drift > 0).any():
+            quotient = np.where(unfinished, last_drift // np.maximum(drift, 1), 0)
+            last_drift, drift = drift, np.where(unfinished, last_drift - quotient * drift, 0)
+            last_period, period = period, np.where(unfinished, last_period + quotient * period, period)
             periods.append(period)
             drifts.append(drift)
-        self.period, self.drift = np.array(periods)[:, None], np.array(drifts)[:, None]
+        self.periods, self.drifts = np.array(periods)[:, None], np.array(drifts)[:, None]
 
     def spread(self, runs: Size, length: Size) -> Size:
         """The share of the sets under `runs` runs that each cover `length` bytes of whole lines."""
-        covered = (self.period * length + np.maximum(runs - self.period, 0) * self.drift).min(axis=0)
+        covered = (self.periods * length + np.maximum(runs - self.periods, 0) * self.drifts).min(axis=0)
         return np.clip(covered / self.way, TINY, 1)
 
 
-class _Stream(Pattern):
+class _StreamGeometry(Geometry):
     def __init__(self, access: Stream, line: int) -> None:
         self.bytes = access.bytes
         self.references = access.bytes / access.element
@@ -99,25 +100,24 @@ class _Stream(Pattern):
         return Footprint(np.maximum(self.lines * time, 1))
 
 
-class _Strided(Pattern):
+class _StridedGeometry(Geometry):
     def __init__(self, access: Strided, line: int, way: int) -> None:
         self.access, self.line = access, line
         self.stride = np.maximum(access.stride, access.run)
-        self.folding = _Convergents(self.stride, way)
+        self.folding = _StrideFolding(self.stride, way)
         width = np.minimum(access.run * access.columns, self.stride)
         self.bytes = access.runs * width
         self.references = access.runs * access.columns * access.run / access.element
         # Runs start at multiples of this within a line.
         alignment = _gcd(self.stride, line)
         self.lines = access.runs * self._lines_of_run(width, alignment)
-        self.run_lines = self._lines_of_run(
-            access.run, np.where(access.columns > 1, _gcd(access.run, alignment), alignment)
-        )
+        run_alignment = np.where(access.columns > 1, _gcd(access.run, alignment), alignment)
+        self.run_lines = self._lines_of_run(access.run, run_alignment)
         self.irregular = np.where(self.stride - access.run < line, 0, 1 / np.maximum(self.run_lines, 1))
 
     def _lines_of_run(self, length: Size, alignment: Size) -> Size:
         covered = np.ceil(length / alignment) * alignment + self.line - alignment
-        return np.minimum(covered, self.stride) / self.line * (length > 0)
+        return np.where(length > 0, np.minimum(covered, self.stride) / self.line, 0)
 
     def reuses(self) -> list[tuple[Size, Size]]:
         touches = self.access.runs * self.access.columns * self.run_lines
@@ -136,33 +136,39 @@ class _Strided(Pattern):
         return Footprint(np.maximum(runs * run_lines, 1), spread)
 
 
-class _Stencil(Pattern):
+class _StencilGeometry(Geometry):
     def __init__(self, access: Stencil, line: int, way: int) -> None:
+        # By axis, n counts the grid's points, w the stencil's and i the interior's. A missing axis has one point.
         missing: list[Size] = [np.ones_like(access.point)] * (3 - len(access.shape))
-        nx, ny, nz = [*access.shape, *missing]
-        width: list[Size] = [*(access.width or [3] * len(access.shape))]
-        wx, wy, wz = width + missing
+        nx, ny, nz = *access.shape, *missing
+        widths: list[Size] = [*(access.width or [3] * len(access.shape))]
+        wx, wy, wz = widths + missing
         ix, iy, iz = (np.maximum(n - w + 1, 0) for n, w in ((nx, wx), (ny, wy), (nz, wz)))
         self.line, self.depth, self.iy, self.iz = line, wz, iy, iz
-        self.folding = _Convergents(nx * ny * access.point, way)
+        self.folding = _StrideFolding(nx * ny * access.point, way)
         self.points = ix * iy * iz
-        row = nx * access.point / line * (self.points > 0)
+        row = np.where(self.points > 0, nx * access.point / line, 0)
         # Off its own row, a star leaves the ends of the rows alone.
-        inner = row if access.box else np.minimum(row, (ix * access.point + line - access.element) / line)
+        off_row = row if access.box else np.minimum(row, (ix * access.point + line - access.element) / line)
         # The lines touched while sweeping one row, one plane and the whole grid.
         if access.box:
-            neighbours, self.streams = wx * wy * wz, wy * wz
-            self.of_plane, self.lines = row * ny * wz, row * ny * nz
+            neighbours = wx * wy * wz
+            self.streams = wy * wz
+            self.plane_lines = row * ny * wz
+            self.lines = row * ny * nz
         else:
-            neighbours, self.streams = wx + wy + wz - 2, wy + wz - 1
-            middle, outer = row * iy + inner * (wy - 1), inner * iy * (wz - 1)
-            self.of_plane, self.lines = middle + outer, middle * iz + outer
-        self.of_row = row + inner * (self.streams - 1)
+            neighbours = wx + wy + wz - 2
+            self.streams = wy + wz - 1
+            own_plane = row * iy + off_row * (wy - 1)
+            other_planes = off_row * iy * (wz - 1)
+            self.plane_lines = own_plane + other_planes
+            self.lines = own_plane * iz + other_planes
+        self.row_lines = row + off_row * (self.streams - 1)
         self.references = self.points * neighbours * access.point / access.element
         self.bytes = nx * ny * nz * access.point
 
     def reuses(self) -> list[tuple[Size, Size]]:
-        by_row, by_plane = self.of_row * self.iy * self.iz, self.of_plane * self.iz
+        by_row, by_plane = self.row_lines * self.iy * self.iz, self.plane_lines * self.iz
         return [
             (np.maximum(self.references - by_row, 0), _ratio(1, self.points)),
             (np.maximum(by_row - by_plane, 0), _ratio(1, self.iy * self.iz)),
@@ -173,19 +179,18 @@ class _Stencil(Pattern):
         planes = time * self.iz
         rows = planes * self.iy
         lines = (
-            self.of_row * np.minimum(rows, 1)
-            + (self.of_plane - self.of_row) * np.clip(_ratio(rows - 1, self.iy - 1), 0, 1)
-            + (self.lines - self.of_plane) * np.clip(_ratio(planes - 1, self.iz - 1), 0, 1)
+            self.row_lines * np.minimum(rows, 1)
+            + (self.plane_lines - self.row_lines) * np.clip(_ratio(rows - 1, self.iy - 1), 0, 1)
+            + (self.lines - self.plane_lines) * np.clip(_ratio(planes - 1, self.iz - 1), 0, 1)
         )
         lines = np.maximum(lines, self.streams)
-        # The stretches in the stencil's planes may fold onto the same sets, until they join up into one.
-        return Footprint(
-            lines, np.where(planes < 1, self.folding.spread(self.depth, lines / self.depth * self.line), 1)
-        )
+        # The runs in the stencil's planes may fold onto the same sets, until a whole plane joins them into one.
+        spread = self.folding.spread(self.depth, lines / self.depth * self.line)
+        return Footprint(lines, np.where(planes < 1, spread, 1))
 
 
-class _Random(Pattern):
-    """Each touch picks one of some targets, `rate` times each on average, so gaps are exponential."""
+class _RandomGeometry(Geometry):
+    """Each touch picks a target at random. A target is picked `rate` times on average, with exponential gaps."""
 
     rate: Size
     touches: Size
@@ -200,21 +205,21 @@ class _Random(Pattern):
         return [(np.maximum(self.touches - self.lines, 0) * _ratio(weight, weight.sum(axis=0)), gaps)]
 
 
-class _Gather(_Random):
+class _GatherGeometry(_RandomGeometry):
     def __init__(self, access: Gather, line: int) -> None:
         self.bytes = access.bytes
-        self.references = access.count * (access.bytes > 0)
-        self.table = np.maximum(np.ceil(access.bytes / line), 1)
+        self.references = np.where(access.bytes > 0, access.count, 0)
+        self.table_lines = np.maximum(np.ceil(access.bytes / line), 1)
         width = np.maximum(access.element / line, 1)
         self.touches = self.references * width
-        self.rate = self.touches / self.table
+        self.rate = self.touches / self.table_lines
         self.lines = self.footprint(1.0).lines
         self.irregular = 1 / width
 
     def footprint(self, time: Size) -> Footprint:
-        return Footprint(self.table, 1.0, -np.expm1(-time * self.rate))
+        return Footprint(self.table_lines, 1.0, -np.expm1(-time * self.rate))
 
-    def laps(self) -> tuple[Size, Size]:
+    def reuses_across_passes(self) -> tuple[Size, Size]:
         gaps = self._gaps()
         touched_once = _ratio(self.rate * np.exp(-self.rate), -np.expm1(-self.rate))
         # The end of the pass falls into a long gap more often than into a short one.
@@ -222,7 +227,7 @@ class _Gather(_Random):
         return shares, np.vstack([gaps, np.ones_like(touched_once)])
 
 
-class _Buckets(_Random):
+class _BucketsGeometry(_RandomGeometry):
     def __init__(self, access: Buckets, line: int) -> None:
         self.bytes = access.bytes
         self.touches = self.references = access.bytes / access.element
@@ -237,17 +242,17 @@ class _Buckets(_Random):
         return Footprint(self.lines, 1.0, np.minimum(_ratio(visited + advanced, self.lines), 1))
 
 
-def pattern(access: Access, line: int, way: int) -> Pattern:
+def geometry_of(access: Access, line: int, way: int) -> Geometry:
     """The access as a cache sees it whose lines have `line` bytes and whose sets repeat every `way` bytes."""
     match access:
         case Stream():
-            return _Stream(access, line)
+            return _StreamGeometry(access, line)
         case Strided():
-            return _Strided(access, line, way)
+            return _StridedGeometry(access, line, way)
         case Stencil():
-            return _Stencil(access, line, way)
+            return _StencilGeometry(access, line, way)
         case Gather():
-            return _Gather(access, line)
+            return _GatherGeometry(access, line)
         case Buckets():
-            return _Buckets(access, line)
+            return _BucketsGeometry(access, line)
     raise TypeError(f"{type(access).__name__} is not an access pattern")
