@@ -18,14 +18,14 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 as_int64 = cast(Callable[[Any], int], np.int64)
 
 # Numba drops a cached kernel when its own file changes, but not when a file of the kernels that it calls does.
-_CALLED = ("compiled.py", "engine/*.py", "machine/routes.py", "program/sorting.py")
-_STAMP = zlib.crc32(
-    b"".join(path.read_bytes() for name in _CALLED for path in sorted(Path(__file__).parent.glob(name)))
-)
+# A checksum of those files is therefore part of every kernel's name.
+_PATTERNS = "compiled.py", "engine/*.py", "machine/routes.py", "program/sorting.py"
+_CALLED_FILES = [path for pattern in _PATTERNS for path in sorted(Path(__file__).parent.glob(pattern))]
+_CHECKSUM = zlib.crc32(b"".join(path.read_bytes() for path in _CALLED_FILES))
 
 
 def _cached(function: Function, **options: Any) -> Function:
-    function.__qualname__ += f"_{_STAMP:08x}"
+    function.__qualname__ += f"_{_CHECKSUM:08x}"
     return cast(Function, numba.njit(cache=True, error_model="numpy", **options)(function))
 
 
@@ -39,18 +39,18 @@ def hot_kernel(function: Function) -> Function:
     return _cached(function, nogil=True, _nrt=False)
 
 
-def inlined(function: Function) -> Function:
-    """A hot kernel that other kernels call too. A real call would copy every array of its named tuples."""
+def inline_kernel(function: Function) -> Function:
+    """A hot kernel that other kernels call too. It is inlined, as a call would copy every array of its named tuples."""
     return _cached(function, _nrt=False, forceinline=True)
 
 
 def jit_inline(function: Function) -> Function:
-    """An inlined function that only kernels call. From Python it runs uncompiled, which saves compiling a wrapper."""
+    """An inlined function that only kernels call. From Python it runs uncompiled, so no wrapper is compiled."""
     return cast(Function, register_jitable(error_model="numpy", _nrt=False, forceinline=True)(function))
 
 
 def highest_bit(value: Any) -> int:
-    """The place of the highest one bit of a positive int64."""
+    """The position of the highest one bit of a positive int64."""
     return int(value).bit_length() - 1
 
 
@@ -98,11 +98,11 @@ def when_compiling(announce: Callable[[], None]) -> Iterator[None]:
     """Call `announce` once, if any kernel has to be compiled in this block."""
 
     class Listener(event.Listener):
-        told = False
+        announced = False
 
         def on_start(self, _: event.Event) -> None:
-            if not self.told:
-                self.told = True
+            if not self.announced:
+                self.announced = True
                 announce()
 
         def on_end(self, _: event.Event) -> None:

@@ -52,7 +52,7 @@ def _field(kind: str) -> BeforeValidator:
     return BeforeValidator(partial(parse_quantity, kind))
 
 
-# The last item of each is its kind, for those who print a description.
+# The last annotation of each is its kind in `UNITS`, by which a value is printed with its unit.
 Seconds = Annotated[float, _field("time"), Field(ge=0, le=3600), "time"]
 Bytes = Annotated[int, _field("size"), Field(ge=0, le=1 << 50), "size"]
 Bandwidth = Annotated[float, _field("bandwidth"), Field(ge=1e3, le=1e18), "bandwidth"]

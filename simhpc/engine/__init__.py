@@ -1,13 +1,14 @@
 """The compiled event loop and its SimPy reference."""
 
 from importlib import import_module
+from itertools import chain
 
-from simhpc.engine.deadlock import check_drained
+from simhpc.engine.deadlock import check_completed
 from simhpc.engine.model import Hardware, Options, Outcome
 from simhpc.engine.survey import survey
 from simhpc.errors import InputError, unknown
 from simhpc.machine.allocation import Allocation
-from simhpc.program.graph import CLOCK_LIMIT, Graph
+from simhpc.program.graph import CLOCK_LIMIT, PICOSECONDS, Graph
 
 __all__ = ["ENGINES", "Options", "Outcome", "simulate", "survey"]
 
@@ -15,23 +16,23 @@ ENGINES = {"fast": "simhpc.engine.fast", "simpy": "simhpc.engine.reference"}
 
 
 def simulate(graph: Graph, allocation: Allocation, options: Options | None = None, engine: str = "fast") -> Outcome:
-    """Run one window until it drains."""
+    """Simulate one segment of a run, until no event is left."""
     if engine not in ENGINES:
         raise unknown("engine", engine, ENGINES)
     _check_message_times(graph, Hardware.of(allocation))
     outcome: Outcome = import_module(ENGINES[engine]).run(graph, allocation, options or Options())
-    check_drained(graph, outcome.completed)
+    check_completed(graph, outcome.completed)
     return outcome
 
 
 def _check_message_times(graph: Graph, hardware: Hardware) -> None:
-    """No one message may take longer than the 18 hours between the clock's limit and an overflow."""
+    """The clock's limit is 18 hours short of an overflow, so no single message may take longer than that."""
     per_byte = max(hardware.injection, hardware.copy, hardware.socket, hardware.link)
     per_byte += hardware.link * hardware.packet_overhead / hardware.packet_payload
     for edges in graph.edges:
         if edges.protocol:
-            tiers = edges.protocol.same_pe + edges.protocol.same_node + edges.protocol.network
-            software = max(tier.send_per_byte + tier.receive_per_byte for tier in tiers) * 1e12
+            tiers = chain(*edges.protocol.by_distance)
+            software = max(tier.send_per_byte + tier.receive_per_byte for tier in tiers) * PICOSECONDS
             largest = edges.nbytes.max() * (1 if edges.scale is None else edges.scale.max())
             if largest * (per_byte + software) >= 2**63 - CLOCK_LIMIT:
                 raise InputError(f"a message of {largest:,.0f} bytes from {edges.source.name} would take over 18 hours")

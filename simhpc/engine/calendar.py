@@ -1,8 +1,9 @@
-"""The queue of events, ordered by time and then by turn.
+"""The queue of events, ordered by time and then by turn, which is an event's place among those of its instant.
 
 Events wait unsorted in the buckets of a radix heap (Ahuja et al., 1990) of base 64, which needs no tuning to a
 program's time scales and touches memory in order. The next few dozen are lined up in a ring, so that the event loop
-can see what is coming. A binary heap takes those that are pushed in among them, and large sets of ties.
+can see what is coming. A binary heap takes events that are due among those in line, and large sets of ties.
+Events in the buckets are called *far*, and those in the binary heap *near*.
 """
 
 from typing import Any, NamedTuple
@@ -16,13 +17,14 @@ DIGIT_BITS = 6
 DIGITS = 1 << DIGIT_BITS
 LEVELS = 11
 CHUNK = 16  # a bucket is a linked list of chunks of this many events
-SORTED = 24  # a fuller bucket is split before it is lined up
+MOST_SORTED = 24  # a fuller bucket is split before it is lined up
 AHEAD = 16  # events kept in line
 RING = 64
 
 EVENT = record_type(time=np.int64, turn=np.int64)
 BUCKET = record_type(events=np.int32, chunk=np.int32)
-# Buckets are placed by where a time differs from `origin`, and hold nothing before `horizon`.
+# An event's bucket follows from the highest digit in which its time differs from `origin`. No bucket holds an event
+# before `horizon`. The ring's events are from `first` to `last`, and `near` and `far` count the others.
 HEAD = record_type(
     **dict.fromkeys(("origin", "horizon", "first", "last", "near", "far", "free_chunk", "used_chunks"), np.int64)
 )
@@ -51,9 +53,9 @@ def new_calendar(capacity: int, old: Calendar | None = None) -> Calendar:
         np.zeros(chunks, np.int32),
     )
     calendar.head.free_chunk = -1
-    parts: Any = old or ()
-    for grown, kept in zip(calendar, parts, strict=False):
-        grown[: len(kept)] = kept
+    if old is not None:
+        for array, old_array in zip(calendar, old, strict=True):
+            array[: len(old_array)] = old_array
     return calendar
 
 
@@ -71,10 +73,10 @@ def pop(calendar: Calendar) -> tuple[int, int]:
     head = calendar.head[0]
     while head.far and head.last - head.first <= AHEAD and head.near <= AHEAD:
         _open_bucket(calendar)
-    lined = calendar.ring[head.first & RING - 1]
-    if head.first < head.last and (not head.near or _before(lined.time, lined.turn, calendar.heap[0])):
+    next_in_line = calendar.ring[head.first & RING - 1]
+    if head.first < head.last and (not head.near or _before(next_in_line.time, next_in_line.turn, calendar.heap[0])):
         head.first += 1
-        return lined.time, lined.turn
+        return next_in_line.time, next_in_line.turn
     return _pop_near(calendar) if head.near else (-1, -1)
 
 
@@ -86,6 +88,7 @@ def peek(calendar: Calendar, distance: int) -> int:
 
 @jit_inline
 def _open_bucket(calendar: Calendar) -> None:
+    """Empty the earliest bucket. A few events go to the ring, many ties to the heap, and others to lower levels."""
     head, level = calendar.head[0], 0
     while not calendar.occupied[level]:
         level += 1
@@ -96,11 +99,11 @@ def _open_bucket(calendar: Calendar) -> None:
     bucket.events = 0
     head.far -= count
     head.origin = (head.origin >> shift & -DIGITS | digit) << shift
-    few = count <= SORTED
+    few = count <= MOST_SORTED
     while count:
         filled = (count - 1) % CHUNK + 1
-        for place in range(chunk * CHUNK, chunk * CHUNK + filled):
-            time, turn = calendar.chunks[place].time, calendar.chunks[place].turn
+        for slot in range(chunk * CHUNK, chunk * CHUNK + filled):
+            time, turn = calendar.chunks[slot].time, calendar.chunks[slot].turn
             if level and not few:
                 _push_far(calendar, time, turn)
                 continue
@@ -123,24 +126,24 @@ def _before(time: int, turn: int, other: Any) -> bool:
 @jit_inline
 def _line_up(calendar: Calendar, time: int, turn: int) -> None:
     head, ring = calendar.head[0], calendar.ring
-    place = head.last
+    slot = head.last
     head.last += 1
-    while place > head.first and _before(time, turn, ring[place - 1 & RING - 1]):
-        later, earlier = ring[place & RING - 1], ring[place - 1 & RING - 1]
+    while slot > head.first and _before(time, turn, ring[slot - 1 & RING - 1]):
+        later, earlier = ring[slot & RING - 1], ring[slot - 1 & RING - 1]
         later.time, later.turn = earlier.time, earlier.turn
-        place -= 1
-    ring[place & RING - 1].time, ring[place & RING - 1].turn = time, turn
+        slot -= 1
+    ring[slot & RING - 1].time, ring[slot & RING - 1].turn = time, turn
 
 
 @jit_inline
 def _push_near(calendar: Calendar, time: int, turn: int) -> None:
-    heap, place = calendar.heap, calendar.head[0].near
+    heap, slot = calendar.heap, calendar.head[0].near
     calendar.head[0].near += 1
-    while place and _before(time, turn, heap[(place - 1) >> 1]):
-        parent = (place - 1) >> 1
-        heap[place].time, heap[place].turn = heap[parent].time, heap[parent].turn
-        place = parent
-    heap[place].time, heap[place].turn = time, turn
+    while slot and _before(time, turn, heap[(slot - 1) >> 1]):
+        parent = (slot - 1) >> 1
+        heap[slot].time, heap[slot].turn = heap[parent].time, heap[parent].turn
+        slot = parent
+    heap[slot].time, heap[slot].turn = time, turn
 
 
 @jit_inline
@@ -148,17 +151,17 @@ def _pop_near(calendar: Calendar) -> tuple[int, int]:
     head, heap = calendar.head[0], calendar.heap
     first = heap[0].time, heap[0].turn
     head.near -= 1
-    size, place = head.near, 0
+    size, slot = head.near, 0
     time, turn = heap[size].time, heap[size].turn
-    while 2 * place + 1 < size:
-        child = 2 * place + 1
+    while 2 * slot + 1 < size:
+        child = 2 * slot + 1
         # Past the end lies the event that is being placed, so the right child needs no check.
         child += _before(heap[child + 1].time, heap[child + 1].turn, heap[child])
         if not _before(heap[child].time, heap[child].turn, heap[size]):
             break
-        heap[place].time, heap[place].turn = heap[child].time, heap[child].turn
-        place = child
-    heap[place].time, heap[place].turn = time, turn
+        heap[slot].time, heap[slot].turn = heap[child].time, heap[child].turn
+        slot = child
+    heap[slot].time, heap[slot].turn = time, turn
     return first
 
 
@@ -168,8 +171,8 @@ def _push_far(calendar: Calendar, time: int, turn: int) -> None:
     level = highest_bit(time ^ head.origin | 1) // DIGIT_BITS
     digit = time >> level * DIGIT_BITS & DIGITS - 1
     bucket = calendar.buckets[level * DIGITS + digit]
-    place = bucket.events % CHUNK
-    if place == 0:
+    slot = bucket.events % CHUNK
+    if slot == 0:
         chunk = head.free_chunk
         if chunk >= 0:
             head.free_chunk = calendar.next_chunk[chunk]
@@ -178,7 +181,7 @@ def _push_far(calendar: Calendar, time: int, turn: int) -> None:
             head.used_chunks += 1
         calendar.next_chunk[chunk], bucket.chunk = bucket.chunk, chunk
         calendar.occupied[level] |= np.int64(1) << digit
-    event = calendar.chunks[bucket.chunk * CHUNK + place]
+    event = calendar.chunks[bucket.chunk * CHUNK + slot]
     event.time, event.turn = time, turn
     bucket.events += 1
     head.far += 1

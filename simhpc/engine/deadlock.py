@@ -1,4 +1,4 @@
-"""Explaining a window that drained with work left: who waits for what."""
+"""Explains a segment that ran out of events with work left: who waits for what."""
 
 from bisect import bisect_right
 
@@ -6,54 +6,57 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simhpc.errors import InputError
-from simhpc.program.graph import Edges, Graph
+from simhpc.program.graph import Edges, Graph, Tasks
 
-SHOWN = 8
-FOLLOWED = 500
+SHOWN = 8  # waits in the message
+LONGEST_CHAIN = 500  # waits that are followed in search of a cycle
 
 
 class Deadlock(InputError):
     pass
 
 
-def check_drained(graph: Graph, completed: NDArray[np.int32]) -> None:
-    """Raise, with the chain of waits that starts at the first stuck task, if any instance never ran."""
+def check_completed(graph: Graph, completed: NDArray[np.int32]) -> None:
+    """If any instance never ran, raise with the chain of waits that starts at the first stuck task."""
     stuck = [(group, np.flatnonzero(completed[group.span] < group.loop.count)) for group in graph.tasks]
     stuck = [(group, index) for group, index in stuck if len(index)]
     if not stuck:
         return
     pes = np.unique(np.concatenate([group.pe[index] for group, index in stuck]))
-    firsts = [group.first for group in graph.tasks]
+    group, index = stuck[0]
+    waits = _chain_of_waits(graph, group.first + int(index[0]), completed)
+    if len(waits) > SHOWN:
+        waits = [*waits[:SHOWN], "..."]
+    raise Deadlock("\n  ".join([f"deadlock: {len(pes):,} of {graph.pes:,} PEs can never finish", *waits]))
+
+
+def _chain_of_waits(graph: Graph, task: int, completed: NDArray[np.int32]) -> list[str]:
+    """A sentence for each wait from this task on. If the chain ends in a cycle, only the cycle is returned."""
+    incoming = graph.incoming_edges()
+
+    def group_of(task: int) -> Tasks:
+        return graph.tasks[bisect_right(graph.tasks, task, key=lambda group: group.first) - 1]
 
     def name(task: int) -> str:
-        group = graph.tasks[bisect_right(firsts, task) - 1]
+        group = group_of(task)
         iteration = f", iteration {completed[task]}" if group.loop.count > 1 else ""
         return f"PE {group.pe[task - group.first]} ({group.name}{iteration})"
 
-    incoming: dict[int, list[Edges]] = {}
-    for edges in graph.edges:
-        incoming.setdefault(edges.target.index, []).append(edges)
-    task, seen, lines = stuck[0][0].first + int(stuck[0][1][0]), list[int](), list[str]()
-    while task not in seen and len(seen) < FOLLOWED:
-        seen.append(task)
-        group = graph.tasks[bisect_right(firsts, task) - 1]
-        found = _awaited(incoming.get(group.index, []), task, completed)
-        if not found:
-            break
-        edges, awaited = found
+    waits: dict[int, str] = {}
+    while len(waits) < LONGEST_CHAIN and (missing := _missing_input(incoming[group_of(task).index], task, completed)):
+        edges, awaited = missing
         what = "a message from" if edges.protocol else "the end of"
-        lines.append(f"{name(task)} waits for {what} {name(awaited)}")
+        waits[task] = f"{name(task)} waits for {what} {name(awaited)}"
+        if awaited in waits:
+            return list(waits.values())[list(waits).index(awaited) :]
         task = awaited
-    lines = lines[seen.index(task) :] if task in seen[: len(lines)] else lines  # the circle, without what leads to it
-    shown = "".join(f"\n  {line}" for line in lines[:SHOWN]) + ("\n  ..." if len(lines) > SHOWN else "")
-    raise Deadlock(f"deadlock: {len(pes):,} of {graph.pes:,} PEs can never finish{shown}")
+    return list(waits.values())
 
 
-def _awaited(incoming: list[Edges], task: int, completed: NDArray[np.int32]) -> tuple[Edges, int] | None:
+def _missing_input(incoming: list[Edges], task: int, completed: NDArray[np.int32]) -> tuple[Edges, int] | None:
     """An input of the task's next instance that has not been sent. Instances are taken to run in order."""
     for edges in incoming:
-        to = np.arange(edges.source.loop.count) if edges.to is None else edges.to
-        needed = np.flatnonzero(to == completed[task]).max(initial=-1)
+        needed = np.flatnonzero(edges.target_instances == completed[task]).max(initial=-1)
         sources = edges.source.first + edges.sources[edges.targets == task - edges.target.first]
         if len(late := sources[completed[sources] <= needed]):
             return edges, int(late[0])

@@ -1,4 +1,4 @@
-"""Drives the compiled event loop in short bursts, between which Python grows its queues, reports and takes Ctrl-C."""
+"""Drives the compiled event loop in short bursts, between which Python grows queues and takes Ctrl-C."""
 
 import time
 
@@ -22,13 +22,15 @@ BURST = 500_000  # instances and messages: a fraction of a second
 def run(graph: Graph, allocation: Allocation, options: Options) -> Outcome:
     tables, starts = pack(graph)
     status, pes = records(kernel.STATUS, 1), records(kernel.PE, graph.pes)
+    # The most that one event can add to any queue.
     headroom = int((tables.tasks.end_edge - tables.tasks.first_edge).max(initial=0)) + 2
     status.seed, status.headroom = options.seed, headroom
     pes.wake = kernel.NEVER
     traced = np.zeros(graph.pes, bool)
     traced[np.asarray(options.traced, dtype=np.int64)] = True
-    rows, room = TRACE_LIMIT if traced.any() else 0, len(starts) + headroom
-    state = kernel.State(
+    trace_rows = TRACE_LIMIT if traced.any() else 0
+    room = len(starts) + headroom
+    state = kernel.EngineState(
         status,
         pes,
         tables,
@@ -38,19 +40,21 @@ def run(graph: Graph, allocation: Allocation, options: Options) -> Outcome:
         new_joins(room),
         records(TALLY, graph.task_count),
         traced,
-        records(RUN, rows),
-        records(MESSAGE, rows),
+        records(RUN, trace_rows),
+        records(MESSAGE, trace_rows),
     )
 
     keys = (starts[:, 0] + 1) * kernel.KEY + starts[:, 1]
-    verdict, instances, wall_s = kernel.advance(state, keys, 0), graph.instances, 0.0
-    while verdict == kernel.PAUSED:
+    instances = graph.instances
+    wall_s = 0.0
+    stopped = kernel.advance(state, keys, 0)
+    while stopped == kernel.PAUSED:
         options.progress(status[0].done / max(instances, 1))
         start = time.perf_counter()
-        state = _with_room(state)
-        verdict = kernel.advance(state, keys[:0], BURST)
+        state = _grown(state)
+        stopped = kernel.advance(state, keys[:0], BURST)
         wall_s += time.perf_counter() - start
-    if verdict == kernel.OVERFLOWED:
+    if stopped == kernel.OVERFLOWED:
         raise InputError(CLOCK_MESSAGE)
 
     first_instance = tables.groups.first_instance
@@ -71,8 +75,8 @@ def run(graph: Graph, allocation: Allocation, options: Options) -> Outcome:
     )
 
 
-def _with_room(state: kernel.State) -> kernel.State:
-    calendar, spilled, queues = kernel.crowded(state)
+def _grown(state: kernel.EngineState) -> kernel.EngineState:
+    calendar, spilled, queues = kernel.nearly_full(state)
     if calendar:
         state = state._replace(calendar=new_calendar(2 * len(state.calendar.heap), state.calendar))
     if spilled:

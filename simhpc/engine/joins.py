@@ -30,7 +30,8 @@ def new_joins(capacity: int, old: Joins | None = None) -> Joins:
 
 @jit_inline
 def put(joins: Joins, key: int, missing: int, ready: int, receive_overhead: int) -> None:
-    head, index = joins.head[0], joins.head[0].free
+    head = joins.head[0]
+    index = head.free
     if index == NONE:
         head.used += 1
         index = head.used
@@ -44,7 +45,7 @@ def put(joins: Joins, key: int, missing: int, ready: int, receive_overhead: int)
 
 @jit_inline
 def remove(joins: Joins, key: int) -> int:
-    """Take a join out, and return its row, which stays as it is until the next `put`; NONE if there is none."""
+    """Take a join out and return its row, or NONE. The row can be read until the next `put`."""
     head, chain = joins.head[0], _chain(key)
     previous, index = NONE, as_int64(joins.chains[chain])
     while index != NONE and joins.rows[index].key != key:

@@ -13,27 +13,27 @@ from numpy.typing import NDArray
 from simhpc.compiled import as_int64, hot_kernel, jit_inline, prefetch, record_type
 from simhpc.engine import joins
 from simhpc.engine.calendar import RING, Calendar, peek, pop, push
-from simhpc.engine.model import draw
+from simhpc.engine.model import uniform_draw
 from simhpc.engine.queues import Queues, drop_first, insert, prefetch_ends, prefetch_path, rows_needed
-from simhpc.engine.tables import MESSAGE, SIGNAL, Tables
+from simhpc.engine.tables import MESSAGE_EDGE, SIGNAL_EDGE, Tables
 from simhpc.engine.transport import Fabric, send
 from simhpc.program.graph import CLOCK_LIMIT
 
 NEVER = np.iinfo(np.int64).max
 KEY = 1 << 32
 IDLE = 0  # no key
-FOLLOWED = 48  # edges of a task whose targets are prefetched
-CACHED_TASKS = 100_000  # so few stay in a processor's cache, and prefetching them would only cost time
-DRAINED, PAUSED, OVERFLOWED = range(3)
+PREFETCHED_EDGES = 48  # edges of a task whose targets are prefetched
+CACHED_TASKS = 100_000  # Up to this many stay in a processor's cache, and prefetching would only cost time.
+FINISHED, PAUSED, OVERFLOWED = range(3)
 
 u32, i64 = np.uint32, np.int64
 PE = record_type(
-    wake=i64,
+    wake=i64,  # the time of its live event
     free=i64,  # the end of its task, or of the sending after it
-    running=i64,
+    running=i64,  # a key
     idle_since=i64,
-    start=i64,
-    work=i64,
+    start=i64,  # when the running task began to receive
+    work=i64,  # and to work
     # Two heaps: the instances that are there by `free`, by priority, and those that come later, by time.
     ready=u32,
     ready_size=u32,
@@ -43,7 +43,7 @@ PE = record_type(
 STATUS = record_type(end=i64, done=i64, messages=i64, runs=i64, sends=i64, overflowed=i64, seed=i64, headroom=i64)
 
 
-class State(NamedTuple):
+class EngineState(NamedTuple):
     status: Any
     pes: Any
     tables: Tables
@@ -58,24 +58,25 @@ class State(NamedTuple):
 
 
 @hot_kernel
-def advance(state: State, starts: NDArray[np.int64], effort: int) -> int:
-    """Make the keys `starts` ready, and run until the window drains, about `effort` instances and messages are done,
-    or a queue needs more room.
+def advance(state: EngineState, starts: NDArray[np.int64], budget: int) -> int:
+    """Make the instances with the keys `starts` ready, and run until no event is left.
+
+    It pauses after about `budget` instances and messages, and when a queue needs more room.
     """
     status = state.status[0]
     for key in starts:
         _become_ready(state, _task(key), key % KEY, 0, 0, 0)
-    stop = status.done + status.messages + effort
+    stop = status.done + status.messages + budget
     while not status.overflowed:
-        calendar, spilled, queues = crowded(state)
+        calendar, spilled, queues = nearly_full(state)
         if calendar | spilled | queues or status.done + status.messages >= stop:
             return PAUSED
         now, turn = pop(state.calendar)
         if turn < 0:
-            return DRAINED
+            return FINISHED
         if len(state.tables.tasks) > CACHED_TASKS:
             _look_ahead(state)
-        if turn < KEY and state.pes[turn].wake != now:  # the PE has been woken earlier since
+        if turn < KEY and state.pes[turn].wake != now:  # The event is stale: the PE was woken earlier.
             continue
         key = state.pes[turn].running if turn < KEY else turn
         free = _release(state, _task(key), key % KEY, now) if key != IDLE else now
@@ -85,7 +86,7 @@ def advance(state: State, starts: NDArray[np.int64], effort: int) -> int:
 
 
 @jit_inline
-def crowded(state: State) -> tuple[bool, bool, bool]:
+def nearly_full(state: EngineState) -> tuple[bool, bool, bool]:
     """Whether one more task's edges might not fit in the calendar, the spilled joins and the PEs' queues."""
     headroom, events = state.status[0].headroom, state.calendar.head[0]
     return (
@@ -96,8 +97,8 @@ def crowded(state: State) -> tuple[bool, bool, bool]:
 
 
 @jit_inline
-def _schedule(state: State, number: int, now: int, free: int) -> None:
-    """Let a PE, which has sent all by `free`, start its next task or sleep until it can."""
+def _schedule(state: EngineState, number: int, now: int, free: int) -> None:
+    """Let a PE, whose sends end at `free`, start its next task or sleep until it can."""
     pe, queues, tables = state.pes[number], state.queues, state.tables
     if pe.running != IDLE:
         _observe(state, number, now, free)
@@ -125,7 +126,7 @@ def _schedule(state: State, number: int, now: int, free: int) -> None:
 
 
 @jit_inline
-def _push(state: State, time: int, turn: int, now: int) -> None:
+def _push(state: EngineState, time: int, turn: int, now: int) -> None:
     if now <= time <= CLOCK_LIMIT:
         push(state.calendar, time, turn)
     else:
@@ -134,25 +135,31 @@ def _push(state: State, time: int, turn: int, now: int) -> None:
 
 @jit_inline
 def _task(key: int) -> int:
-    return (key >> 32) - 1 & KEY - 1  # the mask shows the compiler that it isn't negative
+    return (key >> 32) - 1 & KEY - 1  # The mask shows the compiler that it isn't negative.
 
 
 @jit_inline
-def _row(tables: Tables, task: int, instance: int) -> int:
-    return tables.groups[tables.tasks[task].group].first_instance + instance
+def _key(task: int, instance: int) -> int:
+    return (task + 1) * KEY + instance
 
 
 @jit_inline
-def _duration(state: State, task: int, instance: int) -> int:
-    record, scale = state.tables.tasks[task], state.tables.instances[_row(state.tables, task, instance)].scale
+def _instance(tables: Tables, task: int, instance: int) -> Any:
+    return tables.instances[tables.groups[tables.tasks[task].group].first_instance + instance]
+
+
+@jit_inline
+def _duration(state: EngineState, task: int, instance: int) -> int:
+    record, scale = state.tables.tasks[task], _instance(state.tables, task, instance).scale
     jitter = state.tables.groups[record.group].jitter
     if jitter:
-        scale *= 1 + jitter * draw(state.status[0].seed, task, instance)
+        scale *= 1 + jitter * uniform_draw(state.status[0].seed, task, instance)
     return int(record.cost * scale)
 
 
 @jit_inline
-def _release(state: State, task: int, instance: int, now: int) -> int:
+def _release(state: EngineState, task: int, instance: int, now: int) -> int:
+    """Follow the edges of an instance that ends now. Returns when its last message is handed over."""
     tables, status = state.tables, state.status[0]
     source = tables.tasks[task]
     clock = left = now
@@ -162,9 +169,10 @@ def _release(state: State, task: int, instance: int, now: int) -> int:
         firing = tables.firings[channel.first_firing + instance]
         if firing.to < 0:
             continue
-        if channel.kind == MESSAGE:
-            nbytes, ends = int(edge.bytes * firing.scale), (as_int64(source.pe), as_int64(tables.tasks[target].pe))
-            clock, left, arrival, owed = send(state.fabric, tables.tiers, channel, ends, nbytes, now, clock)
+        if channel.kind == MESSAGE_EDGE:
+            nbytes = int(edge.bytes * firing.scale)
+            pes = as_int64(source.pe), as_int64(tables.tasks[target].pe)
+            clock, left, arrival, receive_overhead = send(state.fabric, tables.tiers, channel, pes, nbytes, now, clock)
             status.overflowed |= arrival > CLOCK_LIMIT
             status.messages += channel.counted
             if status.sends < len(state.sends) and state.traced[source.pe]:
@@ -173,50 +181,54 @@ def _release(state: State, task: int, instance: int, now: int) -> int:
                 row.bytes, row.departure, row.arrival = nbytes, clock, arrival
                 status.sends += 1
         else:
-            arrival, owed = clock if channel.kind == SIGNAL else left, 0
-        _deliver(state, target, firing.to % KEY, arrival, owed, now)
+            arrival = clock if channel.kind == SIGNAL_EDGE else left
+            receive_overhead = 0
+        _deliver(state, target, firing.to % KEY, arrival, receive_overhead, now)
     source.completed += 1
     status.done += 1
     status.end = max(status.end, clock)
-    watch = tables.instances[_row(tables, task, instance)]
-    watch.end = max(watch.end, clock)
+    ended = _instance(tables, task, instance)
+    ended.end = max(ended.end, clock)
     return clock
 
 
 @jit_inline
-def _deliver(state: State, task: int, instance: int, ready: int, owed: int, now: int) -> None:
+def _deliver(state: EngineState, task: int, instance: int, ready: int, receive_overhead: int, now: int) -> None:
     """Add an arrival to an instance's join, which is kept in the task's record if there is room."""
-    record, key = state.tables.tasks[task], (task + 1) * KEY + instance
+    record, key = state.tables.tasks[task], _key(task, instance)
     if record.missing and record.instance == instance:
-        missing, ready, owed = record.missing - 1, max(ready, record.ready), owed + record.receive_overhead
+        missing, ready = record.missing - 1, max(ready, record.ready)
+        receive_overhead += record.receive_overhead
         record.missing = 0
     else:
         missing = state.tables.inputs[record.first_input + instance] - 1
         index = joins.remove(state.spilled, key) if record.spilled and missing else joins.NONE
         if index != joins.NONE:
             join = state.spilled.rows[index]
-            missing, ready, owed = join.missing - 1, max(ready, join.ready), owed + join.receive_overhead
+            missing, ready = join.missing - 1, max(ready, join.ready)
+            receive_overhead += join.receive_overhead
             record.spilled -= 1
     if not missing:
-        _become_ready(state, task, instance, ready, owed, now)
+        _become_ready(state, task, instance, ready, receive_overhead, now)
     elif not record.missing:
-        record.instance, record.missing, record.ready, record.receive_overhead = instance, missing, ready, owed
+        record.instance, record.missing = instance, missing
+        record.ready, record.receive_overhead = ready, receive_overhead
     else:
-        joins.put(state.spilled, key, missing, ready, owed)
+        joins.put(state.spilled, key, missing, ready, receive_overhead)
         record.spilled += 1
 
 
 @jit_inline
-def _become_ready(state: State, task: int, instance: int, ready: int, owed: int, now: int) -> None:
-    record, key = state.tables.tasks[task], (task + 1) * KEY + instance
+def _become_ready(state: EngineState, task: int, instance: int, ready: int, receive_overhead: int, now: int) -> None:
+    record, key = state.tables.tasks[task], _key(task, instance)
     group, pe = state.tables.groups[record.group], state.pes[record.pe]
     if not group.on_core:
-        time, turn = ready + group.overhead + owed + _duration(state, task, instance), key
+        time, turn = ready + group.overhead + receive_overhead + _duration(state, task, instance), key
     else:
         if ready <= max(now, pe.free):
-            _enqueue(state, pe, task, instance, ready, owed)
+            _enqueue(state, pe, task, instance, ready, receive_overhead)
         else:
-            pe.coming = insert(state.queues, pe.coming, pe.coming_size, 0, ready, key, owed)
+            pe.coming = insert(state.queues, pe.coming, pe.coming_size, 0, ready, key, receive_overhead)
             pe.coming_size += 1
         time, turn = max(ready, pe.free), as_int64(record.pe)
         if pe.running != IDLE or time >= pe.wake:
@@ -226,17 +238,17 @@ def _become_ready(state: State, task: int, instance: int, ready: int, owed: int,
 
 
 @jit_inline
-def _enqueue(state: State, pe: Any, task: int, instance: int, ready: int, owed: int) -> None:
-    priority = state.tables.tasks[task].priority + state.tables.instances[_row(state.tables, task, instance)].priority
-    pe.ready = insert(state.queues, pe.ready, pe.ready_size, priority, ready, (task + 1) * KEY + instance, owed)
+def _enqueue(state: EngineState, pe: Any, task: int, instance: int, ready: int, receive_overhead: int) -> None:
+    priority = state.tables.tasks[task].priority + _instance(state.tables, task, instance).priority
+    pe.ready = insert(state.queues, pe.ready, pe.ready_size, priority, ready, _key(task, instance), receive_overhead)
     pe.ready_size += 1
 
 
 @jit_inline
-def _observe(state: State, number: int, end: int, free: int) -> None:
+def _observe(state: EngineState, number: int, end: int, free: int) -> None:
     pe, status = state.pes[number], state.status[0]
     task, instance = _task(pe.running), pe.running % KEY
-    tally, weight = state.tally[task], state.tables.instances[_row(state.tables, task, instance)].weight
+    tally, weight = state.tally[task], _instance(state.tables, task, instance).weight
     tally.waited += (pe.start - pe.idle_since) * weight
     tally.received += (pe.work - pe.start) * weight
     tally.busy += (end - pe.work) * weight
@@ -249,19 +261,19 @@ def _observe(state: State, number: int, end: int, free: int) -> None:
 
 
 @jit_inline
-def _look_ahead(state: State) -> None:
+def _look_ahead(state: EngineState) -> None:
     """Fetch what the coming events will touch, one pointer deeper the nearer they are, so that cache misses overlap."""
     tables, items, calendar = state.tables, state.queues.items, state.calendar
     prefetch(state.pes, peek(calendar, 15))
 
-    number, task = _coming(state, 12)
+    number, task = _upcoming(state, 12)
     pe = state.pes[number]
     prefetch(tables.tasks, task)
     prefetch(state.tally, task)
     prefetch(items, pe.coming)
     prefetch_ends(state.queues, as_int64(pe.ready), as_int64(pe.ready_size))
 
-    number, task = _coming(state, 9)
+    number, task = _upcoming(state, 9)
     pe = state.pes[number]
     prefetch(tables.edges, tables.tasks[task].first_edge)
     prefetch(tables.edges, tables.tasks[task].end_edge - 1)
@@ -269,16 +281,16 @@ def _look_ahead(state: State) -> None:
     prefetch(tables.tasks, _task(items[pe.coming + 1].key))
     prefetch_path(state.queues, as_int64(pe.ready), as_int64(pe.ready_size), 2)
 
-    number, task = _coming(state, 6)
+    number, task = _upcoming(state, 6)
     prefetch_path(state.queues, as_int64(state.pes[number].ready), as_int64(state.pes[number].ready_size), 4)
     first = as_int64(tables.tasks[task].first_edge)
-    for index in range(first, min(as_int64(tables.tasks[task].end_edge), first + FOLLOWED)):
+    for index in range(first, min(as_int64(tables.tasks[task].end_edge), first + PREFETCHED_EDGES)):
         prefetch(tables.tasks, tables.edges[index].target)
 
-    for index in _messages(tables, _coming(state, 3)[1]):
+    for index in _leading_messages(tables, _upcoming(state, 3)[1]):
         prefetch(state.pes, tables.tasks[tables.edges[index].target].pe)
 
-    for index in _messages(tables, _coming(state, 1)[1]):
+    for index in _leading_messages(tables, _upcoming(state, 1)[1]):
         pe = state.pes[tables.tasks[tables.edges[index].target].pe]
         prefetch(items, pe.coming)
         prefetch(items, pe.ready)
@@ -286,16 +298,16 @@ def _look_ahead(state: State) -> None:
 
 
 @jit_inline
-def _messages(tables: Tables, task: int) -> range:
+def _leading_messages(tables: Tables, task: int) -> range:
     """The first edges of a task, if it starts by sending. Signals stay on its own PE, which is in cache already."""
     first, end = as_int64(tables.tasks[task].first_edge), as_int64(tables.tasks[task].end_edge)
-    sends = first < end and tables.channels[tables.edges[first].channel].kind == MESSAGE
-    return range(first, min(end, first + FOLLOWED) if sends else first)
+    sends = first < end and tables.channels[tables.edges[first].channel].kind == MESSAGE_EDGE
+    return range(first, min(end, first + PREFETCHED_EDGES) if sends else first)
 
 
 @jit_inline
-def _coming(state: State, distance: int) -> tuple[int, int]:
-    """The PE and the task of an event further down the line; the first of each stands in where it has none."""
+def _upcoming(state: EngineState, distance: int) -> tuple[int, int]:
+    """The PE and the task of an event further down the line. For an event without one, number 0 stands in."""
     turn = peek(state.calendar, distance)
     number = turn if turn < KEY else 0
     return number, _task(max(state.pes[number].running if turn < KEY else turn, KEY))

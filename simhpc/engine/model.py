@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from simhpc.compiled import inlined, record_type
+from simhpc.compiled import inline_kernel, record_type
 from simhpc.machine.allocation import Allocation
 from simhpc.program.graph import PICOSECONDS
 
@@ -35,15 +35,18 @@ def picoseconds(seconds: ArrayLike) -> Any:
 
 
 class Hardware(NamedTuple):
-    """The machine's part in a message's time: picoseconds, and picoseconds for each byte."""
+    """The machine's part in the time of a message."""
 
+    # Picoseconds
     latency: int
     hop_latency: int
     local_latency: int
+    # Picoseconds for each byte
     link: float
     injection: float
     copy: float
     socket: float
+    # Bytes
     packet_payload: int
     packet_granule: int
     packet_overhead: int
@@ -59,7 +62,7 @@ class Hardware(NamedTuple):
         return cls(latency, hop_latency, local_latency, link, injection, copy, socket, *packet)
 
 
-@inlined
+@inline_kernel
 def wire_bytes(hardware: Hardware, nbytes: int) -> int:
     """What a message puts on a link: even an empty one is a packet."""
     # Floats divide several times faster than integers, and sizes are far below where they would round.
@@ -67,9 +70,9 @@ def wire_bytes(hardware: Hardware, nbytes: int) -> int:
     return math.ceil(nbytes / hardware.packet_granule) * hardware.packet_granule + packets * hardware.packet_overhead
 
 
-@inlined
-def draw(seed: int, task: int, instance: int) -> float:
-    """A number in [-1, 1) that depends on nothing else, such as the order of events (SplitMix64's mixer)."""
+@inline_kernel
+def uniform_draw(seed: int, task: int, instance: int) -> float:
+    """A number in [-1, 1). It is a hash (SplitMix64's mixer), so it does not depend on the order of events."""
     state = np.uint64(seed) * np.uint64(0x9E3779B97F4A7C15) + (np.uint64(task) << np.uint64(32) | np.uint64(instance))
     state = (state ^ state >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     state = (state ^ state >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
@@ -80,12 +83,12 @@ def draw(seed: int, task: int, instance: int) -> float:
 class Options:
     seed: int = 0
     traced: ArrayLike = ()  # PEs whose tasks and outgoing messages are logged
-    progress: Callable[[float], None] = field(default=lambda done: None)  # told the share of instances that are done
+    progress: Callable[[float], None] = lambda done: None  # called with the share of instances that are done
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """One window, run until it drained. Times are picoseconds from its start."""
+    """One simulated segment. Times are picoseconds from its start."""
 
     end: int
     free: NDArray[np.int64]  # when each PE finished its last task

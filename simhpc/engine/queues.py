@@ -1,6 +1,6 @@
 """The PEs' queues of task instances: binary heaps that lie side by side in one array, each in a few cache lines.
 
-A heap is known by its `base` and its size. Its items start at base + 1, and the item at base holds its capacity. A
+A heap is cached by its `base` and its size. Its items start at base + 1, and the `key` at base holds its capacity. A
 full heap moves to new space, twice as large, at the end of the array.
 """
 
@@ -16,7 +16,7 @@ SMALLEST = 2  # rows, with that of the capacity: one cache line
 
 
 class Queues(NamedTuple):
-    used: NDArray[np.int64]  # rows, and the capacity of the largest heap
+    used: NDArray[np.int64]  # two numbers: the rows in use, and the capacity of the largest heap
     items: Any
 
 
@@ -30,54 +30,56 @@ def new_queues(capacity: int, old: Queues | None = None) -> Queues:
 
 @jit_inline
 def rows_needed(queues: Queues, additions: int) -> int:
-    """Enough for so many more items, even if each moves its heap. Rows that are never touched take no memory."""
+    """The rows for this many more items, even if each moves its heap. Rows that are never touched take no memory."""
     return queues.used[0] + 4 * min(queues.used[0], additions * queues.used[1]) + 8 * additions
 
 
 @jit_inline
 def insert(queues: Queues, base: int, size: int, priority: int, ready: int, key: int, receive_overhead: int) -> int:
-    """Add an item to a heap that has `size` so far, and return its base."""
-    items, base, place = queues.items, as_int64(base), size + 1
-    if place >= items[base].key:
+    """Add an item to a heap of `size` items, and return its base."""
+    items, base = queues.items, as_int64(base)
+    slot = size + 1
+    if slot >= items[base].key:
         old, base = base, queues.used[0]
-        items[base].key = max(2 * place, SMALLEST) if old else SMALLEST
-        queues.used[0], queues.used[1] = base + items[base].key, max(queues.used[1], items[base].key)
-        for row in range(1, place):
+        items[base].key = max(2 * slot, SMALLEST) if old else SMALLEST
+        queues.used[0] = base + items[base].key
+        queues.used[1] = max(queues.used[1], items[base].key)
+        for row in range(1, slot):
             _move(items[old + row], items[base + row])
-    while place > 1 and _before(priority, ready, key, items[base + (place >> 1)]):
-        _move(items[base + (place >> 1)], items[base + place])
-        place >>= 1
-    item = items[base + place]
+    while slot > 1 and _before(priority, ready, key, items[base + (slot >> 1)]):
+        _move(items[base + (slot >> 1)], items[base + slot])
+        slot >>= 1
+    item = items[base + slot]
     item.priority, item.ready, item.key, item.receive_overhead = priority, ready, key, receive_overhead
     return base
 
 
 @jit_inline
 def drop_first(queues: Queues, base: int, size: int) -> None:
-    """Remove the first item of a heap that has `size` so far."""
-    items, place = queues.items, 1
+    """Remove the first item of a heap of `size` items."""
+    items, slot = queues.items, 1
     last = items[base + size]
-    while 2 * place < size:
-        child = 2 * place
+    while 2 * slot < size:
+        child = 2 * slot
         right = items[base + child + 1]  # at worst the last item itself
         child += _before(right.priority, right.ready, right.key, items[base + child])
         item = items[base + child]
         if not _before(item.priority, item.ready, item.key, last):
             break
-        _move(item, items[base + place])
-        place = child
-    _move(last, items[base + place])
+        _move(item, items[base + slot])
+        slot = child
+    _move(last, items[base + slot])
 
 
 @jit_inline
-def prefetch_path(queues: Queues, base: int, size: int, known: int) -> None:
-    """Follow what `drop_first` would through the `known` levels that are in cache, and fetch the next two."""
-    items, place = queues.items, 1
-    if size >> known + 1:
-        for _ in range(known):
-            right = items[base + 2 * place + 1]
-            place = 2 * place + _before(right.priority, right.ready, right.key, items[base + 2 * place])
-        for row in (2 * place, 4 * place, 4 * place + 2):
+def prefetch_path(queues: Queues, base: int, size: int, cached: int) -> None:
+    """Follow the path of `drop_first` through the `cached` levels, and fetch the next two."""
+    items, slot = queues.items, 1
+    if size >> cached + 1:
+        for _ in range(cached):
+            right = items[base + 2 * slot + 1]
+            slot = 2 * slot + _before(right.priority, right.ready, right.key, items[base + 2 * slot])
+        for row in (2 * slot, 4 * slot, 4 * slot + 2):
             prefetch(items, base + min(row, size))
 
 

@@ -21,7 +21,7 @@ import numpy as np
 import simpy
 from simpy.events import EventPriority
 
-from simhpc.engine.model import MESSAGE, RUN, TALLY, TRACE_LIMIT, Hardware, Options, Outcome, draw, wire_bytes
+from simhpc.engine.model import MESSAGE, RUN, TALLY, TRACE_LIMIT, Hardware, Options, Outcome, uniform_draw, wire_bytes
 from simhpc.errors import InputError
 from simhpc.machine.allocation import Allocation
 from simhpc.machine.routes import route
@@ -32,7 +32,7 @@ ARRIVAL = 0  # the first turn of an instant
 
 
 class Turn(simpy.Event):
-    """An event with a stated place among those of its instant."""
+    """An event whose `turn` orders it among those of its instant."""
 
     def __init__(self, env: simpy.Environment, turn: int) -> None:
         super().__init__(env)
@@ -61,7 +61,7 @@ class Task:
 
 
 @dataclass
-class Join:
+class LiveJoin:
     """An instance that some of its inputs have been sent to."""
 
     missing: int
@@ -73,7 +73,7 @@ def ps(seconds: float) -> int:
     return round(seconds * PICOSECONDS)
 
 
-class Network:
+class Transport:
     def __init__(self, allocation: Allocation) -> None:
         self.allocation = allocation
         self.hardware = Hardware.of(allocation)
@@ -91,16 +91,16 @@ class Network:
 
         Returns when the PE is done with the message, when it has left, when it arrives, and the receiver's overhead.
         """
-        where, hardware = self.allocation, self.hardware
+        allocation, hardware = self.allocation, self.hardware
         if source == target:
             tiers, latency, uses = protocol.same_pe, 0, {}
-        elif where.node_of[source] == where.node_of[target]:
+        elif allocation.node_of[source] == allocation.node_of[target]:
             tiers, latency = protocol.same_node, hardware.local_latency
             uses = {("copy", target): nbytes * hardware.copy}
-            uses["socket", int(where.socket_of[target])] = nbytes * hardware.socket
+            uses["socket", int(allocation.socket_of[target])] = nbytes * hardware.socket
         else:
-            adapter = int(where.adapter_of[source])
-            links = self.route(adapter, int(where.adapter_of[target]))
+            adapter = int(allocation.adapter_of[source])
+            links = self.route(adapter, int(allocation.adapter_of[target]))
             tiers, latency = protocol.network, hardware.latency + len(links) * hardware.hop_latency
             uses = dict.fromkeys([("link", link) for link in links], wire_bytes(hardware, nbytes) * hardware.link)
             uses["injection", adapter] = nbytes * hardware.injection
@@ -108,10 +108,11 @@ class Network:
         tier = next(tier for tier in tiers if nbytes <= tier.limit)
         overhead = ps(tier.send) + int(nbytes * (tier.send_per_byte * PICOSECONDS))
         departure = left = clock + overhead
-        for resource, duration in uses.items() if tier.queued else ():
+        if tier.queued:
             # Every resource starts on the message at once, as under cut-through, and none is held idle for it.
-            self.free[resource] = max(self.free[resource], now) + int(duration)
-            left = max(left, departure + int(duration), self.free[resource] + overhead)
+            for resource, duration in uses.items():
+                self.free[resource] = max(self.free[resource], now) + int(duration)
+                left = max(left, departure + int(duration), self.free[resource] + overhead)
         arrival = left + (1 + 2 * tier.round_trips) * latency
         return departure, left, arrival, ps(tier.receive) + int(nbytes * (tier.receive_per_byte * PICOSECONDS))
 
@@ -120,9 +121,9 @@ class Simulation:
     def __init__(self, graph: Graph, allocation: Allocation, options: Options) -> None:
         self.env = simpy.Environment()
         self.options = options
-        self.network = Network(allocation)
+        self.transport = Transport(allocation)
         self.tasks = _tasks_of(graph)
-        self.joins: dict[tuple[int, int], Join] = {}
+        self.joins: dict[tuple[int, int], LiveJoin] = {}
         self.queues: list[list[tuple[int, int, int, int, int]]] = [[] for _ in range(graph.pes)]
         self.asleep: dict[int, Turn] = {}
 
@@ -137,11 +138,11 @@ class Simulation:
 
         for pe in range(graph.pes):
             self.env.process(self.scheduler(pe))
-            self.env.step()  # it starts, finds nothing and falls asleep
+            self.env.step()  # The scheduler starts, finds nothing and falls asleep.
         for task in self.tasks:
             fed = set().union(*task.inputs)
             for instance in set(range(task.group.loop.count)) - fed:
-                self.become_ready(task, instance, Join(0))
+                self.become_ready(task, instance, LiveJoin(0))
 
     def scheduler(self, pe: int) -> Process:
         env, queue, turn = self.env, self.queues[pe], ARRIVAL + 1 + pe
@@ -163,7 +164,7 @@ class Simulation:
         group = task.group
         scale = 1.0 if group.scale is None else group.scale[instance]
         if group.jitter:
-            scale *= 1 + group.jitter * draw(self.options.seed, task.number, instance)
+            scale *= 1 + group.jitter * uniform_draw(self.options.seed, task.number, instance)
         return int(task.cost * scale)
 
     def release(self, task: Task, instance: int) -> int:
@@ -178,7 +179,7 @@ class Simulation:
                 continue
             if edges.scale is not None:
                 nbytes = int(nbytes * edges.scale[instance])
-            clock, left, arrival, overhead = self.network.send(edges.protocol, task.pe, target.pe, nbytes, now, clock)
+            clock, left, arrival, overhead = self.transport.send(edges.protocol, task.pe, target.pe, nbytes, now, clock)
             self.deliver(target, to, arrival, overhead)
             self.messages += edges.protocol.counted
             if task.pe in self.traced:
@@ -193,7 +194,7 @@ class Simulation:
     def deliver(self, task: Task, instance: int, arrival: int, receive_overhead: int) -> None:
         key = task.number, instance
         if key not in self.joins:
-            self.joins[key] = Join(sum(arrivals[instance] for arrivals in task.inputs))
+            self.joins[key] = LiveJoin(sum(arrivals[instance] for arrivals in task.inputs))
         join = self.joins[key]
         join.missing -= 1
         join.ready = max(join.ready, arrival)
@@ -201,7 +202,7 @@ class Simulation:
         if join.missing == 0:
             self.become_ready(task, instance, self.joins.pop(key))
 
-    def become_ready(self, task: Task, instance: int, join: Join) -> None:
+    def become_ready(self, task: Task, instance: int, join: LiveJoin) -> None:
         if not task.group.on_core:
             end = join.ready + ps(task.group.overhead) + join.receive_overhead + self.duration(task, instance)
             turn = ARRIVAL + 1 + len(self.queues) + (task.number << 32 | instance)
@@ -211,7 +212,7 @@ class Simulation:
         else:
             self.enqueue(task, instance, join)
 
-    def enqueue(self, task: Task, instance: int, join: Join) -> None:
+    def enqueue(self, task: Task, instance: int, join: LiveJoin) -> None:
         offsets = task.group.priority_offset
         priority = task.priority + (0 if offsets is None else int(offsets[instance]))
         heapq.heappush(self.queues[task.pe], (priority, join.ready, task.number, instance, join.receive_overhead))
@@ -233,7 +234,7 @@ def _tasks_of(graph: Graph) -> list[Task]:
         for index in range(len(group))
     ]
     for edges in graph.edges:
-        arrivals = Counter(range(edges.source.loop.count) if edges.to is None else edges.to.tolist())
+        arrivals = Counter(edges.target_instances.tolist())
         for source, target, nbytes in zip(edges.sources, edges.targets, edges.nbytes.tolist(), strict=True):
             task = tasks[edges.target.first + target]
             tasks[edges.source.first + source].edges.append((edges, task, nbytes))
@@ -243,7 +244,10 @@ def _tasks_of(graph: Graph) -> list[Task]:
 
 def run(graph: Graph, allocation: Allocation, options: Options) -> Outcome:
     simulation = Simulation(graph, allocation, options)
-    draw(0, 0, 0), wire_bytes(simulation.network.hardware, 0), simulation.network.route(0, 0)  # load before timing
+    # Load the compiled functions before the timing starts.
+    uniform_draw(0, 0, 0)
+    wire_bytes(simulation.transport.hardware, 0)
+    simulation.transport.route(0, 0)
     env, instances = simulation.env, graph.instances
     start = time.perf_counter()
     while env.peek() < math.inf:

@@ -1,5 +1,6 @@
-"""The part of a window's tally that doesn't depend on the order of events, worked out without the event loop."""
+"""The part of a segment's tally that doesn't depend on the order of events, worked out without the event loop."""
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,30 +10,30 @@ from simhpc.engine.model import TALLY
 from simhpc.machine.allocation import Allocation
 from simhpc.program.graph import PICOSECONDS, Graph
 
+LIMIT, SEND, SEND_PER_BYTE, RECEIVE, RECEIVE_PER_BYTE = range(5)  # the columns of a table of `Tier`s
+
 
 def survey(graph: Graph, allocation: Allocation) -> Any:
-    """A TALLY for each task, as an engine would give it but for rounding, with jitter at its mean and no waiting."""
+    """A TALLY for each task, with jitter at its mean and no waiting. It equals an engine's up to rounding."""
     tally = records(TALLY, graph.task_count)
     busy, received = tally.busy, tally.received
     for edges in graph.edges:
         if not edges.protocol:
             continue
-        to = np.arange(edges.source.loop.count) if edges.to is None else edges.to
+        to = edges.target_instances
         scales = np.ones(len(to)) if edges.scale is None else edges.scale
-        tiers = edges.protocol.same_pe, edges.protocol.same_node, edges.protocol.network
-        table = np.array([tier[:5] for distance in tiers for tier in distance], dtype=np.float64)
+        tiers = edges.protocol.by_distance
+        table = np.array(list(chain(*tiers)), dtype=np.float64)
         first_tier = np.cumsum([0, *map(len, tiers)])
-        ends = edges.sources + edges.source.first, edges.targets + edges.target.first
-        pes = edges.source.pe[edges.sources], edges.target.pe[edges.targets]
-        distance = (pes[0] != pes[1]).astype(np.int8) + (allocation.node_of[pes[0]] != allocation.node_of[pes[1]])
+        task_numbers = edges.sources + edges.source.first, edges.targets + edges.target.first
+        sender, receiver = edges.source.pe[edges.sources], edges.target.pe[edges.targets]
+        distance = (sender != receiver).astype(np.int8) + (allocation.node_of[sender] != allocation.node_of[receiver])
         for scale in np.unique(scales[to >= 0]):
             firing = (to >= 0) & (scales == scale)
-            sending = edges.source.loop.weights[firing].sum() * edges.source.on_core
-            receiving = edges.target.loop.weights[to[firing]].sum() * edges.target.on_core
+            sending = edges.source.loop.weights[firing].sum() * PICOSECONDS if edges.source.on_core else 0.0
+            receiving = edges.target.loop.weights[to[firing]].sum() * PICOSECONDS if edges.target.on_core else 0.0
             sizes = np.floor(edges.nbytes * scale)
-            _add_messages(
-                tally, *ends, sizes, first_tier[distance], table, sending * PICOSECONDS, receiving * PICOSECONDS
-            )
+            _add_messages(tally, *task_numbers, sizes, first_tier[distance], table, sending, receiving)
     for group in graph.tasks:
         if group.on_core:
             weights = group.loop.weights * PICOSECONDS
@@ -45,9 +46,10 @@ def survey(graph: Graph, allocation: Allocation) -> Any:
 def _add_messages(
     tally: Any, sources: Any, targets: Any, sizes: Any, first_tier: Any, tiers: Any, sending: float, receiving: float
 ) -> None:
+    """`sending` and `receiving` weight the seconds at each end."""
     for edge in range(len(sources)):
         size, tier = sizes[edge], first_tier[edge]
-        while size > tiers[tier, 0]:
+        while size > tiers[tier, LIMIT]:
             tier += 1
-        tally[sources[edge]].sent += sending * (tiers[tier, 1] + size * tiers[tier, 2])
-        tally[targets[edge]].received += receiving * (tiers[tier, 3] + size * tiers[tier, 4])
+        tally[sources[edge]].sent += sending * (tiers[tier, SEND] + size * tiers[tier, SEND_PER_BYTE])
+        tally[targets[edge]].received += receiving * (tiers[tier, RECEIVE] + size * tiers[tier, RECEIVE_PER_BYTE])

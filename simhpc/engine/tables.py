@@ -36,11 +36,12 @@ GROUP = record_type(overhead=i64, jitter=f64, first_instance=u32, on_core=np.boo
 INSTANCE = record_type(weight=f64, scale=f64, priority=i64, end=i64)
 # What a group of edges shares. `first_tier` is by distance: the same PE, the same node, the network.
 CHANNEL = np.dtype([("first_firing", u32), ("kind", u32), ("counted", u32), ("first_tier", u32, 3)], align=True)
+# What a group of edges does at one instance of its source.
 FIRING = record_type(scale=f64, to=i64)
 TIER = record_type(
     limit=f64, send=i64, send_per_byte=f64, receive=i64, receive_per_byte=f64, crossings=i64, queued=np.bool_
 )
-MESSAGE, SIGNAL, AFTER_SEND = range(3)
+MESSAGE_EDGE, SIGNAL_EDGE, AFTER_SEND_EDGE = range(3)
 
 
 class Tables(NamedTuple):
@@ -54,63 +55,65 @@ class Tables(NamedTuple):
     inputs: NDArray[np.int32]
 
 
-class _Shelf:
+class _InternedTable:
     """Rows of one table, stored once for each key."""
 
     def __init__(self, dtype: np.dtype) -> None:
-        self.parts, self.first, self.rows = [np.zeros(0, dtype)], dict[Hashable, int](), 0
+        self.parts = [np.zeros(0, dtype)]
+        self.first: dict[Hashable, int] = {}
+        self.rows = 0
 
     def add(self, key: Hashable, make: Callable[..., Any], *arguments: Any) -> int:
+        """The index of the key's first row. A new key gets the rows `make(*arguments)`."""
         if key not in self.first:
             self.first[key] = self.rows
             self.parts.append(np.asarray(make(*arguments), self.parts[0].dtype))
             self.rows += len(self.parts[-1])
         return self.first[key]
 
-    def table(self) -> Any:
+    def array(self) -> Any:
         table = np.concatenate(self.parts, dtype=self.parts[0].dtype)
         return table.view(np.recarray) if table.dtype.names else table
 
 
 def pack(graph: Graph) -> tuple[Tables, NDArray[np.int64]]:
-    """The tables, and rows of (task, instance) for what has no inputs and so starts the window."""
+    """The tables, and a row of (task, instance) for each instance that has no inputs and so starts the segment."""
     if max(graph.task_count, graph.edge_count) >= 2**31:
         raise InputError("a task graph may have at most 2**31 tasks and as many edges; use fewer cores")
-    incoming: dict[int, list[Edges]] = defaultdict(list)
+    incoming = graph.incoming_edges()
     degree = np.zeros(graph.task_count + 1, i32)
     for edges in graph.edges:
-        incoming[edges.target.index].append(edges)
-        _count(degree[1:][edges.source.span], edges.source_index)
+        _count_edges(degree[1:][edges.source.span], edges.source_index)
     first_edge = np.cumsum(degree, out=degree)
 
     tasks, groups = records(TASK, graph.task_count), records(GROUP, len(graph.tasks))
-    instances, inputs = _Shelf(INSTANCE), _Shelf(np.dtype(i32))
+    instances, inputs = _InternedTable(INSTANCE), _InternedTable(np.dtype(i32))
     starts = [np.zeros((0, 2), i64)]
     for group in graph.tasks:
         key = group.index if group.watched else (id(group.loop), id(group.scale), id(group.priority_offset))
         first_instance = instances.add(key, _instances, group)
         groups[group.index] = picoseconds(group.overhead), group.jitter, first_instance, group.on_core
-        pattern, needs = _inputs(group, incoming[group.index])
-        first_input = inputs.add(needs.tobytes(), needs.ravel) + pattern * group.loop.count
+        pattern, needed = _inputs(group, incoming[group.index])
+        first_input = inputs.add(needed.tobytes(), needed.ravel) + pattern * group.loop.count
         columns = picoseconds(group.seconds), first_input, np.array(group.pe), np.array(group.priority)
         _fill_tasks(tasks[group.span], group.index, first_edge[group.span], *columns)
-        for row in np.flatnonzero((needs == 0).any(axis=1)):
-            free = np.meshgrid(group.first + np.flatnonzero(pattern == row), np.flatnonzero(needs[row] == 0))
-            starts.append(np.stack(free, axis=-1).reshape(-1, 2))
+        for row in np.flatnonzero((needed == 0).any(axis=1)):
+            without_inputs = np.meshgrid(group.first + np.flatnonzero(pattern == row), np.flatnonzero(needed[row] == 0))
+            starts.append(np.stack(without_inputs, axis=-1).reshape(-1, 2))
 
     packed = records(EDGE, graph.edge_count)
-    channels, firings, tiers = _Shelf(CHANNEL), _Shelf(FIRING), _Shelf(TIER)
+    channels, firings, tiers = _InternedTable(CHANNEL), _InternedTable(FIRING), _InternedTable(TIER)
     for edges in graph.edges:
         first_firing = firings.add((edges.source.loop.count, id(edges.to), id(edges.scale)), _firings, edges)
         channel = channels.add((first_firing, edges.protocol, edges.after_send), _channel, edges, first_firing, tiers)
-        ends = edges.sources + edges.source.first, edges.targets + edges.target.first
-        _fill_edges(packed, first_edge, channel, *ends, np.array(edges.nbytes))
-    tasks.end_edge = first_edge[:-1]
-    small = (shelf.table() for shelf in (instances, channels, firings, tiers, inputs))
-    return Tables(tasks, packed, groups, *small), np.concatenate(starts)
+        task_numbers = edges.sources + edges.source.first, edges.targets + edges.target.first
+        _fill_edges(packed, first_edge, channel, *task_numbers, np.array(edges.nbytes))
+    tasks.end_edge = first_edge[:-1]  # Filling has moved each task's first edge to its end.
+    interned = (table.array() for table in (instances, channels, firings, tiers, inputs))
+    return Tables(tasks, packed, groups, *interned), np.concatenate(starts)
 
 
-def _count(counts: NDArray[np.int32], index: NDArray[np.int32] | None) -> None:
+def _count_edges(counts: NDArray[np.int32], index: NDArray[np.int32] | None) -> None:
     if index is None:
         counts += 1
     else:
@@ -118,26 +121,28 @@ def _count(counts: NDArray[np.int32], index: NDArray[np.int32] | None) -> None:
 
 
 def _inputs(group: Tasks, incoming: list[Edges]) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
-    """How many edges lead to each instance: a table of the distinct patterns, and each task's row in it."""
+    """Each task's `pattern`, and for each distinct pattern the number of edges that lead to each instance."""
+    # Edges with the same `to` arrive at the same instances, so they are counted together.
     counts: dict[tuple[int, int], NDArray[np.int32]] = defaultdict(lambda: np.zeros(len(group), i32))
     arrivals = {}
     for edges in incoming:
         key = id(edges.to), edges.source.loop.count
-        to = np.arange(edges.source.loop.count) if edges.to is None else edges.to
+        to = edges.target_instances
         arrivals[key] = np.bincount(to[to >= 0], minlength=group.loop.count)
-        _count(counts[key], edges.target_index)
-    pattern, needs = np.zeros(len(group), i64), np.zeros((1, group.loop.count), i64)
+        _count_edges(counts[key], edges.target_index)
+    pattern, needed = np.zeros(len(group), i64), np.zeros((1, group.loop.count), i64)
     for key, count in counts.items():
+        # Append the count to the pattern as one more digit, and number the distinct patterns from 0 again.
         base = int(count.max()) + 1
         pattern = pattern * base + count
-        if len(needs) * base <= 4 * len(group):
-            seen = np.zeros(len(needs) * base, bool)
+        if len(needed) * base <= 4 * len(group):  # The same as `np.unique`, without its sort.
+            seen = np.zeros(len(needed) * base, bool)
             seen[pattern] = True
             distinct, pattern = np.flatnonzero(seen), (np.cumsum(seen) - 1)[pattern]
         else:
             distinct, pattern = np.unique(pattern, return_inverse=True)
-        needs = needs[distinct // base] + np.outer(distinct % base, arrivals[key])
-    return pattern, needs.astype(i32)
+        needed = needed[distinct // base] + np.outer(distinct % base, arrivals[key])
+    return pattern, needed.astype(i32)
 
 
 def _instances(group: Tasks) -> Any:
@@ -151,20 +156,20 @@ def _instances(group: Tasks) -> Any:
 def _firings(edges: Edges) -> Any:
     rows = records(FIRING, edges.source.loop.count)
     rows.scale = 1 if edges.scale is None else edges.scale
-    rows.to = np.arange(len(rows)) if edges.to is None else edges.to
+    rows.to = edges.target_instances
     return rows
 
 
-def _channel(edges: Edges, first_firing: int, tiers: _Shelf) -> list[tuple]:
+def _channel(edges: Edges, first_firing: int, tiers: _InternedTable) -> list[tuple]:
     protocol = edges.protocol
     if not protocol:
-        return [(first_firing, AFTER_SEND if edges.after_send else SIGNAL, 0, (0, 0, 0))]
+        return [(first_firing, AFTER_SEND_EDGE if edges.after_send else SIGNAL_EDGE, 0, (0, 0, 0))]
     first_tier = [tiers.add((protocol, distance), _tiers, protocol, distance) for distance in range(3)]
-    return [(first_firing, MESSAGE, protocol.counted, first_tier)]
+    return [(first_firing, MESSAGE_EDGE, protocol.counted, first_tier)]
 
 
 def _tiers(protocol: Protocol, distance: int) -> list[tuple]:
-    tiers = (protocol.same_pe, protocol.same_node, protocol.network)[distance]
+    tiers = protocol.by_distance[distance]
     if tiers[-1].limit != np.inf:
         raise InputError("the last tier of a protocol must have no limit")
     return [

@@ -1,4 +1,4 @@
-"""The fast engine's messages: `reference.Network`, compiled."""
+"""The fast engine's messages: `reference.Transport`, compiled."""
 
 from typing import Any, NamedTuple
 
@@ -10,14 +10,16 @@ from simhpc.engine.model import Hardware, wire_bytes
 from simhpc.machine.allocation import Allocation
 from simhpc.machine.routes import Topology, route
 
+SAME_PE, SAME_NODE, NETWORK = range(3)  # the distances of a message
+
 
 class Fabric(NamedTuple):
     hardware: Hardware
     topology: Topology
     ranks_per_node: int
     sockets: int
-    path: NDArray[np.int64]
-    # When each resource has served all that it was given.
+    path: NDArray[np.int64]  # room for one route
+    # When each resource will have served all the messages booked on it.
     copy_free: NDArray[np.int64]
     socket_free: NDArray[np.int64]
     injection_free: NDArray[np.int64]
@@ -33,12 +35,12 @@ def new_fabric(allocation: Allocation) -> Fabric:
 
 @jit_inline
 def send(
-    fabric: Fabric, tiers: Any, channel: Any, ends: tuple[int, int], nbytes: int, now: int, clock: int
+    fabric: Fabric, tiers: Any, channel: Any, pes: tuple[int, int], nbytes: int, now: int, clock: int
 ) -> tuple[int, int, int, int]:
-    source, target = ends
+    source, target = pes
     hardware, ports = fabric.hardware, fabric.topology.ports
-    source_node, source_slot = _place(fabric, source)
-    target_node, target_slot = _place(fabric, target)
+    source_node, source_slot = _node_and_slot(fabric, source)
+    target_node, target_slot = _node_and_slot(fabric, target)
     distance = int(source != target) + int(source_node != target_node)
     index = channel.first_tier[distance]
     while nbytes > tiers[index].limit:
@@ -46,18 +48,20 @@ def send(
     tier = tiers[index]
 
     latency = longest = served = 0
-    if distance == 2:
-        adapter, other = source_node, target_node
+    if distance == NETWORK:
+        adapter, target_adapter = source_node, target_node
         if ports > 1:
-            adapter, other = adapter * ports + source_slot % ports, other * ports + target_slot % ports
-        hops = route(fabric.topology, adapter, other, fabric.path)
+            adapter = source_node * ports + source_slot % ports
+            target_adapter = target_node * ports + target_slot % ports
+        hops = route(fabric.topology, adapter, target_adapter, fabric.path)
         latency = hardware.latency + hops * hardware.hop_latency
         if tier.queued:
             injection, wire = int(nbytes * hardware.injection), int(wire_bytes(hardware, nbytes) * hardware.link)
-            longest, served = max(injection, wire), _book(fabric.injection_free, adapter, now, injection)
+            longest = max(injection, wire)
+            served = _book(fabric.injection_free, adapter, now, injection)
             for hop in range(hops):
                 served = max(served, _book(fabric.link_free, fabric.path[hop], now, wire))
-    elif distance == 1:
+    elif distance == SAME_NODE:
         latency = hardware.local_latency
         if tier.queued:
             copy, shared = int(nbytes * hardware.copy), int(nbytes * hardware.socket)
@@ -71,7 +75,7 @@ def send(
 
 
 @jit_inline
-def _place(fabric: Fabric, pe: int) -> tuple[int, int]:
+def _node_and_slot(fabric: Fabric, pe: int) -> tuple[int, int]:
     # Unsigned 32-bit division is several times quicker than Python's floored one.
     node = as_int64(np.uint32(pe) // np.uint32(fabric.ranks_per_node))
     return node, pe - node * fabric.ranks_per_node

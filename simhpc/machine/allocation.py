@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 
 from simhpc.errors import InputError
 from simhpc.machine.description import Machine
-from simhpc.machine.routes import Topology, fat_tree_topology, torus_topology
+from simhpc.machine.routes import Topology, topology_of
 
 MAX_PES = 1 << 24
 
 
 @dataclass(frozen=True)
 class Allocation:
-    """PEs fill nodes in order. Within a node they are dealt in turn to its sockets, and to its adapters."""
+    """PEs fill nodes in order. Within a node they go round robin to its sockets, and to its adapters."""
 
     machine: Machine
     pes: int
@@ -28,11 +28,7 @@ class Allocation:
 
     @cached_property
     def topology(self) -> Topology:
-        network = self.machine.network
-        if network.torus:
-            return torus_topology(network.torus, self.nodes)
-        assert network.fat_tree
-        return fat_tree_topology(network.fat_tree, self.nodes)
+        return topology_of(self.machine.network, self.nodes)
 
     @cached_property
     def node_of(self) -> NDArray[np.int32]:
@@ -40,11 +36,11 @@ class Allocation:
 
     @cached_property
     def socket_of(self) -> NDArray[np.int32]:
-        return self._dealt(self.machine.node.sockets)
+        return self._round_robin(self.machine.node.sockets)
 
     @cached_property
     def adapter_of(self) -> NDArray[np.int32]:
-        return self._dealt(self.topology.ports)
+        return self._round_robin(self.topology.ports)
 
     @cached_property
     def ranks_per_socket(self) -> NDArray[np.int64]:
@@ -55,11 +51,11 @@ class Allocation:
     def ranks_per_core(self) -> NDArray[np.int64]:
         """For each PE, the number of PEs on its core, which exceeds 1 where hardware threads are in use."""
         node = self.machine.node
-        place = np.arange(self.pes) % self.ranks_per_node // node.sockets
-        core = self.socket_of.astype(np.int64) * node.cores_per_socket + place % node.cores_per_socket
+        index_in_socket = np.arange(self.pes) % self.ranks_per_node // node.sockets
+        core = self.socket_of.astype(np.int64) * node.cores_per_socket + index_in_socket % node.cores_per_socket
         return np.bincount(core)[core]
 
-    def _dealt(self, per_node: int) -> NDArray[np.int32]:
+    def _round_robin(self, per_node: int) -> NDArray[np.int32]:
         return self.node_of * per_node + np.arange(self.pes, dtype=np.int32) % self.ranks_per_node % per_node
 
 
@@ -75,10 +71,9 @@ def allocate(machine: Machine, pes: int, ranks_per_node: int | None = None) -> A
         raise InputError(f"--cores {pes}: give a count from 1 to {MAX_PES:,}")
     allocation = Allocation(machine, pes, ranks_per_node)
     if allocation.nodes > network.nodes:
-        cure = f"fat_tree.nodes={allocation.nodes}" if network.fat_tree else "torus.shape=AxBxC"
         raise InputError(
             f"--cores {pes} needs {allocation.nodes:,} nodes at {ranks_per_node} per node, and {machine.name} has "
             f"{network.nodes:,}; use at most {network.nodes * ranks_per_node:,} cores, or build a larger machine "
-            f"with --set machine.network.{cure}"
+            f"with --set machine.network.{network.layout.setting_for(allocation.nodes)}"
         )
     return allocation

@@ -1,8 +1,11 @@
-"""The network between nodes and the path between the cores of one node, as a machine file describes them."""
+"""The network between nodes and the path between the cores of one node, as a machine file describes them.
+
+Each topology has its table here, and its links and routes in `routes.py`.
+"""
 
 import math
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -10,6 +13,8 @@ from simhpc.checking import Description
 from simhpc.units import Bandwidth, Bytes, Seconds
 
 MAX_NODES = 1 << 22
+TopologyName = Literal["torus", "fat_tree"]  # Each is also the name of its table in `Network`.
+TOPOLOGIES = get_args(TopologyName)
 
 
 def _shape(value: Any) -> Any:
@@ -29,11 +34,19 @@ class Torus(Description):
     def shapes(self) -> list[tuple[int, ...]]:
         return sorted([self.shape] if self.shape else self.partitions, key=math.prod)
 
+    @property
+    def nodes(self) -> int:
+        return math.prod(self.shapes[-1])
+
+    def setting_for(self, nodes: int) -> str:
+        """What to set for a machine of this many nodes."""
+        return "torus.shape=AxBxC"
+
     @model_validator(mode="after")
     def _has_a_shape(self) -> Self:
         if not self.shapes:
             raise ValueError('give the torus a shape, such as shape = "8x8x8"')
-        if math.prod(self.shapes[-1]) > MAX_NODES:
+        if self.nodes > MAX_NODES:
             raise ValueError(f"a torus may have at most {MAX_NODES:,} nodes")
         return self
 
@@ -49,6 +62,9 @@ class FatTree(Description):
     pod_leaves: Count = Field(24, description="Leaf switches under a second-level switch")
     pod_uplinks: Count = Field(24, description="Links from a second-level switch to the third level")
 
+    def setting_for(self, nodes: int) -> str:
+        return f"fat_tree.nodes={nodes}"
+
     @model_validator(mode="after")
     def _rails_divide_ports(self) -> Self:
         if self.ports % self.rails:
@@ -57,7 +73,7 @@ class FatTree(Description):
 
 
 class Network(Description):
-    topology: Literal["torus", "fat_tree"] = Field(description="Which of the two tables below is used")
+    topology: TopologyName = Field(description="Which of the two tables below is used")
     link_bandwidth: Bandwidth = Field(description="Raw rate of a link in each direction, packet overhead included")
     injection_bandwidth: Bandwidth = Field(description="Payload rate at which one adapter reads from memory")
     latency: Seconds = Field(description="Time in the two adapters, without hops or software")
@@ -72,14 +88,18 @@ class Network(Description):
     @classmethod
     def _only_the_chosen_table(cls, given: Any) -> Any:
         # A file that extends a machine may change its topology, and then inherits a table that doesn't apply.
-        other = {"torus": "fat_tree", "fat_tree": "torus"}.get(str(given.get("topology")))
-        return {key: value for key, value in given.items() if key != other}
+        return {key: value for key, value in given.items() if key not in TOPOLOGIES or key == given.get("topology")}
 
     @model_validator(mode="after")
     def _has_its_table(self) -> Self:
-        if not (self.torus or self.fat_tree):
+        if not self.layout:
             raise ValueError(f"topology is {self.topology}, so add a [network.{self.topology}] table")
         return self
+
+    @property
+    def layout(self) -> Torus | FatTree:
+        """The table of the chosen topology."""
+        return getattr(self, self.topology)
 
     @property
     def link_payload_bandwidth(self) -> float:
@@ -88,10 +108,7 @@ class Network(Description):
 
     @property
     def nodes(self) -> int:
-        if self.torus:
-            return math.prod(self.torus.shapes[-1])
-        assert self.fat_tree
-        return self.fat_tree.nodes
+        return self.layout.nodes
 
 
 class SharedMemory(Description):

@@ -38,6 +38,10 @@ class Protocol(NamedTuple):
     network: tuple[Tier, ...] = (Tier(),)
     counted: bool = True  # whether profiles count these messages; not so for a handshake
 
+    @property
+    def by_distance(self) -> tuple[tuple[Tier, ...], ...]:
+        return self.same_pe, self.same_node, self.network
+
 
 @dataclass(frozen=True, eq=False)
 class TaskLoop:
@@ -66,8 +70,8 @@ ONCE = TaskLoop.of(1)
 class Tasks:
     """A group of tasks that share a name and a loop. See `Graph.add_tasks`."""
 
-    index: int
-    first: int
+    index: int  # among the graph's groups
+    first: int  # the number of its first task, among all of the graph's
     name: str
     loop: TaskLoop
     pe: NDArray[np.int32]
@@ -114,6 +118,11 @@ class Edges:
     def targets(self) -> NDArray[np.int32]:
         return np.arange(len(self), dtype=np.int32) if self.target_index is None else self.target_index
 
+    @property
+    def target_instances(self) -> NDArray[np.int32]:
+        """For each instance of the source, the instance of the target that follows it, or -1."""
+        return np.arange(self.source.loop.count, dtype=np.int32) if self.to is None else self.to
+
 
 @dataclass
 class Graph:
@@ -128,6 +137,13 @@ class Graph:
     @property
     def instances(self) -> int:
         return sum(len(group) * group.loop.count for group in self.tasks)
+
+    def incoming_edges(self) -> list[list[Edges]]:
+        """The edges that lead to each group of tasks, by its index."""
+        incoming: list[list[Edges]] = [[] for _ in self.tasks]
+        for edges in self.edges:
+            incoming[edges.target.index].append(edges)
+        return incoming
 
     def add_tasks(
         self,

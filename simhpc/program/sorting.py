@@ -1,4 +1,4 @@
-"""Sorting by small whole numbers, which NumPy does by comparing them."""
+"""A counting sort, which for small whole numbers is faster than NumPy's comparison sorts."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +8,7 @@ from simhpc.compiled import kernel
 
 @kernel
 def grouped(keys: NDArray[np.int32], groups: int) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
-    """A counting sort: where each key's run starts, and the positions in order of key."""
+    """Returns `starts` and `order`, such that `order[starts[k] : starts[k + 1]]` are the positions of key k."""
     starts = np.zeros(groups + 2, np.int64)
     for key in keys:
         starts[key + 2] += 1

@@ -128,8 +128,8 @@ def test_busy_idle_and_overhead_add_up_to_the_wall_time(problem):
     idle = np.bincount(pe, tally.waited, graph.pes) + outcome.end - outcome.free
     assert np.array_equal(busy + idle + overhead, np.full(graph.pes, outcome.end))
     assert min(tally[name].min() for name in tally.dtype.names) >= 0
-    for one in range(graph.pes):
-        runs = outcome.runs[pe[outcome.runs.task] == one]
+    for number in range(graph.pes):
+        runs = outcome.runs[pe[outcome.runs.task] == number]
         assert np.all(runs.start[1:] >= runs.free[:-1])
 
 
@@ -167,9 +167,9 @@ def test_a_seed_gives_the_same_bytes(problem, seed):
 def test_jitter_is_uniform_and_follows_the_seed():
     graph = Graph(1000)
     graph.add_tasks("work", np.arange(1000), 1e-4, jitter=0.1)
-    one, other = (simulate(graph, allocate(BGQ, 1000), Options(seed)).free / 1e8 for seed in (1, 2))
-    assert np.allclose(np.quantile(one, [0, 0.25, 0.5, 0.75, 1]), [0.9, 0.95, 1, 1.05, 1.1], atol=0.01)
-    assert abs(np.corrcoef(one, other)[0, 1]) < 0.1
+    first, second = (simulate(graph, allocate(BGQ, 1000), Options(seed)).free / 1e8 for seed in (1, 2))
+    assert np.allclose(np.quantile(first, [0, 0.25, 0.5, 0.75, 1]), [0.9, 0.95, 1, 1.05, 1.1], atol=0.01)
+    assert abs(np.corrcoef(first, second)[0, 1]) < 0.1
 
 
 def test_the_kernels_also_run_uncompiled():

@@ -140,6 +140,20 @@ def test_a_deadlock_says_who_waits_for_what(run):
     ]
 
 
+def test_a_deadlock_shows_the_start_of_its_cycle_and_not_what_leads_to_it(run):
+    graph = Graph(8)
+    bystander = graph.add_tasks("bystander", 0)
+    receive, send = graph.add_tasks("MPI_Recv", range(8)), graph.add_tasks("MPI_Send", range(8))
+    graph.add_edges(send, bystander, [2], [0])
+    graph.add_edges(receive, send)
+    graph.add_edges(send, receive, None, np.roll(range(8), 1), protocol=FREE)
+    with pytest.raises(Deadlock) as error:
+        run(graph)
+    _, first, *others, last = str(error.value).splitlines()
+    assert first == "  PE 2 (MPI_Send) waits for the end of PE 2 (MPI_Recv)"
+    assert len(others) == 7 and last == "  ..."
+
+
 @pytest.mark.parametrize(("days", "refused"), [(35, False), (36, True), (100, True)])
 def test_the_clock_stops_at_106_days(run, days, refused):
     graph = Graph(8)

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 from simhpc.machine.allocation import allocate
 from simhpc.machine.description import load_machine
-from simhpc.machine.graphs import as_graph, link_ends
+from simhpc.machine.graphs import as_graph
 from simhpc.machine.network import FatTree, Torus
-from simhpc.machine.routes import fat_tree_topology, partition, route, torus_topology
+from simhpc.machine.routes import fat_tree_topology, link_ends, partition, route, torus_topology
 
 
 def links(topology, source, target):
@@ -24,7 +24,7 @@ def links(topology, source, target):
 
 def path(topology, source, target):
     ends = [link_ends(topology, link) for link in links(topology, source, target)]
-    assert all(one[1] == other[0] for one, other in pairwise(ends))
+    assert all(link[1] == following[0] for link, following in pairwise(ends))
     return [ends[0][0], *(end for _, end in ends)]
 
 
@@ -70,7 +70,7 @@ def test_tsubame3_has_full_bisection():
     topology = allocate(load_machine("tsubame3"), 540 * 28).topology
     adapters = 540 * 4
     for shift in (36, 36 * 30):
-        used = Counter(link for one in range(adapters) for link in links(topology, one, (one + shift) % adapters))
+        used = Counter(link for port in range(adapters) for link in links(topology, port, (port + shift) % adapters))
         assert max(used.values()) == 1
     assert {len(links(topology, 0, other)) - 1 for other in range(4, adapters)} == {1, 3, 5}
 
