@@ -1,14 +1,19 @@
-"""What the readers share, beyond `simhpc.files.read_text`."""
+"""Getting at a file's bytes, lines or JSON, with errors that name the place."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, TypeVar
+
+from pydantic import BaseModel, ValidationError
 
 from simhpc.errors import InputError
 from simhpc.files import MB
 
 MAX_STREAMED_GB = 64
+
+Model = TypeVar("Model", bound=BaseModel)
 
 
 @contextmanager
@@ -45,3 +50,26 @@ def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
     for number, line in enumerate(text.split("\n"), start=1):
         if stripped := line.strip():
             yield number, stripped
+
+
+def looks_like_json(head: str) -> bool:
+    return head.lstrip().startswith(("{", "[")) and head.lstrip(" \t\n{[")[:1] in ('"', "}", "]", "")
+
+
+def validated(model: type[Model], document: object, where: str) -> Model:
+    try:
+        return model.model_validate(document)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = "/".join(str(part) for part in first["loc"]) or "the top level"
+        expected = "Input should be an object" if first["type"] == "model_type" else first["msg"]
+        raise InputError(f"{where}: at {key}: {expected}") from None
+
+
+def load_json(text: str | bytes, source: str, first_line: int = 1) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{source}, line {first_line + error.lineno - 1}: not valid JSON ({error.msg})") from None
+    except (ValueError, RecursionError):
+        raise InputError(f"{source}: not valid JSON, or nested too deeply") from None

@@ -93,13 +93,6 @@ def test_parameters_can_be_named(read):
     assert rows(read(text, parameters=["Nodes"]))[-1] == (2, "program", "time", 2)
 
 
-def test_a_parameter_is_found_by_its_other_names(read):
-    found = read("PARAMETER p N\nPOINTS (1 2)\nREGION f\nDATA 1")
-    assert [found.parameter(name) for name in ("P", "ranks", "n")] == ["p", "p", "N"]
-    with pytest.raises(InputError, match="unknown parameter 'size'"):
-        found.parameter("size")
-
-
 @pytest.mark.parametrize("name", ["tidy.csv", "extrap.txt", "extrap.json", "lines.jsonl"])
 def test_nan_is_left_out_and_its_series_named(read, name):
     found = read((FIXTURES / name).read_text().replace("0.75", "NaN"))

@@ -11,7 +11,7 @@ import pytest
 
 from simhpc.errors import InputError
 from simhpc.formats.measurements import cube, read_measurements
-from simhpc.formats.measurements.runs import parse_run_name
+from simhpc.formats.measurements.run_names import parse_run_name
 
 FIXTURES = Path(__file__).parent / "fixtures" / "measurements"
 SOLVE = 'void solve(int, char "x")'
@@ -96,7 +96,7 @@ def test_tau_folders_of_runs_with_several_metrics_and_threads(tmp_path):
         for metric in ("TIME", "PAPI_L1_DCM"):
             tau_run(tmp_path / f"app.p{ranks}.n{size}" / f"MULTI__{metric}", ranks, threads=2, metric=metric)
     found = read_measurements(tmp_path)
-    assert (found.parameters, found.parameter("p"), found.warnings) == (["ranks", "n"], "ranks", [])
+    assert (found.parameters, found.aliases["p"], found.warnings) == (["ranks", "n"], "ranks", [])
     assert values(found, SOLVE, "calls") == [(1, 10, 8), (2, 10, 10), (2, 20, 10)]
     assert values(found, SOLVE, "PAPI_L1_DCM")[0] == (1, 10, 5e6)
 

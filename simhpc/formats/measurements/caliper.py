@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from simhpc.errors import InputError
 from simhpc.files import read_text
 from simhpc.formats.measurements.experiment import PER_SECOND, FileHead, RunProfile
-from simhpc.formats.measurements.json_input import load_json, looks_like_json, validated
+from simhpc.formats.reading import load_json, looks_like_json, validated
 
 MAX_DEPTH = 2000
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from simhpc.errors import InputError, unknown
+from simhpc.errors import InputError
 
 SERIES = ["callpath", "metric"]
 RANK_NAMES = frozenset(
@@ -41,18 +41,6 @@ class Measurements:
     labels: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     aliases: dict[str, str] = field(default_factory=dict)  # Other names for parameters, such as "p" for "ranks".
-
-    def parameter(self, name: str) -> str:
-        """The parameter that a user means by this name, in any letter case."""
-        if name in self.parameters:
-            return name
-        folded = {known.casefold(): known for known in self.parameters}
-        rank_names = [known for key, known in folded.items() if key in RANK_NAMES or key == "p"]
-        synonyms = dict.fromkeys(RANK_NAMES, rank_names[0]) if len(rank_names) == 1 else {}
-        found = (synonyms | self.aliases | folded).get(name.strip().casefold())
-        if found not in self.parameters:
-            raise unknown("parameter", name, self.parameters)
-        return str(found)
 
 
 @dataclass

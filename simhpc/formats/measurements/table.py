@@ -69,6 +69,10 @@ def _plain_names(headers: list[str]) -> dict[str, str]:
     return {name if names.count(name) == 1 else header: header for header, name in plain.items()}
 
 
+def _looks_measured(cell: str) -> bool:
+    return cell[:1].isdigit() or cell.lower() in MISSING - {""}
+
+
 class _ColumnRoles:
     """Sorts the columns into `keys` (labels, parameters, call path), `metrics` and those that are neither."""
 
@@ -82,7 +86,7 @@ class _ColumnRoles:
         self.metrics: list[str] = []
         self.repetitions: list[str] = []
         self.warnings: list[str] = []
-        self.tidy = "value" in self.headers and "metric" in self.headers
+        self.tidy = "value" in self.headers and "metric" in self.headers  # Otherwise each metric has a column.
         self.point_columns = self._point_columns(chosen)
 
         callpath = cells.find(*CALLPATH_NAMES)
@@ -116,6 +120,12 @@ class _ColumnRoles:
 
     def _warn(self, warning: str) -> None:
         self.warnings.append(f"{self.source}: {warning}")
+
+    def _text(self, name: str) -> list[str]:
+        return self.cells.text(self.headers[name])
+
+    def _values(self, name: str) -> np.ndarray:
+        return self.cells.numbers(self.headers[name], missing=True)
 
     def _names(self, header: str) -> list[str]:
         names = self.cells.text(header)
@@ -154,11 +164,7 @@ class _ColumnRoles:
             self.metrics.append(name)
         elif find_parameters and (key in RANK_NAMES or (is_parameter_name(key) and share > 0.5)):
             self._add_parameter(name)
-        elif (
-            not self.tidy
-            and _METRIC.search(key)
-            and any(text[:1].isdigit() or text.lower() in MISSING - {""} for text in set(texts))
-        ):
+        elif not self.tidy and _METRIC.search(key) and any(map(_looks_measured, set(texts))):
             self.metrics.append(name)
         elif share <= 0.5 or (self.tidy and (share < 1 or "" in texts)):
             if share > 0.5:
@@ -180,14 +186,14 @@ class _ColumnRoles:
         check_parameters(self.source, self.parameters)
 
     def _add_label(self, name: str) -> None:
-        self.keys[name] = self.cells.text(self.headers[name])
+        self.keys[name] = self._text(name)
         self.labels.append(name)
         if len(self.labels) > MAX_PARAMETERS:
             raise InputError(f"{self.source} has more than the limit of {MAX_PARAMETERS} columns of text")
 
     def _assign_by_values(self, names: list[str]) -> None:
         """A column of unknown name is a parameter if it has a few values that tell equal rows apart, else a metric."""
-        columns = {name: self.cells.numbers(self.headers[name], missing=True) for name in names}
+        columns = {name: self._values(name) for name in names}
         is_whole = {name: bool(np.all(column == np.round(column))) for name, column in columns.items()}
         guessed = []
         groups = self._groups() if names else []
@@ -196,13 +202,8 @@ class _ColumnRoles:
             few_values = 2 * len(np.unique(columns[name])) <= len(groups)
             needed = not self.parameters and not self.point_columns and (separates or not self.has_callpath)
             leaves_a_metric = self.metrics or self.point_columns or position < len(names) - 1
-            beside_value = "value" in self.metrics and is_whole[name]
-            complete = np.isfinite(columns[name]).all()
-            if (
-                leaves_a_metric
-                and complete
-                and (needed or beside_value or (is_whole[name] and separates and few_values))
-            ):
+            looks_like_setting = is_whole[name] and ("value" in self.metrics or (separates and few_values))
+            if leaves_a_metric and np.isfinite(columns[name]).all() and (needed or looks_like_setting):
                 self._add_parameter(name)
                 guessed.append(name)
                 groups = self._groups()
@@ -216,9 +217,7 @@ class _ColumnRoles:
 
     def _assign_origin(self, name: str) -> None:
         """A file or host is a label if each has a curve of its own, and only a note if it names single runs."""
-        points = pd.DataFrame(
-            {key: self.keys[key] for key in self.parameters} | {name: self.cells.text(self.headers[name])}
-        )
+        points = pd.DataFrame({key: self.keys[key] for key in self.parameters} | {name: self._text(name)})
         counts = points.drop_duplicates()[name].value_counts()
         if len(counts) > 1 and (self.point_columns or counts.min() > 1):
             self._add_label(name)
@@ -229,16 +228,16 @@ class _ColumnRoles:
 
     def _value_columns(self) -> list[dict[str, object]]:
         """For each column of values: its numbers, and what its header says about them."""
-        columns: list[dict[str, object]] = []
-        for name, (parameter, coordinate) in self.point_columns.items():
-            values = self.cells.numbers(self.headers[name], missing=True)
-            columns.append({"metric": self.keys.get("metric", "value"), parameter: coordinate, "value": values})
         if self.point_columns:
             if self.metrics:
                 self._warn(f"left out the columns that name no point: {', '.join(self.metrics)}")
-            return columns
+            return [
+                {"metric": self.keys.get("metric", "value"), parameter: coordinate, "value": self._values(name)}
+                for name, (parameter, coordinate) in self.point_columns.items()
+            ]
+        columns: list[dict[str, object]] = []
         for name in self.metrics:
-            values = self.cells.numbers(self.headers[name], missing=True)
+            values = self._values(name)
             repeated = _REPETITION_COLUMN.fullmatch(name)
             metric = (repeated[1] or "value") if repeated else name
             unit = _TIME_UNIT.search(metric)
@@ -257,7 +256,7 @@ class _ColumnRoles:
         ranks = next((name for name in self.parameters if name in RANK_NAMES), None)
         if ranks is None or "profiled_ranks" not in self.headers:
             return np.ones(len(rows), dtype=bool)
-        profiled = self.cells.numbers(self.headers["profiled_ranks"], missing=True)
+        profiled = self._values("profiled_ranks")
         mismatched = np.isfinite(profiled) & (profiled != rows[ranks].to_numpy())
         runs = rows.assign(profiled_ranks=profiled)[mismatched][[*self.labels, *self.parameters, "profiled_ranks"]]
         named = [
@@ -274,7 +273,7 @@ class _ColumnRoles:
     def _check_repetitions(self, rows: pd.DataFrame) -> None:
         if not self.repetitions:
             return
-        runs = rows.assign(**{name: self.cells.text(self.headers[name]) for name in self.repetitions})
+        runs = rows.assign(**{name: self._text(name) for name in self.repetitions})
         twice = runs["callpath"][runs.duplicated()].unique()
         if len(twice):
             self._warn(f"listed twice in one run, and taken as repetitions: {first_few(twice)}")

@@ -70,8 +70,8 @@ def read_log(path: Path) -> NamdInput:
     result = NamdInput(path)
     settings = result.settings
     for name, (pattern, convert) in _SETTINGS.items():
-        if values := find(pattern, convert):
-            settings[name] = values[0]
+        if (value := find_one(pattern, convert)) is not None:
+            settings[name] = value
     result.pes = find_one(f"Running on {_INT} processors.*", int) or None
     result.observed = {name: values for name, pattern in _OBSERVED.items() if (values := find(pattern, int))}
     if computes := find(f"CREATING {_INT} COMPUTE OBJECTS", int):

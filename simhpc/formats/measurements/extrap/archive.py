@@ -15,7 +15,7 @@ from simhpc.errors import InputError
 from simhpc.files import MB
 from simhpc.formats.measurements.experiment import FileHead, Measurements
 from simhpc.formats.measurements.extrap.records import ExtrapModel, ValueRecord, from_records
-from simhpc.formats.measurements.json_input import load_json, validated
+from simhpc.formats.reading import load_json, validated
 
 UNPACKED_LIMIT_MB = 512
 

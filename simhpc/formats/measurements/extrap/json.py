@@ -9,8 +9,7 @@ from simhpc.errors import InputError
 from simhpc.files import read_text
 from simhpc.formats.measurements.experiment import FileHead, Measurements
 from simhpc.formats.measurements.extrap.records import ExtrapModel, ValueRecord, from_records
-from simhpc.formats.measurements.json_input import load_json, looks_like_json, validated
-from simhpc.formats.reading import numbered_lines
+from simhpc.formats.reading import load_json, looks_like_json, numbered_lines, validated
 
 
 class _PointValues(ExtrapModel):

@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Iterable
 from pathlib import Path
 
 from simhpc.errors import InputError
@@ -31,18 +30,15 @@ def extrap_text(measurements: Measurements, path: str | Path, drop_incomplete: b
     if len(set(names)) < len(names):
         raise InputError("two call paths differ only in blanks, which Extra-P text cannot hold; write .json or .csv")
     lines = [f"PARAMETER {re.sub(r'[^A-Za-z0-9_.-]', '_', name)}" for name in measurements.parameters]
-    lines.append("POINTS " + " ".join(f"({_words(point)})" for point in points))
+    lines.append("POINTS " + " ".join(f"({' '.join(map(str, point))})" for point in points))
     for (callpath, metric), values in zip(names, series.values(), strict=True):
-        lines += ["", f"REGION {callpath}", f"METRIC {metric}", *(f"DATA {_words(values[point])}" for point in points)]
+        lines += ["", f"REGION {callpath}", f"METRIC {metric}"]
+        lines += [f"DATA {' '.join(map(str, values[point]))}" for point in points]
     return "\n".join(lines) + "\n"
 
 
 def _name(text: str) -> str:
     return re.sub(r" (?=#(?: |$))", "_", " ".join(text.split()))
-
-
-def _words(numbers: Iterable[float]) -> str:
-    return " ".join(str(number) for number in numbers)
 
 
 def _complete_series(

@@ -13,7 +13,7 @@ from simhpc.formats.namd.tcl.interpreter import Frame, Interpreter, Jump, Script
 from simhpc.formats.namd.tcl.library import PURE_COMMANDS, matches
 from simhpc.formats.namd.tcl.syntax import Parser, Script, TclError, Unknown, Value, join_list, split_list
 
-# These are never carried out. Their result is unknown, and so is any variable that they may write.
+# None of these is run. Their results are unknown, and so is whatever they may assign.
 _NOT_RUN = "exec open close read eof flush seek tell socket glob clock pid package load after fconfigure string"
 _NOT_RUN += " subst lsearch lsort lreplace linsert lreverse lrepeat encoding"
 _NOT_RUN_BUT_ASSIGN = "gets regexp regsub scan binary dict lset variable"
@@ -180,6 +180,7 @@ def _switch(tcl: Interpreter, arguments: list[Value]) -> Value:
 
 def _loop(tcl: Interpreter, test: Callable[[], bool | Unknown], body: Value, advance: Value = "") -> Value:
     def iterate() -> bool:
+        """Run the body once, and return whether the loop goes on."""
         try:
             tcl.evaluate(body)
         except Jump as jump:
@@ -217,7 +218,8 @@ def _for(tcl: Interpreter, arguments: list[Value]) -> Value:
 
 
 def _foreach(tcl: Interpreter, arguments: list[Value]) -> Value:
-    _check_arity("foreach", arguments, max(3, len(arguments) | 1))  # pairs, then the body
+    pairs = max(1, len(arguments) // 2)  # Each is a list of variables and a list of values. The body comes last.
+    _check_arity("foreach", arguments, 2 * pairs + 1)
     names: list[str] = []
     columns: list[list[str]] = []
     condition = None
@@ -380,6 +382,9 @@ def _cd(tcl: Interpreter, arguments: list[Value]) -> Value:
         return tcl.skip_code("changes to a folder that could not be worked out")
     tcl.result.folder = Path(str(tcl.path(arguments[0]))[:4096])
     return ""
+
+
+# Commands outside the subset
 
 
 def _not_run(name: str, tcl: Interpreter, arguments: list[Value]) -> Value:

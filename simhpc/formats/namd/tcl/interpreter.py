@@ -6,7 +6,7 @@ unknown, every branch is run, and the variables that a branch changes are unknow
 
 import contextlib
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -127,7 +127,8 @@ class Interpreter:
 
     @property
     def unknown_condition(self) -> Unknown | None:
-        return next(filter(None, self.unknown_conditions.values()), None)
+        conditions = self.unknown_conditions
+        return conditions["branch"] or conditions["return"] or conditions["loop"]
 
     def unknown(self, reason: str) -> Unknown:
         self.unknown_count += 1
@@ -201,7 +202,7 @@ class Interpreter:
             return Parser(text.script, text.start, text.end)
         return Parser(Script(text, self.where, computed=True))
 
-    def execute_all(self, commands: Iterator[Command] | list[Command]) -> Value:
+    def execute_all(self, commands: Iterable[Command]) -> Value:
         if self._depth >= MAX_DEPTH:
             raise self._too_deep()
         caller = self.command
