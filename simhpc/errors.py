@@ -1,6 +1,6 @@
 """The one exception for a user's mistake, and the wording of its cure."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
 
@@ -15,3 +15,10 @@ def unknown(kind: str, name: object, valid: Iterable[str], where: str = "") -> I
     near = [choice for match in matches for choice in choices if choice.lower() == match][:3]
     cure = f"did you mean {' or '.join(near)}?" if near else f"valid: {', '.join(choices) or 'none'}"
     return InputError(f"{where}{': ' if where else ''}unknown {kind} {name!r}; {cure}")
+
+
+def check_known(kind: str, names: Iterable[str], valid: Collection[str], where: str = "") -> None:
+    """Refuse the first of the `names` that is not `valid`."""
+    for name in names:
+        if name not in valid:
+            raise unknown(kind, name, valid, where)

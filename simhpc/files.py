@@ -1,5 +1,6 @@
 """Reading text within a size limit, and writing without ever leaving half a file."""
 
+import hashlib
 import os
 from pathlib import Path
 
@@ -24,7 +25,7 @@ def read_text(path: str | Path, limit_mb: int = 256) -> str:
 
 
 def check_new(path: str | Path, overwrite: bool) -> None:
-    """Refuse a path that holds something already. Call it before long work, so that none is wasted."""
+    """Refuse a path that holds something already."""
     if os.path.lexists(path) and not overwrite:
         raise InputError(f"{path} exists already; choose another name or pass --overwrite")
 
@@ -43,3 +44,8 @@ def write_atomic(path: str | Path, content: str | bytes, *, overwrite: bool = Fa
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def file_sha256(path: str | Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,8 +1,11 @@
 """Numbers and names as a reader wants them, in a terminal or on a page."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 MISSING = "–"
+_SIZES = ("B", "kB", "MB", "GB", "TB", "PB")
 _TIMES = (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6), ("ns", 1e-9))
 
 
@@ -24,7 +27,9 @@ def number(value: float | None) -> str:
 
 
 def percent(share: float | None) -> str:
-    return MISSING if share is None else "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
+    if share is None:
+        return MISSING
+    return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
 
 
 def time_unit(seconds: float) -> tuple[str, float]:
@@ -42,13 +47,25 @@ def duration(seconds: float) -> str:
 
 
 def size(nbytes: float) -> str:
-    power = min(int(math.log10(max(nbytes / 0.9995, 1)) // 3), 5)
-    return (
-        f"{(_measure if power else number)(nbytes / 1000**power)} {('B', 'kB', 'MB', 'GB', 'TB', 'PB')[power]}"
-        if nbytes
-        else "0"
-    )
+    if not nbytes:
+        return "0"
+    power = min(int(math.log10(max(nbytes / 0.9995, 1)) // 3), len(_SIZES) - 1)
+    return f"{_measure(nbytes / 1000**power) if power else number(nbytes)} {_SIZES[power]}"
 
 
 def count(how_many: int, noun: str, plural: str = "") -> str:
     return f"{how_many:,} {noun if how_many == 1 else plural or noun + 's'}"
+
+
+def setting(value: Any) -> str:
+    """A value as `--set` takes it."""
+    if isinstance(value, list | tuple):
+        nested = bool(value) and isinstance(value[0], list | tuple)
+        return (", " if nested else "x").join(map(setting, value))
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:.12g}" if isinstance(value, float) else str(value)
+
+
+def pairs(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={setting(value)}" for name, value in values.items())

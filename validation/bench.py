@@ -2,25 +2,31 @@
 
 import io
 import pickle
+import traceback
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from importlib.resources import files
-from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import pandas as pd
 
 from simhpc.case import make_case
+from simhpc.errors import InputError
 from simhpc.machine.description import PREFIX, Machine, load_machine
 from simhpc.runtime.job import Progress, no_progress
-from simhpc.validation.study import Skipped
+from simhpc.studies.workers import Failure, warm_up
+from simhpc.studies.workers.pool import Pool
 
 Task = TypeVar("Task")
 Answer = TypeVar("Answer")
 
 TABLES = Path(str(files("simhpc.validation"))) / "tables"
+
+
+class Skipped(Exception):
+    """An outside file or program is missing. The message says which."""
 
 
 def table(name: str) -> pd.DataFrame:
@@ -60,8 +66,8 @@ class Bench:
     jobs: int = 1
     progress: Progress = no_progress
     stage: str = "validating"
-    _known: dict[bytes, Any] = field(default_factory=dict)
-    _pool: ProcessPoolExecutor | None = None
+    known: dict[bytes, Any] = field(default_factory=dict)
+    _pool: Pool | None = None
 
     def data(self, name: str) -> Path:
         """A file or folder among other people's files, without which the study is skipped."""
@@ -81,21 +87,55 @@ class Bench:
     def map(self, function: Callable[[Task], Answer], tasks: Iterable[Task]) -> list[Answer]:
         """A module's function of each task, computed once however many studies ask."""
         keyed = [(_key(function, task), task) for task in tasks]
-        new = {key: task for key, task in keyed if key not in self._known}
-        if self.jobs > 1 and len(new) > 1:
-            self._pool = self._pool or ProcessPoolExecutor(self.jobs, get_context("spawn"))
-            answers: Iterable[Answer] = self._pool.map(function, new.values())
-        else:
-            answers = map(function, new.values())
+        new = {key: task for key, task in keyed if key not in self.known}
         self.progress(self.stage, 0)
-        for done, (key, answer) in enumerate(zip(new, answers, strict=True), start=1):
-            self._known[key] = answer
-            self.progress(self.stage, done / len(new))
-        return [self._known[key] for key, _ in keyed]
+        answers = _Answers(list(new), self)
+        if self.jobs > 1 and len(new) > 1:
+            self._pool = self._pool or Pool(self.jobs, partial(warm_up, is_mpi=True))
+            self._pool.run(
+                {index: partial(_attempt, function, task) for index, task in enumerate(new.values())}, answers
+            )
+        else:
+            for index, task in enumerate(new.values()):
+                answers.finished(index, function(task))
+        return [self.known[key] for key, _ in keyed]
 
     def close(self) -> None:
         if self._pool:
-            self._pool.shutdown(cancel_futures=True)
+            self._pool.close()
+
+
+@dataclass
+class _Answers:
+    """Keeps the answers to one call of `Bench.map` as they come, and shows the progress."""
+
+    keys: list[bytes]
+    bench: Bench
+    count: int = 0
+
+    def waiting(self, reason: str) -> None:
+        pass
+
+    def running(self, shares: dict[int, float]) -> None:
+        pass
+
+    def finished(self, index: int, outcome: Any) -> None:
+        if isinstance(outcome, Failure):
+            raise InputError(f"{self.bench.stage} failed, as {outcome.message}; try --jobs 1")
+        if isinstance(outcome, Exception):
+            raise outcome
+        self.bench.known[self.keys[index]] = outcome
+        self.count += 1
+        self.bench.progress(self.bench.stage, self.count / len(self.keys))
+
+
+def _attempt(function: Callable[[Task], Answer], task: Task, progress: object, claim: object) -> Answer | Exception:
+    """In a worker. An error travels back, and is raised there."""
+    try:
+        return function(task)
+    except Exception as error:
+        error.add_note(traceback.format_exc())
+        return error
 
 
 def _key(*parts: Any) -> bytes:

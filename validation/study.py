@@ -7,16 +7,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib import import_module
 from statistics import median
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 
-if TYPE_CHECKING:
-    from simhpc.validation.bench import Bench
-
-
-class Skipped(Exception):
-    """An outside file or program is missing. The message says which."""
+from simhpc.validation.bench import Bench, Skipped
 
 
 class Row(NamedTuple):
@@ -39,8 +34,8 @@ class Study:
     group_tolerance_pct: float | None = None  # of each group's median error
     max_tolerance_pct: float | None = None  # of every point's error
     quick: bool = False  # takes a few seconds, and so belongs to --quick
-    rows: Callable[["Bench"], Iterable[Row]]
-    aside: Callable[["Bench"], pd.DataFrame] | None = None  # a further table, which is shown and not judged
+    rows: Callable[[Bench], Iterable[Row]]
+    aside: Callable[[Bench], pd.DataFrame] | None = None  # a further table, which is shown and not judged
 
 
 def error_pct(predicted: float, measured: float) -> float:
@@ -150,7 +145,7 @@ def shown(cell: Any) -> str:
     return ("" if math.isnan(cell) else f"{cell:,.2f}") if isinstance(cell, float) else str(cell)
 
 
-def conduct(study: Study, bench: "Bench") -> StudyResult:
+def conduct(study: Study, bench: Bench) -> StudyResult:
     try:
         return StudyResult(study, tuple(study.rows(bench)), aside=study.aside(bench) if study.aside else None)
     except Skipped as reason:

@@ -1,76 +1,58 @@
 """Finding a workload: a shipped name, a workload file, a NAMD file, a trace, or the user's Python."""
 
 import os
-import re
-import sys
-import traceback
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from importlib import import_module
+from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-from pydantic import BaseModel, create_model
+from pydantic import BaseModel
 
-from simhpc.checking import Description, checked, read_toml
+from simhpc.case.application import NAMD, TRACE, Application, script_application, shipped_application
+from simhpc.case.script import Script
+from simhpc.checking import Description, checked, keys_of, read_toml
 from simhpc.errors import InputError, unknown
-from simhpc.files import read_text
+from simhpc.files import file_sha256, read_text
+from simhpc.machine.description import PREFIX
 
 FORMAT = 1
-SHIPPED_APP = re.compile(r"simhpc\.apps(\.[a-z][a-z0-9_]*)+")
-ENTRY_POINTS = ("mpi", "charm")
-COMMON_KEYS = ("ranks_per_node",)
+SCRIPT_LIMIT_MB = 16
+PLACEMENT_KEYS = ("ranks_per_node",)  # settings that every workload takes
 
 
 @dataclass(frozen=True)
 class Workload:
-    """An application, which is a module, and the values that its preset or file gives."""
+    """An application, and the values that a preset or a file gives its settings."""
 
     name: str
-    app: ModuleType
+    app: Application
     values: Mapping[str, Any] = field(default_factory=dict)
     description: str = ""
     path: Path | None = None  # of the user's own file
     notes: tuple[str, ...] = ()  # what was assumed in reading it
 
     @property
-    def model(self) -> type[BaseModel]:
-        """The app's `Settings` class, or one made from its `SETTINGS` table of defaults."""
-        if hasattr(self.app, "Settings"):
-            return self.app.Settings
-        fields: Any = {key: (type(value), value) for key, value in getattr(self.app, "SETTINGS", {}).items()}
-        return create_model("Settings", __base__=Description, **fields)
+    def keys(self) -> list[str]:
+        """The settings that `--set` takes, apart from the machine's fields."""
+        return [*keys_of(self.app.settings_model), *PLACEMENT_KEYS]
 
-    def settings(self, overrides: Mapping[str, Any], pes: int) -> BaseModel:
-        """Checked settings, with whatever is automatic resolved for this many PEs."""
-        with self.blame():
-            if hasattr(self.app, "configure"):
-                settings = self.app.configure(self.values, overrides)
-            else:
-                settings = checked(self.model, {**self.values, **overrides}, self.name)
-            return self.app.resolve(settings, pes) if hasattr(self.app, "resolve") else settings
+    @cached_property
+    def sha256(self) -> str | None:
+        return file_sha256(self.path) if self.path and self.path.is_file() else None
 
-    @contextmanager
-    def blame(self) -> Iterator[None]:
-        """Run the app's code. If it is the user's own, their mistakes get their line, and their prints go to stderr."""
-        if self.path is None or self.path.suffix.lower() != ".py":
-            yield
-            return
-        try:
-            with redirect_stdout(sys.stderr):
-                yield
-        except (Exception, SystemExit) as error:
-            frames = traceback.extract_tb(error.__traceback__)
-            own = [frame for frame in frames if frame.filename == str(self.path.resolve())]
-            text = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-            if isinstance(error, SyntaxError) and not own:
-                raise InputError(f"{self.path}, line {error.lineno}: {error.msg}") from error
-            if not own:
-                raise
-            raise InputError(f"{self.path}, line {own[-1].lineno}: {text}\n    {own[-1].line}") from error
+    def settings(self, overrides: Mapping[str, Any]) -> BaseModel:
+        """The application's checked settings. Those that are automatic are still unresolved."""
+        values, overrides = _for_application(self.values), _for_application(overrides)
+        with self.app.blame():
+            if self.app.configure:
+                return self.app.configure(values, overrides)
+            return checked(self.app.settings_model, values | overrides, self.name)
+
+
+def _for_application(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key not in PLACEMENT_KEYS and not key.startswith(PREFIX)}
 
 
 def shipped_workloads() -> dict[str, Path]:
@@ -90,8 +72,8 @@ def load_workload(workload: str | Path | Workload, overrides: Mapping[str, Any] 
     if path.suffix.lower() == ".toml":
         return _preset(path, own=True)
     if path.suffix.lower() == ".py":
-        return _python(path)
-    return _trace(path) or _namd(path, overrides or {})
+        return Workload(str(path), script_application(Script(path, read_text(path, SCRIPT_LIMIT_MB))), path=path)
+    return _other_tools_file(path, overrides or {})
 
 
 class _Preset(Description):
@@ -106,66 +88,34 @@ def _preset(path: Path, own: bool) -> Workload:
     preset = checked(_Preset, table, str(path))
     if not isinstance(values, dict) or bool(preset.app) == bool(preset.extends):
         raise InputError(f'{path}: give either app = "NAME" or extends = "NAME", and then a [settings] table')
-    # Only shipped code is ever named: a data file must not be able to run a program.
     shipped = shipped_workloads()
     if preset.extends:
         if preset.extends.lower() not in shipped:
             raise unknown("workload", preset.extends, shipped, str(path))
         base = _preset(shipped[preset.extends.lower()], own=False)
-        app, inherited = base.app, base.values
+        app, values = base.app, {**base.values, **values}
     else:
-        apps = sorted({read_toml(one, FORMAT).get("app", "") for one in shipped.values()} - {""})
-        if preset.app.lower() not in apps:
-            raise unknown("app", preset.app, apps, str(path))
-        app, inherited = import_module(f"simhpc.apps.{preset.app.lower()}"), {}
-    return Workload(
-        str(path) if own else path.stem, app, {**inherited, **values}, preset.description, path if own else None
-    )
+        if own:
+            apps = sorted({read_toml(file, FORMAT).get("app", "") for file in shipped.values()} - {""})
+            if preset.app.lower() not in apps:
+                raise unknown("app", preset.app, apps, str(path))
+        app = shipped_application(f"simhpc.apps.{preset.app.lower()}")
+    return Workload(str(path) if own else path.stem, app, values, preset.description, path if own else None)
 
 
-def _python(path: Path) -> Workload:
-    source = read_text(path, limit_mb=16)
-    app = ModuleType(f"simhpc_workload_{path.stem}")
-    app.__file__ = str(path.resolve())
-    workload = Workload(str(path), app, path=path)
-    sys.modules[app.__name__] = app  # dataclasses and pydantic look a class's module up
-    with workload.blame():
-        exec(compile(source, app.__file__, "exec"), app.__dict__)
-    if sum(callable(getattr(app, name, None)) for name in ENTRY_POINTS) != 1:
-        raise InputError(f"{path} must define one function: mpi(comm, settings) or charm(runtime, settings)")
-    if not isinstance(getattr(app, "SETTINGS", {}), dict):
-        raise InputError(f'{path}: SETTINGS must be a dict of defaults, such as {{"n": 100}}')
-    for name in getattr(app, "SETTINGS", ()) or getattr(getattr(app, "Settings", None), "model_fields", ()):
-        if not (isinstance(name, str) and name.isidentifier() and name[0].isalpha() and name == name.lower()):
-            raise InputError(f"{path}: name the setting {name!r} with lower-case letters, digits and _")
-    return workload
-
-
-def _trace(path: Path) -> Workload | None:
+def _other_tools_file(path: Path, overrides: Mapping[str, Any]) -> Workload:
+    """A trace, or else a NAMD configuration or log. Their readers are imported only here, as that takes time."""
     from simhpc.formats.traces import trace_format
 
-    if not trace_format(path):
-        return None
-    from simhpc.apps import replay
+    if trace_format(path):
+        from simhpc.case.trace import load_trace
 
-    values, notes = replay.load(path)
-    return Workload(str(path), replay, values, path=path, notes=notes)
+        values, notes = load_trace(path)
+        return Workload(str(path), shipped_application(TRACE), values, path=path, notes=notes)
 
-
-def _namd(path: Path, overrides: Mapping[str, Any]) -> Workload:
-    from simhpc.apps import namd
     from simhpc.apps.namd.inputs import load_namd
 
-    own = {key: value for key, value in overrides.items() if key not in COMMON_KEYS and not key.startswith("machine.")}
-    loaded = load_namd(path, own)
-    return Workload(str(path), namd, loaded.settings.model_dump(), path=path, notes=tuple(loaded.notes))
-
-
-def shipped_app(name: str, path: str | Path) -> ModuleType:
-    try:
-        app = import_module(name)
-    except ModuleNotFoundError:
-        app = ModuleType(name)
-    if not any(callable(getattr(app, entry, None)) for entry in (*ENTRY_POINTS, "replay")):
-        raise InputError(f"{path} names the application {name}, which this simhpc doesn't have; upgrade it")
-    return app
+    namd = load_namd(path, _for_application(overrides))
+    return Workload(
+        str(path), shipped_application(NAMD), namd.settings.model_dump(), path=path, notes=tuple(namd.notes)
+    )

@@ -1,3 +1,5 @@
+"""`simhpc export`."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -44,6 +46,6 @@ def command(
     if as_json:
         return print_json(result.to_json())
     say(f"Wrote {', '.join(map(str, result.files))}")
-    whole = f" and {result.collectives:,} collectives" * bool(result.collectives)
+    whole = f" and {result.collectives:,} collectives" if result.collectives else ""
     say(f"{result.ranks:,} ranks, {result.operations:,} operations, {result.messages:,} messages{whole}")
     say(f"Replay it here with `simhpc run`, or there with:\n  {result.command}")

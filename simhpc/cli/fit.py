@@ -1,17 +1,18 @@
 """`simhpc fit`."""
 
-from itertools import groupby
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from simhpc.cli import options
-from simhpc.cli.output import print_json, print_table, say, warn
+from simhpc.cli.output import print_json, print_table, say, say_wrapped, warn
+from simhpc.results.verdicts import ModelGroup, group_name, model_groups
+from simhpc.text import number, pairs
 
 NAME_WIDTH = 44
-TABLES = 3  # with more values of the labels, each gets one line
-RIVALS = 3  # functions that are named beside the leader, or whose other formulas are listed
+MOST_TABLES = 3  # with more values of the labels, each gets one line
+RIVALS = 3  # functions whose other formulas are listed
 
 Model = dict[str, Any]
 
@@ -60,16 +61,16 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Fit scaling models to profiles of small runs, and predict what dominates a large one."""
-    from simhpc.files import check_new
-    from simhpc.results import folders
-    from simhpc.studies.fit import export_measurements, fit
+    from simhpc.results.folders import paths_in
+    from simhpc.results.outputs import check_outputs
+    from simhpc.studies.fit import fit
+    from simhpc.studies.fit.result import TABLES
+    from simhpc.studies.fit.source import export_measurements
 
-    if out:
-        folders.check_folder(out, overwrite, ["measurements.csv", "models.csv", "predictions.csv"])
+    check_outputs([*paths_in(out, TABLES), export], overwrite, inputs=inputs)
     rows: dict[str, Any] = {"metric": metric, "where": options.pairs("--where", where), "parameters": parameters}
     cautions: list[str] = []
     if export:
-        check_new(export, overwrite)
         cautions = export_measurements(inputs, export, overwrite=overwrite, **rows)
         for caution in cautions:
             warn(f"warning: {caution}")
@@ -101,14 +102,6 @@ def command(
             warn(f"warning: {caution}")
 
 
-def _number(value: float | None) -> str:
-    return "-" if value is None else f"{value:,.0f}" if 1e3 <= abs(value) < 1e7 else f"{value:.3g}"
-
-
-def _point(point: dict[str, Any]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in point.items())
-
-
 def _short(callpath: str) -> str:
     """The end of a call path is what tells it from its neighbours."""
     if len(callpath) <= NAME_WIDTH:
@@ -117,84 +110,92 @@ def _short(callpath: str) -> str:
     return "..." + end[max(end.find("->" if "->" in callpath else "/"), 0) :]
 
 
-def _title(model: Model) -> str:
-    return f"{model['metric']} ({_point(model['labels'])})" if model["labels"] else model["metric"]
-
-
 def _print(result: dict[str, Any], top: int, every_metric: bool) -> None:
     """A table for the leading metric, and one line for each of the others."""
-    points, intervals = result["points"], result["method"] == "auto"
-    groups = [list(group) for _, group in groupby(result["models"], _title)]
-    if top:  # such as the bytes that a function without messages sends
-        groups = [[model for model in group if any(model["measured"]["value"])] or group[:1] for group in groups]
-    lead = groups[0][0]["metric"]
-    tables = [group for group in groups if len(group) > 1 and (every_metric or group[0]["metric"] == lead)]
-    if len(tables) > TABLES and not every_metric:
+    groups, points = model_groups(result), result["points"]
+    leading_metric = groups[0].models[0]["metric"]
+    tables = [
+        group
+        for group in groups
+        if len(_listed(group, top)) > 1 and (every_metric or group.models[0]["metric"] == leading_metric)
+    ]
+    if len(tables) > MOST_TABLES and not every_metric:
         tables = []
-    others = [group[0] for group in groups if not any(group is table for table in tables)]
+    others = [_listed(group, top) for group in groups if not any(group is table for table in tables)]
+
     printed = []
-    for models in tables:
-        say(f"{_title(models[0])}, ranked by {f'prediction at {_point(points[-1])}' if points else 'the largest run'}")
-        if points and intervals and (verdict := _verdict(models)):
-            say(verdict)
+    if not tables or tables[0] is not groups[0]:
+        say_wrapped(groups[0].verdict(points))
         say()
-        printed += (shown := models[: top or None])
-        _print_models(result, shown, with_metric=False, rivals=RIVALS if top else len(shown))
-        if len(shown) < len(models):
-            say(f"... and {len(models) - len(shown)} more (--top 0 prints all)")
-        say()
+    for group in tables:
+        say_wrapped(group.verdict(points))
+        say(f"\n{group.name}, ranked by {f'prediction at {pairs(points[-1])}' if points else 'the largest run'}")
+        models = _listed(group, top)
+        printed += _print_models(result, models, top or len(models), RIVALS if top else len(models), with_metric=False)
     if others:
-        if sum(map(len, groups)) > sum(map(len, tables)) + len(others):
-            say(f"The leader of each {'other ' * bool(tables)}metric (--metric NAME prints its table)\n")
-        leading = sum(model["metric"] == lead for model in others)
-        printed += (shown := others[: None if every_metric else max(top, leading)])
-        _print_models(result, shown, with_metric=True, rivals=RIVALS * (not tables))
-        if len(shown) < len(others):
-            say(f"... and {len(others) - len(shown)} more (--top 0 prints all)")
-        say()
+        if any(len(models) > 1 for models in others):
+            say(f"The leader of each {'other metric' if tables else 'metric'} (--metric NAME prints its table)\n")
+        leaders = [models[0] for models in others]
+        leading = sum(model["metric"] == leading_metric for model in leaders)
+        most = len(leaders) if every_metric else max(top, leading)
+        printed += _print_models(result, leaders, most, 0 if tables else RIVALS, with_metric=True)
     if not points:
         say(f"Add --predict {','.join(f'{name}=VALUE' for name in result['parameters'])} for predictions.")
-    elif any(at["undecided"] for model in printed for at in model["predictions"]):
+    elif any(map(_undecided, printed)):
         say("?  The data can't decide: the interval spans more than a factor of 4. A run nearer the target helps most.")
 
 
-def _print_models(result: dict[str, Any], models: list[Model], with_metric: bool, rivals: int) -> None:
-    intervals = result["method"] == "auto"
-    headers = [*["metric"] * with_metric, "function", "largest run"]
+def _listed(group: ModelGroup, top: int) -> list[Model]:
+    """Unless all are asked for, without series of zeros, such as the bytes that a function without messages sends."""
+    if not top:
+        return group.models
+    return [model for model in group.models if any(model["measured"]["value"])] or group.models[:1]
+
+
+def _undecided(model: Model) -> bool:
+    return any(predicted["undecided"] for predicted in model["predictions"])
+
+
+def _print_models(
+    result: dict[str, Any], models: list[Model], most: int, rivals: int, with_metric: bool
+) -> list[Model]:
+    """Print the first `most` models, and return them. The first `rivals` get a note on their other formulas."""
+    with_intervals = result["method"] == "auto"
+    labels = ["metric", "function"] if with_metric else ["function"]
+    headers = [*labels, "largest run"]
     for point in result["points"]:
-        headers += [_point(point).replace(", ", "\n"), *["90% interval"] * intervals]
+        headers.append(pairs(point).replace(", ", "\n"))
+        if with_intervals:
+            headers.append("90% interval")
     rows = []
-    notes: dict[str, int] = {}
-    for place, model in enumerate(models):
-        marks = "".join(f" [{notes.setdefault(note, len(notes) + 1)}]" for note in _notes(model, place < rivals))
-        row = [*[_title(model)] * with_metric, _short(model["callpath"]), _number(model["measured"]["value"][-1])]
-        for at in model["predictions"]:
-            interval = "-" if at["low"] is None else f"{_number(at['low'])} to {_number(at['high'])}"
-            row += [_number(at["value"]), *[interval + (" ?" if at["undecided"] else "  ")] * intervals]
-        rows.append([*row, model["formula"] + marks])
-    print_table([*headers, "formula"], rows, align=("l" * (1 + with_metric)).ljust(len(headers), "r") + "l")
-    for note, mark in notes.items():
+    footnotes: dict[str, int] = {}
+    for index, model in enumerate(models[:most]):
+        row = [group_name(model)] if with_metric else []
+        row += [_short(model["callpath"]), number(model["measured"]["value"][-1])]
+        for predicted in model["predictions"]:
+            row.append(number(predicted["value"]))
+            if with_intervals:
+                row.append(_interval(predicted))
+        marks = [footnotes.setdefault(note, len(footnotes) + 1) for note in _notes(model, index < rivals)]
+        rows.append([*row, model["formula"] + "".join(f" [{mark}]" for mark in marks)])
+    print_table([*headers, "formula"], rows, align=("l" * len(labels)).ljust(len(headers), "r") + "l")
+    for note, mark in footnotes.items():
         say(f"[{mark}] {note}")
+    if len(models) > most:
+        say(f"... and {len(models) - most} more (--top 0 prints all)")
+    say()
+    return models[:most]
 
 
-def _notes(model: Model, rivals: bool) -> list[str]:
+def _interval(predicted: dict[str, Any]) -> str:
+    ends = number(None) if predicted["low"] is None else f"{number(predicted['low'])} to {number(predicted['high'])}"
+    return f"{ends} ?" if predicted["undecided"] else f"{ends}  "
+
+
+def _notes(model: Model, with_rivals: bool) -> list[str]:
     notes = list(model["notes"])
-    if any(at["value"] is not None and at["value"] < 0 for at in model["predictions"]):
+    if any((predicted["value"] or 0) < 0 for predicted in model["predictions"]):
         notes.append("this model turns negative; --method auto never does")
-    if rivals and model["alternatives"] and any(at["undecided"] for at in model["predictions"]):
+    if with_rivals and model["alternatives"] and _undecided(model):
         notes.append(f"the data also allow {' or '.join(model['alternatives'])}")
     return notes
-
-
-def _verdict(models: list[Model]) -> str:
-    leader, name = models[0]["predictions"][-1], _short(models[0]["callpath"])
-    if not leader["value"]:
-        return ""
-    rivals = [
-        _short(model["callpath"]) for model in models[1:] if (model["predictions"][-1]["high"] or 0) > leader["low"]
-    ]
-    if not rivals:
-        return f"{name} is the largest: no other interval reaches its own."
-    more = f" and {len(rivals) - RIVALS} more" if len(rivals) > RIVALS else ""
-    overlaps = f"its interval overlaps with {', '.join(rivals[:RIVALS])}{more}"
-    return f"{name} leads, but the data can't decide which is largest:\n{overlaps}."

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
+from simhpc.cli.output import INTERRUPTED
+
 PATIENCE_S = 1.5
 SHOW_CURSOR = "\x1b[?25h"
 
@@ -33,8 +35,8 @@ def prompt_interrupts() -> Iterator[None]:
         with reader:
             while numbers := reader.recv(64):
                 if signal.SIGINT in numbers and not taken.wait(PATIENCE_S):
-                    os.write(2, f"{SHOW_CURSOR * sys.stderr.isatty()}\nInterrupted.\n".encode())
-                    os._exit(130)
+                    os.write(2, f"{SHOW_CURSOR if sys.stderr.isatty() else ''}\nInterrupted.\n".encode())
+                    os._exit(INTERRUPTED)
 
     threading.Thread(target=watch, daemon=True).start()
     wakeup = signal.set_wakeup_fd(writer.fileno())

@@ -1,3 +1,5 @@
+"""`simhpc list`."""
+
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -19,7 +21,7 @@ def command(
     if as_json:
         print_json(found)
     elif name is None:
-        machines = ([one["name"], f"{one['cores']:,}", one["description"]] for one in found["machines"])
+        machines = ([row["name"], f"{row['cores']:,}", row["description"]] for row in found["machines"])
         print_table(["machine", "cores", ""], machines, align="lrl")
         say()
         _table(["workload", ""], found["workloads"], "name", "description")

@@ -1,15 +1,30 @@
 """Printing. Names from users' files are shown as text: never as markup or terminal escapes."""
 
 import json
+import shutil
 import sys
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from simhpc.text import printable
 
+INTERRUPTED = 130  # the shell's exit status for Ctrl-C
+
 
 def say(text: str = "") -> None:
     print(printable(text, keep_newlines=True))
+
+
+def say_wrapped(text: str, head: str = "") -> None:
+    """A paragraph in the terminal's width, whose later lines are indented as far as the `head` of the first."""
+    width = max(shutil.get_terminal_size((120, 24)).columns, 40)
+    # Joined for the wrapping, so that no line ends in the middle of "0 -> 1".
+    joined = printable(" ".join(text.split())).replace(" -> ", "\0->\0")
+    wrapped = textwrap.fill(
+        joined, width, initial_indent=head, subsequent_indent=" " * len(head), break_on_hyphens=False
+    )
+    say(wrapped.replace("\0", " "))
 
 
 def warn(text: str) -> None:

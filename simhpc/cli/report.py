@@ -1,11 +1,12 @@
+"""`simhpc report`."""
+
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from simhpc.cli import options
-from simhpc.cli.output import print_json, say
-from simhpc.text import printable
+from simhpc.cli.output import print_json, say, say_wrapped
 
 
 def command(
@@ -21,5 +22,5 @@ def command(
     if as_json:
         print_json({"report": str(path), "answer": answer, "bytes": path.stat().st_size})
     else:
-        say(printable(answer))
+        say_wrapped(answer)
         say(f"The page is {path}")

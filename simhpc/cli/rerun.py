@@ -1,3 +1,5 @@
+"""`simhpc rerun`."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -29,15 +31,14 @@ def command(
     differences = again.differences
     if as_json:
         print_json(again.to_json())
-    elif again.same:
-        say(f"Same: all {again.compared:,} values of this {again.stored.kind} came out as stored.")
     else:
-        say(f"Different: {len(differences):,} of the {again.compared:,} values of this {again.stored.kind}.")
+        say(again.verdict)
+    if differences and not as_json:
         rows = (
             [printable(path), printable(old)[:WIDTH], printable(new)[:WIDTH]] for path, old, new in differences[:SHOWN]
         )
         print_table(["value", "stored", "now"], rows)
-        if differences[SHOWN:]:
+        if len(differences) > SHOWN:
             say(f"and {len(differences) - SHOWN:,} more; --json lists all")
     if differences:
         raise typer.Exit(1)

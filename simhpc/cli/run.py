@@ -1,3 +1,5 @@
+"""`simhpc run`."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -5,12 +7,12 @@ import typer
 
 from simhpc.cli import options
 from simhpc.cli.options import pairs
-from simhpc.cli.output import print_json, print_table, say, short, warn
+from simhpc.cli.output import print_json, print_table, say, say_wrapped, short, warn
 from simhpc.errors import InputError
-from simhpc.text import duration, printable
+from simhpc.text import count, duration, printable, setting
 
 if TYPE_CHECKING:
-    from simhpc.studies.run import RunResult
+    from simhpc.studies.run.result import RunResult
 
 TIMELINE_PES = 16
 
@@ -41,12 +43,19 @@ def command(
 ) -> None:
     """Simulate a workload, and print its time, profile and diagnosis."""
     from simhpc.cli.progress import showing_progress
+    from simhpc.results.folders import paths_in
+    from simhpc.results.outputs import check_outputs
     from simhpc.studies.run import run
     from simhpc.studies.run.observe import SAMPLE
+    from simhpc.studies.run.projections import summary_paths
+    from simhpc.studies.run.result import TABLE
 
     if pes is not None and not (timeline and pes.strip(" ,")):
         raise InputError("--pes chooses the PEs of a timeline, as in --timeline run.json --pes 0,1,8-15")
-    _check_outputs(out, timeline, pics, projections, overwrite)
+    if pics and pics.suffix.lower() != ".pics":
+        raise InputError(f"--pics {pics}: end the name in .pics, by which `simhpc analyze` knows the format")
+    outputs = [*paths_in(out, [TABLE]), timeline, pics, *summary_paths(projections)]
+    check_outputs(outputs, overwrite, inputs=[workload, machine, *(tree or ())])
     with showing_progress() as progress:
         result = run(
             workload,
@@ -69,45 +78,22 @@ def command(
     try:
         if out:
             result.save(out, overwrite=overwrite)
-        wrote = [f"Kept the result in {out}; `simhpc report` makes a page of it"] if out else []
+        wrote = [f"Saved the result in {out}; `simhpc report` makes a page of it"] if out else []
         wrote += _write(result, timeline, pics, projections, overwrite)
     finally:
         if as_json:
             print_json(result.to_json())
         else:
-            show(result, top)
+            _show(result, top)
     for line in wrote:
         warn(line)
-
-
-def _check_outputs(
-    out: Path | None, timeline: Path | None, pics: Path | None, projections: Path | None, overwrite: bool
-) -> None:
-    from simhpc.results import folders
-    from simhpc.studies.run import TABLE
-    from simhpc.studies.run.files import SUMMARY_NAME
-
-    if pics and pics.suffix.lower() != ".pics":
-        raise InputError(f"--pics {pics}: end the name in .pics, by which `simhpc analyze` knows the format")
-    paths = [path for path in (timeline, pics) if path]
-    if out:
-        paths += [out / folders.RECORD, out / TABLE]
-    if projections:
-        paths += [projections / f"{SUMMARY_NAME}.{ending}" for ending in ("sum.sts", "pes.csv")]
-        paths += projections.glob(f"{SUMMARY_NAME}.*.sum")
-    for path in paths:
-        folders.check_file(path, overwrite)
-    resolved = [path.resolve() for path in paths]
-    for path in resolved:
-        if sum(other.is_relative_to(path) for other in resolved) > 1:
-            raise InputError(f"{path} is named for two outputs; give each its own name")
 
 
 def _write(
     result: "RunResult", timeline: Path | None, pics: Path | None, projections: Path | None, overwrite: bool
 ) -> list[str]:
     """Returns a line for each file."""
-    from simhpc.studies.run.files import timeline_is_cut
+    from simhpc.studies.run.timeline import timeline_is_cut
 
     lines = []
     if timeline:
@@ -119,23 +105,22 @@ def _write(
         result.write_pics(pics, overwrite=overwrite)
         lines.append(f"Wrote {pics}")
     if projections:
-        _, count, steps = result.write_projections(projections, overwrite=overwrite)
-        which = f"a sample of {count:,} of the {result.case.cores:,}" if count < result.case.cores else f"all {count:,}"
+        _, pes, steps = result.write_projections(projections, overwrite=overwrite)
+        which = f"a sample of {pes:,} of the {result.case.cores:,}" if pes < result.case.cores else f"all {pes:,}"
         lines.append(f"Wrote summaries of {which} PEs; read them with: simhpc analyze {projections} --steps {steps}")
     return lines
 
 
-def show(result: "RunResult", top: int) -> None:
+def _show(result: "RunResult", top: int) -> None:
     case, profile = result.case, result.profile
-    nodes = case.allocation.nodes
-    say(f"{case.workload.name} on {case.machine.name}, {case.cores:,} cores ({nodes:,} node{'s' * (nodes > 1)})")
+    say_wrapped(result.verdict)
     say(
-        f"{duration(result.time_s)} for {profile.steps:,} step{'s' * (profile.steps != 1)}, "
-        f"{duration(profile.step_s)} a step; {duration(result.total_s)} in all"
+        f"\n{count(case.allocation.nodes, 'node')}; {duration(result.time_s)} for {count(profile.steps, 'step')}, "
+        f"and {duration(result.total_s)} in all"
     )
     say(f"{result.utilization:.1%} busy, {result.idle:.1%} idle, {result.overhead:.1%} overhead")
     for key, value in profile.details.items():
-        say(f"{key.replace('_', ' ')}: {_detail(value)}")
+        say(f"{key.replace('_', ' ')}: {f'{value:,}' if type(value) is int else setting(value)}")
 
     functions = result.functions
     levels = [f"{level}_misses" for level in case.machine.node.caches]
@@ -162,9 +147,3 @@ def show(result: "RunResult", top: int) -> None:
         say("\nShortcuts, which --full turns off:")
         for line in profile.shortcuts:
             say(f"  {line}")
-
-
-def _detail(value: object) -> str:
-    return (
-        "x".join(map(str, value)) if isinstance(value, list) else f"{value:,}" if isinstance(value, int) else str(value)
-    )

@@ -1,5 +1,5 @@
-import shutil
-import textwrap
+"""`simhpc steer`."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -7,15 +7,11 @@ import typer
 
 from simhpc.cli import options
 from simhpc.cli.options import pairs
-from simhpc.cli.output import print_json, say, warn
-from simhpc.errors import InputError
-from simhpc.text import duration, printable
+from simhpc.cli.output import INTERRUPTED, print_json, say, say_wrapped, warn
+from simhpc.text import printable
 
 if TYPE_CHECKING:
-    from simhpc.pics import Diagnosis
-    from simhpc.studies.steer.result import Refused, SteerResult, Tried
-
-INTERRUPTED = 130  # the shell's status for Ctrl-C
+    from simhpc.studies.steer.result import MeasuredTrial, RefusedTrial, SteerResult
 
 
 def command(
@@ -47,10 +43,11 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Let PICS search a workload's control points for the fastest settings."""
-    from simhpc.apps.namd.inputs import check_config_target
     from simhpc.case.workload import load_workload
     from simhpc.cli.progress import showing_progress
-    from simhpc.results import folders
+    from simhpc.formats.namd.write import config_inputs
+    from simhpc.results.folders import paths_in
+    from simhpc.results.outputs import check_outputs
     from simhpc.studies.steer import steer
     from simhpc.studies.steer.result import TABLE, namd_source
     from simhpc.studies.steer.space import starting_settings
@@ -59,15 +56,11 @@ def command(
     loaded = load_workload(workload, given)
     for note in loaded.notes:
         warn(note)
-    outputs = [path.resolve() for path in (state, write_config) if path]
-    if out:
-        folders.check_folder(out, overwrite, [TABLE])
-        outputs += [(out / name).resolve() for name in ("", TABLE, folders.RECORD)]
-    if len(set(outputs)) < len(outputs):
-        raise InputError("--state, --write-config and --out would write the same file; give each a name of its own")
+    inputs = [workload, machine, *(tree or ())]
     if write_config:
-        check_config_target(namd_source(loaded), write_config, overwrite)
-        folders.check_file(write_config, overwrite)
+        inputs += config_inputs(namd_source(loaded))
+    check_outputs([*paths_in(out, [TABLE]), write_config], overwrite, inputs=inputs, updated=[state])
+    strategies = [text if "=" in text else f"*={text}" for text in strategy or ()]
 
     with showing_progress() as progress:
         result = steer(
@@ -80,95 +73,75 @@ def command(
             seed=seed,
             shortcuts=not full,
             budget=budget,
-            strategy=pairs("--strategy", [one if "=" in one else f"*={one}" for one in strategy or ()]) or None,
+            strategy=pairs("--strategy", strategies) or None,
             group_size=group_size,
             collection=collection,
             trees=tree,
             thresholds=pairs("--threshold", threshold),
             state=state,
             progress=progress,
-            on_trial=lambda outcome: warn(_progress_line(outcome)),
+            on_trial=lambda trial: warn(_progress_line(trial)),
         )
+    for note in result.notes:
+        warn(note)
     if as_json:
         print_json(result.to_json())
     else:
-        show(result)
+        _show(result)
     if out:
         result.save(out, overwrite=overwrite)
     if result.interrupted:
         rest = "the same command goes on from here" if state else "with --state FILE a search can be resumed"
-        warn(f"Interrupted{f', so {write_config} was not written' if write_config else ''}; {rest}.")
+        unwritten = f", so {write_config} was not written" if write_config else ""
+        warn(f"Interrupted{unwritten}; {rest}.")
         raise typer.Exit(INTERRUPTED)
     if write_config:
         for note in [f"wrote {write_config}", *result.write_config(write_config, overwrite=overwrite)]:
             warn(note)
 
 
-def _progress_line(outcome: "Tried | Refused") -> str:
-    from simhpc.studies.steer.result import Refused
+def _progress_line(trial: "MeasuredTrial | RefusedTrial") -> str:
+    from simhpc.studies.steer.result import RefusedTrial
 
-    if isinstance(outcome, Refused):
-        return f"refused {_settings(outcome.points)}"
-    return (
-        f"{'resumed' if outcome.resumed else 'measured'} {_settings(outcome.points)}: {_ms(outcome.step_ms)} ms a step"
-    )
+    if isinstance(trial, RefusedTrial):
+        return f"refused {_settings(trial.points)}"
+    return f"{'resumed' if trial.resumed else 'measured'} {_settings(trial.points)}: {_ms(trial.step_ms)} ms a step"
 
 
-def show(result: "SteerResult") -> None:
+def _show(result: "SteerResult") -> None:
     """A row of figures for each trial, with what was found and the next move in words below it."""
-    from simhpc.studies.steer.result import Tried
+    from simhpc.studies.steer.result import MeasuredTrial
 
-    best, width = result.best, shutil.get_terminal_size((120, 24)).columns
     # A long name is broken at its last underscore, so that all of NAMD's points fit 80 columns.
-    names = [printable(name).rpartition("_") for name in best.points]
+    names = [printable(name).rpartition("_") for name in result.best.points]
     rows = [
         ["", *(head + joint for head, joint, _ in names), "ms a", "", "", "over-"],
         ["trial", *(tail for _, _, tail in names), "step", "busy", "idle", "head"],
     ]
-    notes: list[list[tuple[str, str]]] = [[], []]
-    for number, one in enumerate(result.outcomes, start=1):
-        if isinstance(one, Tried):
-            figures = [_ms(one.step_ms), *(f"{share:.0%}" for share in one.shares.values())]
-            first = "found", _bearing(one.diagnosis, {point.effect for point in result.points})
+    remarks: list[dict[str, str]] = [{}, {}]
+    for number, trial in enumerate(result.outcomes, start=1):
+        if isinstance(trial, MeasuredTrial):
+            figures = [_ms(trial.step_ms), *(f"{share:.0%}" for share in trial.shares.values())]
+            remarks.append({"found:": ", ".join(result.main_conditions(trial))})
         else:
-            figures, first = ["", "", "", ""], ("refused", one.why)
-        rows.append([f"{number}{' best' * (one is best)}", *map(_value, one.points.values()), *figures])
-        notes.append([first, ("next", f"{one.move}: {one.reason}" if number < len(result.outcomes) else "")])
+            figures = ["", "", "", ""]
+            remarks.append({"refused:": trial.why})
+        if number < len(result.outcomes):
+            remarks[-1]["next:"] = f"{trial.move}: {trial.reason}"
+        label = f"{number} best" if trial is result.best else str(number)
+        rows.append([label, *map(_value, trial.points.values()), *figures])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
 
-    say(f"{printable(result.title)}\n")
-    for row, lines in zip(rows, notes, strict=True):
+    say(f"{printable(result.case.title)}\n")
+    for row, row_remarks in zip(rows, remarks, strict=True):
         say("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip())
-        for label, text in lines:
+        for label, text in row_remarks.items():
             if text:
-                _wrapped(f"    {label + ':':<6} ", text, width)
+                say_wrapped(text, head=f"    {label:<6} ")
     say()
-    _wrapped("Best: ", f"{_settings(best.points) or 'as fixed'}, at {_ms(best.step_ms)} ms a step", width)
-    say(f"Saved: {result.saved:.1%} of the {_ms(result.trials[0].step_ms)} ms that it began with")
-    count, live = len(result.outcomes), sum(not one.restarted for one in result.trials)
-    trials = f"{count} trial{'s' * (count > 1)}{f' ({live} in flight)' * (live > 0)}"
-    ending = f"after {trials} and {duration(result.total_s)} of simulated time"
-    if result.interrupted:
-        _wrapped("Interrupted ", ending, width)
-    else:
-        _wrapped("Converged " if result.converged else "Stopped ", f"{ending}: {result.outcomes[-1].reason}", width)
-
-
-def _bearing(diagnosis: "Diagnosis", effects: set[str]) -> str:
-    """The main conditions, and those behind advice that a control point can follow. The JSON has them all."""
-    behind = {name for advice in diagnosis.solutions if advice.effect in effects for name in advice.because}
-    names = {found.name for found in diagnosis.conditions}
-    return ", ".join(found.name for found in diagnosis.conditions if found.name in behind or found.parent not in names)
-
-
-def _wrapped(head: str, text: str, width: int) -> None:
-    # Joined for the wrapping, so that no line ends in the middle of "0 -> 1".
-    joined = printable(" ".join(text.split())).replace(" -> ", "\0->\0")
-    indent = " " * len(head)
-    wrapped = textwrap.fill(
-        joined, max(width, 40), initial_indent=head, subsequent_indent=indent, break_on_hyphens=False
-    )
-    say(wrapped.replace("\0", " "))
+    say_wrapped(f"{_settings(result.best.points) or 'as fixed'}, at {_ms(result.best.step_ms)} ms a step", "Best: ")
+    say_wrapped(result.ending)
+    say_wrapped(result.verdict)
 
 
 def _ms(value: float) -> str:
@@ -176,7 +149,9 @@ def _ms(value: float) -> str:
 
 
 def _value(value: Any) -> str:
-    return ("off", "on")[value] if isinstance(value, bool) else printable(value)
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return printable(value)
 
 
 def _settings(points: dict[str, Any]) -> str:

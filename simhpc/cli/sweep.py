@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from simhpc.cli import options
-from simhpc.cli.output import print_json, print_table, say, warn
-from simhpc.text import duration
+from simhpc.cli.output import INTERRUPTED, print_json, print_table, say, say_wrapped, warn
+from simhpc.text import count, duration, pairs
 
 if TYPE_CHECKING:
-    from simhpc.studies.sweep import SweepResult
+    from simhpc.studies.sweep.result import SweepResult
 
 SHOWN = 60  # points
 
@@ -67,7 +67,7 @@ def command(
             )
         code = 0 if result.complete else 1
     except SweepInterrupted as stop:
-        result, code = stop.result, 130
+        result, code = stop.result, INTERRUPTED
     if as_json:
         print_json(result.to_json())
     elif result.measured:
@@ -76,35 +76,26 @@ def command(
         warn(line)
     if code:
         kept = f" They are kept in {result.kept_in}; the same command does the rest." if result.kept_in else ""
-        warn(f"{'Stopped: ' * (code == 130)}{len(result.measured)} of {len(result.plan.points)} points finished.{kept}")
+        warn(f"{'Stopped: ' if code == INTERRUPTED else ''}{result.verdict}{kept}")
     raise typer.Exit(code)
 
 
 def _show(result: "SweepResult") -> None:
-    plan = result.plan
-    fixed = {key: values[0] for key, values in plan.axes.items() if len(values) == 1}
-    varied = [key for key in plan.axes if key not in fixed]
-    say(", ".join([f"{plan.workload} on {plan.machine}", *(f"{key}={value}" for key, value in fixed.items())]))
-    # A speed-up compares like with like: machines if they vary, else settings, else core counts.
-    compared = [key for key in varied if key.startswith("machine.")] or [key for key in varied if key != "class"]
-    first: dict[str, float | None] = {}
+    plan, varied = result.plan, result.plan.varied
+    fixed = pairs({key: values[0] for key, values in plan.axes.items() if key not in varied})
+    say(f"{plan.workload} on {plan.machine}, {fixed}" if fixed else f"{plan.workload} on {plan.machine}")
     rows = []
     for index, point in enumerate(plan.points[:SHOWN]):
-        times = result.times_of(index)
-        alike = [point.cores * bool(compared), *(point.settings[key] for key in varied if key not in compared)]
-        base = first.setdefault(repr(alike), times.get("time_s"))
-        row = [*(point.settings[key] for key in varied), f"{point.cores:,}"]
-        if times:
-            speedup = f"{base / times['time_s']:,.2f}" if base and times["time_s"] else "-"
-            rows.append([*row, duration(times["time_s"]), duration(times["step_s"]), speedup])
+        if times := result.times_of(index):
+            speedup = f"{result.speedups[index]:,.2f}" if index in result.speedups else "-"
+            figures = [duration(times["time_s"]), duration(times["step_s"]), speedup]
         else:
-            rows.append([*row, "failed" if index in result.errors else "-", "-", "-"])
+            figures = ["failed" if index in result.errors else "-", "-", "-"]
+        rows.append([*(point.settings[key] for key in varied), f"{point.cores:,}", *figures])
     print_table([*varied, "ranks", "time", "step", "speed-up"], rows, align="l" * len(varied) + "rrrr")
     if len(plan.points) > SHOWN:
         say(f"and {len(plan.points) - SHOWN:,} more points; --out or --json gives all")
-    against = ", ".join(f"{key}={plan.axes[key][0]}" for key in compared) or f"{plan.points[0].cores:,} ranks"
-    say(f"Speed-up is over {against}, all else being equal.")
+    say_wrapped(result.verdict if result.complete else f"Speed-up is over {result.baseline}, all else being equal.")
     if result.out:
-        resumed = f", {result.resumed:,} of them from an earlier run" * bool(result.resumed)
-        count = len(result.measured)
-        say(f"Wrote {result.out}: {len(result.table):,} rows for {count:,} point{'s' * (count != 1)}{resumed}.")
+        resumed = f", {result.resumed:,} of them from an earlier run" if result.resumed else ""
+        say(f"Wrote {result.out}: {len(result.table):,} rows for {count(len(result.measured), 'point')}{resumed}.")

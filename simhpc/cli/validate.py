@@ -1,11 +1,12 @@
-import os
+"""`simhpc validate`."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from simhpc.cli import options
-from simhpc.cli.output import print_json, print_table, say, warn
+from simhpc.cli.output import print_json, print_table, say, say_wrapped, warn
 
 if TYPE_CHECKING:
     from simhpc.studies.validate import ValidateResult
@@ -42,19 +43,22 @@ def command(
 ) -> None:
     """Compare simulated with measured; exit with 1 if a study misses its tolerance."""
     from simhpc.cli.progress import showing_progress
-    from simhpc.results import folders
+    from simhpc.results.folders import paths_in
+    from simhpc.results.outputs import check_outputs
     from simhpc.studies.validate import OWN, choose_studies, file_names, validate
+    from simhpc.studies.workers import local_cores
 
     chosen = choose_studies(study or (), quick)
     if listing:
         keys = ("name", "role", "quick", "description")
+        rows = [{key: getattr(shipped, key) for key in keys} for shipped in chosen]
         if as_json:
-            print_json({"studies": [{key: getattr(one, key) for key in keys} for one in chosen]})
+            print_json({"studies": rows})
         else:
-            print_table(keys, ([one.name, one.role, "yes" * one.quick, one.description] for one in chosen), "llll")
+            print_table(keys, (list((row | {"quick": "yes" if row["quick"] else ""}).values()) for row in rows), "llll")
         return
-    if out:
-        folders.check_folder(out, overwrite, file_names([OWN] if table else [one.name for one in chosen]))
+    names = [OWN] if table else [shipped.name for shipped in chosen]
+    check_outputs(paths_in(out, file_names(names)), overwrite, inputs=[table, workload, machine])
     with showing_progress() as progress:
         result = validate(
             table,
@@ -62,7 +66,7 @@ def command(
             quick=quick,
             data=data,
             settings=options.pairs("--set", settings),
-            jobs=min(os.cpu_count() or 1, MOST_JOBS) if jobs is None else jobs,
+            jobs=min(local_cores(), MOST_JOBS) if jobs is None else jobs,
             workload=workload,
             machine=machine,
             tolerance_pct=tolerance,
@@ -93,32 +97,33 @@ def _show(result: "ValidateResult") -> None:
         ["study", "role", "points", "median\nerror", "largest", "limit", "baseline", "result"],
         (
             [
-                one.study.name,
-                one.study.role,
-                len(one.rows) or "",
-                _pct(one.median_error_pct),
-                _pct(max(one.errors_pct, default=None)),
-                f"{one.study.tolerance_pct:g}%",
-                _pct(one.baseline_error_pct),
-                one.verdict,
+                finding.study.name,
+                finding.study.role,
+                len(finding.rows) or "",
+                _pct(finding.median_error_pct),
+                _pct(max(finding.errors_pct, default=None)),
+                f"{finding.study.tolerance_pct:g}%",
+                _pct(finding.baseline_error_pct),
+                finding.verdict,
             ]
-            for one in findings
+            for finding in findings
         ),
         "llrrrrrl",
     )
     say()
-    for one in findings:
-        if not one.passed:
-            say(f"{one.study.name} {one.verdict}: {one.skipped or '; '.join(one.misses)}.")
-    hint = " --study NAME shows a study's points, and --out DIR keeps tables and plots." * (len(findings) > 1)
-    say(f"{result.tally}.{hint}")
+    for finding in findings:
+        if not finding.passed:
+            say(f"{finding.study.name} {finding.verdict}: {finding.skipped or '; '.join(finding.misses)}.")
+    say_wrapped(result.verdict)
+    if len(findings) > 1:
+        say("--study NAME shows a study's points, and --out DIR keeps tables and plots.")
 
 
 def _show_points(finding: "StudyResult") -> None:
     from simhpc.validation.study import shown
 
     study = finding.study
-    unit = f" ({study.unit})" * bool(study.unit)
+    unit = f" ({study.unit})" if study.unit else ""
     say(f"{study.description}\nSource: {study.source}\nBaseline: {study.baseline}\n")
     print_table(
         ["point", "group", f"measured{unit}", "simulated", "error"],

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 DEEPEST = 8  # levels that are indented
 
 
-class Test(NamedTuple):
+class TreeRow(NamedTuple):
     name: str
     rule: str
     depth: int
@@ -14,7 +14,7 @@ class Test(NamedTuple):
     solutions: list[tuple[str, bool]]  # the advice under it, and whether it was given
 
 
-def tree_rows(tree: dict[str, Any]) -> list[Test]:
+def tree_rows(tree: dict[str, Any]) -> list[TreeRow]:
     """The tests in reading order. The root is shown only if advice hangs under it."""
     nodes, below = {node["name"]: node for node in tree["nodes"]}, defaultdict(list)
     for edge in tree["edges"]:
@@ -26,9 +26,10 @@ def tree_rows(tree: dict[str, Any]) -> list[Test]:
         solutions = [(child["label"], fired) for child, fired in children if child["kind"] == "solution"]
         if depth >= 0 or solutions:
             rule = node["label"] if depth >= 0 else "always"
-            rows.append(Test(node["name"], rule, min(max(depth, 0), DEEPEST), state, solutions))
+            rows.append(TreeRow(node["name"], rule, min(max(depth, 0), DEEPEST), state, solutions))
+        unfired = "failed" if state == "fired" else "unreached"
         stack += [
-            (child, depth + 1, "fired" if fired else "failed" if state == "fired" else "unreached")
+            (child, depth + 1, "fired" if fired else unfired)
             for child, fired in reversed(children)
             if child["kind"] == "condition"
         ]

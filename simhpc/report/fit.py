@@ -1,7 +1,5 @@
 """The page of fitted models."""
 
-from collections import Counter
-from itertools import groupby
 from pathlib import PurePath
 from typing import Any
 
@@ -9,77 +7,43 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from simhpc.report.plots import BAND, BLUE, GREY, INK, RED, SERIES, Plot, fit_scale, plot
-from simhpc.report.wording import pairs
 from simhpc.results.folders import Record
-from simhpc.text import count, number
+from simhpc.results.verdicts import ModelGroup, model_groups
+from simhpc.text import count, pairs
 
 MOST_GROUPS = 12
 MOST_ROWS = 300  # of each group
 CURVES = 5  # drawn singly for the first group; the later ones get one each
-NAME_WIDTH = 80
-NAME_DEPTH = 4
 
 Model = dict[str, Any]
 
 
 def view(record: Record) -> dict[str, Any]:
     result = record.result
-    groups: list[dict[str, Any]] = []
-    for (metric, labels), found in groupby(result["models"], lambda model: (model["metric"], model["labels"])):
-        groups.append({"name": f"{metric} ({pairs(labels)})" if labels else metric, "models": _named(list(found))})
-    for at, group in enumerate(groups[:MOST_GROUPS]):
-        models = group["models"]
-        singly = [_curve(result, model) for model in models[: 1 if at else CURVES]]
-        group["plots"] = [_together(result, models[: len(SERIES)]), *singly] if len(models) > 1 else singly
-        group["verdict"] = _verdict(result, group["name"], models)
-    sources = [PurePath(path).name for path in record.inputs["source"]]
+    groups = model_groups(result)
     return {
-        "title": f"Scaling of {sources[0]}{f' and {len(sources) - 1} more' * (len(sources) > 1)}"
-        if sources
-        else "Scaling models",
-        "answer": groups[0]["verdict"],
+        "title": _title([PurePath(path).name for path in record.inputs["source"]]),
         "summary": f"{count(len(result['models']), 'model')} over {' and '.join(result['parameters'])}, "
         f"by the method {result['method']}.",
-        "groups": groups[:MOST_GROUPS],
+        "groups": [_group(result, group, CURVES if group is groups[0] else 1) for group in groups[:MOST_GROUPS]],
         "groups_left_out": len(groups[MOST_GROUPS:]),
         "most_rows": MOST_ROWS,
-        "undecided": any(at["undecided"] for model in result["models"] for at in model["predictions"]),
+        "undecided": any(predicted["undecided"] for model in result["models"] for predicted in model["predictions"]),
     }
 
 
-def _named(models: list[Model]) -> list[Model]:
-    """Each with a `name`: as much of the end of its call path as tells it from the others."""
-    paths = [model["callpath"].split("->") for model in models]
-    endings = Counter(tuple(path[-depth:]) for path in paths for depth in range(1, min(len(path), NAME_DEPTH) + 1))
-    named = []
-    for model, path in zip(models, paths, strict=True):
-        depth = next((depth for depth in range(1, NAME_DEPTH) if endings[tuple(path[-depth:])] == 1), NAME_DEPTH)
-        name = " › ".join(path[-depth:])
-        name = name if len(name) <= NAME_WIDTH else "…" + name[1 - NAME_WIDTH :]
-        named.append(model | {"name": name, "callers": " › ".join(path[:-depth])})
-    return named
+def _title(sources: list[str]) -> str:
+    if not sources:
+        return "Scaling models"
+    return f"Scaling of {sources[0]} and {len(sources) - 1} more" if sources[1:] else f"Scaling of {sources[0]}"
 
 
-def _verdict(result: dict[str, Any], metric: str, models: list[Model]) -> str:
-    leader = models[0]
-    if not result["points"]:
-        return f"In the largest run, {leader['name']} has the most {metric}; it scales as {leader['formula']}."
-    at, where = leader["predictions"][-1], f"At {pairs(result['points'][-1])}"
-    if at["value"] is None:
-        return f"{where}, no finite {metric} is predicted."
-    bounded = at["low"] is not None and at["high"] is not None
-    value = number(at["value"]) + (f" (90% interval {number(at['low'])} to {number(at['high'])})" if bounded else "")
-    if len(models) == 1:
-        doubt = ", but the data can't decide within a factor of 4" * at["undecided"]
-        return f"{where}, the predicted {metric} of {leader['name']} is {value}{doubt}."
-    rivals = [one for one in models[1:] if bounded and (one["predictions"][-1]["high"] or 0) > at["low"]]
-    if rivals:
-        others = f" or {len(rivals) - 1:,} more" * (len(rivals) > 1)
-        return (
-            f"{where}, {leader['name']} leads in {metric} with {value}, "
-            f"but the data can't rule out {rivals[0]['name']}{others}."
-        )
-    return f"{where}, {leader['name']} is predicted to have the most {metric}: {value}."
+def _group(result: dict[str, Any], group: ModelGroup, curves: int) -> dict[str, Any]:
+    models = group.named_models()
+    plots = [_curve(result, model) for model in models[:curves]]
+    if len(models) > 1:
+        plots.insert(0, _together(result, models[: len(SERIES)]))
+    return {"name": group.name, "models": models, "plots": plots, "verdict": group.verdict(result["points"])}
 
 
 def _floats(values: Any) -> Any:
@@ -130,7 +94,7 @@ def _curve(result: dict[str, Any], model: Model) -> Plot:
     along, parameter = result["curve"]["x"], result["curve"]["parameter"]
     value, low, high = (_floats(model["curve"][key]) for key in ("value", "low", "high"))
     x, y, on_curve = _measured(result, model)
-    asked = [at for at in model["predictions"] if result["curve"]["at"].items() <= at["point"].items()]
+    asked = [row for row in model["predictions"] if result["curve"]["at"].items() <= row["point"].items()]
 
     def draw(axes: Axes) -> None:
         if len(low) and len(high):
@@ -139,7 +103,7 @@ def _curve(result: dict[str, Any], model: Model) -> Plot:
             axes.plot(along, value, color=BLUE)
         axes.plot(x[~on_curve], y[~on_curve], "o", color=GREY, markersize=3, alpha=0.6)
         axes.plot(x[on_curve], y[on_curve], "o", color=INK)
-        axes.plot([at["point"][parameter] for at in asked], _floats([at["value"] for at in asked]), "D", color=RED)
+        axes.plot([row["point"][parameter] for row in asked], _floats([row["value"] for row in asked]), "D", color=RED)
         _x_scale(axes, result, x)
         fit_scale(axes, "y", np.concatenate([value, low[low > 0], high, y]))
 

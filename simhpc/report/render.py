@@ -9,9 +9,10 @@ from markupsafe import Markup
 from simhpc.errors import InputError
 from simhpc.files import write_atomic
 from simhpc.report import fit, run, steer, validate
-from simhpc.report.wording import pairs
 from simhpc.results import folders
-from simhpc.text import duration, number, percent, printable, size
+from simhpc.results.outputs import check_outputs
+from simhpc.results.verdicts import VERDICTS
+from simhpc.text import duration, number, pairs, percent, printable, size
 
 VIEWS = {"run": run.view, "steer": steer.view, "fit": fit.view, "validate": validate.view}
 
@@ -36,8 +37,8 @@ def write_report(folder: str | Path, *, out: str | Path | None = None, overwrite
     path = Path(out) if out else source.with_name(folders.REPORT)
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out {path}: name a file that ends in .html")
-    folders.check_file(path, overwrite=True)
-    with folders.reading(source):
+    check_outputs([], overwrite, inputs=[source], updated=[path])
+    with folders.FORMAT.reading(source):
         view = _view(record)
         content = _render(record, view, standalone=True).encode()
     if not (path.is_file() and path.read_bytes() == content):
@@ -46,7 +47,7 @@ def write_report(folder: str | Path, *, out: str | Path | None = None, overwrite
 
 
 def _view(record: folders.Record) -> dict[str, Any]:
-    return VIEWS[record.kind](record)
+    return VIEWS[record.kind](record) | {"answer": VERDICTS[record.kind](record.result)}
 
 
 def _render(record: folders.Record, view: dict[str, Any], standalone: bool) -> str:
@@ -58,7 +59,7 @@ def _render(record: folders.Record, view: dict[str, Any], standalone: bool) -> s
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {one.__name__: one for one in (duration, number, percent, size, pairs)}
+    environment.filters |= {spell.__name__: spell for spell in (duration, number, percent, size, pairs)}
     template = environment.get_template(f"{record.kind}.html")
     try:
         return template.render(view, **record._asdict(), standalone=standalone, mark=Markup(folders.REPORT_MARK))

@@ -9,33 +9,20 @@ from matplotlib.axes import Axes
 from simhpc.report.diagnosis import explained
 from simhpc.report.plots import BLUE, GREEN, GREY, SHARES, Plot, plot, whole_numbers
 from simhpc.report.run import case_view
-from simhpc.report.wording import pairs, setting
 from simhpc.results.folders import Record
-from simhpc.text import count, duration, percent, time_unit
+from simhpc.text import setting, time_unit
 
 
 def view(record: Record) -> dict[str, Any]:
-    result, case = record.result, case_view(record)
-    refused, best = {one["trial"]: one for one in result["refused"]}, result["best"]
+    result = record.result
+    refused, best = {trial["trial"]: trial for trial in result["refused"]}, result["best"]
     # Moves such as "back to trial 3" count the configurations that could not run.
     numbers = (number for number in itertools.count(1) if number not in refused)
     history = [trial | {"trial": number} for trial, number in zip(result["history"], numbers, strict=False)]
-    same = [at for at, trial in enumerate(history) if trial["points"] == best["points"]]
-    winner, first = min(same, key=lambda at: abs(history[at]["step_ms"] - best["step_ms"])), history[0]
-    start, end = duration(first["step_ms"] / 1e3), duration(best["step_ms"] / 1e3)
-    changed = {name: value for name, value in best["points"].items() if value != first["points"][name]}
-    if changed:
-        answer = (
-            f"With {pairs(changed)}, {case['title']} takes {end} a step instead of {start}, "
-            f"which saves {percent(result['saved'])}."
-        )
-    else:
-        answer = (
-            f"{case['title']} is best left as it started, at {end} a step, "
-            f"of {count(len(history), 'configuration')} tried."
-        )
-    return case | {
-        "answer": answer,
+    at_best = [index for index, trial in enumerate(history) if trial["points"] == best["points"]]
+    winner = min(at_best, key=lambda index: abs(history[index]["step_ms"] - best["step_ms"]))
+    first = history[0]
+    return case_view(record) | {
         "winner": history[winner]["trial"],
         "trials": sorted([*history, *refused.values()], key=lambda trial: trial["trial"]),
         "points": {name: (setting(first["points"][name]), setting(value)) for name, value in best["points"].items()},

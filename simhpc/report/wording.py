@@ -6,20 +6,8 @@ from typing import Any, get_args
 from pydantic import BaseModel
 
 from simhpc.checking import keys_of
+from simhpc.text import setting
 from simhpc.units import UNITS, format_quantity
-
-
-def setting(value: Any) -> str:
-    """As `--set` takes it."""
-    if isinstance(value, list | tuple):
-        return (", " if value and isinstance(value[0], list | tuple) else "x").join(map(setting, value))
-    return (
-        str(value).lower() if isinstance(value, bool) else f"{value:.12g}" if isinstance(value, float) else str(value)
-    )
-
-
-def pairs(values: Mapping[str, Any]) -> str:
-    return ", ".join(f"{name}={setting(value)}" for name, value in values.items())
 
 
 def readable(model: type[BaseModel], values: Mapping[str, Any]) -> dict[str, str]:
@@ -32,5 +20,6 @@ def readable(model: type[BaseModel], values: Mapping[str, Any]) -> dict[str, str
 
 
 def _kind(annotations: Any) -> str:
-    found = (one if isinstance(one, str) else _kind(get_args(one)) for one in annotations)
+    """The kind of quantity, such as "time", that `simhpc.units` has noted somewhere in these annotations."""
+    found = (part if isinstance(part, str) else _kind(get_args(part)) for part in annotations)
     return next((kind for kind in found if kind in UNITS), "")

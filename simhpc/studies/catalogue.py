@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from simhpc.case.workload import FORMAT, load_workload, shipped_workloads
-from simhpc.checking import checked, flatten, keys_of, read_toml
+from simhpc.checking import flatten, keys_of, read_toml
 from simhpc.errors import unknown
 from simhpc.machine.description import Machine, load_machine, shipped_machines
 from simhpc.pics import ControlPoint
-from simhpc.report.wording import readable, setting
+from simhpc.report.wording import readable
+from simhpc.text import setting
 
 LISTED_VALUES = 8
 
@@ -18,8 +19,13 @@ def catalogue() -> dict[str, Any]:
     machines = [load_machine(name) for name in shipped_machines()]
     return {
         "machines": [
-            {"name": one.name, "nodes": one.network.nodes, "cores": _cores(one), "description": one.description}
-            for one in machines
+            {
+                "name": machine.name,
+                "nodes": machine.network.nodes,
+                "cores": _cores(machine),
+                "description": machine.description,
+            }
+            for machine in machines
         ],
         "workloads": [
             {"name": name, "description": read_toml(path, FORMAT).get("description", "")}
@@ -74,16 +80,11 @@ def _machine(machine: Machine) -> dict[str, Any]:
 
 def _workload(name: str, cores: int) -> dict[str, Any]:
     workload = load_workload(name)
-    app, values = workload.app, dict(workload.values)
-    packing = values.pop("ranks_per_node", "auto")
-    with workload.blame():
-        settings = app.configure(values, {}) if hasattr(app, "configure") else checked(workload.model, values, name)
-        points = []
-        if hasattr(app, "control_points"):
-            points = list(
-                app.control_points(app.resolve(settings, cores) if hasattr(app, "resolve") else settings, cores)
-            )
-    rows = _rows(workload.model, flatten(settings.model_dump(mode="json", by_alias=True)))
+    app, settings = workload.app, workload.settings({})
+    packing = workload.values.get("ranks_per_node", "auto")
+    with app.blame():
+        points = list(app.control_points(app.resolve(settings, cores), cores)) if app.control_points else []
+    rows = _rows(app.settings_model, flatten(settings.model_dump(mode="json", by_alias=True)))
     about = "PEs or ranks on a node; auto is one for each core"
     return {
         "kind": "workload",

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from simhpc.case import make_case
 from simhpc.case.workload import Workload
-from simhpc.errors import InputError, unknown
+from simhpc.errors import InputError, check_known
 from simhpc.machine.description import Machine
 from simhpc.pics import Diagnosis, Tree, Tuner, diagnose, load_trees
 from simhpc.studies.steer.space import Points, Space, make_space, starting_settings
@@ -60,8 +60,7 @@ class Objective:
         return Tuner(points, constraints=self.constraints, noise=noise, **options)
 
     def _complete(self, given: Mapping[str, Any]) -> Points:
-        for name in given.keys() - self.start.keys():
-            raise unknown("control point", name, self.start)
+        check_known("control point", given, self.start)
         return {point.name: point.value(point.position(given.get(point.name, point.start))) for point in self.points}
 
     def _simulate(self, points: Points) -> Evaluation:

@@ -8,13 +8,16 @@ from typing import Any
 
 import pandas as pd
 
-from simhpc.case.measured import MeasuredRun, read_runs, time_runs
+from simhpc.case import lower_keys
+from simhpc.case.measured import MeasuredRun, time_runs
+from simhpc.case.measured.table import read_runs
 from simhpc.case.workload import Workload
 from simhpc.errors import InputError, unknown
 from simhpc.formats.tables.cells import table_text
 from simhpc.machine.description import PREFIX, Machine
 from simhpc.results import folders
 from simhpc.runtime.job import Progress, no_progress
+from simhpc.studies.result import StoredResult
 from simhpc.validation.bench import Bench
 from simhpc.validation.study import Row, Study, StudyResult, conduct, shipped_studies
 
@@ -36,18 +39,16 @@ _COLUMNS = (
 
 
 @dataclass(frozen=True)
-class ValidateResult:
+class ValidateResult(StoredResult):
+    kind = "validate"
+
     findings: dict[str, StudyResult]  # by the study's name
     inputs: dict[str, Any]
     warnings: Sequence[str] = ()
+    runs_file: str | Path | None = None  # the user's own runs
 
     def __repr__(self) -> str:
-        return f"<ValidateResult: {self.tally}>"
-
-    @property
-    def tally(self) -> str:
-        verdicts = [finding.verdict for finding in self.findings.values()]
-        return ", ".join(f"{verdicts.count(one)} {one}" for one in ("passed", "failed", "skipped") if one in verdicts)
+        return f"<ValidateResult: {self.verdict}>"
 
     @property
     def failed(self) -> list[str]:
@@ -62,22 +63,19 @@ class ValidateResult:
         return {"studies": [finding.to_json() for finding in self.findings.values()]}
 
     def record(self) -> folders.Record:
-        return folders.Record("validate", self.inputs, self.to_json())
+        return folders.Record(self.kind, self.inputs, self.to_json())
 
-    def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
-        """Keep the result for `report` and `rerun`, with a table and a plot of each study."""
-        from simhpc.report.validate import picture
+    def files(self) -> dict[str, str | bytes]:
+        from simhpc.report.validate import picture  # Matplotlib takes time to import
 
         files: dict[str, str | bytes] = {SUMMARY: table_text(self.studies)}
         for name, finding in self.findings.items():
             if finding.rows:
                 files |= {f"{name}.csv": table_text(finding.table), f"{name}.png": picture(finding.to_json())}
-        folders.save(folder, self.record(), files, overwrite=overwrite)
+        return files
 
-    def _repr_html_(self) -> str:
-        from simhpc.report import fragment
-
-        return fragment(self.record())
+    def input_files(self) -> list[str | Path | None]:
+        return [self.runs_file]
 
 
 def file_names(studies: Sequence[str]) -> list[str]:
@@ -90,11 +88,13 @@ def choose_studies(names: str | Sequence[str] = (), quick: bool = False) -> list
     shipped, chosen = shipped_studies(), set()
     for name in [names] if isinstance(names, str) else names:
         key = name.strip().lower()
-        found = {key} if key in shipped else {one for one in shipped if one.startswith(f"{key}-")}
+        found = {key} if key in shipped else {other for other in shipped if other.startswith(f"{key}-")}
         if not found:
             raise unknown("study", name, shipped)
         chosen |= found
-    studies = [one for name, one in shipped.items() if (name in chosen or not chosen) and (one.quick or not quick)]
+    studies = [study for name, study in shipped.items() if name in chosen or not chosen]
+    if quick:
+        studies = [study for study in studies if study.quick]
     if not studies:
         raise InputError("none of these studies is in the quick part; leave out --quick")
     return studies
@@ -116,8 +116,8 @@ def validate(
 ) -> ValidateResult:
     """Run the shipped `studies` (by default all, or the `quick` ones), or compare with a `table` of measured runs.
 
-    `data` is the folder of other people's files; a study that needs one and lacks it is skipped. With `jobs` above 1,
-    a script needs the `__main__` guard. `settings` change fields of every machine, as "machine.PATH", and for a table
+    `data` is the folder of other people's files; a study that needs one and lacks it is skipped. `jobs` counts
+    worker processes. `settings` change fields of every machine, as "machine.PATH", and for a table
     the workloads' settings too. The options after that are a table's.
     """
     if table is not None:
@@ -128,7 +128,7 @@ def validate(
             raise InputError(f"--tolerance {tolerance_pct:g}: give a positive percentage, such as 15")
         read = read_runs(table, workload=workload, machine=machine, settings=settings, allow_python=allow_python)
         result = _compare(read.runs, Path(table).name, tolerance_pct or TOLERANCE_PCT, progress)
-        return replace(result, warnings=read.warnings)
+        return replace(result, warnings=read.warnings, runs_file=table)
     own = {"--workload": workload, "--machine": machine, "--tolerance": tolerance_pct, "--allow-python": allow_python}
     _refuse(own, "is for a table of your own runs; name that table")
     changes = _machine_changes(settings or {})
@@ -137,7 +137,11 @@ def validate(
     if data is not None and not Path(data).is_dir():
         raise InputError(f"--data {data} is not a folder")
     chosen = choose_studies(studies, quick)
-    inputs = {"studies": [one.name for one in chosen], "data": data and str(Path(data).resolve()), "settings": changes}
+    inputs = {
+        "studies": [study.name for study in chosen],
+        "data": data and str(Path(data).resolve()),
+        "settings": changes,
+    }
     return _conduct(chosen, Bench(Path(data or DATA), changes, jobs, progress), inputs)
 
 
@@ -176,7 +180,7 @@ def _compare(runs: Sequence[MeasuredRun], name: str, tolerance_pct: float, progr
 
 
 def _machine_changes(settings: Mapping[str, Any]) -> dict[str, Any]:
-    changes = {key.strip().lower(): value for key, value in settings.items()}
+    changes = lower_keys(settings)
     for key in changes:
         if not key.startswith(PREFIX):
             raise InputError(f"--set {key}: validate takes only fields of the machine, as {PREFIX}PATH=VALUE")
@@ -186,7 +190,7 @@ def _machine_changes(settings: Mapping[str, Any]) -> dict[str, Any]:
 def _conduct(studies: Sequence[Study], bench: Bench, inputs: dict[str, Any]) -> ValidateResult:
     findings = {}
     with closing(bench):
-        for place, study in enumerate(studies, start=1):
-            bench.stage = f"{study.name} ({place} of {len(studies)})"
+        for number, study in enumerate(studies, start=1):
+            bench.stage = f"{study.name} ({number} of {len(studies)})"
             findings[study.name] = conduct(study, bench)
     return ValidateResult(findings, inputs)

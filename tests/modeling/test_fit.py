@@ -51,7 +51,7 @@ def test_the_terminal_shows_the_ranking(cli, runs):
     out = cli("fit", runs, "--predict", "ranks=1000", "--top", 2).out
     assert out.index("gather") < out.index("2 + 1000 / ranks")
     assert "init" not in out
-    assert "gather is the largest" in out
+    assert "gather is predicted to have the most time" in out
     assert "can't decide" not in out
     assert "Add --predict ranks=VALUE" in cli("fit", runs).out
     assert "turns negative" in cli("fit", runs, "--predict", "ranks=1000", "--method", "extrap").out
@@ -64,7 +64,7 @@ def test_other_metrics_get_one_line_unless_they_are_asked_for(cli, grid, tmp_pat
         cli("fit", tmp_path / "runs.csv", "--predict", "ranks=1000", *words).out
         for words in ([], ["--metric", "calls"], ["--top", 0])
     )
-    assert first.splitlines()[1].startswith("gather is the largest")
+    assert first.startswith("At ranks=1000, gather is predicted to have the most time")
     assert [[name in out for name in ("send", "recv", "idle")] for out in (first, asked, whole)] == [
         [True, False, False],
         [True, True, False],
@@ -76,7 +76,7 @@ def test_it_says_when_the_data_cannot_decide(cli, grid, tmp_path):
     curves = {"a\x1b[31m": lambda ranks: [3, 9, 4, 11, 7], "b": lambda ranks: [8, 3, 10, 5, 7]}
     grid(curves, ranks=RANKS).to_csv(tmp_path / "wild.csv", index=False)
     out = cli("fit", tmp_path / "wild.csv", "--predict", "ranks=4096").out
-    assert "can't decide which is largest" in out
+    assert "the data can't rule out" in out
     assert "?  The data can't decide" in out
     assert "\x1b" not in out
 
@@ -257,4 +257,5 @@ def test_many_labels_get_one_line_each(cli, grid, tmp_path):
     table = pd.concat(grid(CURVES, ranks=RANKS).assign(benchmark=f"app{number}") for number in range(12))
     table.to_csv(tmp_path / "runs.csv", index=False)
     out = cli("fit", tmp_path / "runs.csv", "--predict", "ranks=1000").out
-    assert (out.count("gather"), out.count("solve")) == (12, 0)
+    _, table = out.split("\n\n", 1)  # after the verdict
+    assert (table.count("gather"), table.count("solve")) == (12, 0)

@@ -11,8 +11,7 @@ import simhpc
 from simhpc.engine import fast
 from simhpc.engine.model import Hardware, wire_bytes
 from simhpc.machine.routes import route
-from simhpc.studies.run import files as run_files
-from simhpc.studies.run import observe
+from simhpc.studies.run import observe, timeline
 
 RING = Path(__file__).parent / "fixtures" / "ring.py"
 
@@ -62,7 +61,7 @@ def test_observations_do_not_grow_with_the_run_and_change_no_figure():
 
 
 def test_a_full_log_is_declared(cli, tmp_path, monkeypatch):
-    for module in (fast, observe, run_files):
+    for module in (fast, observe, timeline):
         monkeypatch.setattr(module, "TRACE_LIMIT", 100)
     made = cli("run", "halo3d", "--machine", "bgq", "--cores", 16, "--out", tmp_path, "--timeline", tmp_path / "t.json")
     seen = json.loads((tmp_path / "result.json").read_text())["observations"]
@@ -137,11 +136,11 @@ def test_analyze_reads_back_the_figures_of_the_run(cli, tmp_path, workload, core
 @given(st.text("0123456789-, x٣", max_size=20))
 def test_any_list_of_pes_is_read_or_refused(text):
     try:
-        pes = run_files.parse_pes(text, 100)
+        pes = timeline.parse_pes(text, 100)
     except simhpc.InputError as error:
         assert "--pes" in str(error)
     else:
-        assert pes == sorted(set(pes) & set(range(100))) == run_files.parse_pes(pes, 100)
+        assert pes == sorted(set(pes) & set(range(100))) == timeline.parse_pes(pes, 100)
 
 
 def test_the_answer_is_printed_though_summaries_cannot_hold_it(cli, tmp_path):

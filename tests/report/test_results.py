@@ -160,7 +160,7 @@ def test_a_failed_save_keeps_the_earlier_result(tmp_path):
         (lambda text: text.replace('"nodes": 2', '"nodes": NaN'), "is damaged"),
         (lambda text: "[" * 100_000, "is damaged"),
         (lambda text: text.replace('"cores"', '"kores"'), "is damaged"),
-        (lambda text: text.replace('"format": 1', '"format": 2'), "upgrade"),
+        (lambda text: text.replace('"format": 1', '"format": 99'), "upgrade"),
     ],
 )
 def test_a_damaged_record_gets_a_plain_message(cli, tmp_path, verb, damage, message):

@@ -1,4 +1,3 @@
-import json
 from contextlib import suppress
 from pathlib import Path
 from shutil import copytree
@@ -9,8 +8,8 @@ from pics.windows import damaged
 
 import simhpc
 from simhpc.errors import InputError
+from simhpc.results import checkpoint
 from simhpc.studies.rerun import rerun
-from simhpc.studies.steer import state as steer_state
 
 CHUNKS = Path(__file__).parent / "fixtures" / "chunks.py"
 SMALL = {"machine": "bgq", "cores": 32}
@@ -57,7 +56,7 @@ def test_a_refusal_in_flight_is_followed_by_a_restart(tmp_path):
         source.replace("        if window:", "        assert window != 1\n        if window:")
     )
     result = simhpc.steer(tmp_path / "own.py", **SMALL)
-    assert [type(one).__name__ for one in result.outcomes[:3]] == ["Tried", "Refused", "Tried"]
+    assert [type(one).__name__ for one in result.outcomes[:3]] == ["MeasuredTrial", "RefusedTrial", "MeasuredTrial"]
     assert result.outcomes[2].restarted
 
 
@@ -123,16 +122,37 @@ def test_a_state_of_another_case_or_another_file_is_left_alone(cli, tmp_path):
 def test_a_damaged_state_is_read_or_refused(tmp_path):
     state = tmp_path / "state.json"
     simhpc.steer("pipeline", **SMALL, state=state, budget=1)
-    case = json.loads(state.read_text())["case"]
+    whole = simhpc.steer("pipeline", **SMALL, budget=1).history
 
     @settings(max_examples=40)
     @given(damaged(state.read_text()))
     def check(text):
         state.write_text(text)
         with suppress(InputError):
-            assert all(one.measured.step_s > 0 for one in steer_state.State(state, case).load())
+            assert simhpc.steer("pipeline", **SMALL, state=state, budget=1).history.equals(whole)
 
     check()
+
+
+def test_trials_of_other_code_are_kept_and_simulated_again(cli, tmp_path, monkeypatch):
+    state = tmp_path / "state.json"
+    first = cli(*PIPELINE, "--state", state, "--budget", 2, "--json")
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoint, "code_version", lambda: "simhpc 9")
+        later = cli(*PIPELINE, "--state", state, "--budget", 2, "--json")
+    assert later.json == first.json and "resumed" not in later.err and "holds 2 trials from before" in later.err
+    assert cli(*PIPELINE, "--state", state, "--budget", 2).err.count("resumed") == 2
+
+
+def test_a_resumed_search_notices_a_changed_import(tmp_path, monkeypatch):
+    (tmp_path / "chunk_costs.py").write_text("FACTOR = 1\n")
+    (tmp_path / "own.py").write_text(f"import chunk_costs\n{CHUNKS.read_text()}")
+    monkeypatch.syspath_prepend(tmp_path)
+    options = {**SMALL, "state": tmp_path / "state.json", "budget": 1}
+    simhpc.steer(tmp_path / "own.py", **options)
+    assert simhpc.steer(tmp_path / "own.py", **options).trials[0].resumed
+    (tmp_path / "chunk_costs.py").write_text("FACTOR = 2\n")
+    assert not simhpc.steer(tmp_path / "own.py", **options).trials[0].resumed
 
 
 def test_ctrl_c_keeps_the_finished_trials(cli, tmp_path, monkeypatch):

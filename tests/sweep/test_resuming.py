@@ -4,8 +4,8 @@ import sys
 import pytest
 
 from simhpc.errors import InputError
+from simhpc.results import checkpoint
 from simhpc.studies.sweep import FailedPoints, SweepInterrupted
-from simhpc.studies.sweep import plan as sweep_plan
 
 FATES = "well,interrupt"
 
@@ -22,7 +22,7 @@ def interrupted(ring):
 
 def test_an_interrupted_sweep_resumes_to_the_same_bytes(ring):
     assert len(interrupted(ring).times) == 1 and not ring.out.exists()
-    assert [json.loads(path.read_text())["format"] for path in ring.kept.iterdir()] == [1]
+    assert [json.loads(path.read_text())["format"] for path in ring.kept.iterdir()] == [2]
     assert ring.sweep(FATES).resumed == 1
     assert ring.started() == ["interrupt:4", "well:32", "interrupt:32"]
     assert ring.out.read_bytes() == ring.expected(FATES) and not ring.kept.exists()
@@ -35,8 +35,8 @@ def test_the_command_says_what_ctrl_c_kept(cli, ring):
     assert [point["status"] for point in json.loads(outcome.out)["points"]] == ["finished", *["pending"] * 3]
 
 
-@pytest.mark.parametrize("change", ["seed", "steps", "shortcuts", "setting", "machine", "workload", "version"])
-def test_points_of_other_inputs_are_neither_used_nor_deleted(ring, monkeypatch, change):
+@pytest.mark.parametrize("change", ["seed", "steps", "shortcuts", "setting", "machine", "workload"])
+def test_points_of_other_inputs_are_neither_used_nor_deleted(ring, change):
     interrupted(ring)
     options = {"seed": 1, "steps": 2, "shortcuts": False}
     options = {change: options[change]} if change in options else {}
@@ -46,11 +46,15 @@ def test_points_of_other_inputs_are_neither_used_nor_deleted(ring, monkeypatch, 
         ring.machine.write_text(ring.machine.read_text().replace("1 GB", "3 GB"))
     elif change == "workload":
         ring.workload.write_text(ring.workload.read_text().replace("1e-3", "2e-3"))
-    elif change == "version":
-        monkeypatch.setattr(sweep_plan, "code_version", lambda: "simhpc 9")
     result = ring.sweep(FATES, **options)
     assert result.resumed == 0 and len(ring.started()) == 4
     assert "1 point(s) of other inputs" in result.warnings[0] and len(list(ring.kept.iterdir())) == 1
+
+
+def test_a_point_of_other_code_is_simulated_again(ring, monkeypatch):
+    interrupted(ring)
+    monkeypatch.setattr(checkpoint, "code_version", lambda: "simhpc 9")
+    assert ring.sweep(FATES).resumed == 0 and len(ring.started()) == 4
 
 
 def test_a_module_that_the_workload_imports_is_an_input(ring, monkeypatch):
@@ -64,7 +68,7 @@ def test_a_module_that_the_workload_imports_is_an_input(ring, monkeypatch):
     del sys.modules["ring_constants"]
 
 
-@pytest.mark.parametrize("damage", [('"format": 1', '"format": 2'), ("4.0", "5.0"), ("]]}", ""), ("{", "[" * 9999)])
+@pytest.mark.parametrize("damage", [('"format": 2', '"format": 3'), ("4.0", "5.0"), ("]]}", ""), ("{", "[" * 9999)])
 def test_a_damaged_point_is_simulated_again(ring, damage):
     interrupted(ring)
     (path,) = ring.kept.iterdir()

@@ -10,7 +10,7 @@ import pytest
 
 from simhpc.errors import InputError
 from simhpc.studies.sweep import SweepInterrupted
-from simhpc.studies.sweep import plan as sweep_plan
+from simhpc.studies.sweep import dask as sweep_dask
 
 
 def test_local_workers_share_the_memory_and_give_the_same_bytes(ring):
@@ -32,7 +32,15 @@ def test_local_workers_share_the_memory_and_give_the_same_bytes(ring):
     assert ring.out.read_bytes() == expected
 
 
-def test_a_crash_and_ctrl_c_keep_what_is_finished_and_leave_no_worker(ring):
+@pytest.fixture
+def ctrl_c():
+    """A shell starts background jobs with SIGINT ignored, and Python then leaves it so."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_a_crash_and_ctrl_c_keep_what_is_finished_and_leave_no_worker(ring, ctrl_c):
     ring.trouble.touch()
 
     def progress(stage, done):
@@ -112,7 +120,8 @@ def test_dask_survives_a_killed_worker_and_needs_none_of_the_files(ring, cluster
 
 def test_a_cluster_with_another_version_is_refused(ring, cluster, monkeypatch):
     cluster.scale(1)
-    monkeypatch.setattr(sweep_plan, "code_version", lambda: "simhpc 9")
+    versions = iter(["simhpc 9"])  # the sweep's; its worker is a thread of this process, and asks after it
+    monkeypatch.setattr(sweep_dask, "code_version", lambda: next(versions, "simhpc 8"))
     with pytest.raises(InputError, match="this is simhpc 9; install the same"):
         ring.sweep(scheduler=cluster.scheduler_address)
     assert not ring.started()

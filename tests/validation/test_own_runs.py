@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from simhpc import InputError, predict, run, validate
-from simhpc.case.measured import read_runs
+from simhpc.case.measured.table import read_runs
 from simhpc.studies.predict.model import Point, guide
 
 CLEAN = "workload,machine,cores,settings,time_s\nnpb-ep,tsubame3,16,class=B ranks_per_node=4,3.25\n"

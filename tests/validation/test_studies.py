@@ -33,11 +33,11 @@ def test_a_study_without_its_file_is_skipped_and_not_passed(cli, tmp_path):
 
 
 def test_the_call_count_paper_is_reproduced(data):
-    assert validate(studies="paper-calls", data=data).tally == "1 passed"
+    assert validate(studies="paper-calls", data=data).studies.passed.tolist() == [True]
 
 
 def test_class_d_passes_and_fails_with_a_wrong_constant(cli):
-    assert validate(studies="npb-class-d").tally == "1 passed"
+    assert validate(studies="npb-class-d").studies.passed.tolist() == [True]
     wrong = cli("validate", "--study", "npb-class-d", "--jobs", 1, "--set", "machine.node.memory.bandwidth=30GB/s")
     assert wrong.code == 1 and "npb-class-d failed: the median error is" in wrong.out
 

@@ -1,5 +1,6 @@
 """What a report shows of a run, in a size that doesn't grow with it: utilisation, and the load on the links."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,15 @@ from simhpc.runtime.profile import LATE_START, Profile
 SAMPLE = 64  # PEs
 BINS = 256
 BUSIEST = 10  # links
+
+
+def time_shares(profile: Profile) -> dict[str, float]:
+    """The PEs' time in the measured window, as fractions that add up to 1."""
+    window = profile.window
+    wall, busy, idle = (float(np.asarray(part).mean()) for part in (window.wall, window.busy, window.idle))
+    if wall == 0:
+        return {"utilization": 0.0, "idle": 1.0, "overhead": 0.0}
+    return {"utilization": busy / wall, "idle": idle / wall, "overhead": max(1 - (busy + idle) / wall, 0.0)}
 
 
 def spread_pes(pes: int, count: int) -> list[int]:
@@ -49,7 +59,7 @@ def traced_runs(profile: Profile, pes: ArrayLike) -> tuple[Any, NDArray[np.intp]
 
 
 def over_time(profile: Profile, sample: list[int]) -> dict[str, Any] | None:
-    """The share of the sample that is busy, and in overhead, in equal intervals of the simulated window."""
+    """The share of the sample that is busy, and in overhead, in equal intervals of the kept segment."""
     runs, _, homes = traced_runs(profile, sample)
     end = profile.outcome.end
     if len(profile.outcome.runs) == TRACE_LIMIT and len(runs):
@@ -85,8 +95,7 @@ def across_pes(window: Window) -> dict[str, Any]:
     """Shares of the timed steps for runs of consecutive PEs, which between them hold every PE."""
     wall = np.broadcast_to(np.maximum(window.wall, 1 / PICOSECONDS), window.pes)
     busy, idle = np.divide(window.busy, wall), np.divide(window.idle, wall)
-    size = -(-window.pes // BINS)
-    size = 1 << (size - 1).bit_length()
+    size = 2 ** math.ceil(math.log2(math.ceil(window.pes / BINS)))  # a power of two, so that blocks follow the nodes
     firsts = np.arange(0, window.pes, size)
     counts = np.diff(firsts, append=window.pes)
     overhead = np.where(np.asarray(window.wall) > 0, 1 - busy - idle, 0)
@@ -102,7 +111,7 @@ def across_pes(window: Window) -> dict[str, Any]:
 
 
 def links(profile: Profile, allocation: Allocation) -> dict[str, Any] | None:
-    """The share of the simulated window for which links carry data, and the busiest by name."""
+    """The share of the kept segment for which links carry data, and the busiest by name."""
     from simhpc.machine.graphs import link_ends
 
     nbytes, messages = link_loads(profile.graph, allocation)
@@ -129,10 +138,12 @@ def links(profile: Profile, allocation: Allocation) -> dict[str, Any] | None:
 
 
 def link_loads(graph: Graph, allocation: Allocation) -> NDArray[np.float64]:
-    """For each link, the bytes that one simulated window puts on it, packet overhead included, and the messages."""
+    """For each link, the bytes that one segment puts on it, packet overhead included, and the messages."""
     topology, hardware, adapter_of = allocation.topology, Hardware.of(allocation), allocation.adapter_of
     loads = np.zeros((2, topology.links))
-    for edges in graph.edges if allocation.nodes > 1 else ():
+    if allocation.nodes == 1:
+        return loads
+    for edges in graph.edges:
         if not (edges.protocol and any(tier.queued for tier in edges.protocol.network)):
             continue
         scale = np.ones(edges.source.loop.count) if edges.scale is None else edges.scale

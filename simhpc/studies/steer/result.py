@@ -7,29 +7,32 @@ from typing import Any
 import pandas as pd
 
 from simhpc.case import Case
+from simhpc.case.application import NAMD
 from simhpc.case.workload import Workload
 from simhpc.errors import InputError
 from simhpc.formats.tables.cells import table_text
 from simhpc.pics import ControlPoint, Diagnosis
 from simhpc.results import folders
-from simhpc.studies.steer.space import Measured, Points
+from simhpc.studies.result import StoredResult
+from simhpc.studies.steer.space import Points, TrialMeasurement
+from simhpc.text import count, duration
 
 TABLE = "history.csv"
 
 
 @dataclass(frozen=True)
-class Tried:
+class MeasuredTrial:
     """One configuration, what it measured, and what PICS did next."""
 
     case: Case
     points: Points
-    measured: Measured
+    measured: TrialMeasurement
     diagnosis: Diagnosis
     total_s: float  # simulated, with the set-up or reconfiguration before it and the decision after it
     restarted: bool  # else the running program took the new values in flight
     resumed: bool  # read from a saved state
-    move: str = ""
-    reason: str = ""
+    move: str
+    reason: str
 
     @property
     def step_ms(self) -> float:
@@ -56,7 +59,7 @@ class Tried:
 
 
 @dataclass(frozen=True)
-class Refused:
+class RefusedTrial:
     """A configuration that could not run, and what PICS did next."""
 
     points: Points
@@ -66,26 +69,25 @@ class Refused:
 
 
 @dataclass(frozen=True)
-class SteerResult:
+class SteerResult(StoredResult):
+    kind = "steer"
+
     case: Case  # as it started
     points: tuple[ControlPoint, ...]  # those that were free
-    outcomes: tuple[Tried | Refused, ...]  # in order; "trial 3" in a move is the third of these
-    best: Tried
+    outcomes: tuple[MeasuredTrial | RefusedTrial, ...]  # in order; "trial 3" in a move is the third of these
+    best: MeasuredTrial
     converged: bool
     interrupted: bool
     decision_s: float  # simulated time to collect the summaries once and broadcast a decision
     inputs: dict[str, Any]
+    notes: list[str]  # about the saved state
 
     def __repr__(self) -> str:
-        return f"<SteerResult: {self.title}, {self.best.points} at {self.best.step_ms:.4g} ms a step>"
+        return f"<SteerResult: {self.case.title}, {self.best.points} at {self.best.step_ms:.4g} ms a step>"
 
     @property
-    def title(self) -> str:
-        return f"{self.case.workload.name} on {self.case.machine.name}, {self.case.cores:,} cores"
-
-    @property
-    def trials(self) -> list[Tried]:
-        return [one for one in self.outcomes if isinstance(one, Tried)]
+    def trials(self) -> list[MeasuredTrial]:
+        return [trial for trial in self.outcomes if isinstance(trial, MeasuredTrial)]
 
     @property
     def saved(self) -> float:
@@ -95,40 +97,56 @@ class SteerResult:
     @property
     def total_s(self) -> float:
         """The simulated time of all the trials, with their set-up, balancing and tuning."""
-        return sum(one.total_s for one in self.trials)
+        return sum(trial.total_s for trial in self.trials)
 
     @property
     def history(self) -> pd.DataFrame:
         return pd.DataFrame(
-            {**one.points, "step_ms": one.step_ms, **one.shares, "move": one.move, "reason": one.reason}
-            for one in self.trials
+            {**trial.points, "step_ms": trial.step_ms, **trial.shares, "move": trial.move, "reason": trial.reason}
+            for trial in self.trials
         )
+
+    @property
+    def ending(self) -> str:
+        """How and why the search ended."""
+        in_flight = sum(not trial.restarted for trial in self.trials)
+        trials = count(len(self.outcomes), "trial") + (f" ({in_flight} in flight)" if in_flight else "")
+        after = f"after {trials} and {duration(self.total_s)} of simulated time"
+        if self.interrupted:
+            return f"Interrupted {after}."
+        return f"{'Converged' if self.converged else 'Stopped'} {after}: {self.outcomes[-1].reason}."
+
+    def main_conditions(self, trial: MeasuredTrial) -> list[str]:
+        """The top conditions of a trial's diagnosis, and those behind advice that a control point can follow."""
+        diagnosis, effects = trial.diagnosis, {point.effect for point in self.points}
+        behind = {name for advice in diagnosis.solutions if advice.effect in effects for name in advice.because}
+        names = {found.name for found in diagnosis.conditions}
+        return [found.name for found in diagnosis.conditions if found.name in behind or found.parent not in names]
 
     def to_json(self) -> dict[str, Any]:
         return {
             "workload": self.case.workload.name,
             "machine": self.case.machine.name,
             "cores": self.case.cores,
-            "history": [one.to_json() for one in self.trials],
+            "history": [trial.to_json() for trial in self.trials],
             "refused": [
-                {"trial": number, **vars(one)}
-                for number, one in enumerate(self.outcomes, start=1)
-                if isinstance(one, Refused)
+                {"trial": number, **vars(trial)}
+                for number, trial in enumerate(self.outcomes, start=1)
+                if isinstance(trial, RefusedTrial)
             ],
             "best": {"settings": self.best.case.resolved(), "points": self.best.points, "step_ms": self.best.step_ms},
             "saved": self.saved,
             "converged": self.converged,
             "total_s": self.total_s,
             "decision_s": self.decision_s,
-            "shortcuts": list(dict.fromkeys(note for one in self.trials for note in one.measured.shortcuts)),
+            "shortcuts": list(dict.fromkeys(note for trial in self.trials for note in trial.measured.shortcuts)),
         }
 
     def record(self) -> folders.Record:
-        return folders.Record("steer", self.inputs, self.to_json())
+        return folders.Record(self.kind, self.inputs, self.to_json())
 
-    def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
-        """Keep the result for `report` and `rerun`, with the history as CSV."""
-        folders.save(folder, self.record(), {TABLE: table_text(self.history)}, overwrite=overwrite)
+    def files(self) -> dict[str, str]:
+        return {TABLE: table_text(self.history)}
 
     def write_config(self, path: str | Path, *, overwrite: bool = False) -> list[str]:
         """Write a copy of the steered NAMD configuration with the best settings. Returns notes for the user."""
@@ -137,15 +155,10 @@ class SteerResult:
         settings: Any = self.best.case.settings
         return write_config(namd_source(self.case.workload), path, settings, self.case.cores, overwrite=overwrite)
 
-    def _repr_html_(self) -> str:
-        from simhpc.report import fragment
-
-        return fragment(self.record())
-
 
 def namd_source(workload: Workload) -> Path:
     """The user's NAMD file that a workload was read from."""
-    if workload.app.__name__ != "simhpc.apps.namd" or not workload.path or workload.path.suffix.lower() == ".toml":
+    if workload.app.name != NAMD or not workload.path or workload.path.suffix.lower() == ".toml":
         raise InputError(
             f"--write-config copies a NAMD configuration, and {workload.name} is none; steer your own file"
         )

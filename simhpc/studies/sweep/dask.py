@@ -7,13 +7,15 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from simhpc.errors import InputError
-from simhpc.studies.sweep.point import Failure, Observer, Point, Rows, code_version, simulate_point, warm_up
+from simhpc.results.checkpoint import code_version
+from simhpc.studies.sweep.point import Rows, SweepPoint
+from simhpc.studies.workers import Failure, Observer, warm_up
 
 CONNECT_S = 10
 POLL_S = 0.2
 
 
-def run_on_cluster(points: dict[int, Point], observer: Observer, address: str, version: str) -> None:
+def run_on_cluster(points: dict[int, SweepPoint], observer: Observer, address: str) -> None:
     try:
         from distributed import Client
         from distributed.comm import resolve_address
@@ -28,7 +30,7 @@ def run_on_cluster(points: dict[int, Point], observer: Observer, address: str, v
             f"--scheduler {address}: {error}; give the address that the scheduler prints, such as tcp://node1:8786"
         ) from None
     try:
-        _Cluster(client, observer, version).run(points)
+        _Cluster(client, observer, code_version()).run(points)
     finally:
         with suppress(OSError):
             client.close(timeout=1)  # which cancels what is left
@@ -39,7 +41,7 @@ class _Cluster:
         self.client, self.observer, self.version = client, observer, version
         self.done: SimpleQueue[Any] = SimpleQueue()
 
-    def run(self, points: dict[int, Point]) -> None:
+    def run(self, points: dict[int, SweepPoint]) -> None:
         left = dict(points)
         try:
             self._submit(warm_up, next(iter(points.values())).is_mpi)
@@ -54,13 +56,14 @@ class _Cluster:
             for index in left:
                 self.observer.finished(index, Failure("the connection to the scheduler was lost"))
 
-    def _together(self, left: dict[int, Point]) -> list[int]:
+    def _together(self, left: dict[int, SweepPoint]) -> list[int]:
+        """Submit all the points, and take the finished ones out of `left`. Returns those that lacked memory."""
         futures = {self._submit(_simulate, point, self.version): index for index, point in left.items()}
         crowded = []
         while futures:
             future = self._next()
             index, outcome = futures.pop(future), _outcome(future)
-            if isinstance(outcome, Failure) and outcome.crowded:
+            if isinstance(outcome, Failure) and outcome.out_of_memory:
                 crowded.append(index)
             else:
                 self.observer.finished(index, outcome)
@@ -98,13 +101,13 @@ def _outcome(future: Any) -> Rows | Failure:
     if isinstance(error, CancelledError):
         raise error
     if isinstance(error, KilledWorker):
-        return Failure("each worker that tried it died, perhaps for lack of memory", crowded=True)
+        return Failure("each worker that tried it died, perhaps for lack of memory", out_of_memory=True)
     if isinstance(error, ImportError):
         return Failure(f"a worker can't import simhpc ({error}); install it on the cluster too", bad_input=True)
     return Failure(f"{type(error).__name__} on the cluster: {error}") if error else future.result()
 
 
-def _simulate(point: Point, version: str) -> Rows | Failure:
+def _simulate(point: SweepPoint, version: str) -> Rows | Failure:
     from distributed import get_worker
 
     if (own := code_version()) != version:
@@ -116,4 +119,4 @@ def _simulate(point: Point, version: str) -> Rows | Failure:
         if task.state == "cancelled":  # Dask itself lets a running task go on
             raise CancelledError
 
-    return simulate_point(point, stop_if_cancelled)
+    return point.simulate(stop_if_cancelled)

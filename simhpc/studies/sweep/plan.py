@@ -18,7 +18,7 @@ from simhpc.formats.measurements.table import parse_measurement_table
 from simhpc.machine.description import PREFIX, Machine, load_machine
 from simhpc.modeling.papers import CLASS_SIZES
 from simhpc.runtime.job import Progress
-from simhpc.studies.sweep.point import PackedWorkload, Point, code_version
+from simhpc.studies.sweep.point import SweepPoint
 from simhpc.units import UNITS
 
 MAX_POINTS = 10_000
@@ -29,15 +29,19 @@ _QUANTITY = re.compile(r"(\d+(?:\.\d*)?|\.\d+)\s*([^\d\s]*)")
 
 
 @dataclass(frozen=True)
-class Plan:
+class SweepPlan:
     workload: str
     machine: str
-    version: str
+    seed: int
     axes: dict[str, list[Any]]  # each setting's values, as given
-    points: list[Point]
+    points: list[SweepPoint]
     labels: list[dict[str, Any]]  # of each point: `ranks` and the settings, as the table has them
     names: list[str]  # of each point, as the user spelt it
     notes: list[str]
+
+    @property
+    def varied(self) -> list[str]:
+        return [key for key, values in self.axes.items() if len(values) > 1]
 
 
 def plan_sweep(
@@ -47,55 +51,52 @@ def plan_sweep(
     settings: Mapping[str, Any],
     progress: Progress,
     **options: Any,
-) -> Plan:
+) -> SweepPlan:
     """Every point is checked. They come in the order of the settings' values, with the core count varying fastest."""
     counts, axes = _core_counts(cores), _axes(settings)
-    lengths = [*map(len, axes.values()), len(counts)]
-    if (total := math.prod(lengths)) > MAX_POINTS:
+    shape = [*map(len, axes.values()), len(counts)]
+    if (total := math.prod(shape)) > MAX_POINTS:
         raise InputError(f"this sweep has {total:,} points, and the limit is {MAX_POINTS:,}; split it")
-    places = list(product(*map(range, lengths)))
-    base, version = load_machine(machine), code_version()
-    loaded: dict[str, tuple[Workload, PackedWorkload]] = {}
-    points: dict[tuple[int, ...], Point] = {}
+    grid = list(product(*map(range, shape)))  # for each point, which value it has on each axis
+    base = load_machine(machine)
+    workloads: dict[str, Workload] = {}
+    points: dict[tuple[int, ...], SweepPoint] = {}
     resolved, names = {}, {}
     # Each value is tried once before the combinations are, so that a typo fails at once.
-    for place in sorted(places, key=np.count_nonzero):
+    for place in sorted(grid, key=np.count_nonzero):
         progress("checking the points", len(points) / total)
-        given = {key: values[at] for (key, values), at in zip(axes.items(), place, strict=False)}
-        names[place] = ", ".join(
-            [f"{counts[place[-1]]} cores", *(f"{key}={value}" for key, value in given.items() if len(axes[key]) > 1)]
-        )
+        ranks = counts[place[-1]]
+        given = {key: values[index] for (key, values), index in zip(axes.items(), place, strict=False)}
+        varied = [f"{key}={value}" for key, value in given.items() if len(axes[key]) > 1]
+        names[place] = ", ".join([f"{ranks} cores", *varied])
         own = repr({key: value for key, value in given.items() if not key.startswith(PREFIX)})
-        if own not in loaded:  # settings complete a NAMD file
-            found = load_workload(workload, given)
-            loaded[own] = found, PackedWorkload.of(found)
-        found, packed = loaded[own]
+        if own not in workloads:  # settings complete a NAMD file
+            workloads[own] = load_workload(workload, given)
         try:
-            case = make_case(found, machine=base, cores=counts[place[-1]], settings=given, **options)
+            case = make_case(workloads[own], machine=base, cores=ranks, settings=given, **options)
         except InputError as error:
             if np.count_nonzero(place) > 1:
                 raise InputError(f"at {names[place]}: {error}") from None
             raise
-        points[place], resolved[place] = Point.of(case, packed, version), flatten(case.resolved())
+        points[place], resolved[place] = SweepPoint.of(case), flatten(case.resolved())
 
-    labels: list[dict[str, Any]] = [{"ranks": counts[place[-1]]} for place in places]
-    notes = list(dict.fromkeys(note for one, _ in loaded.values() for note in one.notes))
+    labels: list[dict[str, Any]] = [{"ranks": counts[place[-1]]} for place in grid]
+    notes = list(dict.fromkeys(note for loaded in workloads.values() for note in loaded.notes))
     for axis, (key, values) in enumerate(axes.items()):
-        seen: list[list[Any]] = [[] for _ in values]
-        for place in places:
-            seen[place[axis]].append(resolved[place].get(key))
-        cells = _cells(key, values, seen)
+        resolved_values: list[list[Any]] = [[] for _ in values]
+        for place in grid:
+            resolved_values[place[axis]].append(resolved[place].get(key))
+        cells = _cells(key, values, resolved_values)
         columns = {_column_name(key): cells}
-        if key == "class" and found.app.__name__.startswith("simhpc.apps.npb."):
+        if key == "class" and case.workload.app.name.startswith("simhpc.apps.npb."):
             if set(cells) <= set(CLASS_SIZES):
                 columns["size"] = [int(CLASS_SIZES[cell]) for cell in cells]
             elif set(cells) & set(CLASS_SIZES):
                 notes.append("the table has no size column, as only classes A to D have a size")
-        for label, place in zip(labels, places, strict=True):
+        for label, place in zip(labels, grid, strict=True):
             label |= {name: column[place[axis]] for name, column in columns.items()}
-    return Plan(
-        found.name, base.name, version, axes, [points[at] for at in places], labels, [names[at] for at in places], notes
-    )
+    ordered_points, ordered_names = [points[place] for place in grid], [names[place] for place in grid]
+    return SweepPlan(case.workload.name, base.name, case.seed, axes, ordered_points, labels, ordered_names, notes)
 
 
 def _listed(option: str, given: Any) -> list[Any]:
@@ -137,30 +138,39 @@ def _check_units(key: str, values: list[Any]) -> None:
     """In `1,2,4us`, the 1 would be a second. Only a message's size is often in plain bytes beside larger units."""
     *earlier, last = (_QUANTITY.fullmatch(value) if isinstance(value, str) else None for value in values)
     kinds = [kind for kind, units in UNITS.items() if last and last[2] in units]
-    if last and kinds and (kinds != ["size"] or key.startswith(PREFIX)):
-        for bare in (match[1] for match in earlier if match and not match[2] and float(match[1])):
-            raise InputError(
-                f"--set {key}: {bare} has no unit, and {last[0]} has one; give each its own, as in {bare}{last[2]}, "
-                "and write decimals with a point"
-            )
+    if not (last and kinds) or (kinds == ["size"] and not key.startswith(PREFIX)):
+        return
+    if bare := next((match[1] for match in earlier if match and not match[2] and float(match[1])), None):
+        raise InputError(
+            f"--set {key}: {bare} has no unit, and {last[0]} has one; give each its own, as in {bare}{last[2]}, "
+            "and write decimals with a point"
+        )
 
 
-def _cells(key: str, given: list[Any], seen: list[list[Any]]) -> list[Any]:
-    """Each value as it was resolved, so in SI units, unless it was left to a rule. All are numbers, or all text."""
+def _cells(key: str, given: list[Any], resolved: list[list[Any]]) -> list[Any]:
+    """What the table shows for each value of a setting. The cells are all numbers, or all text."""
     cells: list[Any] = []
-    for value, found in zip(given, seen, strict=True):
-        automatic = str(value).strip().lower() == "auto"
-        settled = found[0] is not None and all(one == found[0] for one in found)
-        cell: Any = "auto" if automatic else found[0] if settled else value
-        if not (automatic or settled) and (match := _QUANTITY.fullmatch(str(value))) and not match[2]:
-            cell = float(value)
-        cell = str(cell).lower() if isinstance(cell, bool) else cell
+    for value, at_points in zip(given, resolved, strict=True):
+        cell = _cell(value, at_points)
         if cell in cells:
             raise InputError(f"--set {key}: {given[cells.index(cell)]} and {value} are the same; keep one")
         cells.append(cell)
     if not all(isinstance(cell, int | float) for cell in cells):
         return [str(cell) for cell in cells]
-    return [int(cell) for cell in cells] if all(one % 1 == 0 and abs(one) < 2**53 for one in cells) else cells
+    return [int(cell) for cell in cells] if all(cell % 1 == 0 and abs(cell) < 2**53 for cell in cells) else cells
+
+
+def _cell(given: Any, resolved: list[Any]) -> Any:
+    """The value as it was resolved, and so in SI units, if that is the same at all its points."""
+    if str(given).strip().lower() == "auto":
+        return "auto"
+    if resolved[0] is not None and all(value == resolved[0] for value in resolved):
+        cell = resolved[0]
+    elif (match := _QUANTITY.fullmatch(str(given))) and not match[2]:
+        cell = float(given)
+    else:
+        cell = given
+    return str(cell).lower() if isinstance(cell, bool) else cell
 
 
 def _column_name(key: str) -> str:

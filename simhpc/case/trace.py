@@ -17,9 +17,10 @@ from simhpc.program.trace import ANY, RECV, Trace
 from simhpc.runtime.job import Job
 from simhpc.runtime.mpi.replay import run_trace
 from simhpc.runtime.profile import Profile
+from simhpc.text import count
 
 
-class Source(Description):
+class TraceFile(Description):
     """Where a trace is, and what it was when it was first read."""
 
     path: str
@@ -46,23 +47,23 @@ def peak_rate(machine: Machine) -> float:
 
 
 @lru_cache(maxsize=1)
-def _slot(path: str) -> dict[str, Trace]:
+def _cache(path: str) -> dict[str, Trace]:
     """The trace that was read last, by its digest: checking a case and running it need not both parse it."""
     return {}
 
 
 def _read(path: Path) -> tuple[Trace, str]:
     trace, digest = read_trace(path)
-    slot = _slot(os.path.abspath(path))
-    slot.clear()
-    slot[digest] = trace
+    cache = _cache(os.path.abspath(path))
+    cache.clear()
+    cache[digest] = trace
     return trace, digest
 
 
-def load(path: Path) -> tuple[dict[str, Any], tuple[str, ...]]:
+def load_trace(path: Path) -> tuple[dict[str, Any], tuple[str, ...]]:
     """The values and the notes of the workload that replays this file."""
     trace, digest = _read(path)
-    source = Source(
+    source = TraceFile(
         path=os.path.abspath(path), sha256=digest, ranks=trace.ranks, has_flops=trace_format(path) != "goal"
     )
     rows = trace.operations
@@ -75,7 +76,7 @@ def load(path: Path) -> tuple[dict[str, Any], tuple[str, ...]]:
         "receives": "wait" if trace.waits_receive else "arrival",
         "caches": "cold" if trace.cold else "warm",
     }
-    return values, (note,) * bool(wildcards)
+    return values, (note,) if wildcards else ()
 
 
 def configure(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> Settings:
@@ -85,10 +86,10 @@ def configure(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> Settin
 
 
 def resolve(settings: Settings, pes: int) -> Settings:
-    source = checked(Source, settings.source if isinstance(settings.source, dict) else {}, "the trace", "source.")
+    source = checked(TraceFile, settings.source if isinstance(settings.source, dict) else {}, "the trace", "source.")
     name = Path(source.path).name
     if pes != source.ranks:
-        ranks = f"{source.ranks:,} rank{'s' * (source.ranks > 1)}"
+        ranks = count(source.ranks, "rank")
         raise InputError(f"--cores {pes}: {name} is a trace of {ranks}; give --cores {source.ranks}")
     if settings.flop_rate != "auto" and not source.has_flops:
         raise InputError(f"{name} is in GOAL, which gives work in nanoseconds; leave out flop_rate")
@@ -96,10 +97,10 @@ def resolve(settings: Settings, pes: int) -> Settings:
 
 
 def replay(job: Job, settings: Settings) -> Profile:
-    source = Source.model_validate(settings.source)
+    source = TraceFile.model_validate(settings.source)
     if not os.path.isfile(source.path):
         raise InputError(f"the trace {source.path} is not there; put it back, or give rerun its path with --workload")
-    if not (trace := _slot(source.path).get(source.sha256)):
+    if not (trace := _cache(source.path).get(source.sha256)):
         job.progress("reading the trace", 0.0)
         trace, digest = _read(Path(source.path))
         if digest != source.sha256:

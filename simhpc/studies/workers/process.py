@@ -1,4 +1,4 @@
-"""A local worker: points come pickled on standard input, and reports go out on standard output."""
+"""A worker process: tasks come pickled on standard input, and reports go out on standard output."""
 
 import os
 import pickle
@@ -20,7 +20,7 @@ def main() -> None:
             while True:
                 inbox.put(pickle.load(requests))
         finally:
-            os._exit(0)  # the sweep is gone, perhaps killed
+            os._exit(0)  # the pool is gone, perhaps killed
 
     def report(kind: str, value: Any = None) -> None:
         try:
@@ -32,15 +32,14 @@ def main() -> None:
     threading.Thread(target=listen, daemon=True).start()
 
     from simhpc.compiled import when_compiling
-    from simhpc.studies.sweep.point import simulate_point, warm_up
 
     while True:
-        point, warm = pickle.loads(inbox.get())
-        if not warm:
+        task, warm_up = pickle.loads(inbox.get())
+        if warm_up:
             with when_compiling(lambda: report("compiling")):
-                warm_up(point.is_mpi)
+                warm_up()
             report("warm")
-        outcome = simulate_point(point, lambda _, done: report("share", done), lambda size: report("claim", size))
+        outcome = task(lambda _, done: report("share", done), lambda size: report("claim", size))
         sys.stdout.flush()
         report("outcome", outcome)
 

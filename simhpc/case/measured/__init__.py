@@ -1,0 +1,91 @@
+"""A measured run: a case with the time that it took on a real machine, and the time that the simulator gives it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from simhpc.case import Case, restore_case
+from simhpc.case.application import is_shipped
+from simhpc.case.identity import Identity
+from simhpc.errors import InputError
+from simhpc.runtime.job import Progress, no_progress
+from simhpc.runtime.profile import Profile
+
+QUANTITIES = ("time_s", "step_s", "total_s")  # the fields of a profile that can be measured
+
+
+@dataclass(frozen=True)
+class MeasuredRun:
+    case: Case
+    quantity: str
+    seconds: float
+    where: str = ""  # file and line
+
+    @property
+    def series(self) -> str:
+        """All that tells this run from others, but for its cores."""
+        case = self.case
+        parts = [Path(case.workload.name).name, *(f"{key}={value}" for key, value in sorted(case.overrides.items()))]
+        if case.steps:
+            parts.append(f"steps={case.steps}")
+        return f"{' '.join(parts)} on {case.base_machine.name}"
+
+    @property
+    def label(self) -> str:
+        return f"{self.series}, {self.case.cores:,} cores"
+
+    def timed(self, profile: Profile) -> float:
+        return float(getattr(profile, self.quantity))
+
+    def simulated(self, case: Case) -> float:
+        """What was measured, for this case or one like it."""
+        return self.timed(case.simulate(case.job()))
+
+    def to_json(self) -> dict[str, Any]:
+        return self.case.identity().model_dump() | {"quantity": self.quantity, "seconds": self.seconds}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "MeasuredRun":
+        identity = Identity.model_validate(stored)
+        if not is_shipped(identity.app):
+            raise InputError(
+                f"{identity.workload} is your own program, and a record never runs code; validate the table again"
+            )
+        if stored["quantity"] not in QUANTITIES:
+            raise ValueError(stored["quantity"])
+        return cls(restore_case(identity, "the record"), stored["quantity"], stored["seconds"])
+
+
+class Timing(NamedTuple):
+    seconds: float
+    work_share: float  # of the busiest core's time; the rest is messages and waiting
+
+
+def time_runs(runs: Sequence[MeasuredRun], progress: Progress = no_progress) -> list[Timing]:
+    """The simulated time of each run. Repeats of a run are simulated once."""
+
+    def report(finished: int, stage: str, done: float) -> None:
+        progress("simulating", (finished + done) / len(runs))
+
+    keys = [(run.case.identity().digest(), run.quantity) for run in runs]
+    timings: dict[tuple[str, str], Timing] = {}
+    for index, (key, run) in enumerate(zip(keys, runs, strict=True)):
+        if key not in timings:
+            with errors_at(run.where):
+                profile = run.case.simulate(run.case.job(partial(report, index)))
+            timings[key] = Timing(run.timed(profile), profile.work_share)
+    return [timings[key] for key in keys]
+
+
+@contextmanager
+def errors_at(where: str) -> Iterator[None]:
+    """Name the file and line of the run in any error about its input."""
+    try:
+        yield
+    except InputError as error:
+        if not where:
+            raise
+        raise InputError(f"{where}: {str(error).replace('--cores ', 'cores = ')}") from None

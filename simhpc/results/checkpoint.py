@@ -1,0 +1,85 @@
+"""Checkpoints: finished simulations of one case, kept in a file so that an interrupted sweep or search can go on."""
+
+import os
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from pydantic import TypeAdapter
+
+import simhpc
+from simhpc.errors import InputError
+from simhpc.files import file_sha256, write_atomic
+from simhpc.results.documents import Document, Format, digest
+
+Value = TypeVar("Value")
+
+
+@cache
+def code_version() -> str:
+    """What decides the numbers apart from the inputs. A checkout changes without a new version number."""
+    sources = sorted(Path(simhpc.__file__).parent.rglob("*.py"))
+    return f"simhpc {simhpc.__version__} ({digest(*map(file_sha256, sources))[:12]}) with NumPy {np.__version__}"
+
+
+def _to_version_2(state: Document) -> Document:
+    """A steering state of version 1 names only the release that measured its trials."""
+    code = f"simhpc {state['case'].pop('simhpc version')}"
+    entries = [{"code": code, "digest": None, "value": trial} for trial in state["trials"]]
+    return {"kind": state["kind"], "case": state["case"], "entries": entries, "checksum": digest(entries)}
+
+
+FORMAT = Format("a checkpoint of this command", "name another file", 64, migrations=[_to_version_2])
+
+
+class Checkpoint(Generic[Value]):
+    """The `values` that this code has stored for the case with the digest `case_digest`.
+
+    Values of other code or of another digest are `outdated`. They stay in the file, but are never used. `case` holds
+    the facts by which a user tells cases apart: a file whose facts differ is refused.
+    """
+
+    def __init__(
+        self, path: str | Path, kind: str, schema: TypeAdapter[Value], case_digest: str, case: Mapping[str, Any]
+    ) -> None:
+        self.path, self._kind, self._case = path, kind, dict(case)
+        self._schema = schema
+        self._stamp = {"code": code_version(), "digest": case_digest}
+        self._entries: list[Document] = []
+        self.values: list[Value] = []
+
+    @property
+    def outdated(self) -> int:
+        return len(self._entries) - len(self.values)
+
+    def load(self) -> None:
+        if not os.path.lexists(self.path):
+            return
+        with FORMAT.reading(self.path):
+            stored = FORMAT.read(self.path)
+            entries = stored["entries"]
+            if stored["kind"] != self._kind or stored["checksum"] != digest(entries):
+                raise ValueError
+            self._check_case(stored["case"], same_code=entries[-1]["code"] == self._stamp["code"])
+            current = [entry for entry in entries if self._stamp.items() <= entry.items()]
+            self.values = [self._schema.validate_python(entry["value"]) for entry in current]
+            self._entries = entries
+
+    def add(self, value: Value) -> None:
+        self.values.append(value)
+        self._entries.append({**self._stamp, "value": self._schema.dump_python(value, mode="json")})
+        stored = {"kind": self._kind, "case": self._case, "entries": self._entries, "checksum": digest(self._entries)}
+        write_atomic(self.path, FORMAT.text(stored), overwrite=True)
+
+    def _check_case(self, stored: Mapping[str, Any], same_code: bool) -> None:
+        keys = list({**self._case, **stored})
+        if not same_code:  # another release may have other settings, and other constants in its machines
+            keys = [key for key in keys if key in stored and key in self._case and not key.startswith("machine.")]
+        for key in keys:
+            there, here = stored.get(key, "not given"), self._case.get(key, "not given")
+            if there != here:
+                what = f"{key} is {there!s:.60} there and {here!s:.60} here"
+                cause = "the program has changed" if key == "sha256" else what
+                raise InputError(f"{self.path} is the {self._kind} of another case: {cause}; name another file")

@@ -1,0 +1,117 @@
+"""The answer of each kind of result in a sentence.
+
+A verdict is made from the result's JSON, so that the terminal, a notebook and the page of a stored result all agree.
+"""
+
+from collections import Counter
+from itertools import groupby
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+from simhpc.text import count, duration, number, pairs, percent
+
+NAME_WIDTH = 80
+NAME_DEPTH = 4  # the most functions of a call path that go into a model's name
+
+Json = dict[str, Any]
+
+
+def case_title(result: Json) -> str:
+    """A page is sent to others, so this names no folder."""
+    return f"{PurePath(result['workload']).name} on {count(result['cores'], 'core')} of {result['machine']}"
+
+
+def run_verdict(result: Json) -> str:
+    if result["idle"] >= result["overhead"]:
+        lost = f"idle for {percent(result['idle'])}"
+    else:
+        lost = f"in overhead for {percent(result['overhead'])}"
+    return (
+        f"{case_title(result)} takes {duration(result['step_ms'] / 1e3)} a step, with its cores busy for "
+        f"{percent(result['utilization'])} of the time and {lost}."
+    )
+
+
+def steer_verdict(result: Json) -> str:
+    first, best = result["history"][0], result["best"]
+    before, after = duration(first["step_ms"] / 1e3), duration(best["step_ms"] / 1e3)
+    changed = {name: value for name, value in best["points"].items() if value != first["points"][name]}
+    if not changed:
+        tried = count(len(result["history"]), "configuration")
+        return f"{case_title(result)} is best left as it started, at {after} a step, of {tried} tried."
+    return (
+        f"With {pairs(changed)}, {case_title(result)} takes {after} a step instead of {before}, "
+        f"which saves {percent(result['saved'])}."
+    )
+
+
+def validate_verdict(result: Json) -> str:
+    ran = [study for study in result["studies"] if not study["skipped"]]
+    if not ran:
+        return "Nothing was compared: every study was skipped."
+    passed, skipped = sum(bool(study["passed"]) for study in ran), len(result["studies"]) - len(ran)
+    tally = f"{passed} of {count(len(ran), 'study', 'studies')} {'is' if passed == 1 else 'are'} within tolerance"
+    if skipped:
+        tally += f", and {skipped} more {'was' if skipped == 1 else 'were'} skipped"
+    errors = [study["median_error_pct"] for study in ran if study["role"] == "held-out"]
+    if not errors:
+        return f"{tally}; none is held out, so this says nothing about predictions."
+    low, high = f"{number(min(errors))}%", f"{number(max(errors))}%"
+    return f"{tally}; on held-out measurements the median error is {low if low == high else f'{low} to {high}'}."
+
+
+class ModelGroup(NamedTuple):
+    """The models of one metric and one value of each label, the largest first."""
+
+    name: str
+    models: list[Json]
+
+    def named_models(self) -> list[Json]:
+        """Each model with a `name`, which is as much of the end of its call path as tells it from the others."""
+        paths = [model["callpath"].split("->") for model in self.models]
+        endings = Counter(tuple(path[-depth:]) for path in paths for depth in range(1, min(len(path), NAME_DEPTH) + 1))
+        named = []
+        for model, path in zip(self.models, paths, strict=True):
+            depth = next((depth for depth in range(1, NAME_DEPTH) if endings[tuple(path[-depth:])] == 1), NAME_DEPTH)
+            name = " › ".join(path[-depth:])
+            if len(name) > NAME_WIDTH:
+                name = "…" + name[1 - NAME_WIDTH :]
+            named.append(model | {"name": name, "callers": " › ".join(path[:-depth])})
+        return named
+
+    def verdict(self, points: list[Json]) -> str:
+        """Which function has the most of this metric at the last of the predicted `points`."""
+        metric, (leader, *others) = self.name, self.named_models()
+        if not points:
+            return f"In the largest run, {leader['name']} has the most {metric}; it scales as {leader['formula']}."
+        predicted, where = leader["predictions"][-1], f"At {pairs(points[-1])}"
+        if predicted["value"] is None:
+            return f"{where}, no finite {metric} is predicted."
+        value, rivals = number(predicted["value"]), []
+        if predicted["low"] is not None and predicted["high"] is not None:
+            value += f" (90% interval {number(predicted['low'])} to {number(predicted['high'])})"
+            rivals = [model["name"] for model in others if (model["predictions"][-1]["high"] or 0) > predicted["low"]]
+        if not others:
+            caveat = ", but the data can't decide within a factor of 4" if predicted["undecided"] else ""
+            return f"{where}, the predicted {metric} of {leader['name']} is {value}{caveat}."
+        if not rivals:
+            return f"{where}, {leader['name']} is predicted to have the most {metric}: {value}."
+        more = f" or {len(rivals) - 1:,} more" if rivals[1:] else ""
+        return (
+            f"{where}, {leader['name']} leads in {metric} with {value}, but the data can't rule out {rivals[0]}{more}."
+        )
+
+
+def group_name(model: Json) -> str:
+    return f"{model['metric']} ({pairs(model['labels'])})" if model["labels"] else model["metric"]
+
+
+def model_groups(result: Json) -> list[ModelGroup]:
+    return [ModelGroup(name, list(models)) for name, models in groupby(result["models"], group_name)]
+
+
+def fit_verdict(result: Json) -> str:
+    return model_groups(result)[0].verdict(result["points"])
+
+
+VERDICTS = {"run": run_verdict, "steer": steer_verdict, "fit": fit_verdict, "validate": validate_verdict}

@@ -1,0 +1,185 @@
+"""Fitted models, and what they predict."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simhpc.errors import InputError
+from simhpc.formats.tables.cells import table_text
+from simhpc.modeling import Description, Models, Prediction
+from simhpc.modeling.question import Point, Question, parse_points, plain, pose
+from simhpc.results import folders
+from simhpc.studies.result import StoredResult
+from simhpc.text import count
+
+UNDECIDED = 4  # the data can't decide where an interval's ends are more than this factor apart
+CURVE_POINTS = 16
+PAPER_METHODS = ("call-count", "cache-miss")  # they fit over one parameter
+TABLES = ("measurements.csv", "models.csv", "predictions.csv")
+
+
+def _json_number(value: float, digits: int = 17) -> float | None:
+    return float(f"{value:.{digits}g}") if math.isfinite(value) else None
+
+
+@dataclass(frozen=True)
+class FitResult(StoredResult):
+    """Models and their predictions. Within a metric, series are ranked by the last point asked for."""
+
+    kind = "fit"
+
+    question: Question
+    fitted: Models
+    inputs: dict[str, Any]  # the arguments of `fit`
+    warnings: list[str]
+    given: pd.DataFrame  # the rows that were read and selected
+
+    def __repr__(self) -> str:
+        return f"<FitResult: {count(len(self._ranked), 'model')} over {' and '.join(self.parameters)}>"
+
+    @property
+    def parameters(self) -> list[str]:
+        return self.question.parameters
+
+    @property
+    def points(self) -> list[dict[str, Any]]:
+        return self.question.points
+
+    @property
+    def measurements(self) -> pd.DataFrame:
+        """The tidy table that was fitted."""
+        return self.question.table
+
+    @cached_property
+    def _coordinates(self) -> np.ndarray:
+        rows = [[point[name] for name in self.parameters] for point in self.points]
+        return np.array(rows, float).reshape(-1, len(self.parameters))
+
+    @cached_property
+    def _predicted(self) -> Prediction:
+        return self.fitted.predict(self._coordinates)
+
+    @cached_property
+    def _ranked(self) -> dict[int, Description]:
+        rows = np.flatnonzero(self.fitted.fitted).tolist()
+        if self.points:
+            cost = self._predicted.value[rows, -1]
+        else:
+            cost = np.array([self.fitted.measured(row).values[0, -1] for row in rows])
+        series = self.fitted.series.iloc[rows]
+        # Exclusive time leads, as it is the one that tells where a run is spent. No label's name starts with a space.
+        first_keys = {
+            " not plain time": series["metric"] != "time",
+            " no time": ~series["metric"].str.contains(r"time|_m?s$|sec", case=False),
+            " inclusive": series["metric"].str.contains("incl|total", case=False),
+        }
+        order = series.assign(**first_keys, **{" cheaper": -cost}).sort_values(
+            [*first_keys, "metric", *self.question.labels, " cheaper"], kind="stable"
+        )
+        return {row: self.fitted.describe(row) for row in order.index}
+
+    @cached_property
+    def _undecided(self) -> np.ndarray:
+        return self._predicted.high > UNDECIDED * self._predicted.low
+
+    @cached_property
+    def models(self) -> pd.DataFrame:
+        """One row for each model: labels, callpath, metric, formula, family, the method's scores, notes."""
+        rows = [
+            {"formula": model.formula, "family": model.family, **model.scores, "notes": "; ".join(model.notes)}
+            for model in self._ranked.values()
+        ]
+        return self.fitted.series.iloc[list(self._ranked)].reset_index(drop=True).join(pd.DataFrame(rows))
+
+    @cached_property
+    def predictions(self) -> pd.DataFrame:
+        """One row for each model and point: labels, callpath, metric, the parameters, value, low, high, undecided."""
+        rows = list(self._ranked)
+        table = self.fitted.series.iloc[np.repeat(rows, len(self.points))].reset_index(drop=True)
+        table[self.parameters] = np.tile(self._coordinates, (len(rows), 1))
+        columns = self._predicted._asdict() | {"undecided": self._undecided}
+        return table.assign(**{name: column[rows].ravel() for name, column in columns.items()})
+
+    def predict(self, point: Point | Iterable[Point]) -> pd.DataFrame:
+        """The table `predictions` for other values of the same parameters, without fitting again."""
+        question = pose(self.measurements, parse_points(point), one_parameter=self.inputs["method"] in PAPER_METHODS)
+        if question.parameters != self.parameters:
+            raise InputError(f"these models are over {', '.join(self.parameters)}; fit again to predict over others")
+        return FitResult(question, self.fitted, self.inputs, self.warnings, self.given).predictions
+
+    def _curve_points(self) -> tuple[int, np.ndarray]:
+        """The axis that is extrapolated furthest, and points along it through the last point asked for."""
+        measured = self.measurements[self.parameters].to_numpy()
+        every = np.vstack([measured, self._coordinates])
+        with np.errstate(all="ignore"):
+            axis = int(np.nan_to_num(every.max(axis=0) / measured.max(axis=0)).argmax())
+        low, high = every[:, axis].min(), every[:, axis].max()
+        points = np.tile(self._coordinates[-1] if self.points else measured.max(axis=0), (CURVE_POINTS, 1))
+        points[:, axis] = (np.geomspace if low > 0 else np.linspace)(low, high, CURVE_POINTS)
+        return axis, points
+
+    def to_json(self) -> dict[str, Any]:
+        """Every model's `curve` is sampled at the same points, which the top-level `curve` gives."""
+        axis, along = self._curve_points()
+        curves = self.fitted.predict(along)._asdict()
+        series = self.fitted.series.to_dict("records")
+
+        def named(row: int) -> dict[str, Any]:
+            labels = {name: series[row][name] for name in self.question.labels}
+            return {"callpath": series[row]["callpath"], "metric": series[row]["metric"], "labels": labels}
+
+        def model(row: int, description: Description) -> dict[str, Any]:
+            block = self.fitted.measured(row)
+            return named(row) | {
+                "formula": description.formula,
+                "predictions": [
+                    {"point": point}
+                    | {name: _json_number(column[row, index]) for name, column in self._predicted._asdict().items()}
+                    | {"undecided": bool(self._undecided[row, index])}
+                    for index, point in enumerate(self.points)
+                ],
+                "family": description.family,
+                "terms": [[term.coefficient, list(term.powers), list(term.logs)] for term in description.terms],
+                "scores": {name: _json_number(score, 6) for name, score in description.scores.items()},
+                "notes": description.notes,
+                "alternatives": description.alternatives,
+                "measured": {
+                    "points": [[plain(x) for x in point] for point in block.points.tolist()],
+                    "value": [_json_number(value, 6) for value in block.values[0]],
+                },
+                "curve": {
+                    name: [_json_number(value, 4) for value in column[row]] if np.isfinite(column[row]).any() else None
+                    for name, column in curves.items()
+                },
+            }
+
+        others = {name: plain(along[0, index]) for index, name in enumerate(self.parameters) if index != axis}
+        return {
+            "method": self.inputs["method"],
+            "parameters": self.parameters,
+            "labels": self.question.labels,
+            "points": self.points,
+            "curve": {
+                "parameter": self.parameters[axis],
+                "x": [_json_number(x, 6) for x in along[:, axis]],
+                "at": others,
+            },
+            "models": [model(row, description) for row, description in self._ranked.items()],
+            "skipped": [named(row) for row in np.flatnonzero(~self.fitted.fitted).tolist()],
+            "warnings": self.warnings,
+        }
+
+    def files(self) -> dict[str, str]:
+        return dict(zip(TABLES, map(table_text, (self.measurements, self.models, self.predictions)), strict=True))
+
+    def input_files(self) -> list[str]:
+        return list(self.inputs["source"])
+
+    def record(self) -> folders.Record:
+        table = self.given.astype(object).where(self.given.notna() & ~self.given.isin([np.inf, -np.inf]), None)
+        return folders.Record(self.kind, self.inputs | {"measurements": table.to_dict("list")}, self.to_json())

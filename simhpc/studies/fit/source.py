@@ -1,0 +1,100 @@
+"""The measurements that `fit` is given: files, a DataFrame or another verb's result."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+import pandas as pd
+
+from simhpc.errors import InputError
+from simhpc.formats.measurements import read_measurements, write_measurements
+from simhpc.formats.measurements.experiment import Measurements, checked
+from simhpc.modeling.question import select, tidy
+from simhpc.results.outputs import check_outputs
+
+NAMED = 8  # series that one warning lists
+
+
+@runtime_checkable
+class HasTable(Protocol):
+    """Such as a sweep's result."""
+
+    table: pd.DataFrame
+
+
+class FitSource(NamedTuple):
+    table: pd.DataFrame
+    paths: list[str]
+    warnings: list[str]
+    aliases: dict[str, str]  # what the files call a parameter that the table names otherwise
+
+
+def load_source(
+    source: Any,
+    metric: str | Sequence[str] | None,
+    where: Mapping[str, Any] | None,
+    parameters: str | Sequence[str] | None,
+) -> FitSource:
+    """The rows of `source` with this `metric` and with the values in `where`."""
+    names = [name.strip() for name in parameters.split(",")] if isinstance(parameters, str) else parameters
+    paths: list[Path] = []
+    if isinstance(source, pd.DataFrame | HasTable):
+        if names:
+            raise InputError("parameters names the columns of CSV files; from a table, drop the other columns instead")
+    else:
+        listed = list(source) if isinstance(source, Iterable) and not isinstance(source, str) else [source]
+        if not listed or not all(isinstance(path, str | os.PathLike) for path in listed):
+            raise InputError("fit takes one or more paths, a DataFrame, or a result that has a table")
+        paths = [Path(path) for path in listed]
+        source = read_measurements(paths, parameters=names)
+    if isinstance(source, pd.DataFrame):
+        table, warnings = source, []
+    else:
+        table, warnings = source.table, list(getattr(source, "warnings", []))
+    aliases = source.aliases if isinstance(source, Measurements) else {}
+    table = select(tidy(table), renamed(where or {}, aliases) | ({"metric": metric} if metric else {}))
+    return FitSource(table, [str(path.resolve()) for path in paths], warnings, aliases)
+
+
+def renamed(given: Mapping[str, Any], aliases: Mapping[str, str]) -> dict[str, Any]:
+    return {aliases.get(key.lower(), key): value for key, value in given.items()}
+
+
+def series_names(series: pd.DataFrame) -> str:
+    """Such as `solve (time)`, for the first few."""
+    names = []
+    for row in series.head(NAMED).to_dict("records"):
+        callpath, metric = row.pop("callpath"), row.pop("metric")
+        names.append(f"{callpath} ({', '.join([metric, *(f'{key}={value}' for key, value in row.items())])})")
+    return ", ".join(names) + (f" and {len(series) - NAMED} more" if len(series) > NAMED else "")
+
+
+def export_measurements(
+    source: Any,
+    path: str | Path,
+    *,
+    metric: str | Sequence[str] | None = None,
+    where: Mapping[str, Any] | None = None,
+    parameters: str | Sequence[str] | None = None,
+    overwrite: bool = False,
+) -> list[str]:
+    """Write what `fit` would read as Extra-P text or JSON, or as CSV. Returns the warnings."""
+    table, paths, warnings, _ = load_source(source, metric, where, parameters)
+    check_outputs([path], overwrite, inputs=paths)
+    runs = table.drop(columns=["callpath", "metric", "value"])
+    numbers = list(runs.select_dtypes("number"))
+    labels = [name for name in runs if name not in numbers]
+    if Path(path).suffix.lower() != ".csv":
+        # Extra-P wants several values of each parameter, and every series at every point.
+        numbers = [name for name in numbers if runs[name].nunique() > 1] or numbers
+        splitting = [name for name in labels if numbers and runs.groupby(numbers)[name].nunique().max() > 1]
+        keys = [*splitting, "callpath", "metric"]
+        points = table.assign(value=table.groupby(numbers).ngroup() if numbers else 0)
+        partial = points.groupby(keys)["value"].transform("nunique") < points["value"].nunique()
+        if partial.any():
+            left_out = series_names(table.loc[partial, keys].drop_duplicates())
+            warnings.append(f"Extra-P refuses series that lack a point, so {path} leaves out {left_out}")
+    measurements = checked(str(path), table, numbers, labels)
+    write_measurements(measurements, path, overwrite=overwrite, drop_incomplete=True)
+    return warnings + measurements.warnings

@@ -1,0 +1,46 @@
+"""What the results of `run`, `steer`, `fit` and `validate` have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+from simhpc.results import folders
+from simhpc.results.outputs import Paths
+from simhpc.results.verdicts import VERDICTS
+
+
+class StoredResult(ABC):
+    """A result that can be kept in a folder, and shown as a page."""
+
+    kind: ClassVar[str]  # the verb
+
+    @abstractmethod
+    def to_json(self) -> dict[str, Any]:
+        """What `--json` prints."""
+
+    @abstractmethod
+    def record(self) -> folders.Record:
+        """All that `report` and `rerun` need."""
+
+    @abstractmethod
+    def files(self) -> Mapping[str, str | bytes]:
+        """The tables and plots that are saved beside the record, by name."""
+
+    def input_files(self) -> Paths:
+        """The user's files that saving could otherwise replace."""
+        return ()
+
+    @property
+    def verdict(self) -> str:
+        """The answer in a sentence, as the terminal and the page give it."""
+        return VERDICTS[self.kind](self.to_json())
+
+    def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
+        """Keep the result for `report` and `rerun`, with its tables as CSV."""
+        folders.save(folder, self.record(), self.files(), overwrite=overwrite, inputs=self.input_files())
+
+    def _repr_html_(self) -> str:
+        from simhpc.report import fragment
+
+        return fragment(self.record())

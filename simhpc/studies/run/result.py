@@ -1,0 +1,129 @@
+"""What a run measured."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from simhpc.case import Case
+from simhpc.errors import InputError
+from simhpc.files import write_atomic
+from simhpc.formats.pics import Analysis, write_pics
+from simhpc.formats.projections import write_summaries
+from simhpc.formats.tables.cells import table_text
+from simhpc.pics import Diagnosis
+from simhpc.results import folders
+from simhpc.runtime.profile import Profile
+from simhpc.studies.result import StoredResult
+from simhpc.studies.run.observe import observations_of, time_shares
+from simhpc.studies.run.projections import SUMMARY_NAME, SummaryFiles, summaries
+from simhpc.studies.run.timeline import timeline_text
+
+TABLE = "functions.csv"
+
+
+@dataclass(frozen=True)
+class RunResult(StoredResult):
+    kind = "run"
+
+    case: Case
+    profile: Profile
+    diagnosis: Diagnosis
+    simulated_messages: int
+    engine_wall_s: float
+    inputs: dict[str, Any]  # as they were when the run began
+    traced: Sequence[int]  # the PEs of the timeline
+    sample: Sequence[int]  # the PEs whose utilisation over time the page shows
+
+    def __repr__(self) -> str:
+        return f"<RunResult: {self.case.title}, {self.step_ms:.4g} ms a step>"
+
+    @property
+    def time_s(self) -> float:
+        return self.profile.time_s
+
+    @property
+    def total_s(self) -> float:
+        return self.profile.total_s
+
+    @property
+    def step_ms(self) -> float:
+        return self.profile.step_s * 1e3
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.case.resolved()
+
+    @property
+    def functions(self) -> pd.DataFrame:
+        """One row for each function, summed over PEs, the most expensive first."""
+        return self.profile.functions.sort_values("exclusive_s", ascending=False, kind="stable", ignore_index=True)
+
+    @property
+    def utilization(self) -> float:
+        return time_shares(self.profile)["utilization"]
+
+    @property
+    def idle(self) -> float:
+        return time_shares(self.profile)["idle"]
+
+    @property
+    def overhead(self) -> float:
+        return time_shares(self.profile)["overhead"]
+
+    @cached_property
+    def observations(self) -> dict[str, Any]:
+        """Utilisation over time and across PEs, and the load on the links."""
+        return observations_of(self.profile, self.case.allocation, list(self.sample))
+
+    def to_json(self) -> dict[str, Any]:
+        profile = self.profile
+        return {
+            "workload": self.case.workload.name,
+            "machine": self.case.machine.name,
+            "cores": self.case.cores,
+            "nodes": self.case.allocation.nodes,
+            "time_s": self.time_s,
+            "step_ms": self.step_ms,
+            "total_s": self.total_s,
+            **time_shares(profile),
+            "steps": profile.steps,
+            "simulated_steps": profile.simulated_steps,
+            "simulated_messages": self.simulated_messages,
+            "engine_wall_s": self.engine_wall_s,
+            "shortcuts": list(profile.shortcuts),
+            "settings": self.settings,
+            **profile.details,
+            "diagnosis": self.diagnosis.to_json(),
+            "functions": self.functions.to_dict("records"),
+        }
+
+    def record(self) -> folders.Record:
+        return folders.Record(self.kind, self.inputs, self.to_json(), self.observations)
+
+    def files(self) -> dict[str, str]:
+        return {TABLE: table_text(self.functions)}
+
+    def write_timeline(self, path: str | Path, *, overwrite: bool = False) -> None:
+        """The tasks of the traced PEs, and the messages between them, for Perfetto."""
+        if not self.traced:
+            raise InputError('no PE was traced; run again with some, such as traced="0-15"')
+        text = timeline_text(self.case.title, self.profile, self.case.allocation, self.traced)
+        write_atomic(path, text, overwrite=overwrite)
+
+    def write_pics(self, path: str | Path, *, overwrite: bool = False) -> None:
+        """The timed steps as one analysis of PICS."""
+        write_pics(path, [Analysis(1, [self.diagnosis], self.total_s, self.profile.steps)], overwrite=overwrite)
+
+    def write_projections(self, folder: str | Path, *, overwrite: bool = False) -> SummaryFiles:
+        """The timed steps of a sample of PEs as Charm++'s summary traces."""
+        written = summaries(self.profile, self.case.machine.name)
+        write_summaries(folder, written.files, overwrite=overwrite)
+        if overwrite:
+            for path in Path(folder).glob(f"{SUMMARY_NAME}.*.sum"):
+                if path.name not in written.files and path.name.split(".")[1].isdecimal():
+                    path.unlink()  # of an earlier run on more PEs
+        return written

@@ -1,0 +1,144 @@
+"""The steering loop: run what the tuner asks for, diagnose it, and tell the tuner."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from simhpc.errors import InputError
+from simhpc.pics import Groups, Tree, Tuner, diagnose
+from simhpc.results.checkpoint import Checkpoint
+from simhpc.runtime.job import Progress
+from simhpc.runtime.profile import Profile
+from simhpc.studies.steer.costs import decision_seconds
+from simhpc.studies.steer.result import MeasuredTrial, RefusedTrial
+from simhpc.studies.steer.space import Points, Space, TrialMeasurement
+
+HOPELESS = 8  # if so many trials are refused before any has run, the settings are not what is wrong
+
+OnTrial = Callable[[MeasuredTrial | RefusedTrial], None]
+
+
+class StoredTrial(NamedTuple):
+    """What a checkpoint keeps of a trial. The tuner's moves follow from it, so a resumed tuner is told it again."""
+
+    points: Points
+    measured: TrialMeasurement
+    seconds: float  # simulated, with the set-up or reconfiguration that led to it
+    restarted: bool
+
+
+@dataclass
+class SteeringLoop:
+    """A trial runs in flight if the workload can change those settings so, and otherwise after a restart."""
+
+    space: Space
+    tuner: Tuner
+    groups: Groups
+    trees: Sequence[Tree]
+    checkpoint: Checkpoint[StoredTrial] | None
+    restarts: Sequence[int]
+    progress: Progress
+    on_trial: OnTrial
+
+    outcomes: list[MeasuredTrial | RefusedTrial] = field(default_factory=list)
+    _known: list[StoredTrial] = field(default_factory=list)  # with those of the checkpoint
+    _clock: float | None = None  # of the running program at its last trial
+    _ending: bool = False  # the running program has been told to end
+    _failure: Exception | None = None
+
+    @cached_property
+    def decision_s(self) -> float:
+        return decision_seconds(self.space.case, self.groups)
+
+    def finish(self) -> None:
+        if self.checkpoint:
+            self._known += self.checkpoint.values
+        while not self.tuner.done:
+            if known := self._known_trial():
+                self._tell(known, resumed=True)
+            else:
+                self._restart()
+
+    def cut_short(self) -> None:
+        """End as if the budget had been the trials that are finished, so that a rerun gives the same result."""
+        finished = len(self.outcomes)
+        state = self.tuner.to_json()
+        state["history"] = state["history"][:finished]
+        self.tuner = Tuner.from_json(state, constraints=self.space.constraints, budget=finished)
+        move, reason = self.tuner.next_move
+        self.outcomes[-1] = replace(self.outcomes[-1], move=move, reason=reason)
+
+    def _known_trial(self) -> StoredTrial | None:
+        asked = self.tuner.ask()
+        return next((trial for trial in self._known if trial.points == asked), None)
+
+    def _restart(self) -> None:
+        self._clock, self._ending = None, False
+        try:
+            case = self.space.at(self.tuner.ask())
+            job = case.job(lambda stage, done: self.progress(f"trial {len(self.outcomes) + 1}: {stage}", done))
+            profile = case.simulate(job, self._in_flight)
+        except (InputError, MemoryError) as error:
+            if self._ending:  # it failed after its last window, so the settings asked for are not to blame
+                raise
+            self._refuse(str(error) or "it does not fit in memory")
+            return
+        if self._failure:
+            raise self._failure
+        if self._clock is None:
+            self._measure(profile)
+
+    def _in_flight(self, profile: Profile) -> Any:
+        """Called by the running program after each window. It answers with the next settings, or None to end."""
+        settings = self._next_settings(profile)
+        self._ending = settings is None
+        return settings
+
+    def _next_settings(self, profile: Profile) -> Any:
+        running = self.tuner.ask()
+        try:
+            self._measure(profile)
+        except Exception as error:  # raised once the program has ended, or the program would get the blame
+            self._failure = error
+            return None
+        asked = self.tuner.ask()
+        moved = {name for name in asked if asked[name] != running[name]}
+        needs_restart = not moved <= self.space.in_flight or len(self.outcomes) + 1 in self.restarts
+        if self.tuner.done or needs_restart or self._known_trial():
+            return None
+        try:
+            return self.space.at(asked).settings
+        except InputError:
+            return None  # the restart reports it
+
+    def _measure(self, profile: Profile) -> None:
+        seconds = profile.total_s - (self._clock or 0) + self.decision_s
+        trial = StoredTrial(self.tuner.ask(), self.space.measure(profile, self.groups), seconds, self._clock is None)
+        self._clock = profile.total_s
+        self._known.append(trial)
+        if self.checkpoint:
+            self.checkpoint.add(trial)
+        self._tell(trial, resumed=False)
+
+    def _tell(self, trial: StoredTrial, resumed: bool) -> None:
+        points, measured = self.tuner.ask(), trial.measured
+        diagnosis = diagnose(measured.summary, trees=self.trees)
+        self.tuner.tell(measured.step_s, diagnosis, self.space.proposals(points, measured))
+        case, (move, reason) = self.space.at(points), self.tuner.next_move
+        self._note(
+            MeasuredTrial(case, points, measured, diagnosis, trial.seconds, trial.restarted, resumed, move, reason)
+        )
+
+    def _refuse(self, why: str) -> None:
+        points = self.tuner.ask()
+        self.tuner.tell(math.inf)
+        self._note(RefusedTrial(points, why, *self.tuner.next_move))
+        refusals = [trial.why for trial in self.outcomes if isinstance(trial, RefusedTrial)]
+        if len(refusals) == len(self.outcomes) and (self.tuner.done or len(refusals) == HOPELESS):
+            raise InputError(refusals[0])
+
+    def _note(self, outcome: MeasuredTrial | RefusedTrial) -> None:
+        self.outcomes.append(outcome)
+        self.on_trial(outcome)
