@@ -20,7 +20,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from simhpc.apps import halo3d
-from simhpc.apps.replay import peak_rate
+from simhpc.case.trace import peak_rate
 from simhpc.formats.traces.simgrid.write import hosts_text, platform_text
 from simhpc.machine.allocation import allocate
 from simhpc.machine.description import load_machine

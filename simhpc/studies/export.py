@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simhpc.apps.replay import peak_rate
 from simhpc.case import Case, make_case
+from simhpc.case.trace import peak_rate
 from simhpc.case.workload import Workload
 from simhpc.errors import InputError, unknown
 from simhpc.files import write_atomic
@@ -23,7 +23,7 @@ from simhpc.program.mpi import record
 from simhpc.program.mpi_record import Collective, walk
 from simhpc.program.trace import COLLECTIVE, COLLECTIVE_CONTEXT, RECV, SEND, Trace
 from simhpc.program.trace.steps import operation_count, unroll
-from simhpc.results.folders import check_file
+from simhpc.results.outputs import check_outputs
 from simhpc.runtime.job import Progress, no_progress
 from simhpc.runtime.mpi.plan import ProgramPlan
 
@@ -70,10 +70,9 @@ def export(
     files = [Path(out)]
     if format == "simgrid":
         files += [Path(f"{Path(out)}_files", name) for name in SIMGRID_FILES]
-    for path in files:
-        check_file(path, overwrite)
+    check_outputs(files, overwrite, inputs=[path for path in (workload, machine) if isinstance(path, str | Path)])
     case = make_case(workload, machine=machine, cores=cores, settings=settings, steps=steps, seed=seed, shortcuts=False)
-    if not hasattr(case.workload.app, "mpi"):
+    if not case.workload.app.mpi:
         raise InputError(f"{case.workload.name} is not an MPI program; only those, such as halo3d, can be exported")
     progress("recording", 0.0)
     trace, notes = _trace(case, format == "simgrid")
@@ -104,7 +103,7 @@ def _trace(case: Case, for_simgrid: bool) -> tuple[Trace, list[str]]:
         return for_simgrid and can_express(collective, case.cores)
 
     machine = case.machine
-    with case.workload.blame():
+    with case.workload.app.blame():
         program = record(case.workload.app.mpi, case.settings, case.cores, case.steps, shortcuts=False)
     in_software = machine.model_copy(update={"mpi": machine.mpi.model_copy(update={"offload": None})})
     job = replace(case.job(), allocation=replace(case.allocation, machine=in_software))

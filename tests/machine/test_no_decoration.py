@@ -1,13 +1,13 @@
 """Every number in the two machine files moves the result of some run."""
 
 from functools import cache
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from simhpc import Gather, InputError, Stream, Work
 from simhpc.case import make_case
+from simhpc.case.application import Application
 from simhpc.case.workload import Workload
 from simhpc.checking import flatten, read_toml
 from simhpc.machine.description import load_machine, shipped_machines
@@ -44,7 +44,7 @@ def shuffling(comm, settings):
 
 
 def own(mpi):
-    return Workload(mpi.__name__, SimpleNamespace(mpi=mpi, __name__=mpi.__name__))
+    return Workload(mpi.__name__, Application(mpi.__name__, mpi=mpi))
 
 
 NAMD = {"atoms": 10_000, "cell": "46", "pme_grid": "48", "bonds": 7000, "angles": 5000, "dihedrals": 3000}

@@ -1,10 +1,10 @@
 """What MPI costs a program that works, and not a ping-pong."""
 
-from types import SimpleNamespace
 
 import pytest
 
 from simhpc import Work, run
+from simhpc.case.application import Application
 from simhpc.case.workload import Workload
 
 QUIET = {"machine.mpi.cold_overhead": 0, "machine.mpi.cold_bandwidth": 1e18, "machine.mpi.noise": 0}
@@ -20,7 +20,7 @@ def ring(nbytes, cores=2, works=True, **fields):
             comm.wait(request)
 
     settings = QUIET | {f"machine.mpi.{key}": value for key, value in fields.items()}
-    workload = Workload("ring", SimpleNamespace(mpi=mpi, __name__="ring"))
+    workload = Workload("ring", Application("ring", mpi=mpi))
     return run(workload, machine="tsubame3", cores=cores, settings=settings).time_s / STEPS
 
 

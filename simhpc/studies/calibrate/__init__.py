@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from simhpc.case.measured import MeasuredRun, read_runs, time_runs
+from simhpc.case.measured import MeasuredRun, time_runs
+from simhpc.case.measured.table import read_runs
 from simhpc.checking import Description, checked
 from simhpc.errors import InputError
 from simhpc.files import check_new, write_atomic

@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 
 from simhpc.case import make_case
-from simhpc.case.measured import MeasuredRun, Timing, read_runs, time_runs
+from simhpc.case.measured import MeasuredRun, Timing, time_runs
+from simhpc.case.measured.table import read_runs
 from simhpc.case.workload import Workload
 from simhpc.errors import InputError
 from simhpc.machine.description import Machine
