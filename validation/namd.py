@@ -14,10 +14,13 @@ THESIS = "Table 9.2 of Yanhua Sun's PhD thesis on PICS (Illinois, 2015)"
 SCINET = 'SciNet\'s wiki page "Namd on BGQ"'
 DECOMPOSITIONS = ("1-away", "X", "XY", "XYZ")
 REFITTED_CORES = 512
+DHFR_ATOMS, SCINET_ATOMS = 23_558, 246_000
 
 
 def steered(task: tuple[Machine, int]) -> tuple[float, float]:
-    result = steer("dhfr", machine=task[0], cores=task[1], settings={"decomp_away": 0})
+    """The milliseconds of a step in the first trial and in the best."""
+    machine, cores = task
+    result = steer("dhfr", machine=machine, cores=cores, settings={"decomp_away": 0})
     return result.trials[0].step_ms, result.best.step_ms
 
 
@@ -31,10 +34,11 @@ def thesis(bench: Bench) -> Iterator[Row]:
 
 
 def _scinet(bench: Bench, refitted: bool) -> pd.DataFrame:
+    """The run on which a constant was refitted, or all the others, with their simulated and ideal times."""
     runs = table("scinet_bgq_246k.csv")
     work = float(runs.ms_per_step[runs.cores == REFITTED_CORES].iloc[0]) * REFITTED_CORES
     runs = runs[(runs.cores == REFITTED_CORES) == refitted]
-    cases, labels = [], []
+    requests, labels = [], []
     for run in runs.itertuples():
         settings: dict[str, Any] = {
             "decomp_away": DECOMPOSITIONS.index(run.decomposition),
@@ -43,18 +47,19 @@ def _scinet(bench: Bench, refitted: bool) -> pd.DataFrame:
         label = f"{run.cores} cores, {run.decomposition}"
         if pd.notna(run.pme_pencils):
             settings["pme_pencils"] = int(run.pme_pencils)
-            label += f", {run.pme_pencils:.0f} pencils" + ", unloaded" * (run.unload_pme == "yes")
-        cases.append(RunRequest("scinet246k", "bgq", int(run.cores), settings))
+            label += f", {run.pme_pencils:.0f} pencils"
+            if run.unload_pme == "yes":
+                label += ", unloaded"
+        requests.append(RunRequest("scinet246k", "bgq", int(run.cores), settings))
         labels.append(label)
-    return runs.assign(
-        label=labels, simulated=[1e3 * one.step_s for one in bench.simulate(cases)], ideal=work / runs.cores
-    )
+    simulated = [1e3 * run.step_s for run in bench.simulate(requests)]
+    return runs.assign(label=labels, simulated=simulated, ideal=work / runs.cores)
 
 
 def refit(bench: Bench) -> Iterator[Row]:
     dhfr = table("bgq_namd_dhfr_pics.csv").iloc[0]
     for run in _scinet(bench, refitted=True).itertuples():
-        by_atoms = dhfr.ms_per_step * dhfr.cores / 23_558 * 246_000 / run.cores
+        by_atoms = dhfr.ms_per_step * dhfr.cores / DHFR_ATOMS * SCINET_ATOMS / run.cores
         yield Row(run.label, run.decomposition, run.ms_per_step, run.simulated, by_atoms)
 
 

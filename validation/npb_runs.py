@@ -13,6 +13,8 @@ ONE_SOCKET = {"machine.node.sockets": 1}
 
 
 class Cell(NamedTuple):
+    """One configuration of the measured runs."""
+
     kernel: str
     npb_class: str
     ranks: int
@@ -26,12 +28,12 @@ class Cell(NamedTuple):
         return self.ranks <= MOST_CALIBRATED and self.npb_class in "ABC"
 
     def run(self, **settings: Any) -> RunRequest:
-        """On packed nodes, which is what `simhpc run` does by default."""
+        """The run on packed nodes, which is what `simhpc run` does by default."""
         slot = ONE_SOCKET if self.ranks <= MOST_ON_A_SOCKET else {}
         return RunRequest(f"npb-{self.kernel}", "tsubame3", self.ranks, {"class": self.npb_class, **slot, **settings})
 
     def spread(self) -> RunRequest:
-        """In slots of 4 cores, each taken to be on a node of its own whose other slots are idle."""
+        """The run in slots of 4 cores, each taken to be on a node of its own whose other slots are idle."""
         return self.run(**ONE_SOCKET, ranks_per_node=4)
 
 

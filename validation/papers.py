@@ -7,17 +7,17 @@ import pandas as pd
 
 from simhpc.modeling import papers
 from simhpc.validation.bench import Bench, table
-from simhpc.validation.npb_counts import totals
+from simhpc.validation.npb.counts import totals
 from simhpc.validation.npb_runs import KERNELS, SOURCE, Cell, measured_times
 from simhpc.validation.study import Row, Study
 
 SIZE_TABLE, RANK_TABLE = 9, 10  # of the call-count paper
 DESIGNS = {RANK_TABLE: "256 ranks from fewer", SIZE_TABLE: "class D from A to C"}
 # The authors' TAU saw neither the routines that the benchmarks share (IS has its own) nor these.
-UNSEEN = r"(?!is )\w+ randlc$|\w+ (vranlc|get_active_nprocs|nodedim|binvc?rhs|mat(mul|vec)_sub)$"
+NOT_PROFILED = r"(?!is )\w+ randlc$|\w+ (vranlc|get_active_nprocs|nodedim|binvc?rhs|mat(mul|vec)_sub)$"
 MISS_RANKS, MISS_TRAINING = (8, 16, 32, 64, 128, 256), (8, 64, 128)
 # The only text of the cache-miss paper at hand has lost its zeros, so these are readings.
-MISS_HEADLINES = "about 13", "58.7 (?)"
+MISS_ERROR_BY_RANKS, MISS_ERROR_BY_SIZE = "about 13", "58.7 (?)"
 FALLING = ["inverse", "exponential"]
 
 
@@ -57,10 +57,10 @@ def _simulated_calls(bench: Bench) -> pd.DataFrame:
         for function, counts in profile.items()
     ]
     calls = pd.DataFrame(rows, columns=["benchmark", "class", "ranks", "callpath", "value"])
-    return calls[~(calls.benchmark + " " + calls.callpath).str.match(UNSEEN)]
+    return calls[~(calls.benchmark + " " + calls.callpath).str.match(NOT_PROFILED)]
 
 
-def _beside(design: str, published: pd.Series | str, study: papers.Study) -> pd.DataFrame:
+def _comparison(design: str, published: pd.Series | str, study: papers.Study) -> pd.DataFrame:
     ours = study.average_error()
     if isinstance(published, str):
         theirs = pd.Series({"mean": published})
@@ -81,8 +81,8 @@ def _beside(design: str, published: pd.Series | str, study: papers.Study) -> pd.
 
 def _calls_aside(bench: Bench) -> pd.DataFrame:
     calls, published = _simulated_calls(bench), _published()["mean_error_pct"]
-    parts = [_beside(DESIGNS[number], published[number], study) for number, study in _as_published(calls).items()]
-    return pd.concat([*parts, _beside("the same, as described", "", papers.size_study(calls))], ignore_index=True)
+    parts = [_comparison(DESIGNS[number], published[number], study) for number, study in _as_published(calls).items()]
+    return pd.concat([*parts, _comparison("the same, as described", "", papers.size_study(calls))], ignore_index=True)
 
 
 def _simulated_misses(bench: Bench) -> pd.DataFrame:
@@ -100,10 +100,10 @@ def _simulated_misses(bench: Bench) -> pd.DataFrame:
 def _by_class(misses: pd.DataFrame, training: tuple[int, ...], target: int | None) -> papers.Study:
     """A series is a function in one class."""
     studies = [
-        papers.rank_study(misses, npb_class=one, training=training, target=target, method="cache-miss")
-        for one in "ABCD"
+        papers.rank_study(misses, npb_class=npb_class, training=training, target=target, method="cache-miss")
+        for npb_class in "ABCD"
     ]
-    return papers.Study(pd.concat(one.functions for one in studies), pd.concat(one.runs for one in studies))
+    return papers.Study(pd.concat(study.functions for study in studies), pd.concat(study.runs for study in studies))
 
 
 def _families(bench: Bench) -> Iterator[Row]:
@@ -115,9 +115,13 @@ def _families(bench: Bench) -> Iterator[Row]:
 
 def _misses_aside(bench: Bench) -> pd.DataFrame:
     misses = _simulated_misses(bench)
-    by_ranks = _beside("256 ranks from 8, 64 and 128", MISS_HEADLINES[0], _by_class(misses, MISS_TRAINING, 256))
-    by_size = _beside(DESIGNS[SIZE_TABLE], MISS_HEADLINES[1], papers.size_study(misses, ranks=256, method="cache-miss"))
-    return pd.concat([by_ranks, by_size], ignore_index=True)
+    by_ranks = _by_class(misses, MISS_TRAINING, 256)
+    by_size = papers.size_study(misses, ranks=256, method="cache-miss")
+    parts = [
+        _comparison("256 ranks from 8, 64 and 128", MISS_ERROR_BY_RANKS, by_ranks),
+        _comparison(DESIGNS[SIZE_TABLE], MISS_ERROR_BY_SIZE, by_size),
+    ]
+    return pd.concat(parts, ignore_index=True)
 
 
 _study = partial(Study, unit="%", source=SOURCE, baseline="the table's mean for every kernel")

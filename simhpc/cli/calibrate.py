@@ -5,7 +5,9 @@ import typer
 
 from simhpc.cli.options import AllowPython, Json, Machine, Overwrite, pairs
 from simhpc.cli.output import print_json, print_table, say, warn
-from simhpc.text import duration, printable
+from simhpc.text import printable
+
+MOST_RESIDUALS = 24  # that are shown without --residuals
 
 
 def command(
@@ -36,7 +38,6 @@ def command(
     """Fit a machine file to your cluster's benchmarks or runs."""
     from simhpc.cli.progress import showing_progress
     from simhpc.studies.calibrate import calibrate
-    from simhpc.studies.calibrate.result import shown
 
     with showing_progress() as progress:
         result = calibrate(
@@ -58,44 +59,13 @@ def command(
         print_json(result.to_json())
         return
 
-    if result.calibrated:
+    tables = [(result.constants_as_text(), "lrrrl")] if result.calibrated else []
+    if residuals or len(result.residuals) <= MOST_RESIDUALS:
+        tables.append((result.residuals_as_text(), ""))
+    for table, alignment in [*tables, (result.summary_as_text(), "")]:
         say()
-        print_table(
-            ["constant", "was", "calibrated", "±", ""],
-            (
-                [one.key, shown(one.key, one.was), shown(one.key, one.value), one.spread, one.remark]
-                for one in result.calibrated
-            ),
-            "lrrrl",
-        )
-    else:
-        say("No constant was changed: no other value fits these data clearly better.")
-    say()
-    if residuals or len(result.residuals) <= 24:
-
-        def amount(value: float, unit: str) -> str:
-            return duration(value) if unit == "s" else f"{value / 1e9:.3g} GB/s"
-
-        rows = (
-            [row.source, row.point, amount(row.measured, row.unit), amount(row.simulated, row.unit), row.error_pct]
-            for row in result.residuals.itertuples()
-        )
-        headers = ["residuals", "point", "measured", "simulated", "error"]
-        print_table(headers, ([*row[:-1], f"{row[-1]:+.1f}%"] for row in rows))
-        say()
-    print_table(
-        ["input", "points", "median error", "largest", "at"],
-        (
-            [row.source, row.points, f"{row.median_error_pct:.1f}%", f"{row.worst_error_pct:+.0f}%", row.worst_point]
-            for row in result.summary.itertuples()
-        ),
-    )
+        print_table(list(table), table.to_numpy(), alignment)
     if result.undetermined:
-        say("\nNot determined by these data, and left as they were:")
-        tables: dict[str, list[str]] = {}
-        for key in result.undetermined:
-            tables.setdefault(key.split(".")[0], []).append(key.split(".", 1)[1])
-        for table, names in tables.items():
-            say(f"  {table}: {', '.join(names)}")
-    say()
+        say(f"\n{result.undetermined_as_text()}")
+    say(f"\n{result.verdict}")
     say(printable(f"Wrote {out}; use it with --machine {out}." if out else "Give --out FILE to keep it."))

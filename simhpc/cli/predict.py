@@ -1,17 +1,11 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from simhpc.cli import options
 from simhpc.cli.output import print_json, print_table, say, warn
 from simhpc.errors import InputError
-from simhpc.text import duration
-
-if TYPE_CHECKING:
-    from simhpc.studies.predict import PredictResult
-
-QUANTITIES = {"time_s": "time", "step_s": "time of a step", "total_s": "total time"}
 
 
 def command(
@@ -46,42 +40,11 @@ def command(
         warn(f"warning: {line}")
     if as_json:
         print_json(result.to_json())
-    else:
-        _show(result)
+        return
 
-
-def _show(result: "PredictResult") -> None:
-    print_table(
-        ["series", "cores", f"predicted\n{QUANTITIES[result.quantity]}", "90% interval", "before\ncalibrating", "fit"],
-        (
-            [
-                row.series,
-                f"{row.cores:,}",
-                duration(row.value),
-                f"{duration(row.low)} to {duration(row.high)}",
-                duration(row.simulated),
-                duration(row.fit) if row.fit > 0 else "",
-            ]
-            for row in result.predictions.itertuples()
-        ),
-    )
-    say()
-    for row in result.factors.itertuples():
-        say(
-            f"{row.workload} on {row.machine}, from {row.runs} run{'s' * (row.runs > 1)}: work takes {row.work:.2f} "
-            f"times as long as simulated, and messages and waiting {row.rest:.2f} times."
-        )
-    say()
-    print_table(
-        ["series", "cores", "measured", "calibrated", "error"],
-        (
-            [
-                row.series,
-                f"{row.cores:,}",
-                duration(row.measured),
-                duration(row.calibrated),
-                f"{row.calibrated / row.measured - 1:+.1%}",
-            ]
-            for row in result.runs.itertuples()
-        ),
-    )
+    predictions = result.predictions_as_text()
+    print_table(list(predictions), predictions.to_numpy())
+    say(f"\n{result.factors_as_text()}\n")
+    runs = result.runs_as_text()
+    print_table(list(runs), runs.to_numpy())
+    say(f"\n{result.verdict}")

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from simhpc.studies.calibrate.probe import STREAM_KERNELS, Probe, stream_rate
+from simhpc.studies.calibrate.loops import STREAM_KERNELS, BenchmarkLoop, stream_rate
 
 SIZES = [0] + [1 << power for power in range(23)]
 
@@ -18,13 +18,13 @@ def osu(path, title, header, sizes, values, before=""):
 
 
 def latency(path, machine, per_node=1, noise=0.01, seed=0, sizes=SIZES):
-    times = [1e6 * Probe("pingpong", 2, per_node).seconds(machine, size, steps=1) for size in sizes]
+    times = [1e6 * BenchmarkLoop("pingpong", 2, per_node).seconds(machine, size, steps=1) for size in sizes]
     return osu(path, "Latency", "Latency (us)", sizes, noisy(times, noise, seed))
 
 
 def bandwidth(path, machine, pairs=1, window=64, noise=0.01, seed=1, sizes=SIZES[1::3]):
-    probe = Probe("bandwidth", 2 * pairs, pairs, window)
-    rates = noisy([pairs * size / probe.seconds(machine, size) / 1e6 for size in sizes], noise, seed)
+    loop = BenchmarkLoop("bandwidth", 2 * pairs, pairs, window)
+    rates = noisy([pairs * size / loop.seconds(machine, size) / 1e6 for size in sizes], noise, seed)
     if pairs == 1:
         return osu(path, "Bandwidth", "Bandwidth (MB/s)", sizes, rates)
     counts = f"# [ pairs: {pairs} ] [ window size: {window} ]\n"
@@ -32,7 +32,7 @@ def bandwidth(path, machine, pairs=1, window=64, noise=0.01, seed=1, sizes=SIZES
 
 
 def allreduce(path, machine, ranks, per_node, sizes=(8, 1024, 65536, 1 << 20)):
-    times = [1e6 * Probe("allreduce", ranks, per_node).seconds(machine, size) for size in sizes]
+    times = [1e6 * BenchmarkLoop("allreduce", ranks, per_node).seconds(machine, size) for size in sizes]
     return osu(path, "Allreduce Latency", "Avg Latency(us)", sizes, times)
 
 

@@ -118,3 +118,20 @@ def test_any_numbers_give_a_machine_or_a_message(tmp_path_factory, kind, rows):
     except InputError:
         return
     assert load_machine(result.out).values() == result.machine.values()
+
+
+def test_the_terminal_and_the_notebook_show_the_verdict(cli, latency):
+    result = simhpc.calibrate(latency, machine="tsubame3")
+    assert f"{len(result.calibrated)} constants" in result.verdict and "4 measurements" in result.verdict
+    assert result.verdict in cli("calibrate", latency, "--machine", "tsubame3").out
+    assert result.verdict in result._repr_html_() and "network.latency" in result._repr_html_()
+
+
+def test_the_verdict_of_predict_is_for_the_most_cores_and_the_slowest_series(cli, tmp_path):
+    (tmp_path / "<b>.toml").write_text('extends = "tsubame3"\n')
+    table = tmp_path / "runs.csv"
+    table.write_text("workload,machine,cores,class,time_s\nnpb-ep,<b>.toml,2,A,6\nnpb-ep,<b>.toml,2,B,24\n")
+    result = simhpc.predict(table, cores=[8, 4])
+    assert result.verdict.startswith("On 8 cores, the predicted time of npb-ep class=B on <b> is 6.")
+    assert result.verdict in cli("predict", table, "--cores", "8,4").out
+    assert "slowest of 2 series" in result._repr_html_() and "<b>" not in result._repr_html_()

@@ -4,7 +4,7 @@ import pytest
 from mpi.mpi_runs import US, machine_named
 from pytest import approx
 
-from simhpc.studies.calibrate.probe import Probe
+from simhpc.studies.calibrate.loops import BenchmarkLoop
 from simhpc.validation.bench import Bench
 from simhpc.validation.study import conduct, shipped_studies
 
@@ -12,26 +12,26 @@ ALPHA = 13 * US  # of an empty message between two nodes
 
 
 @pytest.mark.parametrize(
-    ("probe", "more", "expected"),
+    ("loop", "more", "expected"),
     [
-        (Probe("pingpong"), {}, ALPHA),
-        (Probe("pingping"), {}, ALPHA),
-        (Probe("bandwidth", window=4), {}, (4 * 3 * US + 10 * US + ALPHA + 0.004 * US) / 4),
-        (Probe("bidirectional_bandwidth", window=4), {}, (4 * 3 * US + 10 * US) / 4),
-        (Probe("exchange", 4), {}, ALPHA + 3 * US),
-        (Probe("sendrecv", 8, 4), {"stride": 4}, ALPHA),
-        (Probe("barrier", 4), {}, 2 * ALPHA),
-        (Probe("bcast", 2), {}, (1 * US + ALPHA) / 2),
-        (Probe("allreduce", 4), {"barrier": False}, 2 * ALPHA),
+        (BenchmarkLoop("pingpong"), {}, ALPHA),
+        (BenchmarkLoop("pingping"), {}, ALPHA),
+        (BenchmarkLoop("bandwidth", window=4), {}, (4 * 3 * US + 10 * US + ALPHA + 0.004 * US) / 4),
+        (BenchmarkLoop("bidirectional_bandwidth", window=4), {}, (4 * 3 * US + 10 * US) / 4),
+        (BenchmarkLoop("exchange", 4), {}, ALPHA + 3 * US),
+        (BenchmarkLoop("sendrecv", 8, 4), {"stride": 4}, ALPHA),
+        (BenchmarkLoop("barrier", 4), {}, 2 * ALPHA),
+        (BenchmarkLoop("bcast", 2), {}, (1 * US + ALPHA) / 2),
+        (BenchmarkLoop("allreduce", 4), {"barrier": False}, 2 * ALPHA),
     ],
 )
-def test_a_loop_by_hand(probe, more, expected):
-    assert probe.seconds(machine_named("round"), 0, **more) == approx(expected, rel=1e-6)
+def test_a_loop_by_hand(loop, more, expected):
+    assert loop.seconds(machine_named("round"), 0, **more) == approx(expected, rel=1e-6)
 
 
 def test_a_ring_in_rank_order_stays_mostly_within_nodes():
-    probe, machine = Probe("sendrecv", 32, 16), machine_named("round")
-    natural, random, across = (probe.seconds(machine, 10**6, **more) for more in ({}, {"order": 1}, {"stride": 16}))
+    loop, machine = BenchmarkLoop("sendrecv", 32, 16), machine_named("round")
+    natural, random, across = (loop.seconds(machine, 10**6, **more) for more in ({}, {"order": 1}, {"stride": 16}))
     assert 2 * natural < random <= 1.01 * across
 
 

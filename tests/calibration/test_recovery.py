@@ -7,8 +7,8 @@ from pytest import approx
 
 import simhpc
 from simhpc.machine.description import load_machine
-from simhpc.studies.calibrate.messages import ClosedForm
-from simhpc.studies.calibrate.probe import Probe
+from simhpc.studies.calibrate.closed_form import ClosedForm
+from simhpc.studies.calibrate.loops import BenchmarkLoop
 
 
 def truth(base, changes):
@@ -53,7 +53,7 @@ def test_bandwidth_tests_add_overheads_limits_and_adapters(tmp_path):
 def test_outliers_do_not_move_the_fit(tmp_path):
     machine = truth("tsubame3", {"network.latency": "2 us", "network.link_bandwidth": "5 GB/s"})
     sizes = [0, 1, 2, 4, 8, 1 << 19, 1 << 20, 1 << 21, 1 << 22]
-    times = np.array([1e6 * Probe("pingpong").seconds(machine, size, steps=1) for size in sizes])
+    times = np.array([1e6 * BenchmarkLoop("pingpong").seconds(machine, size, steps=1) for size in sizes])
     times[[2, 7]] *= 10
     file = printed.osu(tmp_path / "latency", "Latency", "Latency (us)", sizes, printed.noisy(times, 0.01, 0))
     result = simhpc.calibrate(file, machine="tsubame3")
@@ -105,22 +105,22 @@ def test_application_runs_give_the_constant_that_differs(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("probe", "tolerance"),
+    ("loop", "tolerance"),
     [
-        (Probe("pingpong"), 1e-4),
-        (Probe("pingping", 2, 2), 1e-4),
-        (Probe("sendrecv"), 1e-4),
-        (Probe("bandwidth", window=20), 1e-3),
-        (Probe("bandwidth", 2, 2, window=20), 1e-3),
-        (Probe("bidirectional_bandwidth", window=20), 1e-3),
+        (BenchmarkLoop("pingpong"), 1e-4),
+        (BenchmarkLoop("pingping", 2, 2), 1e-4),
+        (BenchmarkLoop("sendrecv"), 1e-4),
+        (BenchmarkLoop("bandwidth", window=20), 1e-3),
+        (BenchmarkLoop("bandwidth", 2, 2, window=20), 1e-3),
+        (BenchmarkLoop("bidirectional_bandwidth", window=20), 1e-3),
         # Ranks that share a link or a socket take a few steps to fall into their pace.
-        (Probe("bandwidth", 32, 16, window=20), 0.1),
-        (Probe("pingpong", 32, 16), 0.1),
-        (Probe("sendrecv", 28, 28), 0.1),
+        (BenchmarkLoop("bandwidth", 32, 16, window=20), 0.1),
+        (BenchmarkLoop("pingpong", 32, 16), 0.1),
+        (BenchmarkLoop("sendrecv", 28, 28), 0.1),
     ],
 )
-def test_the_closed_form_is_the_simulator(probe, tolerance):
+def test_the_closed_form_is_the_simulator(loop, tolerance):
     machine = truth("tsubame3", {"mpi.copy_bandwidth": 5e9, "mpi.pinning_bandwidth": 3e10, "network.fat_tree.ports": 2})
     sizes = [8, 4096, 32768, 1 << 20]
-    simulated = [probe.seconds(machine, size) for size in sizes]
-    assert ClosedForm(machine, [probe] * 4, sizes).seconds(machine) == approx(simulated, rel=tolerance)
+    simulated = [loop.seconds(machine, size) for size in sizes]
+    assert ClosedForm(machine, [loop] * 4, sizes).seconds(machine) == approx(simulated, rel=tolerance)

@@ -3,7 +3,7 @@
 See docs/reference/calibration.md.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -20,18 +20,19 @@ from simhpc.errors import InputError
 from simhpc.files import check_new, write_atomic
 from simhpc.machine.description import PREFIX, Machine, load_machine
 from simhpc.runtime.job import Progress, no_progress
+from simhpc.studies.calibrate import constants
+from simhpc.studies.calibrate.constants import PORTS, RAILS
 from simhpc.studies.calibrate.inputs import Inputs, Series, StreamRun, listed
-from simhpc.studies.calibrate.messages import PORTS, fit_messages, has_closed_form, message_keys
-from simhpc.studies.calibrate.probe import Probe
-from simhpc.studies.calibrate.result import Calibrated, Calibration, machine_file
-from simhpc.studies.calibrate.runs import application_constants, fit_by_simulation, shared_memory_constants
-from simhpc.studies.calibrate.solver import Array, Constant, Found, Problem, Values, rate_constant, unchecked
+from simhpc.studies.calibrate.linearised import fit_by_simulation
+from simhpc.studies.calibrate.machine_file import machine_file
+from simhpc.studies.calibrate.messages import fit_messages, message_keys
+from simhpc.studies.calibrate.result import CalibratedConstant, Calibration
+from simhpc.studies.calibrate.solver import Array, Constant, Estimate, Problem, Values
 
-STREAM_KEYS = ("node.memory.bandwidth", "node.prefetched_lines")
 FITTED_SIZES = 7  # of each collective, spread over its range
 
 PathLike = str | Path
-Run = tuple[str, MeasuredRun]  # with its table
+TableRun = tuple[str, MeasuredRun]  # with the name of its table
 
 
 class _Placement(Description):
@@ -72,8 +73,8 @@ def calibrate(
     if out is not None and Path(out).resolve() in read.files:
         raise InputError(f"--out {out} is one of the inputs; choose another name")
     known = {key: value for key, value in read.machine.values().items() if key in given}
-    machine_file(machine, out, known, ())  # what it refuses, it refuses before the long work
-    runs: list[Run] = []
+    machine_file(machine, out, known, ())  # refuses a bad `out` before the long work
+    runs: list[TableRun] = []
     notes = read.notes
     for path in read.tables:
         table = read_runs(path, workload=workload, machine=read.machine, allow_python=allow_python)
@@ -82,18 +83,19 @@ def calibrate(
 
     fitter = _Fitter(read.machine, set(given), progress)
     fitter.streams(read.streams)
-    for series in read.point_to_point(local=False), read.point_to_point(local=True):
-        fitter.messages(series)
-    fitter.collectives([series for series in read.series if not has_closed_form(series.probe)])
+    fitter.messages(read.point_to_point(local=False))
+    fitter.messages(read.point_to_point(local=True))
+    fitter.collectives([series for series in read.series if not series.loop.has_closed_form])
     fitter.applications(runs)
 
-    keys = [*message_keys(read.machine), *STREAM_KEYS]
-    keys += [key for one in application_constants(read.machine, ()) for key in one.fields(1.0)] * bool(runs)
+    keys = message_keys(read.machine) + [constant.key for constant in constants.stream_constants(read.machine)]
+    if runs:
+        keys += [key for constant in constants.application_constants(read.machine, ()) for key in constant.keys]
     tree = fitter.machine.network.fat_tree
     if tree and tree.ports > 1 and PORTS not in fitter.fixed and read.point_to_point(local=False):
         notes.append(
             f"A node keeps the {tree.ports} adapters of {base.name}. If yours has one, add osu_mbw_mr's output, "
-            f"or --set {PREFIX}{PORTS}=1 --set {PREFIX}network.fat_tree.rails=1."
+            f"or --set {PREFIX}{PORTS}=1 --set {PREFIX}{RAILS}=1."
         )
     text = machine_file(machine, out, known, fitter.calibrated)
     result = Calibration(
@@ -111,65 +113,63 @@ def calibrate(
 
 
 class _Fitter:
-    """Each kind of input in turn. What one has settled, the next leaves alone."""
+    """Fits each kind of input in turn. A field that one kind has set is fixed for the next."""
 
     def __init__(self, machine: Machine, fixed: set[str], progress: Progress) -> None:
         self.machine, self.fixed, self.progress = machine, fixed, progress
-        self.calibrated: list[Calibrated] = []
+        self.calibrated: list[CalibratedConstant] = []
 
     def streams(self, runs: list[StreamRun]) -> None:
         if not runs:
             return
-        node, lines = self.machine.node, self.machine.node.prefetched_lines
+        sockets = self.machine.node.sockets
         points = [(run, kernel, rate) for run in runs for kernel, rate in run.rates.items()]
 
         def predict(values: Values) -> Array:
-            node = unchecked(self.machine, values).node
+            node = constants.changed_unchecked(self.machine, values).node
             return np.array([1 / run.simulated(node, kernel) for run, kernel, _ in points])
 
-        constants = [
-            rate_constant(STREAM_KEYS[0], node.memory.bandwidth),
-            Constant(STREAM_KEYS[1], lines, lines, rate=True, bounds=(lines / 1e3, lines)),
-        ]
         # Start where each of the two sets the pace of some run, or it would have no slope to follow.
-        start = {STREAM_KEYS[1]: 0.3}
-        if crowded := [rate / min(run.threads, node.sockets) for run, _, rate in points if run.threads > node.sockets]:
-            start[STREAM_KEYS[0]] = constants[0].scaled(max(crowded))
-        else:  # one thread doesn't fill a socket
-            del constants[0]
+        bandwidth, lines = constants.stream_constants(self.machine)
+        free, start = [lines], {lines.key: 0.3}
+        # One thread doesn't fill a socket.
+        if socket_rates := [rate / sockets for run, _, rate in points if run.threads > sockets]:
+            free.insert(0, bandwidth)
+            start[bandwidth.key] = bandwidth.scaled(max(socket_rates))
         problem = Problem(predict, np.array([1 / rate for *_, rate in points]))
         self.progress("fitting STREAM", 0)
-        fit = problem.solve([one for one in constants if one.key not in self.fixed], start, {}, effort=20)
-        self._keep(problem.found(problem.pruned(fit)), [run.source for run in runs])
+        fit = problem.solve(constants.not_fixed(free, self.fixed), start, most_steps=20)
+        self._accept(problem.estimates(problem.pruned(fit)), [run.source for run in runs])
 
-    def messages(self, series: list[Series]) -> None:
-        if series:
+    def messages(self, benchmarks: list[Series]) -> None:
+        if benchmarks:
             self.progress("fitting messages", 0)
-            probes, sizes, seconds = zip(*_points(series), strict=True)
-            found = fit_messages(self.machine, probes, sizes, np.array(seconds), self.fixed)
-            self._keep(found, [one.source for one in series])
+            loops, sizes, seconds = zip(*(point for series in benchmarks for point in series.points), strict=True)
+            estimates = fit_messages(self.machine, loops, sizes, np.array(seconds), self.fixed)
+            self._accept(estimates, [series.source for series in benchmarks])
 
-    def collectives(self, series: list[Series]) -> None:
+    def collectives(self, benchmarks: list[Series]) -> None:
         points = []
-        for one in series:
-            chosen = np.unique(np.linspace(0, len(one.sizes) - 1, FITTED_SIZES).round().astype(int))
-            points += [(one.probe, one.sizes[place], one.seconds[place]) for place in chosen]
+        for series in benchmarks:
+            chosen = np.unique(np.linspace(0, len(series.sizes) - 1, FITTED_SIZES).round().astype(int))
+            points += [(series.loop, series.sizes[index], series.seconds[index]) for index in chosen]
+        self._by_simulation(
+            lambda machine: [loop.seconds(machine, size) for loop, size, _ in points],
+            [seconds for *_, seconds in points],
+            constants.collective_constants(self.machine),
+            [series.source for series in benchmarks],
+        )
 
-        def simulate(machine: Machine) -> list[float]:
-            return [probe.seconds(machine, size) for probe, size, _ in points]
-
-        constants = shared_memory_constants(self.machine)
-        self._by_simulation(simulate, [point[-1] for point in points], constants, [one.source for one in series])
-
-    def applications(self, runs: list[Run]) -> None:
-        constants, measured = application_constants(self.machine, self.fixed), [run.seconds for _, run in runs]
-        self._by_simulation(partial(_timed, runs), measured, constants, [source for source, _ in runs])
+    def applications(self, runs: list[TableRun]) -> None:
+        candidates = constants.application_constants(self.machine, self.fixed)
+        measured = [run.seconds for _, run in runs]
+        self._by_simulation(partial(_timed, runs), measured, candidates, [source for source, _ in runs])
 
     def _by_simulation(
         self,
         simulate: Callable[[Machine], list[float]],
         measured: list[float],
-        constants: list[Constant],
+        candidates: list[Constant],
         sources: list[str],
     ) -> None:
         passes = 0
@@ -177,40 +177,42 @@ class _Fitter:
         def predict(values: Values) -> Array:
             nonlocal passes
             passes += 1
-            self.progress(f"simulating {listed(sources, 2)}", passes / (passes + 2 * len(constants)))
+            self.progress(f"simulating {listed(sources, 2)}", passes / (passes + 2 * len(candidates)))
             return np.maximum(simulate(self.machine.changed(values)), 1e-12)
 
         if measured:
-            self._keep(fit_by_simulation(predict, np.array(measured), constants, self.fixed), sources)
+            free = constants.not_fixed(candidates, self.fixed)
+            self._accept(fit_by_simulation(predict, np.array(measured), free), sources)
 
-    def _keep(self, found: dict[str, Found], sources: list[str]) -> None:
+    def _accept(self, estimates: dict[str, Estimate], sources: list[str]) -> None:
         old = self.machine.values()
-        values = {key: old.get(key) if one.value is None else _rounded(key, one.value) for key, one in found.items()}
-        new = [
-            Calibrated(key, values[key], old.get(key), one.uncertainty, listed(sources), one.remark)
-            for key, one in found.items()
-            if values[key] is not None
-        ]
-        self.machine = self.machine.changed({one.key: one.value for one in new})
+        new = []
+        for key, (estimate, uncertainty, remark) in estimates.items():
+            value = old.get(key) if estimate is None else _rounded(key, estimate)
+            if value is not None:
+                new.append(CalibratedConstant(key, value, old.get(key), uncertainty, listed(sources), remark))
+        self.machine = self.machine.changed({constant.key: constant.value for constant in new})
         self.calibrated += new
-        self.fixed |= set(found)
+        self.fixed |= set(estimates)
 
 
 def _rounded(key: str, value: Any) -> Any:
-    """To four digits, and a time to a tenth of a nanosecond."""
+    """A value to four digits, and a time also to a tenth of a nanosecond."""
     if isinstance(value, int):
         return value
-    return float(f"{round(value, 10) if key.endswith(('latency', 'overhead')) else value:.4g}")
+    if key.endswith(("latency", "overhead")):
+        value = round(value, 10)
+    return float(f"{value:.4g}")
 
 
-def _residuals(machine: Machine, read: Inputs, runs: list[Run], progress: Progress) -> pd.DataFrame:
-    """By the simulator itself, on the machine as it is written."""
+def _residuals(machine: Machine, read: Inputs, runs: list[TableRun], progress: Progress) -> pd.DataFrame:
+    """The errors of the simulator itself, on the machine as it is written."""
     rows: list[tuple[str, str, int | None, str, float, float]] = []
-    seconds = cache(lambda probe, size: probe.seconds(machine, size))
+    seconds = cache(lambda loop, size: loop.seconds(machine, size))
     for done, series in enumerate(read.series):
         progress("checking", done / len(read.series))
-        for probe, size, measured in _points([series]):
-            rows.append((series.source, f"{size} B", size, "s", measured, seconds(probe, size)))
+        for loop, size, measured in series.points:
+            rows.append((series.source, f"{size} B", size, "s", measured, seconds(loop, size)))
     for stream in read.streams:
         for kernel, rate in stream.rates.items():
             simulated = stream.simulated(machine.node, kernel)
@@ -221,25 +223,19 @@ def _residuals(machine: Machine, read: Inputs, runs: list[Run], progress: Progre
     return table.astype({"bytes": "Int64"}).assign(error_pct=100 * (table.simulated / table.measured - 1))
 
 
-def _points(series: list[Series]) -> Iterator[tuple[Probe, int, float]]:
-    for one in series:
-        for size, seconds in zip(one.sizes, one.seconds, strict=True):
-            yield one.probe, size, seconds
-
-
-def _timed(runs: list[Run], machine: Machine) -> list[float]:
+def _timed(runs: list[TableRun], machine: Machine) -> list[float]:
     moved = [replace(run, case=replace(run.case, base_machine=machine)) for _, run in runs]
     return [timing.seconds for timing in time_runs(moved)]
 
 
 def _paths(given: PathLike | Sequence[PathLike]) -> list[Path]:
-    return [Path(given)] if isinstance(given, str | Path) else [Path(one) for one in given]
+    return [Path(given)] if isinstance(given, str | Path) else [Path(path) for path in given]
 
 
 def _machine_fields(settings: Mapping[str, Any]) -> dict[str, Any]:
     fields = {key.strip().lower(): value for key, value in settings.items()}
     for key in fields:
         if not key.startswith(PREFIX):
-            cure = "give --ranks-per-node" if key == "ranks_per_node" else f"write {PREFIX}{key}"
-            raise InputError(f"--set {key}: calibrate takes only fields of the machine; {cure}")
+            advice = "give --ranks-per-node" if key == "ranks_per_node" else f"write {PREFIX}{key}"
+            raise InputError(f"--set {key}: calibrate takes only fields of the machine; {advice}")
     return {key.removeprefix(PREFIX): value for key, value in fields.items()}

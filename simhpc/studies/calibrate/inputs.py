@@ -1,5 +1,6 @@
 """A user's benchmark output as measured series, each with the placement that its file doesn't state."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,8 +15,7 @@ from simhpc.files import read_text
 from simhpc.formats.benchmarks import LIMIT_MB, Benchmark, find_benchmarks, read_benchmark
 from simhpc.machine.description import Machine
 from simhpc.machine.node import Node
-from simhpc.studies.calibrate.messages import has_closed_form, is_local
-from simhpc.studies.calibrate.probe import MEMCPY, STREAM_KERNELS, Probe, stream_rate
+from simhpc.studies.calibrate.loops import MEMCPY, STREAM_KERNELS, BenchmarkLoop, stream_rate
 
 MOST_FILES = 1000
 MOST_POINTS = 20_000
@@ -29,9 +29,13 @@ _NOT_TWO_SIDED = re.compile(r"OSU (?!MPI )", re.I)  # one-sided calls, accelerat
 @dataclass(frozen=True)
 class Series:
     source: str
-    probe: Probe
+    loop: BenchmarkLoop
     sizes: list[int]
     seconds: list[float]
+
+    @property
+    def points(self) -> list[tuple[BenchmarkLoop, int, float]]:
+        return [(self.loop, size, seconds) for size, seconds in zip(self.sizes, self.seconds, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -50,15 +54,20 @@ class StreamRun:
         """The kernels whose stores bypass the cache. The compiler decides, and the ratios of the rates show it."""
 
         def spread(streamed: tuple[str, ...]) -> float:
-            moved = [rate * (1 + (name not in streamed) / (STREAM_KERNELS[name][1] + 1)) for name, rate in rates]
+            moved = []
+            for kernel, rate in self.rates.items():
+                _, reads = STREAM_KERNELS[kernel]
+                # Any other store first fetches its line, which STREAM doesn't count.
+                moved.append(rate if kernel in streamed else rate * (1 + 1 / (reads + 1)))
             return max(moved) / min(moved)
 
-        rates = self.rates.items()
         return min([MEMCPY, (), tuple(STREAM_KERNELS)], key=spread)
 
 
 @dataclass
 class Inputs:
+    """The measurements in a user's files, by kind, and notes on what was assumed or left out."""
+
     machine: Machine
     nodes: int | None = None
     ranks_per_node: int | None = None
@@ -129,56 +138,56 @@ class Inputs:
         modelled = kind in PAIRED + RINGS + COLLECTIVES and not _NOT_TWO_SIDED.match(benchmark.title)
         if not modelled or (benchmark.groups and kind != "pingpong"):
             return self._note(source, "left out: simhpc has no model of this benchmark.")
-        others = [one.ranks or 0 for one in siblings if one.kind == kind and kind not in PAIRED]
+        others = [other.ranks or 0 for other in siblings if other.kind == kind and kind not in PAIRED]
         if benchmark.ranks and any(benchmark.ranks < ranks <= MOST_RANKS for ranks in others):
             return self._note(source, f"used only the largest run of at most {MOST_RANKS} ranks.")
-        probe = self._placed(benchmark, kind, source, local)
-        if probe.ranks > MOST_RANKS and not has_closed_form(probe):
+        loop = self._placed(benchmark, kind, source, local)
+        if loop.ranks > MOST_RANKS and not loop.has_closed_form:
             return self._note(source, f"left out above {MOST_RANKS} ranks, where fitting takes minutes.")
-        self._check_fits(source, probe.ranks_per_node, -(-probe.ranks // probe.ranks_per_node))
-        sizes, seconds = benchmark.table["bytes"], _seconds(benchmark.table, probe)
+        self._check_fits(source, loop.ranks_per_node, math.ceil(loop.ranks / loop.ranks_per_node))
+        sizes, seconds = benchmark.table["bytes"], _seconds(benchmark.table, loop)
         # An empty collective returns at once, and a time that was printed as 0.00 says nothing.
         usable = (seconds > 1e-10) & (seconds < 3600) & (sizes <= MOST_BYTES)
         usable &= (sizes > 0) | (kind not in COLLECTIVES) | (kind == "barrier")
         if not usable.any():
             return self._note(source, "left out: no times.")
-        self.series.append(Series(source, probe, sizes[usable].tolist(), seconds[usable].tolist()))
+        self.series.append(Series(source, loop, sizes[usable].tolist(), seconds[usable].tolist()))
         if kind == "pingpong" and not local and seconds[usable].min() < LOCAL_LATENCY:
             self._note(source, f"a latency below {LOCAL_LATENCY * 1e6:g} us suggests that both ranks shared a node.")
 
-    def _placed(self, benchmark: Benchmark, kind: str, source: str, local: bool) -> Probe:
-        per_node, ranks = self.ranks_per_node or self.machine.node.cores, benchmark.ranks
-        if benchmark.groups:
-            ranks = 2 * benchmark.groups
+    def _placed(self, benchmark: Benchmark, kind: str, source: str, local: bool) -> BenchmarkLoop:
+        per_node = self.ranks_per_node or self.machine.node.cores
+        ranks = 2 * benchmark.groups if benchmark.groups else benchmark.ranks
         nodes = 1 if local else self.nodes or 2
         if kind in PAIRED or (kind in RINGS and ranks == 2):
             if ranks is None:
                 ranks = max(per_node // 2 * 2, 2) if local else 2 * per_node
                 self._note(source, f"taken to have {ranks} ranks; if not, give --ranks-per-node.")
-            ranks, window = max(ranks // 2 * 2, 2), benchmark.window or 64
-            if window > 4096:
+            ranks = max(ranks // 2 * 2, 2)
+            if (window := benchmark.window or 64) > 4096:
                 raise InputError(f"{source}: a window of {window:,} messages is above the limit of 4,096")
-            if not local:
-                self._note(source, "taken to be between two nodes; for ranks of one node, give --within-node FILE.")
+            if local:
+                return BenchmarkLoop(kind, ranks, ranks, window)
+            self._note(source, "taken to be between two nodes; for ranks of one node, give --within-node FILE.")
             # More pairs than two nodes can hold were spread over further ones, each of which does the same.
             pairs = min(ranks // 2, self.ranks_per_node or ranks)
-            return Probe(kind, ranks, ranks, window) if local else Probe(kind, 2 * pairs, pairs, window)
+            return BenchmarkLoop(kind, 2 * pairs, pairs, window)
         if ranks is None:
             ranks = nodes * per_node
         elif local:
             per_node = ranks
         elif self.nodes and not self.ranks_per_node:
-            per_node = -(-ranks // self.nodes)
+            per_node = math.ceil(ranks / self.nodes)
         ranks = max(ranks, 1)
         per_node = max(min(per_node, ranks), 1)
         stated = benchmark.ranks is not None, self.nodes is not None or local, self.ranks_per_node is not None
         if sum(stated) < 2 and ranks <= MOST_RANKS:
             where = f"{ranks} ranks, {per_node} on a node"
             self._note(source, f"taken to have {where}; if not, give --nodes and --ranks-per-node.")
-        return Probe(kind, ranks, per_node)
+        return BenchmarkLoop(kind, ranks, per_node)
 
     def _add_stream(self, benchmark: Benchmark, source: str) -> None:
-        node, table = self.machine.node, benchmark.table
+        table = benchmark.table
         threads = (benchmark.threads or 1) * (benchmark.ranks or 1)
         if benchmark.threads is None and benchmark.ranks is None:
             self._note(source, "names no thread count, so it is taken to be a serial STREAM.")
@@ -191,37 +200,37 @@ class Inputs:
         array_bytes = max(table["bytes"].max() / nodes, 8.0 * threads) if "bytes" in table else threads * 2.0**30
         if rates:
             self.streams.append(run := StreamRun(source, threads, array_bytes, rates))
-            if run.streamed != MEMCPY and node.memory.write_allocate:
+            if run.streamed != MEMCPY and self.machine.node.memory.write_allocate:
                 self._note(source, f"its rates suggest streaming stores in {'every' if run.streamed else 'no'} kernel.")
 
     def _check_fits(self, source: str, per_node: int, nodes: int) -> None:
         machine, node = self.machine, self.machine.node
-        cure = f"--set machine.node.cores_per_socket={-(-per_node // node.sockets)}"
+        advice = f"--set machine.node.cores_per_socket={math.ceil(per_node / node.sockets)}"
         if per_node > node.cores * node.threads_per_core:
             raise InputError(
                 f"{source} has {per_node} ranks or threads on a node, and {machine.name}'s has {node.cores} cores; "
-                f"describe yours, as in {cure}, or give --nodes and --ranks-per-node"
+                f"describe yours, as in {advice}, or give --nodes and --ranks-per-node"
             )
         if per_node > node.cores:
-            self._note(source, f"{per_node} on a node share its {node.cores} cores; if yours has more, give {cure}.")
+            self._note(source, f"{per_node} on a node share its {node.cores} cores; if yours has more, give {advice}.")
         if nodes > machine.network.nodes:
             raise InputError(f"{source} needs {nodes} nodes, and {machine.name} has {machine.network.nodes}")
 
     def point_to_point(self, local: bool) -> list[Series]:
-        return [one for one in self.series if has_closed_form(one.probe) and is_local(one.probe) == local]
+        return [series for series in self.series if series.loop.has_closed_form and series.loop.local == local]
 
 
-def _seconds(table: pd.DataFrame, probe: Probe) -> pd.Series:
-    """As `Probe.seconds` counts them. A column that was not printed gives none."""
+def _seconds(table: pd.DataFrame, loop: BenchmarkLoop) -> pd.Series:
+    """As `BenchmarkLoop.seconds` counts them. A column that was not printed gives none."""
     missing = pd.Series(np.nan, table.index)
-    if not probe.windowed:
+    if not loop.windowed:
         return table.get("time_s", missing)
-    senders = probe.ranks // (2 if probe.benchmark == "bandwidth" else 1)
+    senders = loop.ranks // (2 if loop.benchmark == "bandwidth" else 1)
     return senders / table.get("messages_per_s", table.get("bytes_per_s", missing) / table["bytes"])
 
 
 def listed(names: Sequence[str], most: int = 4) -> str:
     names = list(dict.fromkeys(names))
-    return (
-        ", ".join(names) if len(names) <= most else f"{', '.join(names[: most - 1])} and {len(names) - most + 1} more"
-    )
+    if len(names) <= most:
+        return ", ".join(names)
+    return f"{', '.join(names[: most - 1])} and {len(names) - most + 1} more"

@@ -1,62 +1,87 @@
-"""Fitting constants to measured times, and telling which of them the times determine."""
+"""The one solver that fits constants to measured times, and tells which of them the times determine.
+
+A `Problem` holds the measurements and a function from values to predicted times. The solver knows nothing else about
+a key, so it may name a field of a machine, a setting of a workload, or a constant that several machines share.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from functools import cached_property, partial
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel
-from scipy.optimize import least_squares
-
-from simhpc.checking import nest
+from scipy.optimize import approx_fprime, least_squares
 
 Array = NDArray[np.float64]
-Values = dict[str, Any]
-Model = TypeVar("Model", bound=BaseModel)
+Values = dict[str, Any]  # by key
 
-OUTLIER = 0.03  # a relative error beyond this counts by its size, not by its square
-SIGNIFICANT = 9.0  # variances by which a fit must improve: three standard deviations
 USUAL_NOISE = 0.02
-CONFIRMED = 0.1  # a constant known this well counts as determined, even where it keeps an old value that fits
-PULL = 1e-3  # towards the old values: too weak to matter, except among fits that are equally good
+SIGNIFICANT = 9.0  # variances by which a fit must improve: three standard deviations
+MEDIAN_CHI_SQUARE = 0.455
+CONFIRMED = 0.1  # a constant known this well counts as determined, even where it keeps a prior that fits
+WEAK_PRIOR = 1e-3  # a weight that is too small to matter, except among fits that are equally good
 
 
 @dataclass(frozen=True)
 class Constant:
-    """A number to fit. It is fitted as a multiple of `unit`, or a rate as its inverse, in which times are linear."""
+    """A number to fit. The solver moves its scaled form: its ratio to `unit`, or the inverse or logarithm of that."""
 
     key: str
-    old: float
+    prior: float  # its value before the fit
     unit: float
-    rate: bool = False
-    bounds: tuple[float, float] = (0.0, 1e6)  # of that multiple
-    spread: Callable[[float], Values] | None = None  # the fields that it sets, if not just `key`
-    precise: float = 0.015  # known this well, it is changed even if its old value fits too
+    scale: Literal["linear", "inverse", "log"] = "linear"  # times are linear in the inverse of a rate
+    bounds: tuple[float, float] = (0.0, np.inf)
+    prior_sd: float | None = None  # of the scaled form; without it, the prior only breaks ties
+    expand: Callable[[float], Values] | None = None  # gives the values that it sets, if they are more than `key`
+    precise: float = 0.015  # known this well, it is changed even if its prior fits too
 
     def scaled(self, value: float) -> float:
-        return float(np.clip(self.unit / value if self.rate else value / self.unit, *self.bounds))
+        value = np.clip(value, *self.bounds)
+        with np.errstate(divide="ignore"):
+            if self.scale == "log":
+                return float(np.log(value / self.unit))
+            return float(self.unit / value if self.scale == "inverse" else value / self.unit)
 
-    def fields(self, scaled: float) -> Values:
-        value = float(self.unit / scaled if self.rate else self.unit * scaled)
-        return self.spread(value) if self.spread else {self.key: value}
+    def values(self, scaled: float) -> Values:
+        ratio = np.exp(scaled) if self.scale == "log" else scaled
+        value = float(self.unit / ratio if self.scale == "inverse" else self.unit * ratio)
+        return self.expand(value) if self.expand else {self.key: value}
+
+    @cached_property
+    def scaled_prior(self) -> float:
+        return self.scaled(self.prior)
+
+    @cached_property
+    def scaled_bounds(self) -> list[float]:
+        return sorted(map(self.scaled, self.bounds))
+
+    @property
+    def keys(self) -> list[str]:
+        return list(self.values(1.0))
 
 
-def time_constant(key: str, old: float, spread: Callable[[float], Values] | None = None) -> Constant:
-    return Constant(key, old, 1e-6, spread=spread)
+def time_constant(key: str, prior: float, **options: Any) -> Constant:
+    return Constant(key, prior, 1e-6, "linear", (0.0, 1.0), **options)
 
 
-def rate_constant(key: str, old: float, spread: Callable[[float], Values] | None = None) -> Constant:
-    return Constant(key, old, 1e10, rate=True, bounds=(1e-5, 1e6), spread=spread)
+def rate_constant(key: str, prior: float, **options: Any) -> Constant:
+    return Constant(key, prior, 1e10, "inverse", (1e4, 1e15), **options)
+
+
+def log_constant(key: str, prior: float, **options: Any) -> Constant:
+    """A positive number of any size. A `prior_sd` of 1 allows a factor of about e either way."""
+    return Constant(key, prior, prior, "log", **options)
 
 
 class Fit(NamedTuple):
     free: tuple[Constant, ...]
     scaled: dict[str, float]  # by key
-    choices: Values  # the discrete fields
-    losses: Array  # of each point: its squared relative error, or less for an outlier
-    jacobian: Array
-    confirmed: tuple[tuple[Constant, float], ...] = ()  # with their uncertainties
+    choices: Values  # the discrete values, which the solver holds still
+    losses: Array  # of each measurement: its squared relative error, or less for an outlier
+    cost: float  # the sum of those losses and of the priors' own
+    jacobian: Array  # a row for each measurement and then for each prior, and a column for each constant
+    confirmed: tuple[tuple[Constant, float], ...] = ()  # constants that kept their priors, with their uncertainties
 
     @property
     def loss(self) -> float:
@@ -64,89 +89,126 @@ class Fit(NamedTuple):
 
     @property
     def values(self) -> Values:
-        fields = (constant.fields(self.scaled[constant.key]) for constant in self.free)
-        return self.choices | {key: value for some in fields for key, value in some.items()}
+        return _values(self.free, list(self.scaled.values()), self.choices)
 
 
-class Found(NamedTuple):
-    """A calibrated field."""
-
-    value: Any  # None for the one that it had
+class Estimate(NamedTuple):
+    value: Any  # None if it keeps the value that it had
     uncertainty: float | None = None  # a relative standard error
     remark: str = ""
 
 
 @dataclass(frozen=True)
 class Problem:
+    """Measured times and their model. Errors are relative: each is the logarithm of predicted over measured."""
+
     predict: Callable[[Values], Array]
     measured: Array
-    least_noise: float = 0.0
-    step: float | None = None  # for slopes; a simulation, which counts whole picoseconds, needs a long one
+    noise: float = USUAL_NOISE  # the error to expect of a measurement; it weighs the measurements against the priors
+    least_noise: float = 0.0  # that uncertainties assume, however good the fit
+    outlier: float | None = 0.03  # an error beyond this counts by its size, not by its square
+    whiten: Array | None = None  # for correlated errors: the matrix that makes them independent, with variance 1
+    step: float | None = None  # relative, for slopes; a simulation's times are not smooth, and need a long one
+    tolerance: float = 1e-5  # the search ends when its cost falls by less than this share
 
-    def solve(self, free: Sequence[Constant], start: Mapping[str, float], choices: Values, effort: int = 60) -> Fit:
-        old = np.array([constant.scaled(constant.old) for constant in free])
-        count = len(self.measured)
+    def solve(
+        self,
+        free: Sequence[Constant],
+        start: Mapping[str, float] | None = None,
+        choices: Values | None = None,
+        most_steps: int = 60,
+    ) -> Fit:
+        """The best values of the `free` constants. `start` has scaled forms; the others start at their priors."""
+        start, choices = start or {}, choices or {}
+        priors = np.array([constant.scaled_prior for constant in free])
+        prior_sds = np.array([constant.prior_sd for constant in free], dtype=np.float64)  # None becomes NaN
 
         def residuals(scaled: Array) -> Array:
-            values = dict(choices)
-            for constant, one in zip(free, scaled, strict=True):
-                values |= constant.fields(one)
-            errors = np.log(np.maximum(self.predict(values), 1e-15) / self.measured)
-            return np.concatenate([errors, PULL * np.arcsinh((scaled - old) / (old + 0.1))])
+            errors = np.log(np.maximum(self.predict(_values(free, scaled, choices)), 1e-15) / self.measured)
+            if self.whiten is not None:
+                errors = self.noise * (self.whiten @ errors)
+            weak = WEAK_PRIOR * np.arcsinh((scaled - priors) / (np.abs(priors) + 0.1))
+            return np.append(errors, np.where(np.isnan(prior_sds), weak, self.noise * (scaled - priors) / prior_sds))
 
-        x, jacobian = np.array([start.get(one.key, was) for one, was in zip(free, old, strict=True)]), np.zeros((0, 0))
+        scaled = np.array([start.get(constant.key, constant.scaled_prior) for constant in free])
         if free:
-            low, high = np.transpose([constant.bounds for constant in free])
-            # A start on a bound would never leave it.
-            x = np.clip(x, low + 1e-3, high - 1e-3)
-            options = {"loss": "soft_l1", "f_scale": OUTLIER, "x_scale": np.maximum(x, 0.1), "ftol": 1e-5}
-            result = least_squares(residuals, x, bounds=(low, high), max_nfev=effort, diff_step=self.step, **options)
-            x, jacobian = result.x, result.jac[:count]
-        losses = 2 * OUTLIER**2 * (np.hypot(1, residuals(x)[:count] / OUTLIER) - 1)
-        scaled = {constant.key: float(one) for constant, one in zip(free, x, strict=True)}
-        return Fit(tuple(free), scaled, choices, losses, jacobian)
+            scaled, final, jacobian = self._minimise(residuals, free, scaled, most_steps)
+        else:
+            final, jacobian = residuals(scaled), np.zeros((0, 0))
+        losses = 2 * self.outlier**2 * (np.hypot(1, final / self.outlier) - 1) if self.outlier else final**2
+        by_key = {constant.key: float(value) for constant, value in zip(free, scaled, strict=True)}
+        return Fit(tuple(free), by_key, choices, losses[: len(self.measured)], float(losses.sum()), jacobian)
+
+    def _minimise(
+        self, residuals: Callable[[Array], Array], free: Sequence[Constant], start: Array, most_steps: int
+    ) -> tuple[Array, Array, Array]:
+        low, high = np.transpose([constant.scaled_bounds for constant in free])
+        start = np.clip(start, low + 1e-3, high - 1e-3)  # a start on a bound would never leave it
+
+        def magnitudes(scaled: Array) -> Array:
+            return np.where([constant.scale == "log" for constant in free], 1.0, np.maximum(scaled, 0.1))
+
+        def slopes(step: float, scaled: Array) -> Array:
+            steps = step * magnitudes(scaled)
+            return approx_fprime(scaled, residuals, np.where(scaled + steps > high, -steps, steps))
+
+        result = least_squares(
+            residuals,
+            start,
+            jac=partial(slopes, self.step) if self.step else "2-point",
+            bounds=(low, high),
+            x_scale=magnitudes(start),
+            loss="soft_l1" if self.outlier else "linear",
+            f_scale=self.outlier or 1.0,
+            ftol=self.tolerance,
+            max_nfev=most_steps,
+        )
+        return result.x, result.fun, result.jac
 
     def variance(self, fit: Fit) -> float:
-        """Of a point, with outliers cut down to what the median makes likely."""
-        spare = max(len(fit.losses) - len(fit.free) - len(fit.choices), 0)
-        likely = np.minimum(fit.losses, SIGNIFICANT * np.median(fit.losses) / 0.455)  # the median of chi-squared
-        # Two imagined points of usual noise, as a few real ones can be met exactly and so show none.
-        return max((float(likely.sum()) + 2 * USUAL_NOISE**2) / (spare + 2), self.least_noise**2)
+        """The variance of a measurement, with outliers cut down to what the median makes likely."""
+        freedom = max(len(fit.losses) - len(fit.free) - len(fit.choices), 0)
+        likely = np.minimum(fit.losses, SIGNIFICANT * np.median(fit.losses) / MEDIAN_CHI_SQUARE)
+        # A few measurements can be met exactly, and so show no noise. Two imagined ones add the expected noise.
+        return max((float(likely.sum()) + 2 * self.noise**2) / (freedom + 2), self.least_noise**2)
 
     def is_worse(self, fit: Fit, best: Fit) -> bool:
         return fit.loss - best.loss > SIGNIFICANT * self.variance(best)
 
     def uncertainty(self, fit: Fit, constant: Constant) -> float:
         """The relative standard error, from the part of the constant's effect that no other can imitate."""
-        column = fit.free.index(constant)
-        own, others = fit.jacobian[:, column], np.delete(fit.jacobian, column, axis=1)
+        slopes, column = fit.jacobian[: len(self.measured)], fit.free.index(constant)
+        own, others = slopes[:, column], np.delete(slopes, column, axis=1)
         if others.size:
             own = own - others @ np.linalg.lstsq(others, own, rcond=1e-6)[0]
-        return float(self.variance(fit) ** 0.5 / max(np.linalg.norm(own) * fit.scaled[constant.key], 1e-12))
+        magnitude = 1.0 if constant.scale == "log" else fit.scaled[constant.key]
+        return float(self.variance(fit) ** 0.5 / max(np.linalg.norm(own) * magnitude, 1e-12))
 
     def pruned(self, fit: Fit) -> Fit:
-        """Without the constants that the data don't determine. Of two that do the same, the earlier is kept."""
+        """The fit without the constants that the data don't determine. Of two that do the same, the earlier stays."""
         confirmed = []
         for constant in reversed(fit.free):
             if (uncertainty := self.uncertainty(fit, constant)) > constant.precise:
-                held = self.solve([other for other in fit.free if other is not constant], fit.scaled, fit.choices)
-                if not self.is_worse(held, fit):
-                    fit = held
-                    confirmed += [(constant, uncertainty)] * (uncertainty < CONFIRMED)
+                without = self.solve([other for other in fit.free if other is not constant], fit.scaled, fit.choices)
+                if not self.is_worse(without, fit):
+                    fit = without
+                    if uncertainty < CONFIRMED:
+                        confirmed.append((constant, uncertainty))
         return fit._replace(confirmed=tuple(confirmed))
 
-    def found(self, fit: Fit) -> dict[str, Found]:
-        fitted = [(one.fields(fit.scaled[one.key]), self.uncertainty(fit, one)) for one in fit.free]
-        found = {key: Found(value, uncertainty) for fields, uncertainty in fitted for key, value in fields.items()}
-        kept = {key: uncertainty for one, uncertainty in fit.confirmed for key in one.fields(one.scaled(one.old))}
-        return found | {key: Found(None, uncertainty, "confirmed") for key, uncertainty in kept.items()}
+    def estimates(self, fit: Fit) -> dict[str, Estimate]:
+        estimates = {}
+        for constant in fit.free:
+            for key, value in constant.values(fit.scaled[constant.key]).items():
+                estimates[key] = Estimate(value, self.uncertainty(fit, constant))
+        for constant, uncertainty in fit.confirmed:
+            for key in constant.values(constant.scaled_prior):
+                estimates[key] = Estimate(None, uncertainty, "confirmed")
+        return estimates
 
 
-def unchecked(description: Model, values: Values) -> Model:
-    """Like `Machine.changed`, but a hundred times quicker."""
-    return _updated(description, nest(values))
-
-
-def _updated(description: Any, table: Values) -> Any:
-    inner = {key: _updated(getattr(description, key), one) for key, one in table.items() if isinstance(one, dict)}
-    return description.model_copy(update=table | inner)
+def _values(free: Sequence[Constant], scaled: Array | list[float], choices: Values) -> Values:
+    values = dict(choices)
+    for constant, value in zip(free, scaled, strict=True):
+        values |= constant.values(value)
+    return values

@@ -1,10 +1,12 @@
-"""Predict a large run from a few measured small ones, with the simulator as the guide.
+"""Predict a large run from a few measured small ones, by calibrating the simulator on them.
 
 See docs/reference/own-runs.md.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from html import escape
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +22,12 @@ from simhpc.machine.description import Machine
 from simhpc.modeling import fit_models
 from simhpc.runtime.job import Progress, no_progress
 from simhpc.studies.predict.model import Point, guide
+from simhpc.text import count, duration
 
 MOST_RUNS = 1000  # of one workload on one machine; the fit is cubic in them
 FEWEST_FOR_FIT = 3  # core counts
 FAR_OFF = 0.25  # a calibrated run's error that deserves a warning
+QUANTITIES = {"time_s": "time", "step_s": "time of a step", "total_s": "total time"}
 
 
 @dataclass(frozen=True)
@@ -37,9 +41,54 @@ class PredictResult:
     def __repr__(self) -> str:
         return self.predictions.to_string(index=False)
 
+    def _repr_html_(self) -> str:
+        return f"<p>{escape(self.verdict)}</p>{self.predictions_as_text().to_html(index=False)}"
+
+    @property
+    def verdict(self) -> str:
+        """The prediction on the most cores; among several series, that of the slowest."""
+        largest = self.predictions[self.predictions.cores == self.predictions.cores.max()]
+        row = largest.loc[largest.value.idxmax()]
+        answer = (
+            f"On {count(row.cores, 'core')}, the predicted {QUANTITIES[self.quantity]} of {row.series} is "
+            f"{duration(row.value)}, with a 90% interval of {duration(row.low)} to {duration(row.high)}."
+        )
+        return answer if len(largest) == 1 else f"{answer} It is the slowest of {len(largest)} series."
+
+    def predictions_as_text(self) -> pd.DataFrame:
+        table = self.predictions
+        columns = {
+            "series": table.series,
+            "cores": table.cores.map("{:,}".format),
+            f"predicted {QUANTITIES[self.quantity]}": table.value.map(duration),
+            "90% interval": table.low.map(duration) + " to " + table.high.map(duration),
+            "before calibrating": table.simulated.map(duration),
+            "fit": [duration(seconds) if seconds > 0 else "" for seconds in table.fit],
+        }
+        return pd.DataFrame(columns)
+
+    def runs_as_text(self) -> pd.DataFrame:
+        table = self.runs
+        columns = {
+            "series": table.series,
+            "cores": table.cores.map("{:,}".format),
+            "measured": table.measured.map(duration),
+            "calibrated": table.calibrated.map(duration),
+            "error": (table.calibrated / table.measured - 1).map("{:+.1%}".format),
+        }
+        return pd.DataFrame(columns)
+
+    def factors_as_text(self) -> str:
+        return "\n".join(
+            f"{row.workload} on {row.machine}, from {count(row.runs, 'run')}: work takes {row.work:.2f} "
+            f"times as long as simulated, and messages and waiting {row.rest:.2f} times."
+            for row in self.factors.itertuples()
+        )
+
     def to_json(self) -> dict[str, Any]:
         tables = {"predictions": self.predictions, "factors": self.factors, "runs": self.runs}
-        records = {key: one.astype(object).where(one.notna(), None).to_dict("records") for key, one in tables.items()}
+        with_nulls = {key: table.astype(object).where(table.notna(), None) for key, table in tables.items()}
+        records = {key: table.to_dict("records") for key, table in with_nulls.items()}
         return {"quantity": self.quantity, **records, "warnings": self.warnings}
 
 
@@ -61,34 +110,31 @@ def predict(
     if not counts:
         raise InputError("--cores: give at least one count")
     runs, warnings = read_runs(table, workload=workload, machine=machine, allow_python=allow_python)
-    wanted = [
-        _target(run, count, settings or {}) for run in {run.series: run for run in runs}.values() for count in counts
-    ]
+    series = {run.series: run for run in runs}.values()
+    wanted = [_target(run, target_cores, settings or {}) for run in series for target_cores in counts]
     targets = list({run.label: run for run in wanted}.values())
-    groups = {
-        key: [at for at, run in enumerate(runs) if _group(run) == key] for key in dict.fromkeys(map(_group, runs))
-    }
-    if max(map(len, groups.values())) > MOST_RUNS:
+    groups = Counter(map(_group, runs))
+    if max(groups.values()) > MOST_RUNS:
         raise InputError(f"{table} has more than {MOST_RUNS:,} runs of one workload on one machine; keep fewer")
     timings = time_runs([*runs, *targets], progress)
-    points = [_point(run, timing) for run, timing in zip([*runs, *targets], timings, strict=True)]
+    points = [(run, _point(run, timing)) for run, timing in zip([*runs, *targets], timings, strict=True)]
 
     predictions, factors, rows = [], [], []
-    for key, places in groups.items():
-        known, measured = [points[at] for at in places], [runs[at].seconds for at in places]
-        asked = [point for point, run in zip(points[len(runs) :], targets, strict=True) if _group(run) == key]
-        found = guide(known, measured, asked)
-        factors.append((*key, len(known), *found.factors))
-        rows += [
-            (*one[:2], time, one.simulated, fitted)
-            for one, time, fitted in zip(known, measured, found.fitted, strict=True)
-        ]
-        for point, *bounds in zip(asked, found.value, found.low, found.high, strict=True):
-            own = [(one.cores, time) for one, time in zip(known, measured, strict=True) if one.series == point.series]
-            predictions.append((*point[:2], *bounds, point.simulated, fitted_time(own, point.cores)))
-        if (error := float(np.median(np.abs(found.fitted / measured - 1)))) > FAR_OFF:
+    for group in groups:
+        measured = [run.seconds for run in runs if _group(run) == group]
+        members = [point for run, point in points if _group(run) == group]
+        known, asked = members[: len(measured)], members[len(measured) :]
+        result = guide(known, measured, asked)
+        factors.append((*group, len(known), *result.factors))
+        for run, time, fitted in zip(known, measured, result.fitted, strict=True):
+            rows.append((run.series, run.cores, time, run.simulated, fitted))
+        for target, value, low, high in zip(asked, result.value, result.low, result.high, strict=True):
+            own = [(run.cores, time) for run, time in zip(known, measured, strict=True) if run.series == target.series]
+            by_fit = fitted_time(own, target.cores)
+            predictions.append((target.series, target.cores, value, low, high, target.simulated, by_fit))
+        if (error := float(np.median(np.abs(result.fitted / measured - 1)))) > FAR_OFF:
             warnings.append(
-                f"calibrated, {key[0]} on {key[1]} still misses its runs by a median of {error:.0%}; "
+                f"calibrated, {' on '.join(group)} still misses its runs by a median of {error:.0%}; "
                 "check their settings and placement, and the machine"
             )
     return PredictResult(
@@ -116,6 +162,7 @@ def _target(run: MeasuredRun, cores: int, settings: Mapping[str, Any]) -> Measur
 
 
 def _group(run: MeasuredRun) -> tuple[str, str]:
+    """The runs of one workload on one machine share their factors."""
     return run.case.workload.name, run.case.base_machine.name
 
 

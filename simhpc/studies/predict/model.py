@@ -8,21 +8,21 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import stats
-from scipy.optimize import least_squares
 from scipy.special import softmax
 
-Array = NDArray[np.float64]
+from simhpc.gaussian_process import GaussianProcess
+from simhpc.studies.calibrate.solver import Array, Problem, Values, log_constant
 
-# Standard deviations of logarithms, before any run is seen.
-FACTOR_SPREAD = np.array([1.0, 0.5])  # of the factors on work and on the rest
-SERIES_SPREAD = 0.1  # of one problem's departure from the others
-DRIFT = 0.1  # of the change in that departure over one doubling of the cores
-NOISE = 0.05  # of one run
-STRAY, STRAY_CHANCE = 0.5, 0.03  # of a run that went wrong, and the share of such runs
-SUSPECTS = 8  # runs that are tried as the stray one
-FREEDOM = 4  # those spreads count as so many runs
+# These standard deviations are of logarithms, and hold before any run is seen.
+FACTORS = log_constant("work", 1.0, prior_sd=1.0), log_constant("rest", 1.0, prior_sd=0.5)
+SERIES_SD = 0.1  # of the difference between one series and the others
+DRIFT_SD = 0.1  # of the change in that difference over one doubling of the cores
+RUN_SD = 0.05
+OUTLIER_SD = 0.5  # of a run that went wrong
+OUTLIER_SHARE = 0.03  # of all runs
+MOST_SUSPECTS = 8  # runs that are tried as the outlier
+PRIOR_RUNS = 4  # the deviations above weigh as much as this many runs
 COVERAGE = 0.9
 
 
@@ -33,67 +33,76 @@ class Point(NamedTuple):
     work_share: float
 
 
-class Guide(NamedTuple):
+class Extrapolation(NamedTuple):
     factors: Array  # on work, and on the rest
-    fitted: Array  # the measured runs with those factors
+    fitted: Array  # the simulated times of the measured runs, with those factors
     value: Array  # of each target
     low: Array
     high: Array
 
 
-class _Reading(NamedTuple):
-    """The fit for one assumption about each run's noise. Its arrays are of logarithms."""
+class _Posterior(NamedTuple):
+    """The fit for one assumption about each run's noise."""
 
-    evidence: float
-    factors: Array
-    centre: Array
+    log_evidence: float
+    log_factors: Array
+    mean: Array  # of the logarithm of each target's time
     variance: Array
-    surprise: Array  # of each run, given the others
+    surprise: Array  # of each run: its squared error in standard deviations, as predicted from the others
 
 
-def guide(known: Sequence[Point], measured: Sequence[float], targets: Sequence[Point]) -> Guide:
-    points, n = [*known, *targets], len(known)
-    parts = np.array([[one.simulated * one.work_share, one.simulated * (1 - one.work_share)] for one in points])
-    doublings = np.log2([one.cores for one in points])
+def guide(known: Sequence[Point], measured: Sequence[float], targets: Sequence[Point]) -> Extrapolation:
+    """Predict the times of `targets`, from the `measured` times of the `known` runs."""
+    runs, n = [*known, *targets], len(known)
+    parts = np.array([[run.simulated * run.work_share, run.simulated * (1 - run.work_share)] for run in runs])
+    doublings = np.log2([run.cores for run in runs])
     doublings -= doublings.min()
-    same = np.array([[one.series == other.series for other in points] for one in points])
-    # Half of the drift is the machine's and shared, and half is a problem's own.
-    covariance = SERIES_SPREAD**2 * same + DRIFT**2 * np.minimum.outer(doublings, doublings) * (1 + same) / 2
+    same_series = np.array([[run.series == other.series for other in runs] for run in runs], dtype=np.float64)
+    # Half of the drift is the machine's and shared, and half is a series' own.
+    drift = DRIFT_SD**2 * np.minimum.outer(doublings, doublings) * (1 + same_series) / 2
+    covariance = SERIES_SD**2 * same_series + drift
 
-    # Either all runs are sound or one is a stray, and each of those readings counts by its evidence.
-    observed = np.log(measured)
-    sound = _read(parts, covariance, observed, np.full(n, NOISE))
-    suspects = np.argsort(-sound.surprise, kind="stable")[:SUSPECTS]
-    readings = [
-        sound,
-        *(_read(parts, covariance, observed, np.where(np.arange(n) == at, STRAY, NOISE)) for at in suspects),
-    ]
-    evidence, factors, centres, variances = (np.array([one[field] for one in readings]) for field in range(4))
-    weights = softmax(evidence + np.log([1, *[STRAY_CHANCE] * len(suspects)]))
-    centre, factors = weights @ centres, np.exp(weights @ factors)
-    reach = stats.t.ppf((1 + COVERAGE) / 2, FREEDOM + n) * np.sqrt(weights @ (variances + (centres - centre) ** 2))
-    return Guide(factors, parts[:n] @ factors, np.exp(centre), np.exp(centre - reach), np.exp(centre + reach))
+    # Either no run is an outlier or one is, and each of those assumptions counts by its evidence.
+    times = np.array(measured)
+    posteriors = [_posterior(parts, covariance, times, np.full(n, RUN_SD))]
+    suspects = np.argsort(-posteriors[0].surprise, kind="stable")[:MOST_SUSPECTS]
+    for suspect in suspects:
+        posteriors.append(_posterior(parts, covariance, times, np.where(np.arange(n) == suspect, OUTLIER_SD, RUN_SD)))
+    log_evidence, log_factors, means, variances, _ = map(np.array, zip(*posteriors, strict=True))
+    weights = softmax(log_evidence + np.log([1] + [OUTLIER_SHARE] * len(suspects)))
+    factors = np.exp(weights @ log_factors)
+    mean = weights @ means
+    margin = stats.t.ppf((1 + COVERAGE) / 2, PRIOR_RUNS + n) * np.sqrt(weights @ (variances + (means - mean) ** 2))
+    return Extrapolation(factors, parts[:n] @ factors, np.exp(mean), np.exp(mean - margin), np.exp(mean + margin))
 
 
-def _read(parts: Array, covariance: Array, observed: Array, noise: Array) -> _Reading:
-    n = len(observed)
-    whiten = np.linalg.inv(np.linalg.cholesky(covariance[:n, :n] + np.diag(noise**2)))
+def _posterior(parts: Array, covariance: Array, measured: Array, run_sds: Array) -> _Posterior:
+    """The rows of `parts` and `covariance` are the measured runs, and then the targets."""
+    n = len(measured)
+    process = GaussianProcess(covariance[:n, :n] + np.diag(run_sds**2))
 
-    def residuals(logs: Array) -> Array:
-        return observed - np.log(parts[:n] @ np.exp(logs))
+    def predict(factors: Values) -> Array:
+        return parts[:n] @ [factors["work"], factors["rest"]]
 
-    fit = least_squares(lambda logs: np.append(whiten @ residuals(logs), logs / FACTOR_SPREAD), np.zeros(2))
-    precision, curvature = whiten.T @ whiten, fit.jac.T @ fit.jac
-    weights, scaled = precision @ residuals(fit.x), parts * np.exp(fit.x)
-    slopes, across = scaled / scaled.sum(axis=1, keepdims=True), covariance[n:, :n]
-    unsettled = slopes[n:] - across @ precision @ slopes[:n]
-    variance = np.diag(covariance)[n:] + NOISE**2 - (across @ precision * across).sum(axis=1)
-    variance += (unsettled @ np.linalg.inv(curvature) * unsettled).sum(axis=1)
-    return _Reading(
-        evidence=np.log(np.diag(whiten)).sum() - np.linalg.slogdet(curvature)[1] / 2 - fit.cost,  # Laplace's
-        factors=fit.x,
-        centre=np.log(scaled[n:].sum(axis=1)) + across @ weights,
+    fit = Problem(predict, measured, noise=RUN_SD, outlier=None, whiten=process.whiten, tolerance=1e-8).solve(FACTORS)
+    chi_square = fit.cost / RUN_SD**2
+    curvature = fit.jacobian.T @ fit.jacobian / RUN_SD**2
+    log_factors = np.array(list(fit.scaled.values()))
+    scaled = parts * np.exp(log_factors)
+    times = scaled.sum(axis=1)
+    residuals = np.log(measured / times[:n])
+
+    weights, variance = process.condition(covariance[n:, :n], np.diag(covariance)[n:] + RUN_SD**2)
+    # An error in the factors moves a target, but for the part that the residuals of the measured runs make up for.
+    slopes = scaled / times[:, None]
+    net_slopes = slopes[n:] - weights @ slopes[:n]
+    variance += (net_slopes @ np.linalg.inv(curvature) * net_slopes).sum(axis=1)
+    precision = process.precision
+    return _Posterior(
+        log_evidence=process.log_normalizer - (np.linalg.slogdet(curvature)[1] + chi_square) / 2,  # by Laplace's method
+        log_factors=log_factors,
+        mean=np.log(times[n:]) + weights @ residuals,
         # Runs that disagree with the simulation more than was expected widen the interval.
-        variance=variance * max((FREEDOM + 2 * fit.cost) / (FREEDOM + n), 1),
-        surprise=weights**2 / np.diag(precision),
+        variance=variance * max((PRIOR_RUNS + chi_square) / (PRIOR_RUNS + n), 1),
+        surprise=(precision @ residuals) ** 2 / np.diag(precision),
     )

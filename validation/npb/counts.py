@@ -28,7 +28,7 @@ def recorded(cell: Cell) -> Program:
 def totals(cell: Cell) -> dict[str, dict[str, float]]:
     """What a run's profile would hold, without the engine."""
     counts = count(recorded(cell))
-    return {name: {"calls": one.calls.sum(), "bytes": one.bytes_sent.sum()} for name, one in counts.items()}
+    return {name: {"calls": ranks.calls.sum(), "bytes": ranks.bytes_sent.sum()} for name, ranks in counts.items()}
 
 
 def _counts(column: str, bench: Bench) -> Iterator[Row]:
@@ -38,30 +38,30 @@ def _counts(column: str, bench: Bench) -> Iterator[Row]:
     runs = {Cell(*key): run for key, run in rows[rows.ranks > BASE_RANKS].groupby(list(Cell._fields))}
     for (cell, run), ours in zip(runs.items(), bench.map(totals, runs), strict=True):
         for function, measured in zip(run.function, run[column], strict=True):
-            same_a_rank = base.get((cell.kernel, function), 0) * cell.ranks / BASE_RANKS
+            baseline = base.get((cell.kernel, function), 0) * cell.ranks / BASE_RANKS
             simulated = ours[function][column] if function in ours else 0
-            yield Row(f"{cell.label}: {function}", cell.kernel.upper(), measured, simulated, same_a_rank)
+            yield Row(f"{cell.label}: {function}", cell.kernel.upper(), measured, simulated, baseline)
 
 
-def first_ranks_misses(task: tuple[Cell, Machine]) -> Counter[str]:
+def rank_0_misses(task: tuple[Cell, Machine]) -> Counter[str]:
     cell, machine = task
-    of_work = cache(lambda work: np.ravel(cost(machine.node, work, 1).misses["l1"])[0])
+    l1_misses = cache(lambda work: np.ravel(cost(machine.node, work, 1).misses["l1"])[0])
     misses: Counter[str] = Counter()
     for operation, function, times in walk(recorded(cell).main):
         if isinstance(operation, Compute) and operation.work and 0 in operation.ranks[:1]:
-            misses[function] += of_work(operation.work) * operation.times[0] * times
+            misses[function] += l1_misses(operation.work) * operation.times[0] * times
     return misses
 
 
 def _misses(bench: Bench) -> Iterator[Row]:
     runs = {Cell(*key): run for key, run in table("npb_l1_misses.csv").groupby(["kernel", "class", "ranks"])}
     machine = bench.machine("tsubame3")  # whose L1 has the shape that cachegrind simulated
-    for (cell, run), ours in zip(
-        runs.items(), bench.map(first_ranks_misses, [(one, machine) for one in runs]), strict=True
-    ):
+    simulated = bench.map(rank_0_misses, [(cell, machine) for cell in runs])
+    for (cell, run), ours in zip(runs.items(), simulated, strict=True):
         for row in run.itertuples():
-            label, streaming = f"{cell.label}: {row.function}", row.data_refs / DOUBLES_IN_A_LINE
-            yield Row(label, cell.kernel.upper(), row.l1d_misses, ours[row.function], streaming)
+            label = f"{cell.label}: {row.function}"
+            baseline = row.data_refs / DOUBLES_IN_A_LINE
+            yield Row(label, cell.kernel.upper(), row.l1d_misses, ours[row.function], baseline)
 
 
 _counted = partial(

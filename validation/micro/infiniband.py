@@ -5,14 +5,12 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
-
 from simhpc.formats.benchmarks import read_benchmark
 from simhpc.machine.description import Machine
 from simhpc.studies.calibrate import calibrate
-from simhpc.studies.calibrate.probe import Probe
+from simhpc.studies.calibrate.loops import BenchmarkLoop
 from simhpc.validation.bench import Bench
-from simhpc.validation.micro_omnipath import SHEET, Point, micros, sheet_micros
+from simhpc.validation.micro.timing import DATA_SHEET, LoopRun, data_sheet_us, simulated_us
 from simhpc.validation.study import Row, Study
 
 SOURCE = "StackHPC, github.com/stackhpc/hpc-tests"
@@ -21,7 +19,7 @@ POINT_TO_POINT = ("osu_latency", "osu_bw", "osu_bibw", "osu_mbw_mr", "imb_pingpo
 
 
 def calibrated(files: list[Path], cluster: str) -> Machine:
-    """As a user would, who knows only the node's cores."""
+    """The machine of a user who knows only the cores of a node."""
     settings = {"machine.node.cores_per_socket": CORES_PER_SOCKET[cluster]}
     return calibrate(files, machine="tsubame3", settings=settings).machine
 
@@ -35,9 +33,11 @@ def every_other_size(bench: Bench) -> Iterator[Row]:
             lines = [f"{row.bytes} {row.time_s * 1e6:.2f}" for row in seen.itertuples()]
             file.write_text("\n".join(["# OSU MPI Latency Test", "# Size Latency (us)", *lines]))
             machine = bench.machine(calibrated([file], cluster))
+        latency = seen.time_s.iloc[0]
+        seconds_per_byte = seen.time_s.iloc[-1] / seen.bytes.iloc[-1]
         for row in unseen.itertuples():
-            line = seen.time_s.iloc[0] + row.bytes * np.divide(*seen[["time_s", "bytes"]].iloc[-1])
-            simulated = micros(Point(machine, Probe("pingpong"), row.bytes))
+            line = latency + row.bytes * seconds_per_byte
+            simulated = simulated_us(LoopRun(machine, BenchmarkLoop("pingpong"), row.bytes))
             yield Row(f"{cluster}, {row.bytes} B", cluster, row.time_s * 1e6, simulated, line * 1e6)
 
 
@@ -45,10 +45,11 @@ def collectives(cluster: str, bench: Bench) -> Iterator[Row]:
     folder = bench.data(f"osu-imb-output/{cluster}-infiniband")
     machine = bench.machine(calibrated([folder / f"{name}.txt" for name in POINT_TO_POINT], cluster))
     for name in "allreduce", "allgather", "alltoall":
-        rows, probe = read_benchmark(folder / f"osu_{name}.txt")[0].table, Probe(name, 64, 32)
-        times = bench.map(micros, [Point(machine, probe, size) for size in rows.bytes])
+        rows = read_benchmark(folder / f"osu_{name}.txt")[0].table
+        loop = BenchmarkLoop(name, 64, 32)
+        times = bench.map(simulated_us, [LoopRun(machine, loop, size) for size in rows.bytes])
         for row, simulated in zip(rows.itertuples(), times, strict=True):
-            yield Row(f"{name}, {row.bytes} B", name, row.time_s * 1e6, simulated, sheet_micros(probe, row.bytes))
+            yield Row(f"{name}, {row.bytes} B", name, row.time_s * 1e6, simulated, data_sheet_us(loop, row.bytes))
 
 
 STUDIES = [
@@ -71,7 +72,7 @@ STUDIES = [
             description=f"`calibrate` on the point-to-point output of {title}: three collectives on 2 x 32 ranks",
             source=SOURCE,
             unit="µs",
-            baseline=SHEET,
+            baseline=DATA_SHEET,
             tolerance_pct=35,
             rows=partial(collectives, cluster),
         )

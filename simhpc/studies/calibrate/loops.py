@@ -1,4 +1,4 @@
-"""What a benchmark would print on a simulated machine."""
+"""The timed loops of the microbenchmarks: what they would print on a simulated machine."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ MEMCPY = ("copy",)  # most compilers turn this kernel into memcpy
 
 
 @dataclass(frozen=True)
-class Probe:
+class BenchmarkLoop:
     """A benchmark of the `microbench` workload, and where it runs."""
 
     benchmark: str
@@ -27,22 +27,32 @@ class Probe:
     ranks_per_node: int = 1
     window: int = 64
 
-    def seconds(self, machine: Machine, nbytes: int, steps: int = STEPS, **more: object) -> float:
-        """Half a round trip; a window's time for each of its messages; a collective's mean over ranks; or a step."""
-        given = {"benchmark": self.benchmark, "bytes": int(nbytes), "window": self.window} | more
+    def seconds(self, machine: Machine, nbytes: int, steps: int = STEPS, **options: object) -> float:
+        """The time that the benchmark reports, which is that of a step unless the loop is one of those below."""
+        given = {"benchmark": self.benchmark, "bytes": int(nbytes), "window": self.window} | options
         settings = microbench.Settings.model_validate(given)
-        # After a barrier, every call of a collective takes the same time.
-        alone = self.benchmark in microbench.COLLECTIVES and self.benchmark != "barrier" and settings.barrier
-        job = Job(allocate(machine, self.ranks, self.ranks_per_node), steps=1 if alone else steps)
+        # After a barrier, every call of a collective takes the same time. It is reported as the mean over the ranks.
+        one_call = self.benchmark in microbench.COLLECTIVES and self.benchmark != "barrier" and settings.barrier
+        job = Job(allocate(machine, self.ranks, self.ranks_per_node), steps=1 if one_call else steps)
         profile = run_mpi(job, microbench.mpi, settings)
-        if alone:
+        if one_call:
             spent = profile.functions.set_index("name")["exclusive_s"]
             return float(spent[f"MPI_{self.benchmark.capitalize()}"]) / self.ranks
-        return profile.step_s / (2 if self.benchmark == "pingpong" else self.window if self.windowed else 1)
+        if self.benchmark == "pingpong":
+            return profile.step_s / 2
+        return profile.step_s / self.window if self.windowed else profile.step_s
 
     @property
     def windowed(self) -> bool:
         return self.benchmark.endswith("bandwidth")
+
+    @property
+    def local(self) -> bool:
+        return self.ranks <= self.ranks_per_node
+
+    @property
+    def has_closed_form(self) -> bool:
+        return self.benchmark in microbench.PAIRED or (self.benchmark == "sendrecv" and (self.local or self.ranks == 2))
 
 
 def stream_rate(node: Node, kernel: str, threads: int, array_bytes: float, streamed: tuple[str, ...] = MEMCPY) -> float:
@@ -51,9 +61,9 @@ def stream_rate(node: Node, kernel: str, threads: int, array_bytes: float, strea
     The `streamed` kernels don't fetch the lines that they write.
     """
     flops, reads = STREAM_KERNELS[kernel]
-    own = array_bytes / threads
-    written = Stream(own, mode="overwrite" if kernel in streamed else "write")
-    work = Work(flops=flops * own / 8, accesses=[Stream(own, arrays=reads), written], flop_share=1)
+    thread_bytes = array_bytes / threads
+    written = Stream(thread_bytes, mode="overwrite" if kernel in streamed else "write")
+    work = Work(flops=flops * thread_bytes / 8, accesses=[Stream(thread_bytes, arrays=reads), written], flop_share=1)
     per_socket = int(np.ceil(threads / node.sockets))
     seconds = cost(node, work, per_socket, int(np.ceil(per_socket / node.cores_per_socket))).seconds
     return float((reads + 1) * array_bytes / seconds)

@@ -11,7 +11,7 @@ from simhpc.validation.bench import Bench
 from simhpc.validation.npb_runs import MOST_CALIBRATED, SOURCE, Cell, measured_times
 from simhpc.validation.study import Row, Study
 
-TARGET, MOST_GUIDING = 256, 64  # ranks
+TARGET_RANKS, MOST_KNOWN_RANKS = 256, 64
 CLASS_D_OVER_C = 16  # in the papers' sizes
 
 
@@ -34,43 +34,44 @@ def _from_class_c(cell: Cell, measured: dict[Cell, float]) -> float:
 
 def _placement(bench: Bench) -> Iterator[Row]:
     packed, spread = measured_times(), measured_times("tsubame3_npb_spread.csv")
-    tight, loose = bench.simulate(cell.run() for cell in spread), bench.simulate(cell.spread() for cell in spread)
-    for cell, one, other in zip(spread, tight, loose, strict=True):
-        yield Row(cell.label, cell.kernel.upper(), packed[cell] / spread[cell], one.time_s / other.time_s, 1.0)
+    packed_runs = bench.simulate(cell.run() for cell in spread)
+    spread_runs = bench.simulate(cell.spread() for cell in spread)
+    for cell, packed_run, spread_run in zip(spread, packed_runs, spread_runs, strict=True):
+        simulated = packed_run.time_s / spread_run.time_s
+        yield Row(cell.label, cell.kernel.upper(), packed[cell] / spread[cell], simulated, 1.0)
 
 
-def _guided(bench: Bench) -> pd.DataFrame:
+def _predicted(bench: Bench) -> pd.DataFrame:
+    """The fields of `Row` for each target, with the interval of `predict` and the time before calibrating."""
     measured = measured_times()
-    cells = [
-        cell for cell in measured if cell.npb_class != "D" and (cell.ranks <= MOST_GUIDING or cell.ranks == TARGET)
-    ]
+    cells = [cell for cell in measured if cell.npb_class != "D"]
+    cells = [cell for cell in cells if cell.ranks <= MOST_KNOWN_RANKS or cell.ranks == TARGET_RANKS]
     points = {
-        cell: Point(cell[:2], cell.ranks, simulated.time_s, simulated.work_share)
+        cell: Point((cell.kernel, cell.npb_class), cell.ranks, simulated.time_s, simulated.work_share)
         for cell, simulated in zip(cells, bench.simulate(cell.run() for cell in cells), strict=True)
     }
     rows = []
-    for target in (cell for cell in cells if cell.ranks == TARGET):
-        known = [cell for cell in cells if cell[:2] == target[:2] and cell != target]
-        found = guide([points[cell] for cell in known], [measured[cell] for cell in known], [points[target]])
-        fitted = fitted_time([(cell.ranks, measured[cell]) for cell in known], TARGET)
-        own = measured[target], found.value[0], fitted, found.low[0], found.high[0], points[target].simulated
-        rows.append((target.label, target.kernel.upper(), *own))
-    return pd.DataFrame(rows, columns=[*Row._fields, "low", "high", "unguided"])
+    for target in (cell for cell in cells if cell.ranks == TARGET_RANKS):
+        known = [cell for cell in cells if points[cell].series == points[target].series and cell != target]
+        result = guide([points[cell] for cell in known], [measured[cell] for cell in known], [points[target]])
+        by_fit = fitted_time([(cell.ranks, measured[cell]) for cell in known], TARGET_RANKS)
+        row = Row(target.label, target.kernel.upper(), measured[target], result.value[0], by_fit)
+        rows.append((*row, result.low[0], result.high[0], points[target].simulated))
+    return pd.DataFrame(rows, columns=[*Row._fields, "low", "high", "uncalibrated"])
 
 
-def _guided_rows(bench: Bench) -> Iterator[Row]:
-    return map(Row._make, _guided(bench)[list(Row._fields)].to_numpy())
+def _predicted_rows(bench: Bench) -> Iterator[Row]:
+    return map(Row._make, _predicted(bench)[list(Row._fields)].to_numpy())
 
 
-def _guided_aside(bench: Bench) -> pd.DataFrame:
-    found = _guided(bench)
-    methods = {"predict": "simulated", "fit": "baseline", "run": "unguided"}
-    errors = {name: 100 * (found[column] / found.measured - 1).abs() for name, column in methods.items()}
-    inside = f"{found.measured.between(found.low, found.high).sum()} of {len(found)}"
-    return pd.DataFrame(
-        [(name, one.median(), one.max(), inside * (name == "predict")) for name, one in errors.items()],
-        columns=["command", "median error (%)", "largest (%)", "inside the 90% interval"],
-    )
+def _predicted_aside(bench: Bench) -> pd.DataFrame:
+    targets = _predicted(bench)
+    inside = f"{targets.measured.between(targets.low, targets.high).sum()} of {len(targets)}"
+    rows = []
+    for command, column in ("predict", "simulated"), ("fit", "baseline"), ("run", "uncalibrated"):
+        errors = 100 * (targets[column] / targets.measured - 1).abs()
+        rows.append((command, errors.median(), errors.max(), inside if command == "predict" else ""))
+    return pd.DataFrame(rows, columns=["command", "median error (%)", "largest (%)", "inside the 90% interval"])
 
 
 _study = partial(Study, source=SOURCE, unit="s", tolerance_pct=15)
@@ -118,7 +119,7 @@ STUDIES = [
         description="`simhpc predict` for the NPB times on 256 ranks, each from its kernel and class on at most 64. "
         "Its median is about `fit`'s, and its worst case better. It is mostly too fast, as the simulation is.",
         baseline="`simhpc fit` on the same runs",
-        rows=_guided_rows,
-        aside=_guided_aside,
+        rows=_predicted_rows,
+        aside=_predicted_aside,
     ),
 ]

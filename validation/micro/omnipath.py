@@ -1,67 +1,53 @@
-"""Microbenchmarks on four Omni-Path clusters, each with its file in machines/."""
+"""Microbenchmarks on four Omni-Path clusters, each with its file in validation/machines."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from statistics import mean
-from typing import Any, NamedTuple
+from typing import Any
 
-from simhpc.machine.description import Machine
-from simhpc.studies.calibrate.probe import STREAM_KERNELS, Probe, stream_rate
+from simhpc.studies.calibrate.loops import STREAM_KERNELS, BenchmarkLoop, stream_rate
+from simhpc.text import count
 from simhpc.validation.bench import Bench, table
+from simhpc.validation.micro.timing import (
+    DATA_SHEET,
+    SHEET_BYTES_PER_US,
+    SHEET_LATENCY_US,
+    LoopRun,
+    data_sheet_us,
+    simulated_us,
+)
 from simhpc.validation.study import Row, Study
 
-MACHINES = Path(__file__).with_name("machines")
+MACHINES = Path(__file__).parents[1] / "machines"
 ARCHER = "github.com/hpc-uk/archer-benchmarks"
 RING_BYTES = 2_000_000
 RANDOM_RINGS = 8
-# The baseline knows only the data sheet: a microsecond a message, and 100 Gb/s a node.
-SHEET = "1 µs a message and 100 Gb/s a node"
-SHEET_LATENCY_US, SHEET_BYTES_PER_US = 1.0, 12_500
+ATHENA_PEAK_GBS = 153.6  # of both sockets' memory
+
+Measurement = tuple[str, BenchmarkLoop, int, float]  # the group, the loop, its bytes and its microseconds
 
 
-class Point(NamedTuple):
-    machine: Machine
-    probe: Probe
-    nbytes: int
-    options: Mapping[str, Any] = {}
-
-
-def micros(point: Point) -> float:
-    return 1e6 * point.probe.seconds(point.machine, point.nbytes, **point.options)
-
-
-def sheet_micros(probe: Probe, nbytes: int) -> float:
-    """A logarithmic count of messages, and the bytes that must leave a node."""
-    rounds = (probe.ranks - 1).bit_length() if probe.benchmark.startswith("all") else 1
-    elsewhere = probe.ranks - probe.ranks_per_node
-    blocks = {"alltoall": probe.ranks_per_node * elsewhere, "allgather": elsewhere}.get(probe.benchmark, 1)
-    return rounds * SHEET_LATENCY_US + max(blocks, 1) * nbytes / SHEET_BYTES_PER_US
-
-
-def compared(bench: Bench, points: list[Point], groups: list[str], measured: Any) -> Iterator[Row]:
-    for point, group, real, simulated in zip(points, groups, measured, bench.map(micros, points), strict=True):
-        yield Row(f"{group}, {point.nbytes} B", group, real, simulated, sheet_micros(point.probe, point.nbytes))
-
-
-def nodes_of(count: int) -> str:
-    return f"{count} node{'s' * (count > 1)}"
+def _compared(bench: Bench, cluster: str, measurements: list[Measurement], **options: Any) -> Iterator[Row]:
+    machine = bench.machine(MACHINES / f"{cluster}.toml")
+    times = bench.map(simulated_us, [LoopRun(machine, loop, nbytes, options) for _, loop, nbytes, _ in measurements])
+    for (group, loop, nbytes, measured), simulated in zip(measurements, times, strict=True):
+        yield Row(f"{group}, {nbytes} B", group, measured, simulated, data_sheet_us(loop, nbytes))
 
 
 def athena_stream(bench: Bench) -> Iterator[Row]:
     node = bench.machine(MACHINES / "athena.toml").node
     for row in table("athena_e5_2680v4_stream.csv").to_dict("records"):
         ranks = row["active_ranks"]
-        group = f"{ranks} rank{'s' * (ranks > 1)}"
+        group = count(ranks, "rank")
         for kernel in STREAM_KERNELS:
             rate = stream_rate(node, kernel, ranks, ranks << 30) / ranks / 1e9
-            yield Row(f"{kernel}, {group}", group, row[kernel], rate, 153.6 / max(ranks, 2))
+            yield Row(f"{kernel}, {group}", group, row[kernel], rate, ATHENA_PEAK_GBS / max(ranks, 2))
 
 
 def athena_pingpong(bench: Bench) -> Iterator[Row]:
-    machine, rows = bench.machine(MACHINES / "athena.toml"), table("athena_e5_2680v4_pingpong_intranode.csv")
-    points = [Point(machine, Probe("pingpong", 2, 2), size) for size in rows.bytes]
-    return compared(bench, points, ["one node"] * len(rows), rows.time_us)
+    loop, rows = BenchmarkLoop("pingpong", 2, 2), table("athena_e5_2680v4_pingpong_intranode.csv")
+    return _compared(bench, "athena", [("one node", loop, row.bytes, row.time_us) for row in rows.itertuples()])
 
 
 def _thomas_runs() -> Iterator[tuple[str, Any]]:
@@ -76,16 +62,18 @@ def thomas_pingpong(bench: Bench) -> Iterator[Row]:
     machine = bench.machine(MACHINES / "thomas.toml")
     assert machine.network.fat_tree
     leaf = machine.network.fat_tree.leaf_nodes
-    pairs = Probe("pingpong", 2, 2), Probe("pingpong"), Probe("pingpong", 2 * leaf)
+    # A rank's partner is in its node, on its leaf switch, or beyond.
+    pairs = BenchmarkLoop("pingpong", 2, 2), BenchmarkLoop("pingpong"), BenchmarkLoop("pingpong", 2 * leaf)
     for label, row in _thomas_runs():
         on_leaf = min(row.nodes, leaf) * row.ranks_per_node
         partners = row.ranks_per_node - 1, on_leaf - row.ranks_per_node, row.ranks - on_leaf
-        for nbytes, real in (8, row.pingpong_lat_avg_us), (RING_BYTES, RING_BYTES / row.pingpong_bw_avg_GBs / 1e3):
-            times = bench.map(micros, [Point(machine, probe, nbytes) for probe in pairs])
-            simulated = sum(count * time for count, time in zip(partners, times, strict=True)) / (row.ranks - 1)
-            yield Row(f"{label}, {nbytes} B", f"{nbytes} B", real, simulated, sheet_micros(pairs[1], nbytes))
+        long_us = RING_BYTES / row.pingpong_bw_avg_GBs / 1e3
+        for nbytes, measured in (8, row.pingpong_lat_avg_us), (RING_BYTES, long_us):
+            times = bench.map(simulated_us, [LoopRun(machine, loop, nbytes) for loop in pairs])
+            simulated = sum(ranks * time for ranks, time in zip(partners, times, strict=True)) / (row.ranks - 1)
+            yield Row(f"{label}, {nbytes} B", f"{nbytes} B", measured, simulated, data_sheet_us(pairs[1], nbytes))
         if row.ranks == 2:
-            ring = micros(Point(machine, Probe("exchange"), 8)) / 2
+            ring = simulated_us(LoopRun(machine, BenchmarkLoop("exchange"), 8)) / 2
             yield Row(f"{label}, ring, 8 B", "8 B", row.natural_ring_lat_us, ring, SHEET_LATENCY_US)
 
 
@@ -95,36 +83,38 @@ def thomas_ring(bench: Bench) -> Iterator[Row]:
     for label, row in _thomas_runs():
         for ring, orders in ("natural", [0]), ("random", range(1, 1 + RANDOM_RINGS)):
             latency, rate = getattr(row, f"{ring}_ring_lat_us"), getattr(row, f"{ring}_ring_bw_GBs")
-            # Of the two ranks' ring, only the long messages are held out.
-            for nbytes, real in [(8, latency)] * (row.ranks > 2) + [(RING_BYTES, RING_BYTES / rate / 1e3)]:
+            for nbytes, measured in (8, latency), (RING_BYTES, RING_BYTES / rate / 1e3):
+                if (row.ranks, nbytes) == (2, 8):  # this point calibrates the overheads
+                    continue
                 ways = []
                 for benchmark, messages in ("sendrecv", 1), ("exchange", 2):
-                    probe = Probe(benchmark, row.ranks, row.ranks_per_node)
-                    options = [{"order": order, "stride": row.ranks_per_node} for order in orders]
-                    times = bench.map(micros, [Point(machine, probe, nbytes, one) for one in options])
+                    loop = BenchmarkLoop(benchmark, row.ranks, row.ranks_per_node)
+                    rings = [{"order": order, "stride": row.ranks_per_node} for order in orders]
+                    times = bench.map(simulated_us, [LoopRun(machine, loop, nbytes, options) for options in rings])
                     ways.append([time / messages for time in times])
                 baseline = SHEET_LATENCY_US + nbytes * row.ranks_per_node / SHEET_BYTES_PER_US
                 group = f"{ring}, {nbytes} B"
-                yield Row(f"{label}, {group}", group, real, mean(map(min, *ways)), baseline)
+                yield Row(f"{label}, {group}", group, measured, mean(map(min, *ways)), baseline)
 
 
 def csd3(benchmark: str, query: str, bench: Bench) -> Iterator[Row]:
-    machine, rows = bench.machine(MACHINES / "csd3.toml"), table(f"csd3_skl_opa_imb_{benchmark}.csv").query(query)
-    points = [Point(machine, Probe(benchmark, row.ranks, 32), row.bytes) for row in rows.itertuples()]
-    return compared(bench, points, [nodes_of(nodes) for nodes in rows.nodes], rows.t_avg_us)
+    measurements = [
+        (count(row.nodes, "node"), BenchmarkLoop(benchmark, row.ranks, 32), row.bytes, row.t_avg_us)
+        for row in table(f"csd3_skl_opa_imb_{benchmark}.csv").query(query).itertuples()
+    ]
+    return _compared(bench, "csd3", measurements)
 
 
 def quartz_alltoall(bench: Bench) -> Iterator[Row]:
-    machine, rows = bench.machine(MACHINES / "quartz.toml"), table("quartz_bdw_opa_alltoall.csv")
-    points, groups = [], []
-    for row in rows.itertuples():
-        probe = Probe("alltoall", row.nodes * row.ranks_per_node, row.ranks_per_node)
-        points.append(Point(machine, probe, 8 * row.doubles_per_peer, {"barrier": False, "steps": 1}))
-        groups.append(f"{row.nodes} x {row.ranks_per_node} ranks")
-    return compared(bench, points, groups, 1e6 * rows.time_s)
+    measurements = []
+    for row in table("quartz_bdw_opa_alltoall.csv").itertuples():
+        group = f"{row.nodes} x {row.ranks_per_node} ranks"
+        loop = BenchmarkLoop("alltoall", row.nodes * row.ranks_per_node, row.ranks_per_node)
+        measurements.append((group, loop, 8 * row.doubles_per_peer, 1e6 * row.time_s))
+    return _compared(bench, "quartz", measurements, barrier=False, steps=1)
 
 
-study = partial(Study, source=ARCHER, unit="µs", baseline=SHEET)
+study = partial(Study, source=ARCHER, unit="µs", baseline=DATA_SHEET)
 STUDIES = [
     study(
         name="micro-athena-stream",
