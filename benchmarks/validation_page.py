@@ -1,7 +1,9 @@
 """Write docs/validation.md and its plots from the studies.
 
 python benchmarks/validation_page.py          runs them all
-python benchmarks/validation_page.py DIR      takes what `simhpc validate --out DIR` kept
+python benchmarks/validation_page.py DIR      takes what `simhpc validate --out DIR` saved
+
+The text is in validation_page.md. A study that has no section there gets one with its own description.
 """
 
 import os
@@ -20,6 +22,28 @@ HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "validation.md"
 PLOTS = PAGE.with_suffix("")
 
+# These set no constant, but were looked at while the model was chosen. `simhpc validate` calls them held-out.
+SEEN = {
+    "micro-bgq-far",
+    "micro-bgq-collectives",
+    "micro-calibrate-latency",
+    "micro-calibrate-csd3",
+    "micro-calibrate-alaska",
+    "micro-thomas-ring",
+    "micro-csd3-sendrecv",
+    "micro-csd3-alltoall",
+    "micro-csd3-allgather",
+    "micro-quartz-alltoall",
+    "namd-scinet",
+    "namd-scinet-choice",
+    "npb-large",
+    "npb-class-d",
+    "npb-placement",
+    "npb-guided",
+    "paper-calls-simulated",
+    "paper-misses-simulated",
+}
+
 
 def studies_of(arguments):
     if arguments:
@@ -28,13 +52,19 @@ def studies_of(arguments):
         return validate(jobs=min(os.cpu_count() or 1, 4), progress=progress).to_json()["studies"]
 
 
+def with_role(study):
+    return study | {"role": "seen"} if study["name"] in SEEN else study
+
+
 def write(studies):
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(HERE), undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters["pct"] = lambda value: "" if value is None else f"{value:,.1f}%"
     environment.filters["cell"] = lambda value: "" if value is None else shown(value)
-    PAGE.write_text(environment.get_template("validation_page.md").render(studies=studies).rstrip() + "\n")
+    template = environment.get_template("validation_page.md")
+    page = template.render(studies=studies, undescribed={study["name"]: study for study in studies})
+    PAGE.write_text(page.rstrip() + "\n")
     PLOTS.mkdir(exist_ok=True)
     for old in PLOTS.glob("*.png"):
         old.unlink()
@@ -44,4 +74,4 @@ def write(studies):
 
 
 if __name__ == "__main__":
-    write(studies_of(sys.argv[1:]))
+    write([with_role(study) for study in studies_of(sys.argv[1:])])
