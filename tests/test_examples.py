@@ -59,4 +59,5 @@ def test_a_mistake_is_reported_at_the_users_own_line(cli, tmp_path, old, new, me
 def test_every_package_is_in_the_wheel():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
     found = {".".join(path.parent.relative_to(ROOT).parts) for path in ROOT.glob("simhpc/**/__init__.py")}
-    assert found | {"simhpc.machines", "simhpc.validation", "simhpc.workloads"} == set(listed)
+    found |= {".".join(("simhpc", *path.parent.relative_to(ROOT).parts)) for path in ROOT.glob("validation/**/*.py")}
+    assert found | {"simhpc.machines", "simhpc.workloads"} == set(listed)

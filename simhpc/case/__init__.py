@@ -18,6 +18,8 @@ from simhpc.errors import InputError, unknown
 from simhpc.machine.allocation import Allocation, allocate
 from simhpc.machine.description import PREFIX, Machine, load_machine
 from simhpc.pics.points import plain
+from simhpc.program.mpi import record
+from simhpc.program.mpi_record import Program
 from simhpc.runtime.charm import Steering, run_charm
 from simhpc.runtime.job import Job, Progress, no_progress
 from simhpc.runtime.mpi import run_mpi
@@ -107,6 +109,14 @@ class Case:
 
     def job(self, progress: Progress = no_progress, traced: Sequence[int] = ()) -> Job:
         return Job(self.allocation, self.seed, self.steps, self.engine, self.shortcuts, traced, progress)
+
+    def mpi_program(self) -> Program:
+        """What the ranks of an MPI workload do, recorded without simulating it."""
+        app = self.workload.app
+        if not app.mpi:
+            raise InputError(f"{self.workload.name} is not an MPI program, such as halo3d")
+        with app.blame():
+            return record(app.mpi, self.settings, self.cores, self.steps, self.shortcuts)
 
     def simulate(self, job: Job, steering: Steering | None = None) -> Profile:
         """`steering` can change the settings of a message-driven program while it runs."""

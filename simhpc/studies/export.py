@@ -19,7 +19,6 @@ from simhpc.formats.traces.goal import goal_text
 from simhpc.formats.traces.simgrid.write import can_express, hosts_text, platform_text, trace_text
 from simhpc.machine.description import Machine
 from simhpc.program.collectives import is_offloaded
-from simhpc.program.mpi import record
 from simhpc.program.mpi_record import Collective, walk
 from simhpc.program.trace import COLLECTIVE, COLLECTIVE_CONTEXT, RECV, SEND, Trace
 from simhpc.program.trace.steps import operation_count, unroll
@@ -102,9 +101,7 @@ def _trace(case: Case, for_simgrid: bool) -> tuple[Trace, list[str]]:
     def stays_whole(collective: Collective) -> bool:
         return for_simgrid and can_express(collective, case.cores)
 
-    machine = case.machine
-    with case.workload.app.blame():
-        program = record(case.workload.app.mpi, case.settings, case.cores, case.steps, shortcuts=False)
+    machine, program = case.machine, case.mpi_program()
     in_software = machine.model_copy(update={"mpi": machine.mpi.model_copy(update={"offload": None})})
     job = replace(case.job(), allocation=replace(case.allocation, machine=in_software))
     plan = ProgramPlan(program, job, stays_whole)

@@ -1,6 +1,5 @@
 """What MPI costs a program that works, and not a ping-pong."""
 
-
 import pytest
 
 from simhpc import Work, run

@@ -9,7 +9,6 @@ import numpy as np
 from simhpc.case import make_case
 from simhpc.machine.description import Machine
 from simhpc.machine.node import cost
-from simhpc.program.mpi import record
 from simhpc.program.mpi_record import Compute, Program, count, walk
 from simhpc.validation.bench import Bench, table
 from simhpc.validation.npb_runs import Cell
@@ -22,7 +21,7 @@ DOUBLES_IN_A_LINE = 8
 
 def recorded(cell: Cell) -> Program:
     case = make_case(f"npb-{cell.kernel}", machine="tsubame3", cores=cell.ranks, settings={"class": cell.npb_class})
-    return record(case.workload.app.mpi, case.settings, cell.ranks)
+    return case.mpi_program()
 
 
 def totals(cell: Cell) -> dict[str, dict[str, float]]:

@@ -12,7 +12,6 @@ import pandas as pd
 from simhpc.case import Case, make_case
 from simhpc.machine.description import PREFIX
 from simhpc.machine.node import Demand
-from simhpc.program.mpi import record
 from simhpc.program.mpi_record import Compute, Timed, walk
 from simhpc.studies.calibrate.solver import Array, Problem, Values, log_constant
 from simhpc.validation.bench import Bench
@@ -58,7 +57,7 @@ def share_recipe(kernel: str, bench: Bench) -> Recipe:
 
 def _work_model(case: Case) -> Callable[[Values], float]:
     """The seconds of the busiest rank's timed work, as a function of the shares. The cache model runs only once."""
-    program = record(case.workload.app.mpi, case.settings, case.cores, case.steps)
+    program = case.mpi_program()
     cost = cache(case.job().cost)
     timed = next((visit.operation for visit in walk(program.main) if isinstance(visit.operation, Timed)), None)
     pieces = []

@@ -1,6 +1,6 @@
 """From an MPI program's record to the steps that are simulated: work is costed, and long loops are sampled."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -56,7 +56,7 @@ class ProgramPlan:
         self.sections = [ProgramSection()]
         self.l1_misses, self.accesses = np.zeros((2, job.pes))  # in the measured sections
         self._program, self._job, self._stays_whole = program, job, stays_whole
-        self._misses: dict[str, dict[str, float]] = defaultdict(Counter)  # by function and level
+        self._misses: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))  # by function and level
         self._library = Library(job.allocation, job.shortcuts, lambda messages: job.check_fits(messages / 2, messages))
         self._cost = cache(job.cost)
         self._eager_limit = lowest_eager_limit(job.allocation.machine)
