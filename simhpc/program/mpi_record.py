@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from simhpc.machine.work import Work
 
 Ranks = NDArray[np.int32]
-Selection = NDArray[np.intp] | slice
+Selection = NDArray[np.integer] | slice
 ALL = slice(None)
 MAX_BYTES = 1 << 50  # of a message
 
