@@ -2,26 +2,37 @@
 
 import hashlib
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO, Any
 
 from simhpc.errors import InputError
 
 MB = 1 << 20
 
 
-def read_text(path: str | Path, limit_mb: int = 256) -> str:
-    """The text of a UTF-8 file, without a byte-order mark and with plain newlines."""
-    path = Path(path)
+@contextmanager
+def open_regular(path: Path, mode: str = "rb", encoding: str | None = None) -> Iterator[IO[Any]]:
+    """Open a file for reading. A pipe or a device is refused, since reading it might never end."""
     try:
         if path.exists() and not path.is_file():
             raise InputError(f"{path} is not a regular file")
-        if path.stat().st_size > limit_mb * MB:
-            raise InputError(f"{path} is larger than the limit of {limit_mb} MB for this kind of file")
-        return path.read_text(encoding="utf-8-sig")
+        with path.open(mode, encoding=encoding) as file:
+            yield file
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+
+
+def read_text(path: str | Path, limit_mb: int = 256) -> str:
+    """The text of a UTF-8 file, without a byte-order mark and with plain newlines."""
+    path = Path(path)
+    with open_regular(path, "r", "utf-8-sig") as file:
+        if path.stat().st_size > limit_mb * MB:
+            raise InputError(f"{path} is larger than the limit of {limit_mb} MB for this kind of file")
+        return file.read()
 
 
 def check_new(path: str | Path, overwrite: bool) -> None:

@@ -2,35 +2,22 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from simhpc.errors import InputError
-from simhpc.files import MB
+from simhpc.files import MB, open_regular
 
 MAX_STREAMED_GB = 64
 
 Model = TypeVar("Model", bound=BaseModel)
 
 
-@contextmanager
-def open_binary(path: Path) -> Iterator[BinaryIO]:
-    """Open a regular file. A pipe or a device is refused, since reading it might never end."""
-    try:
-        if path.exists() and not path.is_file():
-            raise InputError(f"{path} is not a regular file")
-        with path.open("rb") as file:
-            yield file
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-
-
 def text_blocks(path: Path) -> Iterator[bytes]:
     """A text file that may not fit in memory, in pieces of about a megabyte, each ending at a line's end."""
-    with open_binary(path) as file:
+    with open_regular(path) as file:
         left = path.stat().st_size
         if left > MAX_STREAMED_GB * 1024 * MB:
             raise InputError(f"{path} is larger than the limit of {MAX_STREAMED_GB} GB")

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from simhpc.errors import InputError
+from simhpc.files import open_regular
 from simhpc.formats.measurements import caliper, cube, pprof, table, tau
 from simhpc.formats.measurements.experiment import FileHead, Measurements, RunProfile
 from simhpc.formats.measurements.extrap import archive, json, text
-from simhpc.formats.reading import open_binary
 
 HEAD_BYTES = 1 << 16
 MAX_FILES = 1_000_000
@@ -52,7 +52,7 @@ def read_inputs(paths: list[Path], parameters: Sequence[str] | None) -> dict[Pat
 
 
 def _format_of(path: Path) -> str:
-    with open_binary(path) as file:
+    with open_regular(path) as file:
         data = file.read(HEAD_BYTES)
     head = FileHead(path, data, data.decode("utf-8-sig", errors="replace").replace("\r", "\n"))
     return next(kind for kind, file_format in FORMATS.items() if file_format.recognizes(head))

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from simhpc.errors import InputError
-from simhpc.files import MB
+from simhpc.files import MB, open_regular
 from simhpc.formats.namd.tcl.expr import Expression, Operation, apply, normal_form, parse_expression, truth
 from simhpc.formats.namd.tcl.library import MAX_VALUE, PURE_COMMANDS
 from simhpc.formats.namd.tcl.syntax import (
@@ -27,7 +27,6 @@ from simhpc.formats.namd.tcl.syntax import (
     Variable,
     split_list,
 )
-from simhpc.formats.reading import open_binary
 
 MAX_FILE_MB = 2
 MAX_STEPS = 300_000  # commands and operators; long texts count extra
@@ -73,7 +72,7 @@ class Frame:
 
 def read_script(path: Path) -> str:
     """The text of a script, from which every byte can be recovered."""
-    with open_binary(path) as file:
+    with open_regular(path) as file:
         size = path.stat().st_size
         if size > MAX_FILE_MB * MB:
             raise InputError(f"{path} is larger than the limit of {MAX_FILE_MB} MB for a configuration")

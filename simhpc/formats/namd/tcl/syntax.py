@@ -109,7 +109,7 @@ def _closing_brace(text: str, start: int, end: int) -> int:
 
 
 class Parser:
-    """Reads a script, or the part of it between two offsets, one command offset a time."""
+    """Reads a script, or the part of it between two offsets, one command at a time."""
 
     def __init__(self, script: Script, start: int = 0, end: int | None = None):
         self.script = script
