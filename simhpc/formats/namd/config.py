@@ -2,16 +2,16 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from simhpc.errors import InputError
 from simhpc.formats.namd.input import NamdInput, cell_settings
-from simhpc.formats.namd.structure import count_pdb_atoms, pdb_extent, read_parm, read_psf, read_xsc
+from simhpc.formats.namd.structure import pdb_extent, read_parm, read_pdb, read_psf, read_xsc
 from simhpc.formats.namd.tcl.commands import run_script
 from simhpc.formats.namd.tcl.expr import BOOLEANS, DECIMAL
 from simhpc.formats.namd.tcl.interpreter import HostCall, read_script, resolve_name
@@ -102,12 +102,8 @@ class Assignment(NamedTuple):
     call: HostCall
 
 
-class Undetermined(Exception):
-    """A setting cannot be worked out, though some that go with it may be."""
-
-    def __init__(self, reason: str, **known: Any):
-        super().__init__(reason)
-        self.known = known
+class Undetermined(InputError):
+    """A setting cannot be worked out from the script."""
 
 
 class NamdConfig:
@@ -179,23 +175,34 @@ def _split(words: list[Value]) -> tuple[str, Value]:
 def read_config(path: Path) -> NamdInput:
     config = NamdConfig(path, read_script(path))
     result = NamdInput(path)
+    settings = result.settings
 
-    def derive(name: str, rule: Callable[[NamdConfig], dict[str, Any]]) -> None:
+    @contextmanager
+    def working_out(name: str) -> Iterator[None]:
+        """A failure is only noted, since the user may give that setting, or the run may not need it."""
         try:
-            result.settings |= {key: value for key, value in rule(config).items() if value is not None}
-        except Undetermined as problem:
-            result.settings |= problem.known
-            result.missing[name] = str(problem)
+            yield
         except InputError as problem:
             result.missing[name] = str(problem)
 
-    derive("atoms", _atoms)
-    derive("cell", _cell)
-    for keyword, (name, _) in _DIRECT.items():
-        derive(name, partial(_direct, keyword))
-    derive("barostat", _barostat)
-    derive("hgroup_cutoff", _hydrogen_groups)
-    derive("pme_grid", _pme_grid)
+    with working_out("atoms"):
+        settings |= _atoms(config)
+    with working_out("cell"):
+        _add_cell(config, settings)
+    for keyword, (name, convert) in _DIRECT.items():
+        with working_out(name):
+            if (value := config.get(keyword, convert)) is not None:
+                settings[name] = value
+    with working_out("barostat"):
+        if config.get("langevinPiston", boolean):
+            settings["barostat"] = "langevin"
+        else:
+            settings["barostat"] = "berendsen" if config.get("BerendsenPressure", boolean) else "none"
+    with working_out("hgroup_cutoff"):
+        if config.get("splitPatch", _one_of("hydrogen", "position")) == "position":
+            settings["hgroup_cutoff"] = 0.0
+    with working_out("pme_grid"):
+        settings |= _pme_grid(config)
     _apply_defaults(result, config.run.skipped_code)
     # NAMD has hundreds of keywords that do not matter here, so only a near miss can be told from one of them.
     for name, (first, *_) in islice(config.assignments.items(), 1000):
@@ -204,51 +211,37 @@ def read_config(path: Path) -> NamdInput:
     return result
 
 
-def _direct(keyword: str, config: NamdConfig) -> dict[str, Any]:
-    name, convert = _DIRECT[keyword]
-    return {name: config.get(keyword, convert)}
-
-
 def _atoms(config: NamdConfig) -> dict[str, Any]:
-    readers = {"structure": read_psf, "parmfile": read_parm, "coordinates": lambda p: {"atoms": count_pdb_atoms(p)}}
+    readers = {"structure": read_psf, "parmfile": read_parm, "coordinates": read_pdb}
     problems = []
     for keyword, read in readers.items():
         try:
             if path := config.file(keyword):
                 return read(path)
-        except (Undetermined, InputError) as problem:
+        except InputError as problem:
             problems.append(str(problem))
     raise Undetermined(problems[0] if problems else "neither structure nor coordinates is given")
 
 
-def _cell(config: NamdConfig) -> dict[str, Any]:
+def _add_cell(config: NamdConfig, settings: dict[str, Any]) -> None:
     if path := config.file("extendedSystem"):
         vectors = read_xsc(path)
     else:
         vectors = [config.get(f"cellBasisVector{n}", _vector) or [0, 0, 0] for n in "123"]
     if all(map(any, vectors)):
-        return cell_settings(vectors)
+        settings |= cell_settings(vectors)
+        return
     if config.run.skipped_code:
         raise Undetermined(config.run.skipped_code[0])
     if config.get("PME", boolean):
         raise Undetermined("PME is on, but there are not three cell basis vectors")
     try:
-        if path := config.file("coordinates"):
-            return cell_settings(vectors, pdb_extent(path))
-        raise Undetermined("coordinates is not given")
-    except (Undetermined, InputError) as problem:
-        periodic = cell_settings(vectors)["periodic"]
-        raise Undetermined(f"an open axis needs the atoms' extent, and {problem}", periodic=periodic) from None
-
-
-def _barostat(config: NamdConfig) -> dict[str, Any]:
-    if config.get("langevinPiston", boolean):
-        return {"barostat": "langevin"}
-    return {"barostat": "berendsen" if config.get("BerendsenPressure", boolean) else "none"}
-
-
-def _hydrogen_groups(config: NamdConfig) -> dict[str, Any]:
-    return {"hgroup_cutoff": 0.0} if config.get("splitPatch", _one_of("hydrogen", "position")) == "position" else {}
+        if not (path := config.file("coordinates")):
+            raise Undetermined("coordinates is not given")
+        settings |= cell_settings(vectors, pdb_extent(path))
+    except InputError as problem:
+        settings["periodic"] = cell_settings(vectors)["periodic"]  # It holds for a cell that the user gives.
+        raise Undetermined(f"an open axis needs the atoms' extent, and {problem}") from None
 
 
 def _pme_grid(config: NamdConfig) -> dict[str, Any]:
@@ -256,7 +249,7 @@ def _pme_grid(config: NamdConfig) -> dict[str, Any]:
     if not all(sizes) and not config.get("PMEGridSpacing", _real):
         skipped = config.run.skipped_code
         raise Undetermined(skipped[0] if skipped else "neither PMEGridSizeX, Y and Z nor PMEGridSpacing is given")
-    return {"pme_grid": sizes if any(sizes) else None}
+    return {"pme_grid": sizes} if any(sizes) else {}
 
 
 def _apply_defaults(result: NamdInput, skipped: list[str]) -> None:

@@ -47,11 +47,11 @@ def read_parm(path: Path) -> dict[str, int]:
     return {"atoms": atoms, "bonds": bonds, "angles": angles, "dihedrals": dihedrals, "impropers": 0}
 
 
-def count_pdb_atoms(path: Path) -> int:
+def read_pdb(path: Path) -> dict[str, int]:
     atoms = sum((b"\n" + block).count(record) for block in text_blocks(path) for record in (b"\nATOM", b"\nHETATM"))
     if not atoms:
         raise InputError(f"{path} has no ATOM or HETATM records")
-    return atoms
+    return {"atoms": atoms}
 
 
 def pdb_extent(path: Path) -> list[float]:
