@@ -9,11 +9,13 @@ from simhpc.formats.benchmarks.imb import parse_imb
 from simhpc.formats.benchmarks.osu import parse_osu
 from simhpc.formats.benchmarks.stream import parse_stream
 from simhpc.formats.benchmarks.table import Benchmark
+from simhpc.formats.reading import numbered_lines
 
 __all__ = ["Benchmark", "find_benchmarks", "read_benchmark"]
 
 LIMIT_MB = 16
-# A new format needs a module with a parser, and an entry here. Each parser passes over other programs' output.
+# A new format needs a module with a parser, and an entry here. Each parser is given the numbered lines,
+# with single blanks between words, and passes over other programs' output.
 PARSERS = (parse_osu, parse_imb, parse_stream)
 
 # What srun --label and mpirun --tag-output put before each line.
@@ -32,6 +34,6 @@ def read_benchmark(path: str | Path) -> list[Benchmark]:
 
 
 def find_benchmarks(text: str, source: str) -> list[Benchmark]:
-    text = _RANK_TAG.sub("", text)
-    found = [benchmark for parse in PARSERS for benchmark in parse(text, source)]
+    lines = [(number, " ".join(line.split())) for number, line in numbered_lines(_RANK_TAG.sub("", text))]
+    found = [benchmark for parse in PARSERS for benchmark in parse(lines, source)]
     return sorted(found, key=lambda benchmark: benchmark.line)

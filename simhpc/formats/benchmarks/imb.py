@@ -5,7 +5,7 @@ from statistics import median
 
 import pandas as pd
 
-from simhpc.formats.benchmarks.table import IGNORED_COLUMN, ROW, Benchmark, PrintedTable, single_spaced_lines
+from simhpc.formats.benchmarks.table import IGNORED_COLUMN, ROW, Benchmark, PrintedTable, row_numbers
 
 _TITLE = re.compile(r"#? ?Benchmarking (\S+)$", re.I)
 _COUNTS = re.compile(r"#processes = (\d{1,9})|\( (\d{1,9}) groups of (\d{1,9}) processes", re.I)
@@ -25,10 +25,10 @@ _MESSAGES_PER_STEP = {"pingpong": 1, "pingping": 1, "sendrecv": 2, "exchange": 4
 _SKIPPED_SIZE = re.compile("out-of-mem|time-out|int-overflow")
 
 
-def parse_imb(text: str, source: str) -> list[Benchmark]:
+def parse_imb(lines: list[tuple[int, str]], source: str) -> list[Benchmark]:
     tables: list[PrintedTable] = []
     table = None
-    for number, line in single_spaced_lines(text):
+    for number, line in lines:
         if title := _TITLE.match(line):
             tables.append(table := PrintedTable(title[1], number))
         elif table is None:
@@ -43,7 +43,7 @@ def parse_imb(text: str, source: str) -> list[Benchmark]:
             if table.rows and not line.startswith("#-") and "mode:" not in line.lower() and line != "#":
                 table = None
         elif table.columns and ROW.match(line) and not _SKIPPED_SIZE.search(line):
-            table.add_row(line, f"{source}, line {number}")
+            table.rows.append(row_numbers(line, len(table.columns), f"{source}, line {number}"))
     return [_benchmark(table) for table in tables if table.rows]
 
 

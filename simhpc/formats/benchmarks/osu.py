@@ -3,7 +3,7 @@
 import re
 
 from simhpc.errors import InputError
-from simhpc.formats.benchmarks.table import IGNORED_COLUMN, ROW, Benchmark, PrintedTable, single_spaced_lines
+from simhpc.formats.benchmarks.table import IGNORED_COLUMN, ROW, Benchmark, PrintedTable, row_numbers
 
 _TITLE = re.compile(r"\bOSU \S{1,20} (.{1,80}?) Test\b.*", re.I)
 _COUNT = re.compile(r"(pairs|window size): *(\d{1,9})", re.I)
@@ -32,10 +32,10 @@ _KINDS = {
 }
 
 
-def parse_osu(text: str, source: str) -> list[Benchmark]:
+def parse_osu(lines: list[tuple[int, str]], source: str) -> list[Benchmark]:
     tables: list[PrintedTable] = []
     table = None
-    for number, line in single_spaced_lines(text):
+    for number, line in lines:
         if title := _TITLE.search(line):
             tables.append(table := PrintedTable(title[0], number))
         elif table is None:
@@ -56,7 +56,7 @@ def parse_osu(text: str, source: str) -> list[Benchmark]:
             where = f"{source}, line {number}"
             if "fail" in line.lower():
                 raise InputError(f"{where}: the benchmark failed its own validation; run it again")
-            table.add_row(line, where)
+            table.rows.append(row_numbers(line, len(table.columns), where))
     return [
         _benchmark(table) for table in tables if table.rows and dict(table.columns).keys() & {"time_s", "bytes_per_s"}
     ]

@@ -5,7 +5,7 @@ import re
 import pandas as pd
 
 from simhpc.errors import InputError
-from simhpc.formats.benchmarks.table import Benchmark, row_numbers, single_spaced_lines
+from simhpc.formats.benchmarks.table import Benchmark, row_numbers
 
 _HEADER = re.compile(r"Function (Best )?Rate \(?MB/s", re.I)
 _ROW = re.compile(r"(Copy|Scale|Add|Triad) ?:(.*)", re.I)
@@ -19,11 +19,11 @@ _COUNTS = {
 }
 
 
-def parse_stream(text: str, source: str) -> list[Benchmark]:
+def parse_stream(lines: list[tuple[int, str]], source: str) -> list[Benchmark]:
     runs = []
     rows: list[list] = []
     counts: dict[str, int] = {}  # They are printed above the table that they belong to.
-    for number, line in single_spaced_lines(text):
+    for number, line in lines:
         where = f"{source}, line {number}"
         if _HEADER.match(line):
             rows = []

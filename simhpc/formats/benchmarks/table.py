@@ -2,13 +2,11 @@
 
 import math
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import pandas as pd
 
 from simhpc.errors import InputError
-from simhpc.formats.reading import numbered_lines
 
 ROW = re.compile(r"[\d.,]+( |$)")
 IGNORED_COLUMN = ("", 1.0)
@@ -44,19 +42,12 @@ class PrintedTable:
     columns: list[tuple[str, float]] = field(default_factory=list)  # Our name for each, and its factor to SI units.
     rows: list[list[float]] = field(default_factory=list)
 
-    def add_row(self, line: str, where: str) -> None:
-        self.rows.append(row_numbers(line, len(self.columns), where))
-
     def in_si_units(self) -> pd.DataFrame:
         table = pd.DataFrame({"bytes": [0.0] * len(self.rows)})  # A barrier has no size.
         for position, (name, factor) in enumerate(self.columns):
             if name:
                 table[name] = [float(f"{row[position] * factor:.12g}") for row in self.rows]
         return table.astype({"bytes": "int64"})
-
-
-def single_spaced_lines(text: str) -> Iterator[tuple[int, str]]:
-    return ((number, " ".join(line.split())) for number, line in numbered_lines(text))
 
 
 def row_numbers(line: str, count: int, where: str) -> list[float]:
