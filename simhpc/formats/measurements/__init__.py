@@ -4,17 +4,15 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from simhpc.errors import InputError, unknown
+from simhpc.errors import InputError, check_known
 from simhpc.files import write_atomic
 from simhpc.formats.measurements.experiment import Measurements
-from simhpc.formats.measurements.extrap.write import extrap_json, extrap_text
+from simhpc.formats.measurements.extrap.write import complete_series, extrap_json, extrap_text
 from simhpc.formats.measurements.merge import merge
 from simhpc.formats.measurements.readers import read_inputs
 from simhpc.formats.tables.write import table_text
 
 __all__ = ["Measurements", "read_measurements", "write_measurements"]
-
-_WRITERS = {".csv": lambda measurements, *_: table_text(measurements.table), ".txt": extrap_text, ".json": extrap_json}
 
 
 def read_measurements(
@@ -45,6 +43,10 @@ def write_measurements(
     Extra-P wants every series at every point. One that is not is refused or, with `drop_incomplete`, left out.
     """
     suffix = Path(path).suffix.lower()
-    if suffix not in _WRITERS:
-        raise unknown("extension", suffix, _WRITERS, str(path))
-    write_atomic(path, _WRITERS[suffix](measurements, path, drop_incomplete), overwrite=overwrite)
+    check_known("extension", [suffix], (".csv", ".txt", ".json"), str(path))
+    if suffix == ".csv":
+        text = table_text(measurements.table)
+    else:
+        write = extrap_text if suffix == ".txt" else extrap_json
+        text = write(measurements.parameters, complete_series(measurements, path, drop_incomplete))
+    write_atomic(path, text, overwrite=overwrite)

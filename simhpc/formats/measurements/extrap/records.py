@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
@@ -24,8 +23,6 @@ def from_records(source: str, parameters: Sequence[str], records: Sequence[Value
                 f"give one for each parameter ({', '.join(parameters)})"
             )
     check_parameters(source, parameters)
-    points = np.array([record[0] for record in records], dtype=float).reshape(len(records), len(parameters))
-    table = pd.DataFrame(points, columns=list(parameters))
-    for position, name in enumerate([*SERIES, "value"], start=1):
-        table[name] = [record[position] for record in records]
+    rows = [(*point, callpath, metric, value) for point, callpath, metric, value in records]
+    table = pd.DataFrame(rows, columns=[*parameters, *SERIES, "value"])
     return checked(source, table, list(parameters))

@@ -1,8 +1,8 @@
 """Extra-P's text format: PARAMETER, POINTS, REGION, METRIC and DATA lines."""
 
 import re
-from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from simhpc.errors import InputError, unknown
 from simhpc.files import read_text
@@ -14,12 +14,11 @@ from simhpc.formats.tables.numerals import MISSING
 KEYWORDS = ("PARAMETER", "POINTS", "REGION", "METRIC", "DATA")
 
 
-@dataclass
-class _DataLines:
+class _DataLines(NamedTuple):
     region: str
     metric: str
     line: int
-    data: list[list[float]] = field(default_factory=list)
+    data: list[list[float]]
 
 
 def is_extrap_text(head: FileHead) -> bool:
@@ -58,7 +57,7 @@ def read_extrap_text(path: Path) -> Measurements:
             if not region:
                 raise InputError(f"{where}: DATA without a region; put a line such as REGION main above it")
             if block is None:
-                blocks.append(block := _DataLines(region, metric, number))
+                blocks.append(block := _DataLines(region, metric, number, []))
             block.data.append(_numbers(rest, where))
         else:
             raise unknown("keyword", words[0][:40], KEYWORDS, where)
