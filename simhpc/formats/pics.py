@@ -11,7 +11,7 @@ from simhpc.formats.reading import numbered_lines
 from simhpc.pics import Diagnosis, Summary
 from simhpc.pics.fields import FIELDS, MAXIMA
 
-_PERCENT = {1, 2, 3, 4, 28, 30, 32, 34, 68, 69, 70}  # written times 100
+_PERCENT = {1, 2, 3, 4, 28, 30, 32, 34, 68, 69, 70}  # the numbers of the FIELDS that are written times 100
 # Charm++ prints 0 in the fields that it never measures, and seconds in some that it calls percentages.
 _NEVER_FILLED = (20, *range(22, 27), 39, 42, 43, 45, *range(47, 58), *range(64, 68), *range(72, 77))
 _NOT_FRACTIONS = (4, 30, 34, 69, 71)

@@ -8,7 +8,6 @@ import re
 from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,23 +26,20 @@ _ENTRY = re.compile(r"ENTRY\s+\S+\s+(\d{1,9})\s(.*)")
 _CHARE = re.compile(r'CHARE\s+(\d{1,9})\s+(?:"([^"]*)"|(\S+))')
 
 
-class SummaryTrace(NamedTuple):
-    window: Window
-    idle_measured: bool  # old formats have no idle time; all time outside entries then counts as idle
-
-
-def read_summaries(path: str | Path, steps: float = 1) -> SummaryTrace:
-    """A whole run of `steps` steps as one window, given its .sum.sts file or any of its .sum files."""
+def read_summaries(path: str | Path, steps: int | None = None) -> tuple[Window, list[str]]:
+    """A whole run as one window, given its .sum.sts file or any of its .sum files; and notes on what was assumed."""
     prefix = re.sub(r"\.sum\.sts$|\.\d+\.sum$", "", str(path))
     if prefix == str(path):
         raise InputError(f"{path} is not NAME.sum.sts or NAME.PE.sum; link with -tracemode summary to get those")
     pes, names = _read_sts(f"{prefix}.sum.sts")
     rows = np.array([_read_pe(f"{prefix}.{pe}.sum", pe) for pe in range(pes)])
     wall, busy, idle, count, time, longest, longest_id = rows.T
-    measured = not np.isnan(idle).any()
-    idle = np.minimum(idle, wall - busy) if measured else wall - busy
+    notes = [] if steps else ["The whole run counts as one step. Pass --steps, or long tasks may go unnoticed."]
+    if np.isnan(idle).any():  # An older format.
+        notes.append("These summaries have no idle times, so all time outside tasks counts as idle.")
+        idle = wall - busy
     entries = Entries(count, time, None if np.isnan(longest).any() else longest, longest_id)
-    return SummaryTrace(Window(wall, busy, idle, steps, entries, entry_names=names), measured)
+    return Window(wall, busy, np.minimum(idle, wall - busy), steps or 1, entries, entry_names=names), notes
 
 
 def _read_sts(path: str) -> tuple[int, dict[int, str]]:

@@ -143,11 +143,6 @@ def _read(path: Path, steps: int | None) -> tuple[str, list[Analysis], list[str]
         if steps is not None:
             raise InputError(f"{path} counts its own steps; leave out --steps")
         return "pics", read_pics(path), []
-    if suffix in (".sts", ".sum"):
-        window, idle_measured = read_summaries(path, steps or 1)
-        notes = [] if steps else ["The whole run counts as one step. Pass --steps, or long tasks may go unnoticed."]
-        if not idle_measured:
-            notes.append("These summaries have no idle times, so all time outside tasks counts as idle.")
-        return "projections", [Analysis(1, [summarize(window)])], notes
-    window, notes = read_pe_table(path, steps)
-    return "csv", [Analysis(1, [summarize(window)])], notes
+    kind, read = ("projections", read_summaries) if suffix in (".sts", ".sum") else ("csv", read_pe_table)
+    window, notes = read(path, steps)
+    return kind, [Analysis(1, [summarize(window)])], notes

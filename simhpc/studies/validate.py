@@ -13,7 +13,7 @@ from simhpc.case.measured import MeasuredRun, time_runs
 from simhpc.case.measured.table import read_runs
 from simhpc.case.workload import Workload
 from simhpc.errors import InputError, unknown
-from simhpc.formats.tables.cells import table_text
+from simhpc.formats.tables.write import table_text
 from simhpc.machine.description import PREFIX, Machine
 from simhpc.results import folders
 from simhpc.runtime.job import Progress, no_progress

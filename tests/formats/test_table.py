@@ -21,7 +21,7 @@ def read(tmp_path, content, numbers=(), text=()):
     columns = {}
     for header in cells.names:
         name = asked.get(header, header)
-        numeric = name in numbers or (name not in text and cells.numeric_share(header) == 1)
+        numeric = name in numbers or (name not in text and cells.numeric_share[header] == 1)
         columns[name] = cells.numbers(header) if numeric else cells.text(header)
     return pd.DataFrame(columns)
 

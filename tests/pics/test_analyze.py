@@ -16,7 +16,7 @@ from simhpc.formats.tables.per_pe import read_pe_table
 from simhpc.pics import diagnose
 
 CSV = Path(__file__).parent / "fixtures" / "imbalanced.csv"
-DIAGNOSIS = diagnose(read_pe_table(CSV).window)
+DIAGNOSIS = diagnose(read_pe_table(CSV)[0])
 PICS = [Analysis(5, [DIAGNOSIS, DIAGNOSIS], 2.5, 10, points={"rows": (8, 16)}), Analysis(6, [DIAGNOSIS.summary])]
 SUMMARIES = summary_files(
     "run",
@@ -116,10 +116,12 @@ def test_a_real_pics_file_is_diagnosed_without_its_unfilled_fields(data):
 
 
 def test_real_summaries_are_read(data):
-    ping, hello = (read_summaries(data / "pics" / "projections" / name) for name in ("ping.sum.sts", "hello.0.sum"))
-    assert (ping.idle_measured, ping.window.wall[0], ping.window.entries.longest[0]) == (True, 0.536, 0.041839)
-    assert (hello.idle_measured, hello.window.pes, hello.window.entries.count[0]) == (False, 4, 27)
-    assert hello.window.busy[0] == pytest.approx(1.85e-3)
+    ping, notes = read_summaries(data / "pics" / "projections" / "ping.sum.sts", steps=1)
+    assert (notes, ping.wall[0], ping.entries.longest[0]) == ([], 0.536, 0.041839)
+    hello, (note,) = read_summaries(data / "pics" / "projections" / "hello.0.sum", steps=1)
+    assert "no idle times" in note
+    assert (hello.pes, hello.entries.count[0]) == (4, 27)
+    assert hello.busy[0] == pytest.approx(1.85e-3)
 
 
 def test_summaries_are_written_as_projections_reads_them(data):

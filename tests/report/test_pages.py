@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from report.browser import chromium
 
 import simhpc
-from simhpc.formats.tables.cells import read_table
+from simhpc.formats.tables.cells import read_cells
 from simhpc.report import page, write_report
 from simhpc.report.diagnosis import tree_rows
 from simhpc.results import folders
@@ -77,7 +77,7 @@ def test_names_of_functions_stay_text_in_the_terminal_the_table_and_the_page(cli
     assert all(name in printed for name in NAMES) and "\x1b" not in printed
     with open(tmp_path / "functions.csv", newline="") as table:
         assert "'=1+1::work" in [row["name"] for row in csv.DictReader(table)]
-    assert {f"{name}::work" for name in NAMES} < set(read_table(tmp_path / "functions.csv")["name"])
+    assert {f"{name}::work" for name in NAMES} < set(read_cells(tmp_path / "functions.csv").text("name"))
     tab.open(Path(cli("report", tmp_path, "--json").json["report"]).as_uri())
     assert all(name in tab.value("document.body.innerText") for name in (*NAMES, r"\x1b[31mred"))
     assert tab.value("document.scripts.length") == 0 and tab.complaints == []

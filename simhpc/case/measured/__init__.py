@@ -12,7 +12,6 @@ from simhpc.case.application import is_shipped
 from simhpc.case.identity import Identity
 from simhpc.errors import InputError
 from simhpc.runtime.job import Progress, no_progress
-from simhpc.runtime.profile import Profile
 
 QUANTITIES = ("time_s", "step_s", "total_s")  # the fields of a profile that can be measured
 
@@ -36,13 +35,6 @@ class MeasuredRun:
     @property
     def label(self) -> str:
         return f"{self.series}, {self.case.cores:,} cores"
-
-    def timed(self, profile: Profile) -> float:
-        return float(getattr(profile, self.quantity))
-
-    def simulated(self, case: Case) -> float:
-        """What was measured, for this case or one like it."""
-        return self.timed(case.simulate(case.job()))
 
     def to_json(self) -> dict[str, Any]:
         return self.case.identity().model_dump() | {"quantity": self.quantity, "seconds": self.seconds}
@@ -76,7 +68,7 @@ def time_runs(runs: Sequence[MeasuredRun], progress: Progress = no_progress) -> 
         if key not in timings:
             with errors_at(run.where):
                 profile = run.case.simulate(run.case.job(partial(report, index)))
-            timings[key] = Timing(run.timed(profile), profile.work_share)
+            timings[key] = Timing(float(getattr(profile, run.quantity)), profile.work_share)
     return [timings[key] for key in keys]
 
 

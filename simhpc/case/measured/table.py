@@ -81,8 +81,8 @@ def read_runs(
     other_columns = {name: _values(cells, name) for name in cells.names if name not in (time, *columns.values())}
     given, loader = lower_keys(settings), _Loader(Path(path).parent, allow_python)
     runs, used_columns = [], set()
-    for row, line in enumerate(cells.lines):
-        where = f"{path}, line {line}"
+    for row in range(len(cells.lines)):
+        where = cells.where(row)
         with errors_at(where):
             if not SHORTEST_S <= seconds[row] <= LONGEST_S:
                 raise InputError(
@@ -152,7 +152,7 @@ def _column(cells: Cells, role: str, names: Sequence[str]) -> str | None:
 
 def _values(cells: Cells, name: str) -> list[str]:
     """As `--set` would have them, whatever the file's decimal mark."""
-    if cells.numeric_share(name) == 1:
+    if cells.numeric_share[name] == 1:
         return ["" if math.isnan(value) else f"{value:.15g}" for value in cells.numbers(name, missing=True)]
     return ["" if cell.lower() in MISSING else cell for cell in cells.text(name)]
 

@@ -90,7 +90,7 @@ class _ColumnRoles:
         self.point_columns = self._point_columns(chosen)
 
         callpath = cells.find(*CALLPATH_NAMES)
-        if callpath and column_key(callpath) != "callpath" and cells.numeric_share(callpath) == 1:
+        if callpath and column_key(callpath) != "callpath" and cells.numeric_share[callpath] == 1:
             callpath = None
         self.has_callpath = bool(callpath)
         self.keys["callpath"] = self._names(callpath) if callpath else [WHOLE_PROGRAM] * len(cells.lines)
@@ -130,8 +130,8 @@ class _ColumnRoles:
     def _names(self, header: str) -> list[str]:
         names = self.cells.text(header)
         if "" in names:
-            line = self.cells.lines[names.index("")]
-            raise InputError(f"{self.source}, line {line}: column {header!r} is empty; fill it in or delete the row")
+            where = self.cells.where(names.index(""))
+            raise InputError(f"{where}: column {header!r} is empty; fill it in or delete the row")
         return names
 
     def _point_columns(self, chosen: Sequence[str] | None) -> dict[str, tuple[str, float]]:
@@ -154,7 +154,7 @@ class _ColumnRoles:
     def _assign_by_name(self, name: str, *, find_parameters: bool) -> bool:
         """Give a column its role, and return False if its name and type do not tell it."""
         header, key = self.headers[name], column_key(name)
-        share = self.cells.numeric_share(header)
+        share = self.cells.numeric_share[header]
         texts = self.cells.text(header)
         if _REPETITION_NUMBER.fullmatch(key) or (key == "rank" and "0" in texts):
             self.repetitions.append(name)
@@ -293,9 +293,7 @@ class _ColumnRoles:
         last, above = rows.iloc[-1], rows.iloc[:-1]
         titled = any(str(cell).casefold() in ("total", "sum") for cell in last)
         if titled and len(above) > 1 and any(last[name] == above[name].sum() for name in self.parameters):
-            raise InputError(
-                f"{self.source}, line {self.cells.lines[-1]}: a row of totals is no measurement; delete it"
-            )
+            raise InputError(f"{self.cells.where(-1)}: a row of totals is no measurement; delete it")
 
     def measurements(self) -> Measurements:
         columns = self._value_columns()

@@ -7,17 +7,15 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
 from itertools import groupby, islice
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from simhpc.errors import InputError, unknown
 from simhpc.files import read_text
 from simhpc.formats.tables.numerals import MISSING, Numeral, numeral
-from simhpc.formats.tables.write import table_text, unescape  # noqa: F401
+from simhpc.formats.tables.write import unescape
 
 VERSION = 1  # Carries no marker, so that any CSV reader takes it; a later layout starts with "# simhpc table N".
 LIMIT_MB = 256
@@ -47,35 +45,37 @@ class Cells:
         self._separator = separator
         self._columns = columns
         self._keys = {column_key(name): name for name in columns} | {name: name for name in columns}
+        self._numerals = {name: {cell: numeral(cell) for cell in dict.fromkeys(columns[name])} for name in columns}
+        self.numeric_share = {name: self._numeric_share(name) for name in columns}
+        self._marks = {  # The decimal marks that each column of numbers proves.
+            name: {number.mark for number in parsed.values() if number and number.mark}
+            for name, parsed in self._numerals.items()
+            if self.numeric_share[name] > 0.5
+        }
+        self._file_marks = {mark for marks in self._marks.values() for mark in marks}
+
+    def where(self, row: int) -> str:
+        return f"{self.source}, line {self.lines[row]}"
 
     def find(self, *names: str) -> str | None:
         """The header's spelling of the first of these columns that is present."""
         return next((self._keys[key] for name in names for key in (name, column_key(name)) if key in self._keys), None)
 
     def require(self, name: str) -> str:
-        found = self.find(name)
-        if found is None:
-            raise unknown("column", name, self.names, self.source)
-        return found
+        if found := self.find(name):
+            return found
+        raise unknown("column", name, self.names, self.source)
 
     def text(self, name: str) -> list[str]:
-        return [unescape(cell) for cell in self._columns[self.require(name)]]
+        return [unescape(cell) for cell in self._columns[name]]
 
-    def numeric_share(self, name: str) -> float:
+    def _numeric_share(self, name: str) -> float:
         """The share of numbers among the cells that are not blank or NaN; 0 when there are none."""
-        return self._shares[self.require(name)]
-
-    @cached_property
-    def _shares(self) -> dict[str, float]:
-        return {name: self._share(name) for name in self.names}
-
-    def _share(self, name: str) -> float:
         counts = {cell: count for cell, count in Counter(self._columns[name]).items() if cell.lower() not in MISSING}
         return sum(count for cell, count in counts.items() if self._numerals[name][cell]) / max(sum(counts.values()), 1)
 
     def numbers(self, name: str, *, missing: bool = False) -> np.ndarray:
         """A column as floats. With `missing`, blanks and NaN give NaN, and infinities pass."""
-        name = self.require(name)
         cells = self._columns[name]
         ambiguous = any(number and number.ambiguous_mark for number in self._numerals[name].values())
         mark = self._decimal_mark(name) if ambiguous else None
@@ -85,27 +85,9 @@ class Cells:
             if missing and cell.lower() in MISSING:
                 value = np.nan
             elif value is None or not (missing or math.isfinite(value)):
-                where = f"{self.source}, line {self.lines[cells.index(cell)]}"
-                raise InputError(f"{where}: {_not_a_number(name, cell, parsed)}")
+                raise InputError(f"{self.where(cells.index(cell))}: {_not_a_number(name, cell, parsed)}")
             values[cell] = value
         return np.array([values[cell] for cell in cells], dtype=float)
-
-    @cached_property
-    def _numerals(self) -> dict[str, dict[str, Numeral | None]]:
-        return {name: {cell: numeral(cell) for cell in dict.fromkeys(cells)} for name, cells in self._columns.items()}
-
-    @cached_property
-    def _marks(self) -> dict[str, set[str]]:
-        """The decimal marks that each column of numbers proves."""
-        return {
-            name: {number.mark for number in parsed.values() if number and number.mark}
-            for name, parsed in self._numerals.items()
-            if self.numeric_share(name) > 0.5
-        }
-
-    @cached_property
-    def _file_marks(self) -> set[str]:
-        return set().union(*self._marks.values())
 
     def _decimal_mark(self, name: str) -> str | None:
         """The mark that settles 1,234 and 1.234 in this column, if the file shows one."""
@@ -130,11 +112,6 @@ def _not_a_number(name: str, cell: str, parsed: Numeral | None) -> str:
     if not cell:
         return f"column {name!r} is empty; fill in a number or delete the row"
     return f"{cell[:60]!r} in column {name!r} is not a finite number; write a plain number or delete the row"
-
-
-def read_table(path: str | Path) -> pd.DataFrame:
-    cells = read_cells(path)
-    return pd.DataFrame({name: cells.text(name) for name in cells.names})
 
 
 def read_cells(path: str | Path, *, expect: Iterable[str] = (), limit_mb: int = LIMIT_MB) -> Cells:
@@ -255,10 +232,10 @@ def _columns(header: Row, body: list[Row], source: str) -> dict[str, Sequence[st
                 "name every column, and put quotation marks around a name or number that holds the separator"
             )
     padded = [cells + ("",) * (len(names) - len(cells)) for _, cells in body]
+    where = f"{source}, line {header[0]}"
     columns: dict[str, Sequence[str]] = {}
     for position, name in enumerate(names):
         column = [cells[position] for cells in padded]
-        where = f"{source}, line {header[0]}"
         if name in columns:
             raise InputError(f"{where}: two columns are named {name!r}; rename one")
         if name:

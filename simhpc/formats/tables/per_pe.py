@@ -1,7 +1,7 @@
 """A CSV file of measurements with one row per PE."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,11 +17,6 @@ _COUNTERS = {
     **dict.fromkeys(("bytes_received", "bytes_sent", "external_bytes"), _SIZE),
     "critical_path": _TIME,
 }
-
-
-class PeTable(NamedTuple):
-    window: Window
-    notes: list[str]  # what was assumed or left out
 
 
 class _Columns:
@@ -48,10 +43,11 @@ class _Columns:
 
     def check(self, valid: np.ndarray, problem: str) -> None:
         if not valid.all():
-            raise InputError(f"{self.cells.source}, line {self.cells.lines[int(np.argmin(valid))]}: {problem}")
+            raise InputError(f"{self.cells.where(int(np.argmin(valid)))}: {problem}")
 
 
-def read_pe_table(path: str | Path, steps: float | None = None) -> PeTable:
+def read_pe_table(path: str | Path, steps: float | None = None) -> tuple[Window, list[str]]:
+    """The measurements as one window, and notes on what was assumed or left out."""
     columns = _Columns(read_cells(path))
     notes: list[str] = []
     wall, busy, idle = _times(columns, notes)
@@ -81,7 +77,7 @@ def read_pe_table(path: str | Path, steps: float | None = None) -> PeTable:
         notes.append("The times count as one step. If they cover more, add a steps column or pass --steps.")
     if columns.unused:
         notes.append(f"Columns not used: {', '.join(columns.unused)}. docs/reference/pics.md lists the names that are.")
-    return PeTable(Window(wall[order], busy[order], idle[order], steps or 1, pe_ids=pe[order], **measured), notes)
+    return Window(wall[order], busy[order], idle[order], steps or 1, pe_ids=pe[order], **measured), notes
 
 
 def _times(columns: _Columns, notes: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

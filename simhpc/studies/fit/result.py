@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from simhpc.errors import InputError
-from simhpc.formats.tables.cells import table_text
+from simhpc.formats.tables.write import table_text
 from simhpc.modeling import Description, Models, Prediction
 from simhpc.modeling.question import Point, Question, parse_points, plain, pose
 from simhpc.results import folders

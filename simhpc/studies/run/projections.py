@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from simhpc.errors import InputError
 from simhpc.formats.projections import sample_pes, summary_files
-from simhpc.formats.tables.cells import table_text
+from simhpc.formats.tables.write import table_text
 from simhpc.runtime.profile import LATE_START, Profile
 
 SUMMARY_NAME = "run"

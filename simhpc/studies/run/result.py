@@ -13,7 +13,7 @@ from simhpc.errors import InputError
 from simhpc.files import write_atomic
 from simhpc.formats.pics import Analysis, write_pics
 from simhpc.formats.projections import write_summaries
-from simhpc.formats.tables.cells import table_text
+from simhpc.formats.tables.write import table_text
 from simhpc.pics import Diagnosis
 from simhpc.results import folders
 from simhpc.runtime.profile import Profile

@@ -10,7 +10,7 @@ from simhpc.case import Case
 from simhpc.case.application import NAMD
 from simhpc.case.workload import Workload
 from simhpc.errors import InputError
-from simhpc.formats.tables.cells import table_text
+from simhpc.formats.tables.write import table_text
 from simhpc.pics import ControlPoint, Diagnosis
 from simhpc.results import folders
 from simhpc.studies.result import StoredResult

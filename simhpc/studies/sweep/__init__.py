@@ -13,7 +13,7 @@ from typing import Any
 
 from simhpc.case.workload import Workload
 from simhpc.errors import InputError
-from simhpc.formats.tables.cells import table_text
+from simhpc.formats.tables.write import table_text
 from simhpc.machine.description import Machine
 from simhpc.runtime.job import Progress, no_progress
 from simhpc.studies.sweep.dask import run_on_cluster
