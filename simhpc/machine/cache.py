@@ -26,7 +26,7 @@ class Cache(Description):
     size: Bytes = Field(description="Capacity of one cache")
     ways: int = Field(ge=1, le=1 << 20, description="Lines in a set")
     line: Bytes = Field(description="Size of a line")
-    latency_cycles: float = Field(gt=0, le=1e6, description="Time of a per_set that hits here")
+    latency_cycles: float = Field(gt=0, le=1e6, description="Time of a load that hits here")
     bytes_per_cycle: float = Field(ge=1e-3, le=1e6, description="Rate between one core and this level")
     hashed: bool = Field(False, description="Whether lines fall into sets at random, so that no stride conflicts")
 

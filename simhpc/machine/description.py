@@ -9,7 +9,7 @@ from pydantic import Field
 
 from simhpc.checking import Description, checked, flatten, keys_of, read_toml
 from simhpc.errors import InputError, unknown
-from simhpc.machine.network import Network, SharedMemory
+from simhpc.machine.network import TOPOLOGIES, Network, SharedMemory
 from simhpc.machine.node import Node
 from simhpc.machine.software import Charm, Mpi, Namd
 
@@ -67,7 +67,7 @@ def _load(name: str, folder: Path, depth: int) -> Machine:
 def _merged(inherited: dict[str, Any], own: Mapping[str, Any], where: str, prefix: str = "") -> Machine:
     # Describing a topology chooses it, so that its table is never silently unused.
     known = own.keys() & keys_of(Machine).keys()
-    tables = {name for name in ("torus", "fat_tree") if any(key.startswith(f"network.{name}.") for key in known)}
+    tables = {name for name in TOPOLOGIES if any(key.startswith(f"network.{name}.") for key in known)}
     topology = own.get("network.topology", min(tables, default=inherited.get("network.topology")))
     if unused := max(tables - {str(topology)}, default=None):
         raise InputError(

@@ -38,6 +38,10 @@ class Torus(Description):
     def nodes(self) -> int:
         return math.prod(self.shapes[-1])
 
+    def partition(self, nodes: int) -> tuple[int, ...]:
+        """The smallest shape on offer that holds this many nodes."""
+        return next(shape for shape in self.shapes if math.prod(shape) >= nodes)
+
     def setting_for(self, nodes: int) -> str:
         """What to set for a machine of this many nodes."""
         return "torus.shape=AxBxC"

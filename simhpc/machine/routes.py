@@ -62,14 +62,9 @@ def link_ends(topology: Topology, link: int) -> tuple[str, str] | None:
 # A torus, with dimension-order routes
 
 
-def partition(torus: Torus, nodes: int) -> tuple[int, ...]:
-    """The smallest shape on offer that holds this many nodes."""
-    return next(shape for shape in torus.shapes if math.prod(shape) >= nodes)
-
-
 def torus_topology(torus: Torus, nodes: int) -> Topology:
     """Nodes are numbered with the last dimension varying fastest, as in Blue Gene/Q's ABCDET order."""
-    shape = partition(torus, nodes)
+    shape = torus.partition(nodes)
     axes = [
         (size, math.prod(shape[axis + 1 :]), size >= torus.mesh_below or axis == len(shape) - 1)
         for axis, size in enumerate(shape)
@@ -131,14 +126,9 @@ def fat_tree_topology(tree: FatTree, nodes: int) -> Topology:
         kind=FAT_TREE,
         links=first_pod_link + 2 * pods * tree.leaf_uplinks * tree.pod_uplinks,
         longest_route=6,
-        ports=tree.ports,
-        rails=tree.rails,
-        leaf_nodes=tree.leaf_nodes,
-        leaf_uplinks=tree.leaf_uplinks,
-        pod_leaves=tree.pod_leaves,
-        pod_uplinks=tree.pod_uplinks,
         first_leaf_link=first_leaf_link,
         first_pod_link=first_pod_link,
+        **tree.model_dump(exclude={"nodes"}),
     )
 
 

@@ -16,7 +16,7 @@ from typing import Any, Literal, Self, get_args
 
 import numpy as np
 
-from simhpc.errors import InputError, unknown
+from simhpc.errors import InputError, check_known
 
 Size = float | np.ndarray
 # "overwrite" fills whole lines without fetching them first, as memcpy and memset do.
@@ -36,9 +36,11 @@ def _check(owner: object, name: str, value: Any, least: float = 0, most: float =
         raise InputError(f"{where} must be between {least:g} and {most:g}, not {array[~good].flat[0]:g}")
 
 
-def _check_sizes(owner: Any, *names: str) -> None:
-    for name in names:
-        _check(owner, name, getattr(owner, name))
+def _check_sizes(owner: Any) -> None:
+    """Check every field of the dataclass that is a `Size`, and its working set."""
+    for field in fields(owner):
+        if field.type == Size:
+            _check(owner, field.name, getattr(owner, field.name), least=1 if field.name in ("element", "point") else 0)
     if owner.working_set is not None:
         _check(owner, "working_set", owner.working_set, most=COLD)
 
@@ -59,10 +61,8 @@ class Access:
     working_set: Size | None = None
 
     def __post_init__(self) -> None:
-        if self.mode not in get_args(Mode):
-            raise unknown("mode", self.mode, get_args(Mode), type(self).__name__)
-        _check_sizes(self, "arrays", "passes", "blocks")
-        _check(self, "element", self.element, least=1)
+        check_known("mode", [self.mode], get_args(Mode), type(self).__name__)
+        _check_sizes(self)
 
     def map_sizes(self, change: Callable[[Size], Size]) -> Self:
         """A copy with `change` applied to every size and count."""
@@ -82,10 +82,6 @@ class Stream(Access):
 
     bytes: Size
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        _check(self, "bytes", self.bytes)
-
 
 @dataclass(frozen=True, eq=False)
 class Strided(Access):
@@ -99,10 +95,6 @@ class Strided(Access):
     _: KW_ONLY
     run: Size = 8
     columns: Size = 1
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        _check_sizes(self, "runs", "stride", "run", "columns")
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +118,6 @@ class Stencil(Access):
             raise InputError(f"Stencil: shape must be a tuple of 1 to 3 sizes, not {self.shape!r:.60}")
         if not isinstance(self.width, tuple | list) or len(self.width) not in (0, len(self.shape)):
             raise InputError(f"Stencil: width must be a tuple with one extent per axis of shape, not {self.width!r}")
-        _check(self, "point", self.point, least=1)
         for size in self.shape:
             _check(self, "shape", size)
         for extent in self.width:
@@ -143,10 +134,6 @@ class Gather(Access):
     count: Size
     bytes: Size
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        _check_sizes(self, "count", "bytes")
-
 
 @dataclass(frozen=True, eq=False)
 class Buckets(Access):
@@ -156,10 +143,6 @@ class Buckets(Access):
     cursors: Size
     _: KW_ONLY
     mode: Mode = "write"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        _check_sizes(self, "bytes", "cursors")
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,7 +155,7 @@ class Loop:
     working_set: Size | None = None
 
     def __post_init__(self) -> None:
-        _check_sizes(self, "times")
+        _check_sizes(self)
         if not isinstance(self.accesses, tuple | list) or not all(isinstance(a, Access) for a in self.accesses):
             raise InputError("Loop: accesses must be a list of Stream, Strided, Stencil, Gather or Buckets")
 
@@ -198,7 +181,7 @@ class Work:
     bandwidth_share: float = 1.0
 
     def __post_init__(self) -> None:
-        _check_sizes(self, "flops", "operations", "divisions", "chain")
+        _check_sizes(self)
         _check(self, "flop_share", self.flop_share, least=1e-6, most=1)
         _check(self, "bandwidth_share", self.bandwidth_share, least=1e-6, most=1)
         if not isinstance(self.accesses, tuple | list) or not all(isinstance(a, Access | Loop) for a in self.accesses):

@@ -14,7 +14,7 @@ from simhpc.machine.allocation import allocate
 from simhpc.machine.description import load_machine
 from simhpc.machine.graphs import as_graph
 from simhpc.machine.network import FatTree, Torus
-from simhpc.machine.routes import fat_tree_topology, link_ends, partition, route, torus_topology
+from simhpc.machine.routes import fat_tree_topology, link_ends, route, torus_topology
 
 
 def links(topology, source, target):
@@ -92,4 +92,4 @@ def test_uniform_traffic_loads_both_directions_of_a_ring_alike():
     ],
 )
 def test_a_job_gets_the_smallest_partition_that_holds_it(nodes, shape):
-    assert partition(load_machine("bgq").network.torus, nodes) == shape
+    assert load_machine("bgq").network.torus.partition(nodes) == shape

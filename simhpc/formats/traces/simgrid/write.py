@@ -10,7 +10,6 @@ import numpy as np
 from simhpc.formats.traces.simgrid.actions import BYTE
 from simhpc.machine.allocation import Allocation
 from simhpc.machine.network import FatTree
-from simhpc.machine.routes import partition
 from simhpc.program.mpi_record import Collective
 from simhpc.program.trace import CALC, RECV, SEND, WAIT, Trace
 
@@ -79,7 +78,7 @@ def platform_text(allocation: Allocation, flop_rate: float, *, software: bool = 
     bandwidth = network.link_payload_bandwidth
     if network.torus:
         # SimGrid's first dimension varies fastest, and none may have length 1.
-        shape = [size for size in reversed(partition(network.torus, allocation.nodes)) if size > 1] or [2]
+        shape = [size for size in reversed(network.torus.partition(allocation.nodes)) if size > 1] or [2]
         topology = "TORUS"
         parameters, nodes = ",".join(map(str, shape)), math.prod(shape)
     else:
