@@ -6,7 +6,7 @@ from itertools import chain
 from simhpc.engine.deadlock import check_completed
 from simhpc.engine.model import Hardware, Options, Outcome
 from simhpc.engine.survey import survey
-from simhpc.errors import InputError, unknown
+from simhpc.errors import InputError, check_known
 from simhpc.machine.allocation import Allocation
 from simhpc.program.graph import CLOCK_LIMIT, PICOSECONDS, Graph
 
@@ -17,8 +17,7 @@ ENGINES = {"fast": "simhpc.engine.fast", "simpy": "simhpc.engine.reference"}
 
 def simulate(graph: Graph, allocation: Allocation, options: Options | None = None, engine: str = "fast") -> Outcome:
     """Simulate one segment of a run, until no event is left."""
-    if engine not in ENGINES:
-        raise unknown("engine", engine, ENGINES)
+    check_known("engine", [engine], ENGINES)
     _check_message_times(graph, Hardware.of(allocation))
     outcome: Outcome = import_module(ENGINES[engine]).run(graph, allocation, options or Options())
     check_completed(graph, outcome.completed)

@@ -1,6 +1,6 @@
 """The PEs' queues of task instances: binary heaps that lie side by side in one array, each in a few cache lines.
 
-A heap is cached by its `base` and its size. Its items start at base + 1, and the `key` at base holds its capacity. A
+A heap is known by its `base` and its size. Its items start at base + 1, and the `key` at base holds its capacity. A
 full heap moves to new space, twice as large, at the end of the array.
 """
 

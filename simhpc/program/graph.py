@@ -49,21 +49,12 @@ class TaskLoop:
 
     weights: NDArray[np.float64]
 
-    @classmethod
-    def of(cls, count: int) -> "TaskLoop":
-        return cls(np.ones(count))
-
     @property
     def count(self) -> int:
         return len(self.weights)
 
-    def shifted(self, distance: int) -> NDArray[np.int32]:
-        """The `to` of an edge that leads to a later instance of this loop."""
-        to = np.arange(distance, self.count + distance, dtype=np.int32)
-        return np.where(to < self.count, to, np.int32(-1))
 
-
-ONCE = TaskLoop.of(1)
+ONCE = TaskLoop(np.ones(1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,10 +159,8 @@ class Graph:
         `scale` multiplies the time and `priority_offset` adds to the priority, with one value an instance. For a
         `watched` group the engine records when the last task ends each instance.
         """
-        pe = np.atleast_1d(np.asarray(pe, dtype=np.int32))
+        pe = checked_indices(pe, self.pes, f"{name}: PEs")
         seconds = np.asarray(seconds, dtype=np.float64)
-        if len(pe) and not 0 <= pe.min() <= pe.max() < self.pes:
-            raise InputError(f"{name}: PEs must be from 0 to {self.pes - 1}, not {pe.min()} to {pe.max()}")
         if not np.all(seconds >= 0) or not 0 <= jitter <= 1:
             raise InputError(f"{name}: a time must be a number that is not negative, with a jitter from 0 to 1")
         scale = _per_instance(scale, loop, np.float64)
@@ -217,7 +206,7 @@ class Graph:
         `after_send` waits until the message just before it has left. `to[k]` is the instance of the target that
         follows instance k of the source, or -1 for none; None is the same instance. `scale[k]` multiplies `nbytes`.
         """
-        sources, targets = _indices(source_index, source), _indices(target_index, target)
+        sources, targets = _task_indices(source_index, source), _task_indices(target_index, target)
         count = len(source if sources is None else sources)
         if count != len(target if targets is None else targets):
             raise InputError(f"edges from {source.name} to {target.name} need as many sources as targets")
@@ -240,10 +229,13 @@ def _per_instance(values: ArrayLike | None, loop: TaskLoop, dtype: type) -> NDAr
     return None if values is None else np.asarray(values, dtype=dtype)
 
 
-def _indices(index: ArrayLike | None, group: Tasks) -> NDArray[np.int32] | None:
-    if index is None:
-        return None
+def _task_indices(index: ArrayLike | None, group: Tasks) -> NDArray[np.int32] | None:
+    return None if index is None else checked_indices(index, len(group), f"{group.name}: tasks")
+
+
+def checked_indices(index: ArrayLike, count: int, what: str) -> NDArray[np.int32]:
+    """The `index` as an array, if each entry is the number of one of `count` things. `what` names them."""
     index = np.atleast_1d(np.asarray(index, dtype=np.int32))
-    if len(index) and not 0 <= index.min() <= index.max() < len(group):
-        raise InputError(f"{group.name} has tasks 0 to {len(group) - 1}, not {index.min()} to {index.max()}")
+    if len(index) and not 0 <= index.min() <= index.max() < count:
+        raise InputError(f"{what} are numbered 0 to {count - 1}, not {index.min()} to {index.max()}")
     return index

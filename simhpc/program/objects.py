@@ -11,7 +11,7 @@ from simhpc.errors import InputError
 from simhpc.machine.allocation import Allocation
 from simhpc.machine.node import Cost
 from simhpc.machine.work import Work
-from simhpc.program.graph import Graph, Protocol, TaskLoop, Tasks, Tier
+from simhpc.program.graph import Graph, Protocol, TaskLoop, Tasks, Tier, checked_indices
 from simhpc.program.sorting import grouped
 
 STEP_PRIORITY = 1 << 31  # an earlier step goes first, whatever the entries' own priorities
@@ -57,7 +57,7 @@ class Entry:
     tasks: Tasks
     chares: Chares
     owner: NDArray[np.int32] | None  # each task's object, if not the one at its own position
-    positions: NDArray[np.int64]  # in `Program.steps`, of the steps in which it runs
+    when: NDArray[np.bool_]  # in which of `Program.steps` it runs
     cache_counts: dict[str, float]  # accesses, and misses by level, of all tasks in one step
 
     def __len__(self) -> int:
@@ -103,7 +103,7 @@ class Program:
         (of the time) have a value for each of `self.steps`. With `owner`, there is one task for each object named
         there. A step ends when all its entries have run, other than those in the `background`.
         """
-        owners = None if owner is None else _object_index(owner, len(chares), name)
+        owners = None if owner is None else checked_indices(owner, len(chares), f"{name}: objects")
         pe = chares.pe if owners is None else chares.pe[owners]
         per_object = (times, priority) if isinstance(work, Work) else (times, priority, work)
         if any(np.shape(value) not in ((), pe.shape) for value in per_object):
@@ -114,22 +114,21 @@ class Program:
             for counter, count in {"accesses": cost.accesses, **cost.misses}.items():
                 cache_counts[counter] = float(np.broadcast_to(np.multiply(count, times), pe.shape).sum())
             work = cost.seconds
-        positions = self._positions(when)
-        if (key := positions.tobytes()) not in self._loops:
-            self._loops[key] = TaskLoop(self.weights[positions])
+        when = self._mask(when)
+        loop = self._loops.setdefault(when.tobytes(), TaskLoop(self.weights[when]))
         tasks = self.graph.add_tasks(
             f"{chares.name}::{name}",
             pe,
             np.multiply(work, times),
-            loop=self._loops[key],
+            loop=loop,
             priority=priority,
             overhead=self._overhead,
             jitter=jitter,
-            scale=self._per_step(scale, positions),
-            priority_offset=positions * STEP_PRIORITY,
+            scale=None if scale is None else self._per_step(scale)[when],
+            priority_offset=np.flatnonzero(when) * STEP_PRIORITY,
             watched=not background,
         )
-        self.entries.append(Entry(tasks, chares, owners, positions, cache_counts))
+        self.entries.append(Entry(tasks, chares, owners, when, cache_counts))
         return self.entries[-1]
 
     def after(
@@ -166,11 +165,9 @@ class Program:
         Each message triggers a short entry of its own, which does `unpack` `times` times at this `priority`, and
         `target` runs after all of them, `later` steps on. `when` and `scale` (of `nbytes`) vary by the sender's step.
         """
-        index = (
-            np.arange(len(target)) if target_index is None else _object_index(target_index, len(target), "target_index")
-        )
-        sending = np.zeros(len(self.steps), bool)
-        sending[np.intersect1d(source.positions, self._positions(when))] = True
+        if target_index is None:
+            target_index = np.arange(len(target))
+        index = checked_indices(target_index, len(target), "target_index: objects")
         owner = index if target.owner is None else target.owner[index]
         name = f"receive from {source.tasks.name.rpartition('::')[2]}"
         arrival = self.entry(
@@ -178,7 +175,7 @@ class Program:
             name,
             unpack,
             times=times,
-            when=sending,
+            when=source.when & self._mask(when),
             priority=priority,
             owner=owner,
             background=not source.tasks.watched,
@@ -206,7 +203,7 @@ class Program:
         A target passes the message on when it has run, so it should be short. With `fan_out` None there is no tree.
         `nbytes` is one size, or one for each root.
         """
-        roots = np.broadcast_to(_object_index(root, len(source), "root"), len(target))
+        roots = np.broadcast_to(checked_indices(root, len(source), "root: objects"), len(target))
         sizes = np.broadcast_to(nbytes, len(source))
         local = target.tasks.pe == source.tasks.pe[roots]
         remote = np.flatnonzero(~local)
@@ -220,8 +217,7 @@ class Program:
     def reduce(self, source: Entry, target: Entry, *, nbytes: int, later: int = 0, fan_out: int = FAN_OUT) -> None:
         """Combine a contribution from every object of `source`, PE by PE up a tree, for the first one of `target`."""
         pes, pe_index = np.unique(source.tasks.pe, return_inverse=True)
-        running = np.isin(np.arange(len(self.steps)), source.positions)
-        combine = self.entry(Chares("reduction", pes), "combine", when=running, background=True)
+        combine = self.entry(Chares("reduction", pes), "combine", when=source.when, background=True)
         self.after(source, combine, None, pe_index)
         children = np.arange(1, len(pes))
         self._message(combine, combine, children, (children - 1) // fan_out, nbytes)
@@ -258,33 +254,24 @@ class Program:
             nbytes=nbytes,
             protocol=protocol,
             to=_following_instances(source, target, later),
-            scale=self._per_step(scale, source.positions),
+            scale=None if scale is None else self._per_step(scale)[source.when],
         )
 
-    def _positions(self, when: ArrayLike | None) -> NDArray[np.int64]:
-        every = np.arange(len(self.steps))
-        mask = self._per_step(when, every)
-        return every if mask is None else np.flatnonzero(mask)
+    def _mask(self, when: ArrayLike | None) -> NDArray[np.bool_]:
+        return np.ones(len(self.steps), bool) if when is None else self._per_step(when).astype(bool)
 
-    def _per_step(self, values: ArrayLike | None, positions: NDArray[np.int64]) -> NDArray | None:
-        if values is not None and np.shape(values) != self.steps.shape:
+    def _per_step(self, values: ArrayLike) -> NDArray:
+        if np.shape(values) != self.steps.shape:
             raise InputError("`when` and `scale` need a value for each of program.steps, as in program.steps % 4 == 0")
-        return None if values is None else np.asarray(values)[positions]
+        return np.asarray(values)
 
 
 def _following_instances(source: Entry, target: Entry, later: int) -> NDArray[np.int32]:
     """For each instance of `source`, the instance of `target` that is `later` steps on, if there is one."""
     if later < 0:
         raise InputError(f"later = {later}: a message cannot go to an earlier step")
-    wanted = source.positions + later
-    return np.where(np.isin(wanted, target.positions), np.searchsorted(target.positions, wanted), -1).astype(np.int32)
-
-
-def _object_index(index: ArrayLike, count: int, name: str) -> NDArray[np.int32]:
-    index = np.atleast_1d(np.asarray(index, dtype=np.int32))
-    if len(index) and not 0 <= index.min() <= index.max() < count:
-        raise InputError(f"{name}: objects are numbered 0 to {count - 1}, not {index.min()} to {index.max()}")
-    return index
+    wanted, running = np.flatnonzero(source.when) + later, np.flatnonzero(target.when)
+    return np.where(np.isin(wanted, running), np.searchsorted(running, wanted), -1).astype(np.int32)
 
 
 def _spanning_trees(roots: NDArray[np.int32], fan_out: int) -> tuple[NDArray[np.int32], NDArray[np.int64]]:

@@ -47,7 +47,7 @@ class Job:
     traced: Sequence[int] = ()  # PEs whose tasks and messages are logged in the measured segment
     progress: Progress = no_progress
 
-    windows: int = 0  # segments simulated so far
+    segments: int = 0  # simulated so far
     simulated_messages: int = 0
     engine_wall_s: float = 0.0
 
@@ -66,9 +66,9 @@ class Job:
     ) -> Outcome:
         """The same for a graph with other PEs than the job's."""
         progress(stage, 0.0)
-        seed = int(np.random.SeedSequence([self.seed, self.windows]).generate_state(1)[0])
+        seed = int(np.random.SeedSequence([self.seed, self.segments]).generate_state(1)[0])
         outcome = simulate(graph, allocation, Options(seed, traced, partial(progress, stage)), self.engine)
-        self.windows += 1
+        self.segments += 1
         self.simulated_messages += outcome.messages
         self.engine_wall_s += outcome.wall_s
         return outcome

@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 
 import numpy as np
+from engine.loops import loop_of, next_instances
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -58,7 +59,7 @@ def problems(draw, weighted=True):
     allocation = draw(allocations())
     rng, graph = np.random.default_rng(draw(st.integers(0, 2**32))), Graph(allocation.pes)
     count = draw(st.integers(1, 6))
-    loop = TaskLoop(rng.choice([0.0, 1.0, 2.5], count)) if weighted else TaskLoop.of(count)
+    loop = TaskLoop(rng.choice([0.0, 1.0, 2.5], count)) if weighted else loop_of(count)
     for number in range(draw(st.integers(1, 5))):
         size = draw(st.integers(1, 30))
         graph.add_tasks(
@@ -109,11 +110,11 @@ def test_the_engines_agree_exactly(problem, seed):
 
 def test_the_engines_agree_where_the_queues_must_split_and_grow():
     rng, allocation = np.random.default_rng(0), allocate(BGQ, 512)
-    graph, loop = Graph(512), TaskLoop.of(6)
+    graph, loop = Graph(512), loop_of(6)
     source = graph.add_tasks("source", np.arange(512), 1e-6, loop=loop)
     middle = graph.add_tasks("middle", rng.integers(512, size=1500), 10 ** rng.uniform(-9, 0, 1500), loop=loop)
     sink = graph.add_tasks("sink", rng.integers(512, size=1500), 1e-3, loop=loop, on_core=False)
-    graph.add_edges(source, source, to=loop.shifted(1))
+    graph.add_edges(source, source, to=next_instances(loop))
     graph.add_edges(source, middle, rng.integers(512, size=1500), nbytes=100, protocol=Protocol())
     graph.add_edges(source, sink, rng.integers(512, size=1500))
     graph.add_edges(middle, sink, nbytes=5000, protocol=Protocol())

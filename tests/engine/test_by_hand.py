@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from engine.loops import loop_of, next_instances
 from round_machine import US, ring
 
 from simhpc.engine import ENGINES, Options, simulate
@@ -23,12 +24,12 @@ def run(request):
 
 
 def test_ping_pong(run):
-    graph, trips = Graph(8), TaskLoop.of(10)
+    graph, trips = Graph(8), loop_of(10)
     ping, pong = graph.add_tasks("ping", 0, loop=trips), graph.add_tasks("pong", 2, loop=trips)
     done = graph.add_tasks("done", 0, loop=trips)
     graph.add_edges(ping, pong, nbytes=4000, protocol=COSTLY)
     graph.add_edges(pong, done, nbytes=4000, protocol=COSTLY)
-    graph.add_edges(done, ping, to=trips.shifted(1))
+    graph.add_edges(done, ping, to=next_instances(trips))
     outcome = run(graph)
     # Each way: 2 to send, 4 on the wire, 1 in the adapters, 2 hops, 3 to receive.
     assert outcome.end == 10 * 2 * 12 * US
@@ -103,9 +104,9 @@ def test_a_running_task_is_not_interrupted(run):
 
 
 def test_steps_overlap_without_a_barrier(run):
-    graph, steps = Graph(8), TaskLoop.of(1000)
+    graph, steps = Graph(8), loop_of(1000)
     stages = graph.add_tasks("stage", [0, 1, 2], [1e-6, 10e-6, 1e-6], loop=steps, watched=True)
-    graph.add_edges(stages, stages, to=steps.shifted(1))
+    graph.add_edges(stages, stages, to=next_instances(steps))
     graph.add_edges(stages, stages, [0, 1], [1, 2], protocol=FREE)
     outcome = run(graph)
     # The first stage runs 900 steps ahead. Filling takes 1 + 2, the slow stage sets the pace, draining takes 2 + 1.
@@ -157,7 +158,7 @@ def test_a_deadlock_shows_the_start_of_its_cycle_and_not_what_leads_to_it(run):
 @pytest.mark.parametrize(("days", "refused"), [(35, False), (36, True), (100, True)])
 def test_the_clock_stops_at_106_days(run, days, refused):
     graph = Graph(8)
-    graph.add_tasks("long", 0, days * 86_400, loop=TaskLoop.of(3))
+    graph.add_tasks("long", 0, days * 86_400, loop=loop_of(3))
     if refused:
         with pytest.raises(InputError, match="106 days"):
             run(graph)

@@ -82,7 +82,7 @@ def stencil(blocks, seconds):
 
 
 def test_a_long_run_is_extended_within_two_percent_and_says_so(monkeypatch):
-    monkeypatch.setattr("simhpc.runtime.charm.sampling.CHEAP_INSTANCES", 3000)
+    monkeypatch.setattr("simhpc.runtime.charm.CHEAP_INSTANCES", 3000)
     short, full = runtime(), runtime(shortcuts=False)
     for one in (short, full):
         one.run(stencil(one.chares("block", 24), np.random.default_rng(0).uniform(1e-4, 2e-4, 24)), 301, period=3)
@@ -132,7 +132,7 @@ def test_balancing_costs_time_and_then_saves_it(strategy, group_size, gain):
     [
         (lambda program: None, "no work"),
         (lambda program: program.entry(Chares("a", [0, 1]), "f", [1, 2, 3]), "one for each of its 2 objects"),
-        (lambda program: program.entry(Chares("a", 9), "f"), "PEs must be from 0 to 7"),
+        (lambda program: program.entry(Chares("a", 9), "f"), "PEs are numbered 0 to 7"),
         (lambda program: program.entry(Chares("a", 0), "f", -1), "not negative"),
         (lambda program: program.send(f := program.entry(Chares("a", 0), "f"), f, 0, 5, nbytes=1), "numbered 0 to 0"),
         (lambda program: program.send(f := program.entry(Chares("a", 0), "f"), f, nbytes=1), "deadlock"),

@@ -1,5 +1,6 @@
 """A Charm++-like runtime. It runs a message-driven program segment by segment, and balances the load in between."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -9,18 +10,21 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from simhpc.engine import survey
-from simhpc.errors import InputError, unknown
+from simhpc.errors import InputError, check_known
 from simhpc.machine.description import Machine
 from simhpc.program.graph import CLOCK_LIMIT, CLOCK_MESSAGE, PICOSECONDS
 from simhpc.program.objects import Chares, Program, StepSample
 from simhpc.runtime.charm.balancing import STRATEGIES, balancing_step, measured_loads
 from simhpc.runtime.charm.counters import function_table
 from simhpc.runtime.charm.placement import partition, pes_by_locality
-from simhpc.runtime.charm.sampling import sampled_program
 from simhpc.runtime.charm.segment import Segment
 from simhpc.runtime.charm.timing import TimedSteps
 from simhpc.runtime.job import Job
 from simhpc.runtime.profile import Profile
+
+WARM_UP_STEPS = 4  # at least
+# A longer warm-up is better, so a sample grows while it has at most so many task instances, and by at most so much.
+CHEAP_INSTANCES, MAX_GROWTH = 1_000_000, 100
 
 Build = Callable[[Program], object]  # writes one step
 # Told the profile of each window, it answers with the settings for the next, or with None to end the run.
@@ -136,8 +140,7 @@ class Runtime:
         - `group_size` makes the balancer hybrid: no object leaves its group of so many PEs.
         - `timed` counts the balancing as part of the timed steps.
         """
-        if strategy not in STRATEGIES:
-            raise unknown("balancer", strategy, STRATEGIES)
+        check_known("balancer", [strategy], STRATEGIES)
         self._job.progress("balancing", 0.0)
         place, operations = STRATEGIES[strategy]
         group_size = min(group_size or self.pes, self.pes)
@@ -189,10 +192,23 @@ class Runtime:
         self._job.progress(stage, 0.0)
         if isinstance(steps, StepSample):
             return self._build(build, steps)
-        program = sampled_program(self._job, partial(self._build, build), steps, period)
+        if steps < 1 or period < 1:
+            raise InputError(f"steps and period must be at least 1, not {steps} and {period}")
+        half = steps if self.full else period * math.ceil(WARM_UP_STEPS / period)
+        program = self._build(build, self._sample(steps, half))
+        if steps > 2 * half and (growth := min(CHEAP_INSTANCES // program.graph.instances, MAX_GROWTH)) > 1:
+            program = self._build(build, self._sample(steps, half * growth))
         if (count := len(program.steps)) < steps:
             self.shortcut(f"Of {steps:,} steps {count:,} are simulated; the last {count // 2:,} stand for the rest.")
         return program
+
+    def _sample(self, steps: int, half: int) -> StepSample:
+        """One half of the sample warms up, and the other stands for the rest of the steps."""
+        if steps <= 2 * half:
+            self.check_memory(steps=steps)
+            return StepSample(np.arange(steps), np.ones(steps))
+        rounds, rest = divmod(steps - half, half)
+        return StepSample(np.arange(2 * half), np.concatenate([np.ones(half), rounds + (np.arange(half) < rest)]))
 
     def _build(self, build: Build, sample: StepSample) -> Program:
         program = Program(self._job.allocation, sample, self._job.cost, self.tracing)

@@ -32,7 +32,7 @@ class Segment:
         ends = np.zeros(len(self.program.steps), np.int64)
         for entry in self.program.entries:
             if entry.tasks.watched:
-                ends[entry.positions] = np.maximum(ends[entry.positions], self.outcome.watched[entry.tasks.index])
+                ends[entry.when] = np.maximum(ends[entry.when], self.outcome.watched[entry.tasks.index])
         return np.diff(np.maximum.accumulate(ends), prepend=0) / PICOSECONDS
 
     @property
