@@ -18,7 +18,7 @@ from .studies.validate import validate as validate
 # Settings, control points, and the errors for bad input.
 from .checking import Description as Description
 from .errors import InputError as InputError
-from .errors import unknown as unknown
+from .errors import check_known as check_known
 from .pics import ControlPoint as ControlPoint
 from .units import Bytes as Bytes
 from .units import Seconds as Seconds
@@ -55,11 +55,11 @@ from .runtime.charm.placement import data_copies as data_copies
 from .runtime.charm.placement import partition as partition
 
 # Reading NAMD's files, and writing a tuned copy of a configuration.
-from .files import check_new as check_new
 from .files import write_atomic as write_atomic
 from .formats.namd import read_namd as read_namd
 from .formats.namd.input import NamdInput as NamdInput
 from .formats.namd.write import config_inputs as config_inputs
 from .formats.namd.write import rewrite_config as rewrite_config
+from .results.outputs import check_outputs as check_outputs
 
 __version__: str

@@ -8,18 +8,18 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from namd.computes import compute_count
 
 from simhpc.apps.namd.density import patch_contents
 from simhpc.apps.namd.parameters import NamdSettings, grid_size
 from simhpc.apps.namd.patches import (
+    ADJACENT,
+    UPSTREAM,
     PatchGrid,
-    compute_count,
     half_shell,
-    migration_neighbours,
     nonbonded_computes,
     pair_integrals,
     patch_grid,
-    upstream_patches,
 )
 from simhpc.apps.namd.pme_layout import patch_overlaps, pencil_choices, pme_layout
 from simhpc.apps.namd.settings import namd_settings, resolve
@@ -105,14 +105,14 @@ def test_open_axes_have_no_computes_across_the_boundary():
     assert len(computes.a) == grid.count + touching
     assert (place[computes.base] == np.minimum(place[computes.a], place[computes.b]))[:, 1:].all()
     assert compute_count(settings, 8) == len(computes.a) + 5 * grid.count + 5 * 8
-    assert (migration_neighbours(grid)[0] >= 0).sum() == 11
+    assert (grid.shifted(ADJACENT)[0] >= 0).sum() == 11
 
 
 def test_neighbours():
     grid = patch_grid(preset("apoa1"), 16)
-    neighbours = migration_neighbours(grid)
+    neighbours = grid.shifted(ADJACENT)
     assert all(len(set(row)) == 26 and patch in neighbours[row[0]] for patch, row in enumerate(neighbours))
-    assert sorted(upstream_patches(grid)[0]) == [0, 1, 6, 7, 36, 37, 42, 43]
+    assert sorted(grid.shifted(UPSTREAM)[0]) == [0, 1, 6, 7, 36, 37, 42, 43]
 
 
 def test_atoms_per_patch_vary_as_in_dhfr():
@@ -147,8 +147,8 @@ def test_pencils_of_dhfr(pencils, counts, messages, size, overlapped):
     settings = preset("dhfr", decomp_away=0, pme_pencils=pencils)
     layout = pme_layout(settings, 2048)
     assert layout.counts == counts
-    assert 2 * sum(len(one.messages()[0]) for one in layout.transposes()) == messages
-    assert {one.bytes for one in layout.transposes()} == {size}
+    assert 2 * sum(len(senders) for senders, _ in layout.transposes()) == messages
+    assert layout.transpose_bytes == size
     assert len(patch_overlaps(settings, patch_grid(settings, 2048), layout).patch) / 27 == pytest.approx(
         overlapped, rel=0.15
     )
@@ -189,7 +189,7 @@ def test_transposes_join_the_blocks_that_share_points(pencils):
     expected = [{(x, y) for x, y, _ in blocks}]
     if pencils:
         expected = [{(x * by + y, x * bz + z) for x, y, z in blocks}, {(x * bz + z, y * bz + z) for x, y, z in blocks}]
-    assert [set(zip(*one.messages(), strict=True)) for one in layout.transposes()] == expected
+    assert [set(zip(*ends, strict=True)) for ends in layout.transposes()] == expected
 
 
 @pytest.mark.parametrize(("pencils", "order"), [(0, 4), (7, 4), (7, 8)])

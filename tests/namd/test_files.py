@@ -5,9 +5,10 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from namd.computes import compute_count
 
 from simhpc.apps.namd.inputs import load_namd, write_config
-from simhpc.apps.namd.patches import compute_count, patch_grid
+from simhpc.apps.namd.patches import patch_grid
 from simhpc.apps.namd.pme_layout import pme_layout
 from simhpc.apps.namd.settings import resolve
 from simhpc.errors import InputError
@@ -320,7 +321,7 @@ def test_the_users_files_are_never_changed(folder, config):
     before = {path: path.read_bytes() for path in folder.iterdir()}
     settings = load_namd(source).settings
     for name in ("my.conf", "link", "more.tcl", "box.psf"):
-        with pytest.raises(InputError, match="own input files"):
+        with pytest.raises(InputError, match="inputs are never changed"):
             write_config(source, folder / name, settings, 8, overwrite=True)
     with pytest.raises(InputError, match="exists already"):
         write_config(source, folder / "box.log", settings, 8)

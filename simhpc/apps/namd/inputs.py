@@ -1,11 +1,10 @@
 """A user's NAMD file as a workload, and the tuned copy of it."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from simhpc import InputError, NamdInput, check_new, config_inputs, read_namd, rewrite_config, write_atomic
+from simhpc import InputError, NamdInput, check_outputs, config_inputs, read_namd, rewrite_config, write_atomic
 from simhpc.apps.namd.parameters import PENCIL_AXES, TWO_AWAY, NamdSettings
 from simhpc.apps.namd.patches import patch_grid
 from simhpc.apps.namd.pme_layout import pme_layout
@@ -67,19 +66,11 @@ def _choices_in_log(log: NamdInput, overrides: Mapping[str, object]) -> dict[str
     return choices
 
 
-def check_config_target(source: str | Path, target: str | Path, overwrite: bool = False) -> None:
-    """Refuse what `write_config` is sure to refuse. Call it before steering, so that no work is wasted."""
-    inputs = config_inputs(source)
-    if os.path.exists(target) and any(os.path.exists(name) and os.path.samefile(name, target) for name in inputs):
-        raise InputError(f"{target} is one of the run's own input files, which are never changed; choose a new name")
-    check_new(target, overwrite)
-
-
 def write_config(
     source: str | Path, target: str | Path, settings: NamdSettings, pes: int, *, overwrite: bool = False
 ) -> list[str]:
     """Write a copy of the configuration `source` that runs `settings` on `pes` PEs. Returns notes for the user."""
-    check_config_target(source, target, overwrite)
+    check_outputs([target], overwrite, inputs=config_inputs(source))
     tuned = resolve(settings, pes)
     content, _, notes = rewrite_config(source, tuned.model_dump())
 

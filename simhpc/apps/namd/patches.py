@@ -13,6 +13,9 @@ import numpy as np
 from simhpc.apps.namd.parameters import DECOMPOSITIONS, NamdSettings
 
 BONDED_KINDS = 5  # bonds, angles, dihedrals, impropers, cross-terms
+# Offsets of the patches that atoms migrate to, whatever the decomposition, and of those that bonded terms span.
+ADJACENT = np.array([offset for offset in itertools.product((-1, 0, 1), repeat=3) if any(offset)])
+UPSTREAM = np.array(list(itertools.product((0, 1), repeat=3)))
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,11 @@ class PatchGrid:
         x, y, z = along
         ids = (z[:, None, None] + (y[:, None] + x)).reshape(self.count, -1)
         return ids if all(self.periodic) else np.maximum(ids, -1)
+
+    def neighbours(self, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Every patch and its neighbour at each of these offsets, where it has one."""
+        ids = self.shifted(offsets)
+        return np.nonzero(ids >= 0)[0], ids[ids >= 0]
 
 
 class NonbondedComputes(NamedTuple):
@@ -159,22 +167,3 @@ def nonbonded_computes(grid: PatchGrid, atoms: np.ndarray, cutoff: float) -> Non
         return computes
     exists = computes.b >= 0
     return NonbondedComputes(*(column[exists] for column in computes))
-
-
-def compute_count(settings: NamdSettings, pes: int) -> int:
-    """The number in a log's line CREATING ... COMPUTE OBJECTS."""
-    grid = patch_grid(settings, pes)
-    reach = np.where(grid.periodic, grid.shape, np.maximum(0, grid.shape - abs(half_shell(grid))))
-    nonbonded = int(reach.prod(axis=1).sum())
-    base_pes = min(grid.count, usable_pes(pes))
-    return nonbonded + (BONDED_KINDS + settings.pme) * grid.count + BONDED_KINDS * base_pes
-
-
-def migration_neighbours(grid: PatchGrid) -> np.ndarray:
-    """(patches, 26): the adjacent patches, whatever the decomposition; -1 beyond an open boundary."""
-    return grid.shifted(np.array([offset for offset in itertools.product((-1, 0, 1), repeat=3) if any(offset)]))
-
-
-def upstream_patches(grid: PatchGrid) -> np.ndarray:
-    """(patches, 8): each patch and those at +0 or +1, which its patch-spanning bonded computes read."""
-    return grid.shifted(np.array(list(itertools.product((0, 1), repeat=3))))

@@ -22,19 +22,6 @@ class Stage(NamedTuple):
     fft_flops: np.ndarray  # of the forward transforms; the inverse ones cost the same
 
 
-class Transpose(NamedTuple):
-    """Within each group, every sender sends `bytes` to every receiver. The way back swaps the two."""
-
-    senders: np.ndarray  # (groups, senders): indices within one stage
-    receivers: np.ndarray  # (groups, receivers): indices within the next stage
-    bytes: int
-
-    def messages(self) -> tuple[np.ndarray, np.ndarray]:
-        """Source and destination of every message."""
-        source, destination = np.broadcast_arrays(self.senders[:, :, None], self.receivers[:, None, :])
-        return source.ravel(), destination.ravel()
-
-
 class Overlaps(NamedTuple):
     """One row for each patch and Z pencil (or slab) that it spreads charge on, ordered by patch."""
 
@@ -76,19 +63,18 @@ class PmeLayout:
             held = [("grid slab", x * ky * z.sum(), ky * kz), ("transposed slab", y * kx * z.sum(), kx)]
         return [Stage(name, points, 5 * points * math.log2(length)) for name, points, length in held]
 
-    def transposes(self) -> list[Transpose]:
-        """The exchange from each of `stages` to the next."""
+    def transposes(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The sender and the receiver of every message from each of `stages` to the next. The way back swaps them."""
         bx, by, bz = self.counts
-
-        def numbered(rows: int, columns: int) -> np.ndarray:
-            return np.arange(rows * columns, dtype=np.int32).reshape(rows, columns)
-
         if not self.pencils:
-            return [Transpose(numbered(1, bx), numbered(1, by), self.transpose_bytes)]
-        return [
-            Transpose(numbered(bx, by), numbered(bx, bz), self.transpose_bytes),
-            Transpose(numbered(bx, bz).T, numbered(by, bz).T, self.transpose_bytes),
-        ]
+            x, y = np.indices((bx, by), np.int32).reshape(2, -1)
+            return [(x, y)]
+        # Each block of the grid is a message. They are listed by the plane within which pencils exchange: x, then z.
+        x, y, z = np.indices((bx, by, bz), np.int32).reshape(3, -1)
+        z_to_y = x * by + y, x * bz + z
+        z, x, y = np.indices((bz, bx, by), np.int32).reshape(3, -1)
+        y_to_x = x * bz + z, y * bz + z
+        return [z_to_y, y_to_x]
 
 
 def pme_layout(settings: NamdSettings, pes: int) -> PmeLayout | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from pydantic import ValidationError
 
-from simhpc import InputError, unknown
+from simhpc import InputError, check_known
 from simhpc.apps.namd.parameters import DECOMPOSITIONS, PENCIL_AXES, TWO_AWAY, NamdSettings
 from simhpc.apps.namd.patches import patch_grid
 from simhpc.apps.namd.pme_layout import pme_layout, requested_pencils
@@ -60,9 +60,7 @@ def _per_axis(settings: NamdSettings, point: str) -> dict[str, object]:
 
 
 def check_names(names: Iterable[str]) -> None:
-    for name in names:
-        if name not in NamdSettings.model_fields:
-            raise unknown("NAMD setting", name, NamdSettings.model_fields)
+    check_known("NAMD setting", names, NamdSettings.model_fields)
 
 
 def _validate(values: Mapping[str, object]) -> NamdSettings:

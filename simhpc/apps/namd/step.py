@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from simhpc import Chares, Entry, Program, data_copies
 from simhpc.apps.namd import costs
 from simhpc.apps.namd.costs import HEADER_BYTES, MEGA
-from simhpc.apps.namd.patches import migration_neighbours
+from simhpc.apps.namd.patches import ADJACENT, UPSTREAM
 from simhpc.apps.namd.pme_layout import patch_overlaps
 from simhpc.apps.namd.schedule import nonbonded_scale, step_kinds
 from simhpc.apps.namd.system import LONG_RANGE, SHORT_RANGE, System
@@ -45,8 +45,7 @@ class StepWriter:
         times = system.atoms * costs.MIGRATION_FLOPS / MEGA
         sort = program.entry(system.patches, "find migrants", self.kernels.atoms, times=times, when=when)
         program.after(integrate, sort)
-        neighbours = migration_neighbours(system.grid)
-        source, target = np.nonzero(neighbours >= 0)[0], neighbours[neighbours >= 0]
+        source, target = system.grid.neighbours(ADJACENT)
         if not len(source):
             return
         messages = data_copies(source, system.patches.pe[target])
@@ -61,7 +60,7 @@ class StepWriter:
         pe = computes.chares.pe
         first, second = computes.reads.T
         pair = np.flatnonzero(first != second).astype(np.int32)
-        spanning_index, spanned = system.spanning_reads()
+        spanning_index, spanned = system.grid.neighbours(UPSTREAM)
         reads = [first, second[pair], spanned]
         proxy = data_copies(np.concatenate(reads), np.concatenate([pe, pe[pair], system.base[spanning_index]]))
         of_first, of_second, of_spanning = np.split(proxy.of_read, np.cumsum([len(first), len(pair)]))
@@ -180,9 +179,8 @@ class StepWriter:
         backward.append(convolve)
         self._send_points(submit, forward[0], (messages.pe, messages.datum), nbytes, points, GRID)
         self._send_points(backward[0], collect, (messages.datum, messages.pe), nbytes, points, POTENTIAL)
-        for stage, transpose in enumerate(system.layout.transposes()):
-            ends = transpose.messages()
-            size = (HEADER_BYTES + transpose.bytes, transpose.bytes / 4)
+        size = HEADER_BYTES + system.layout.transpose_bytes, system.layout.transpose_bytes / 4
+        for stage, ends in enumerate(system.layout.transposes()):
             self._send_points(forward[stage], forward[stage + 1], ends, *size, TRANSPOSE)
             self._send_points(backward[stage + 1], backward[stage], ends[::-1], *size, TRANSPOSE)
 

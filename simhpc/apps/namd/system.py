@@ -10,7 +10,7 @@ from simhpc import Chares, Codec, Runtime, bisection_order, partition
 from simhpc.apps.namd import costs
 from simhpc.apps.namd.density import patch_contents
 from simhpc.apps.namd.parameters import NamdSettings
-from simhpc.apps.namd.patches import BONDED_KINDS, nonbonded_computes, patch_grid, upstream_patches, usable_pes
+from simhpc.apps.namd.patches import BONDED_KINDS, UPSTREAM, nonbonded_computes, patch_grid, usable_pes
 from simhpc.apps.namd.pme_layout import pme_layout
 
 SHORT_RANGE, LONG_RANGE = 1, 2  # classes of PICS's metrics
@@ -101,14 +101,9 @@ class System:
         )
         return np.repeat(load / pieces, pieces)
 
-    def spanning_reads(self) -> tuple[NDArray[np.intp], NDArray[np.int32]]:
-        """Each compute for the bonded terms that span patches, once with each patch that it reads."""
-        upstream = upstream_patches(self.grid)
-        return np.nonzero(upstream >= 0)[0], upstream[upstream >= 0]
-
     def pinned_reads(self) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
         """Patches and the PEs that hold them wherever the computes go: at home, and for bonded terms that span."""
-        reader, patch = self.spanning_reads()
+        reader, patch = self.grid.neighbours(UPSTREAM)
         own = np.arange(self.grid.count, dtype=np.int32)
         return np.concatenate([own, patch]), np.concatenate([self.patches.pe, self.base[reader]])
 

@@ -4,17 +4,7 @@ import numpy as np
 
 from simhpc import Comm, Loop, Mode, Size, Stream, Work
 from simhpc.apps.npb.common import Settings
-from simhpc.apps.npb.grid import (
-    AXES,
-    AXIS_NAMES,
-    BLOCK,
-    VECTOR,
-    Box,
-    Counts,
-    GridArrays,
-    X,
-    reversed_loop,
-)
+from simhpc.apps.npb.grid import AXES, AXIS_NAMES, BLOCK, VECTOR, Box, Counts, GridArrays, X, reversed_loop
 from simhpc.apps.npb.multipartition import AdiSolver, check_square
 
 GRID = dict(S=12, W=24, A=64, B=102, C=162, D=408, E=1020, F=2560)

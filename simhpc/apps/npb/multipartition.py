@@ -15,17 +15,7 @@ import numpy as np
 
 from simhpc import COLD, Comm, InputError, Loop, Size, Stream, Work
 from simhpc.apps.npb.common import MPI_START, Settings, bcast_each, call_each, check_ranks
-from simhpc.apps.npb.grid import (
-    AXES,
-    AXIS_NAMES,
-    SMALLEST_PART,
-    VECTOR,
-    Box,
-    Counts,
-    GridArrays,
-    grid_work,
-    split_axis,
-)
+from simhpc.apps.npb.grid import AXES, AXIS_NAMES, SMALLEST_PART, VECTOR, Box, Counts, GridArrays, grid_work, split_axis
 
 # The messages of a sweep grow as ranks ** 1.5, so on more ranks than this its stages are made uniform and form loops.
 UNIFORM_STAGES_ABOVE = 4096
@@ -97,6 +87,7 @@ class AdiSolver(ABC):
         self.own_points = cells.area_sum(cells.sizes, axis=0, weights=cells.sizes)
         self.own_cells = self.own_points / self.full.points
         self.face_buffer_bytes = 6 * (q - 1) * FACE_BYTES * (n / q) ** 2
+        self.exact_solution = self.work(flops=120)
 
     @abstractmethod
     def solve(self, axis: int) -> None: ...
@@ -183,7 +174,7 @@ class AdiSolver(ABC):
         fill = Loop([self.u.sweep(self.full, "write", self.step_bytes)], times=2)
         with self.comm.region("initialize"):
             self.comm.compute(self.work(fill, flops=116 * self.full.points), times=self.own_cells)
-            self.comm.call("exact_solution", self._exact_solution, calls=6 * self.own_points + boundary_points)
+            self.comm.call("exact_solution", self.exact_solution, calls=6 * self.own_points + boundary_points)
 
     def exact_rhs(self) -> None:
         cells, forcing, interior = self.cells, self.forcing, self.interior
@@ -197,7 +188,7 @@ class AdiSolver(ABC):
         ]
         with self.comm.region("exact_rhs"):
             self.comm.compute(self.work(*passes, flops=464 * interior.points), times=self.own_cells)
-            self.comm.call("exact_solution", self._exact_solution, calls=points)
+            self.comm.call("exact_solution", self.exact_solution, calls=points)
 
     def verify(self) -> None:
         comm = self.comm
@@ -206,16 +197,12 @@ class AdiSolver(ABC):
         with comm.region("verify"):
             with comm.region("error_norm"):
                 comm.compute(errors, times=self.own_cells)
-                comm.call("exact_solution", self._exact_solution, calls=self.own_points)
+                comm.call("exact_solution", self.exact_solution, calls=self.own_points)
                 comm.allreduce(VECTOR)
             self.copy_faces()
             with comm.region("rhs_norm"):
                 comm.compute(squares, times=self.own_cells)
                 comm.allreduce(VECTOR)
-
-    @cached_property
-    def _exact_solution(self) -> Work:
-        return self.work(flops=120)
 
     # A time step
 

@@ -4,14 +4,7 @@ from typing import NamedTuple
 
 from simhpc import Comm, Loop, Size, Stream, Work
 from simhpc.apps.npb.common import Settings
-from simhpc.apps.npb.grid import (
-    AXES,
-    AXIS_NAMES,
-    GridArrays,
-    X,
-    Z,
-    reversed_loop,
-)
+from simhpc.apps.npb.grid import AXES, AXIS_NAMES, GridArrays, X, Z, reversed_loop
 from simhpc.apps.npb.multipartition import AdiSolver, check_square
 
 GRID = dict(S=12, W=36, A=64, B=102, C=162, D=408, E=1020, F=2560)
