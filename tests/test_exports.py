@@ -1,0 +1,20 @@
+"""The top level of `simhpc` is the verbs, and what workloads are written with."""
+
+import ast
+from pathlib import Path
+
+import simhpc
+
+ROOT = Path(__file__).parents[1]
+VERBS = {name for name in simhpc.__all__ if "simhpc.studies" in getattr(getattr(simhpc, name), "__module__", "")}
+
+
+def test_every_export_is_needed_by_a_shipped_workload():
+    nodes = (node for path in ROOT.glob("simhpc/apps/**/*.py") for node in ast.walk(ast.parse(path.read_text())))
+    imports = (node for node in nodes if isinstance(node, ast.ImportFrom) and node.module == "simhpc")
+    assert {alias.name for node in imports for alias in node.names} == set(simhpc.__all__) - VERBS
+
+
+def test_every_export_is_described():
+    pages = "".join((ROOT / "docs/reference" / name).read_text() for name in ("workloads.md", "api.md"))
+    assert [name for name in simhpc.__all__ if f"`{name}`" not in pages and f"`simhpc.{name}" not in pages] == []
