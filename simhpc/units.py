@@ -1,12 +1,15 @@
 """Quantities with units in description files, such as "12.5 GB/s", as pydantic field types in SI units."""
 
 import re
+from collections.abc import Mapping
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any, get_args
 
-from pydantic import BeforeValidator, Field
+from pydantic import BaseModel, BeforeValidator, Field
 
+from simhpc.checking import keys_of
 from simhpc.errors import InputError, unknown
+from simhpc.text import setting
 
 _DECIMAL = {"": 1.0, "k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
 _SIZES = {f"{prefix}B": scale for prefix, scale in _DECIMAL.items()} | {
@@ -57,3 +60,18 @@ Seconds = Annotated[float, _field("time"), Field(ge=0, le=3600), "time"]
 Bytes = Annotated[int, _field("size"), Field(ge=0, le=1 << 50), "size"]
 Bandwidth = Annotated[float, _field("bandwidth"), Field(ge=1e3, le=1e18), "bandwidth"]
 Frequency = Annotated[float, _field("frequency"), Field(ge=1e3, le=1e15), "frequency"]
+
+
+def readable(model: type[BaseModel], values: Mapping[str, Any]) -> dict[str, str]:
+    """A description's values by dotted key, with quantities in their units."""
+    kinds = {key: _kind([*field.metadata, field.annotation]) for key, field in keys_of(model).items()}
+    return {
+        key: format_quantity(kinds[key], value) if kinds.get(key) and isinstance(value, int | float) else setting(value)
+        for key, value in values.items()
+    }
+
+
+def _kind(annotations: Any) -> str:
+    """The kind of quantity, such as "time", that is noted somewhere in these annotations."""
+    found = (part if isinstance(part, str) else _kind(get_args(part)) for part in annotations)
+    return next((kind for kind in found if kind in UNITS), "")

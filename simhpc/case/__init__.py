@@ -14,7 +14,7 @@ from simhpc.case.identity import Identity
 from simhpc.case.workload import Workload, load_workload
 from simhpc.checking import Description, checked, keys_of
 from simhpc.engine import ENGINES
-from simhpc.errors import InputError, unknown
+from simhpc.errors import InputError, check_known, unknown
 from simhpc.machine.allocation import Allocation, allocate
 from simhpc.machine.description import PREFIX, Machine, load_machine
 from simhpc.pics.points import plain
@@ -141,19 +141,17 @@ def lower_keys(settings: Mapping[str, Any] | None) -> dict[str, Any]:
 
 def make_case(
     workload: str | Path | Workload,
-    *,
     machine: str | Path | Machine,
     cores: int,
     settings: Mapping[str, Any] | None = None,
     steps: int | None = None,
     seed: int = 0,
-    engine: str = "fast",
     shortcuts: bool = True,
+    engine: str = "fast",
 ) -> Case:
     """A case whose every part has been checked, so that bad input is refused before any long work."""
     options = checked(_Options, {"cores": cores, "steps": steps, "seed": seed}, "options", prefix="--")
-    if engine not in ENGINES:
-        raise unknown("engine", engine, ENGINES)
+    check_known("engine", [engine], ENGINES)
     overrides = lower_keys(settings)
     found = load_workload(workload, overrides)
     case = Case(found, load_machine(machine), options.cores, overrides, options.steps, options.seed, engine, shortcuts)

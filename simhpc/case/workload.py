@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from simhpc.case.application import NAMD, TRACE, Application, script_application, shipped_application
 from simhpc.case.script import Script
 from simhpc.checking import Description, checked, keys_of, read_toml
-from simhpc.errors import InputError, unknown
+from simhpc.errors import InputError, check_known, unknown
 from simhpc.files import file_sha256, read_text
 from simhpc.machine.description import PREFIX
 
@@ -90,15 +90,13 @@ def _preset(path: Path, own: bool) -> Workload:
         raise InputError(f'{path}: give either app = "NAME" or extends = "NAME", and then a [settings] table')
     shipped = shipped_workloads()
     if preset.extends:
-        if preset.extends.lower() not in shipped:
-            raise unknown("workload", preset.extends, shipped, str(path))
+        check_known("workload", [preset.extends.lower()], shipped, str(path))
         base = _preset(shipped[preset.extends.lower()], own=False)
         app, values = base.app, {**base.values, **values}
     else:
         if own:
             apps = sorted({read_toml(file, FORMAT).get("app", "") for file in shipped.values()} - {""})
-            if preset.app.lower() not in apps:
-                raise unknown("app", preset.app, apps, str(path))
+            check_known("app", [preset.app.lower()], apps, str(path))
         app = shipped_application(f"simhpc.apps.{preset.app.lower()}")
     return Workload(str(path) if own else path.stem, app, values, preset.description, path if own else None)
 

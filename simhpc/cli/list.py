@@ -24,20 +24,21 @@ def command(
         machines = ([row["name"], f"{row['cores']:,}", row["description"]] for row in found["machines"])
         print_table(["machine", "cores", ""], machines, align="lrl")
         say()
-        _table(["workload", ""], found["workloads"], "name", "description")
+        _table(found["workloads"], name="workload", description="")
         say("\n`simhpc list NAME` shows what can be set in one.")
     else:
         say(": ".join(filter(None, [found["name"], found["description"]])))
         (_machine if found["kind"] == "machine" else _workload)(found)
 
 
-def _table(headers: Sequence[str], rows: Sequence[dict[str, Any]], *keys: str) -> None:
-    print_table(headers, ([row[key] for key in keys] for row in rows), align="l" * len(keys))
+def _table(rows: Sequence[dict[str, Any]], **headers: str) -> None:
+    """Each keyword is a key of the rows, with the header of its column."""
+    print_table(list(headers.values()), ([row[key] for key in headers] for row in rows), align="l" * len(headers))
 
 
 def _machine(machine: dict[str, Any]) -> None:
     say(f"{machine['nodes']:,} nodes, {machine['cores']:,} cores\n")
-    _table(["key", "value", ""], machine["values"], "name", "text", "description")
+    _table(machine["values"], name="key", text="value", description="")
     say("\nChange one with --set machine.KEY=VALUE, or in a file that extends this machine.")
 
 
@@ -45,17 +46,10 @@ def _workload(workload: dict[str, Any]) -> None:
     for note in workload["notes"]:
         warn(note)
     say()
-    _table(["setting", "default", ""], workload["settings"], "name", "text", "description")
+    _table(workload["settings"], name="setting", text="default", description="")
     say("\nChange one with --set KEY=VALUE.")
     if workload["control_points"]:
         say(f"\nWhat `simhpc steer` moves on {workload['cores']:,} cores:\n")
-        _table(
-            ["control point", "start", "values", "effect"],
-            workload["control_points"],
-            "name",
-            "start",
-            "text",
-            "effect",
-        )
+        _table(workload["control_points"], name="control point", start="start", text="values", effect="effect")
     else:
         say("It has no control points for `simhpc steer`.")

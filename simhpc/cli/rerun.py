@@ -28,17 +28,13 @@ def command(
         again = rerun(folder, workload=workload, progress=progress)
     for line in again.warnings:
         warn(f"warning: {line}")
-    differences = again.differences
     if as_json:
         print_json(again.to_json())
     else:
         say(again.verdict)
-    if differences and not as_json:
-        rows = (
-            [printable(path), printable(old)[:WIDTH], printable(new)[:WIDTH]] for path, old, new in differences[:SHOWN]
-        )
-        print_table(["value", "stored", "now"], rows)
-        if len(differences) > SHOWN:
-            say(f"and {len(differences) - SHOWN:,} more; --json lists all")
-    if differences:
-        raise typer.Exit(1)
+        rows = [[path, printable(old)[:WIDTH], printable(new)[:WIDTH]] for path, old, new in again.differences]
+        if rows:
+            print_table(["value", "stored", "now"], rows[:SHOWN])
+        if len(rows) > SHOWN:
+            say(f"and {len(rows) - SHOWN:,} more; --json lists all")
+    raise typer.Exit(0 if again.same else 1)

@@ -126,18 +126,13 @@ def _show(result: "RunResult", top: int) -> None:
     levels = [f"{level}_misses" for level in case.machine.node.caches]
     total = functions.exclusive_s.sum() or 1.0
     say("\nFunctions, as means for one core over the whole run:")
-    print_table(
-        ["function", "%", "time", "calls", "bytes sent", *(f"{name[:2].upper()} misses" for name in levels)],
-        (
-            [
-                printable(row["name"]),
-                f"{100 * row['exclusive_s'] / total:.1f}",
-                duration(row["exclusive_s"] / case.cores),
-            ]
-            + [short(row[column] / case.cores) for column in ("calls", "bytes_sent", *levels)]
-            for row in functions.head(top or len(functions)).to_dict("records")
-        ),
-    )
+    rows = []
+    for function in functions.head(top or len(functions)).to_dict("records"):
+        name, seconds = printable(function["name"]), function["exclusive_s"]
+        counts = [short(function[column] / case.cores) for column in ("calls", "bytes_sent", *levels)]
+        rows.append([name, f"{100 * seconds / total:.1f}", duration(seconds / case.cores), *counts])
+    misses = [f"{level.upper()} misses" for level in case.machine.node.caches]
+    print_table(["function", "%", "time", "calls", "bytes sent", *misses], rows)
     if 0 < top < len(functions):
         say(f"and {len(functions) - top} more; --top 0 shows all")
     say("\nDiagnosis:")

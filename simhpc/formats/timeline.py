@@ -1,47 +1,35 @@
 """Timelines in the Trace Event Format, which Perfetto and chrome://tracing open. Times are nanoseconds."""
 
 import json
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 PROCESS = 1
 FIRST_THREAD = 2  # Perfetto takes thread 0 for the idle task, and the process's own number for its main thread
 
 
-class Slice(NamedTuple):
-    """Slices of one track follow each other or nest. A parent comes before its children."""
+class Timeline:
+    def __init__(self, title: str, tracks: dict[int, str]) -> None:
+        self.title, self.tracks = title, tracks
+        self._slices: list[str] = []
+        self._arrows: list[str] = []
 
-    track: int
-    name: str
-    category: str
-    start: int
-    end: int
-    details: Mapping[str, Any] | None = None
+    def add_slice(self, track: int, name: str, category: str, start: int, end: int, **details: Any) -> None:
+        """Slices of one track follow each other or nest. A parent comes before its children."""
+        times = {"ts": _microseconds(start), "dur": _microseconds(end - start)}
+        self._slices.append(_event("X", name, track, cat=category, args=details, **times))
 
+    def add_arrow(self, tail: tuple[int, int], head: tuple[int, int], nbytes: int) -> None:
+        """Each end is a track and a time, and is drawn at the innermost slice that holds that time."""
+        name, flow = f"{nbytes} B", {"cat": "message", "id": len(self._arrows) // 2 + 1}
+        self._arrows.append(_event("s", name, tail[0], ts=_microseconds(tail[1]), **flow))
+        self._arrows.append(_event("f", name, head[0], ts=_microseconds(head[1]), bp="e", **flow))
 
-class Arrow(NamedTuple):
-    """Each end is drawn at the innermost slice that holds its time."""
-
-    source: int
-    sent: int
-    target: int
-    received: int
-    nbytes: int
-
-
-def trace_text(title: str, tracks: Mapping[int, str], slices: Iterable[Slice], arrows: Iterable[Arrow]) -> str:
-    events = [_event("M", "process_name", 0, args={"name": title})]
-    for track, name in tracks.items():
-        events.append(_event("M", "thread_name", track, args={"name": name}))
-        events.append(_event("M", "thread_sort_index", track, args={"sort_index": track}))
-    for span in slices:
-        times = {"ts": _microseconds(span.start), "dur": _microseconds(span.end - span.start)}
-        events.append(_event("X", span.name, span.track, cat=span.category, args=span.details or {}, **times))
-    for number, arrow in enumerate(arrows, start=1):
-        name, flow = f"{arrow.nbytes} B", {"cat": "message", "id": number}
-        events.append(_event("s", name, arrow.source, ts=_microseconds(arrow.sent), **flow))
-        events.append(_event("f", name, arrow.target, ts=_microseconds(arrow.received), bp="e", **flow))
-    return '{"displayTimeUnit":"ns","traceEvents":[\n' + ",\n".join(events) + "\n]}\n"
+    def text(self) -> str:
+        names = [_event("M", "process_name", 0, args={"name": self.title})]
+        for track, name in self.tracks.items():
+            names.append(_event("M", "thread_name", track, args={"name": name}))
+            names.append(_event("M", "thread_sort_index", track, args={"sort_index": track}))
+        return '{"displayTimeUnit":"ns","traceEvents":[\n' + ",\n".join(names + self._slices + self._arrows) + "\n]}\n"
 
 
 def _event(phase: str, name: str, track: int, **fields: Any) -> str:

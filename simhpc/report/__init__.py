@@ -1,5 +1,5 @@
 """Self-contained HTML pages, made from a result's record alone. See docs/reference/results.md."""
 
-from simhpc.report.render import Report, fragment, page, write_report
+from simhpc.report.render import Report, fragment, write_report
 
-__all__ = ["Report", "fragment", "page", "write_report"]
+__all__ = ["Report", "fragment", "write_report"]

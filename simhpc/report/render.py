@@ -22,10 +22,6 @@ class Report(NamedTuple):
     answer: str  # the sentence that the page leads with
 
 
-def page(record: folders.Record) -> str:
-    return _render(record, _view(record), standalone=True)
-
-
 def fragment(record: folders.Record) -> str:
     """The page's body, for a notebook. Its styles reach nothing else."""
     return _render(record, _view(record), standalone=False)

@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from simhpc.machine.description import Machine
 from simhpc.report.diagnosis import explained
 from simhpc.report.plots import BLUE, INK, ORANGE, PALE, SHARES, Plot, as_percent, fit_scale, plot, whole_numbers
-from simhpc.report.wording import readable
 from simhpc.results.folders import Record
 from simhpc.results.verdicts import case_title
 from simhpc.text import count, percent, setting, time_unit
+from simhpc.units import readable
 
 MOST_FUNCTIONS = 1000
 _SHOWN_ELSEWHERE = {

@@ -9,24 +9,15 @@ from simhpc.checking import flatten, keys_of, read_toml
 from simhpc.errors import unknown
 from simhpc.machine.description import Machine, load_machine, shipped_machines
 from simhpc.pics import ControlPoint
-from simhpc.report.wording import readable
 from simhpc.text import setting
+from simhpc.units import readable
 
 LISTED_VALUES = 8
 
 
 def catalogue() -> dict[str, Any]:
-    machines = [load_machine(name) for name in shipped_machines()]
     return {
-        "machines": [
-            {
-                "name": machine.name,
-                "nodes": machine.network.nodes,
-                "cores": _cores(machine),
-                "description": machine.description,
-            }
-            for machine in machines
-        ],
+        "machines": [_headline(load_machine(name)) for name in shipped_machines()],
         "workloads": [
             {"name": name, "description": read_toml(path, FORMAT).get("description", "")}
             for name, path in shipped_workloads().items()
@@ -49,33 +40,22 @@ def _is_workload(path: Path) -> bool:
     return "app" in table or "settings" in table or str(table.get("extends")).lower() in shipped_workloads()
 
 
-def _cores(machine: Machine) -> int:
-    return machine.network.nodes * machine.node.cores
+def _headline(machine: Machine) -> dict[str, Any]:
+    nodes, cores = machine.network.nodes, machine.network.nodes * machine.node.cores
+    return {"name": machine.name, "nodes": nodes, "cores": cores, "description": machine.description}
 
 
 def _rows(model: Any, values: dict[str, Any]) -> list[dict[str, Any]]:
-    fields, texts = keys_of(model), readable(model, values)
+    about, texts = {key: field.description for key, field in keys_of(model).items()}, readable(model, values)
     return [
-        {
-            "name": key,
-            "value": value,
-            "text": texts[key],
-            "description": getattr(fields.get(key), "description", "") or "",
-        }
+        {"name": key, "value": value, "text": texts[key], "description": about.get(key) or ""}
         for key, value in values.items()
     ]
 
 
 def _machine(machine: Machine) -> dict[str, Any]:
     values = {key: value for key, value in machine.values().items() if key not in ("name", "description")}
-    return {
-        "kind": "machine",
-        "name": machine.name,
-        "description": machine.description,
-        "nodes": machine.network.nodes,
-        "cores": _cores(machine),
-        "values": _rows(Machine, values),
-    }
+    return {"kind": "machine", **_headline(machine), "values": _rows(Machine, values)}
 
 
 def _workload(name: str, cores: int) -> dict[str, Any]:
@@ -86,14 +66,12 @@ def _workload(name: str, cores: int) -> dict[str, Any]:
         points = list(app.control_points(app.resolve(settings, cores), cores)) if app.control_points else []
     rows = _rows(app.settings_model, flatten(settings.model_dump(mode="json", by_alias=True)))
     about = "PEs or ranks on a node; auto is one for each core"
+    rows.append({"name": "ranks_per_node", "value": packing, "text": setting(packing), "description": about})
     return {
         "kind": "workload",
         "name": workload.name,
         "description": workload.description,
-        "settings": [
-            *rows,
-            {"name": "ranks_per_node", "value": packing, "text": setting(packing), "description": about},
-        ],
+        "settings": rows,
         "cores": cores,
         "control_points": [_point(point) for point in points],
         "notes": list(workload.notes),

@@ -90,7 +90,5 @@ def objective(
 ) -> Objective:
     """The step time of `workload` as a function of its control points. The arguments are those of `steer`."""
     given, fixed = starting_settings(settings, fix)
-    case = make_case(
-        workload, machine=machine, cores=cores, settings=given, steps=steps, seed=seed, shortcuts=shortcuts
-    )
+    case = make_case(workload, machine, cores, given, steps, seed, shortcuts)
     return Objective(make_space(case, fixed), load_trees(trees, thresholds))

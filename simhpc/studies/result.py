@@ -14,18 +14,19 @@ class StoredResult(ABC):
     """A result that can be kept in a folder, and shown as a page."""
 
     kind: ClassVar[str]  # the verb
+    inputs: dict[str, Any]  # resolved, and enough to rerun
 
     @abstractmethod
     def to_json(self) -> dict[str, Any]:
         """What `--json` prints."""
 
     @abstractmethod
-    def record(self) -> folders.Record:
-        """All that `report` and `rerun` need."""
-
-    @abstractmethod
     def files(self) -> Mapping[str, str | bytes]:
         """The tables and plots that are saved beside the record, by name."""
+
+    def record(self) -> folders.Record:
+        """All that `report` and `rerun` need."""
+        return folders.Record(self.kind, self.inputs, self.to_json())
 
     def input_files(self) -> Paths:
         """The user's files that saving could otherwise replace."""

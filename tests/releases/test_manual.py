@@ -115,7 +115,9 @@ def test_a_script_runs(name, folder, monkeypatch, capsys):
     runpy.run_path(name, run_name="__main__")
     printed = capsys.readouterr().out
     assert any(map(str.isdigit, printed)) == ("print(" in FILES[name])
-    assert all(map(Path.exists, map(Path, re.findall(r'"(for-extrap.txt|tuned.namd|halo)"', FILES[name]))))
+    assert all(
+        map(Path.exists, map(Path, re.findall(r'[(, ]"(for-extrap.txt|tuned.namd|halo/timeline.json)"', FILES[name])))
+    )
 
 
 @pytest.mark.parametrize("commands", PARAGRAPHS, ids=lambda commands: " ".join(commands[0].split()[:2]))

@@ -14,7 +14,7 @@ from report.browser import chromium
 
 import simhpc
 from simhpc.formats.tables.cells import read_cells
-from simhpc.report import page, write_report
+from simhpc.report import fragment, write_report
 from simhpc.report.diagnosis import tree_rows
 from simhpc.results import folders
 
@@ -110,7 +110,7 @@ def test_a_notebook_gets_tables_and_plots_and_keeps_its_own_style():
 )
 def test_a_fit_leads_with_what_dominates(other, options, answer):
     result = scaling({"main->swap": lambda ranks: ranks, "main->solve": lambda ranks: other * ranks}, **options)
-    assert answer in re.search("<h1>(.*)</h1>", page(result.record()))[1]
+    assert answer in re.search("<h1>(.*)</h1>", fragment(result.record()))[1]
 
 
 def test_the_tree_marks_the_path_that_fired():
@@ -124,7 +124,7 @@ def test_the_tree_marks_the_path_that_fired():
 def test_trials_keep_their_numbers_around_one_that_could_not_run():
     record = folders.load(FIXTURES / "steer")
     record.result["refused"] = [{"trial": 2, "points": {"x": 9}, "why": "too large", "move": "back", "reason": ""}]
-    trials = re.findall("<li class=.*?</li>", page(record), re.DOTALL)
+    trials = re.findall("<li class=.*?</li>", fragment(record), re.DOTALL)
     assert ["too large" in trial for trial in trials] == [False, True, *[False] * (len(record.result["history"]) - 1)]
 
 

@@ -36,16 +36,7 @@ def run(
     every iteration and message is simulated. `trees` and `thresholds` replace PICS's own. The tasks and messages of
     the `traced` PEs are logged for `write_timeline`, and those of a `sample` of PEs for the report.
     """
-    case = make_case(
-        workload,
-        machine=machine,
-        cores=cores,
-        settings=settings,
-        steps=steps,
-        seed=seed,
-        engine=engine,
-        shortcuts=shortcuts,
-    )
+    case = make_case(workload, machine, cores, settings, steps, seed, shortcuts, engine)
     return run_case(case, load_trees(trees, thresholds), parse_pes(traced, case.cores), sample, progress)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from simhpc.engine.model import TRACE_LIMIT
 from simhpc.errors import InputError
-from simhpc.formats.timeline import Arrow, Slice, trace_text
+from simhpc.formats.timeline import Timeline
 from simhpc.machine.allocation import Allocation
 from simhpc.runtime.profile import Profile
 from simhpc.studies.run.observe import locate, traced_runs
@@ -33,24 +33,24 @@ def timeline_is_cut(profile: Profile) -> bool:
 
 def timeline_text(title: str, profile: Profile, allocation: Allocation, pes: Sequence[int]) -> str:
     """Two tracks for each PE: its core and, if it sends or receives by itself, its network interface."""
-    graph, tracks = profile.graph, {2 * pe: f"PE {pe} (node {allocation.node_of[pe]})" for pe in pes}
-    slices, spans = [], {}
+    timeline = Timeline(title, {2 * pe: f"PE {pe} (node {allocation.node_of[pe]})" for pe in pes})
+    graph, spans = profile.graph, {}
     runs, groups, homes = traced_runs(profile, pes)
     for (task, instance, *times), group, pe in zip(runs.tolist(), groups.tolist(), homes.tolist(), strict=True):
         start, work, end, free = (time // 1000 for time in times)
         spans[task, instance] = start, free
         details = {"task": task - graph.tasks[group].first, "iteration": instance}
-        slices.append(Slice(2 * pe, graph.tasks[group].name, "task", start, free, details))
+        timeline.add_slice(2 * pe, graph.tasks[group].name, "task", start, free, **details)
         for name, first, last in (("receiving", start, work), ("sending", end, free)):
             if first < last:
-                slices.append(Slice(2 * pe, name, "overhead", first, last))
+                timeline.add_slice(2 * pe, name, "overhead", first, last)
 
     def on_interface(group: int, pe: int, time: int) -> tuple[int, int]:
-        tracks.setdefault(2 * pe + 1, f"PE {pe} interface")
-        slices.append(Slice(2 * pe + 1, graph.tasks[group].name, "interface", time, time + 1))
+        timeline.tracks.setdefault(2 * pe + 1, f"PE {pe} interface")
+        timeline.add_slice(2 * pe + 1, graph.tasks[group].name, "interface", time, time + 1)
         return 2 * pe + 1, time
 
-    arrows, sends = [], profile.outcome.sends
+    sends = profile.outcome.sends
     ends = np.column_stack([*locate(graph, sends.source), *locate(graph, sends.target)])
     keep = np.isin(ends[:, 1], pes) & np.isin(ends[:, 3], pes)
     for send, (source, source_pe, target, target_pe) in zip(sends[keep].tolist(), ends[keep].tolist(), strict=True):
@@ -60,5 +60,5 @@ def timeline_text(title: str, profile: Profile, allocation: Allocation, pes: Seq
         sent = departure // 1000
         tail = (2 * source_pe, max(sent - 1, sender[0])) if sender else on_interface(source, source_pe, sent)
         head = (2 * target_pe, receiver[0]) if receiver else on_interface(target, target_pe, arrival // 1000)
-        arrows.append(Arrow(tail[0], tail[1], head[0], head[1], nbytes))
-    return trace_text(title, tracks, slices, arrows)
+        timeline.add_arrow(tail, head, nbytes)
+    return timeline.text()

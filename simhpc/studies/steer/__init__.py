@@ -68,9 +68,7 @@ def steer(
     A KeyboardInterrupt after the first trial ends the search early, and the result is `interrupted`.
     """
     given, fixed = starting_settings(settings, fix)
-    case = make_case(
-        workload, machine=machine, cores=cores, settings=given, steps=steps, seed=seed, shortcuts=shortcuts
-    )
+    case = make_case(workload, machine, cores, given, steps, seed, shortcuts)
     options = SteerOptions(fixed, group_size, collection.lower(), budget, strategy)
     return steer_case(case, options, load_trees(trees, thresholds), state, progress, on_trial)
 

@@ -12,7 +12,6 @@ from simhpc.case.workload import Workload
 from simhpc.errors import InputError
 from simhpc.formats.tables.write import table_text
 from simhpc.pics import ControlPoint, Diagnosis
-from simhpc.results import folders
 from simhpc.studies.result import StoredResult
 from simhpc.studies.steer.space import Points, TrialMeasurement
 from simhpc.text import count, duration
@@ -141,9 +140,6 @@ class SteerResult(StoredResult):
             "decision_s": self.decision_s,
             "shortcuts": list(dict.fromkeys(note for trial in self.trials for note in trial.measured.shortcuts)),
         }
-
-    def record(self) -> folders.Record:
-        return folders.Record(self.kind, self.inputs, self.to_json())
 
     def files(self) -> dict[str, str]:
         return {TABLE: table_text(self.history)}

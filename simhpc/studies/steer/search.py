@@ -6,15 +6,20 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from simhpc.case import Case
 from simhpc.errors import InputError
-from simhpc.pics import Groups, Tree, Tuner, diagnose
+from simhpc.pics import RECORD_BYTES, Groups, Tree, Tuner, diagnose
+from simhpc.program.objects import Chares, Program
 from simhpc.results.checkpoint import Checkpoint
+from simhpc.runtime.charm import Runtime
 from simhpc.runtime.job import Progress
 from simhpc.runtime.profile import Profile
-from simhpc.studies.steer.costs import decision_seconds
 from simhpc.studies.steer.result import MeasuredTrial, RefusedTrial
 from simhpc.studies.steer.space import Points, Space, TrialMeasurement
 
+DECISION_BYTES = 64
 HOPELESS = 8  # if so many trials are refused before any has run, the settings are not what is wrong
 
 OnTrial = Callable[[MeasuredTrial | RefusedTrial], None]
@@ -53,8 +58,7 @@ class SteeringLoop:
         return decision_seconds(self.space.case, self.groups)
 
     def finish(self) -> None:
-        if self.checkpoint:
-            self._known += self.checkpoint.values
+        self._known = list(self.checkpoint.values) if self.checkpoint else []
         while not self.tuner.done:
             if known := self._known_trial():
                 self._tell(known, resumed=True)
@@ -81,7 +85,7 @@ class SteeringLoop:
             job = case.job(lambda stage, done: self.progress(f"trial {len(self.outcomes) + 1}: {stage}", done))
             profile = case.simulate(job, self._in_flight)
         except (InputError, MemoryError) as error:
-            if self._ending:  # it failed after its last window, so the settings asked for are not to blame
+            if self._ending:  # it failed after its last segment, so the settings asked for are not to blame
                 raise
             self._refuse(str(error) or "it does not fit in memory")
             return
@@ -91,12 +95,8 @@ class SteeringLoop:
             self._measure(profile)
 
     def _in_flight(self, profile: Profile) -> Any:
-        """Called by the running program after each window. It answers with the next settings, or None to end."""
-        settings = self._next_settings(profile)
-        self._ending = settings is None
-        return settings
-
-    def _next_settings(self, profile: Profile) -> Any:
+        """Called by the running program after each timed segment. It answers with the next settings, or None to end."""
+        self._ending = True  # unless it gets settings below
         running = self.tuner.ask()
         try:
             self._measure(profile)
@@ -109,9 +109,11 @@ class SteeringLoop:
         if self.tuner.done or needs_restart or self._known_trial():
             return None
         try:
-            return self.space.at(asked).settings
+            settings = self.space.at(asked).settings
         except InputError:
             return None  # the restart reports it
+        self._ending = False
+        return settings
 
     def _measure(self, profile: Profile) -> None:
         seconds = profile.total_s - (self._clock or 0) + self.decision_s
@@ -142,3 +144,21 @@ class SteeringLoop:
     def _note(self, outcome: MeasuredTrial | RefusedTrial) -> None:
         self.outcomes.append(outcome)
         self.on_trial(outcome)
+
+
+def decision_seconds(case: Case, groups: Groups) -> float:
+    """The simulated time for which all PEs wait while records are merged and a decision comes back.
+
+    Each measured group merges up its binary tree, and the groups' roots send their records straight to PE 0.
+    """
+    parents = np.maximum(groups.parents(), 0)
+
+    def build(program: Program) -> None:
+        agents = Chares("PICS", np.arange(groups.pes, dtype=np.int32))
+        merge = program.entry(agents, "merge", owner=np.arange(groups.measured))
+        resume = program.entry(agents, "resume")
+        if groups.measured > 1:
+            program.send(merge, merge, np.arange(1, groups.measured), parents[1:], nbytes=RECORD_BYTES)
+        program.multicast(merge, resume, nbytes=DECISION_BYTES)
+
+    return Runtime(case.job()).run(build, 1, timed=False).seconds

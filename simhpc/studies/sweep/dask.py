@@ -30,15 +30,15 @@ def run_on_cluster(points: dict[int, SweepPoint], observer: Observer, address: s
             f"--scheduler {address}: {error}; give the address that the scheduler prints, such as tcp://node1:8786"
         ) from None
     try:
-        _Cluster(client, observer, code_version()).run(points)
+        _Cluster(client, observer).run(points)
     finally:
         with suppress(OSError):
             client.close(timeout=1)  # which cancels what is left
 
 
 class _Cluster:
-    def __init__(self, client: Any, observer: Observer, version: str) -> None:
-        self.client, self.observer, self.version = client, observer, version
+    def __init__(self, client: Any, observer: Observer) -> None:
+        self.client, self.observer, self.version = client, observer, code_version()
         self.done: SimpleQueue[Any] = SimpleQueue()
 
     def run(self, points: dict[int, SweepPoint]) -> None:
@@ -46,29 +46,23 @@ class _Cluster:
         try:
             self._submit(warm_up, next(iter(points.values())).is_mpi)
             self._next("waiting for a worker to start and to compile the simulator")
-            crowded = self._together(left)
+            self._simulate_together(list(left), left, last_try=False)
             # A worker's death takes its other tasks along, so each of those gets a try by itself.
-            for index in crowded:
-                self._submit(_simulate, left[index], self.version)
-                self.observer.finished(index, _outcome(self._next()))
-                del left[index]
+            for index in list(left):
+                self._simulate_together([index], left, last_try=True)
         except (CancelledError, ConnectionError):
             for index in left:
                 self.observer.finished(index, Failure("the connection to the scheduler was lost"))
 
-    def _together(self, left: dict[int, SweepPoint]) -> list[int]:
-        """Submit all the points, and take the finished ones out of `left`. Returns those that lacked memory."""
-        futures = {self._submit(_simulate, point, self.version): index for index, point in left.items()}
-        crowded = []
+    def _simulate_together(self, indices: list[int], left: dict[int, SweepPoint], last_try: bool) -> None:
+        """Take these points out of `left` as they finish. Those that lack memory stay, if they have another try."""
+        futures = {self._submit(_simulate, left[index], self.version): index for index in indices}
         while futures:
             future = self._next()
             index, outcome = futures.pop(future), _outcome(future)
-            if isinstance(outcome, Failure) and outcome.out_of_memory:
-                crowded.append(index)
-            else:
+            if last_try or not (isinstance(outcome, Failure) and outcome.out_of_memory):
                 self.observer.finished(index, outcome)
                 del left[index]
-        return crowded
 
     def _submit(self, function: Any, *arguments: Any) -> Any:
         # A worker exits on a task that it can't unpickle. This function travels whole, and fails in the task instead.
