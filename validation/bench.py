@@ -3,26 +3,24 @@
 import io
 import pickle
 import traceback
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import pandas as pd
 
-from simhpc.case import make_case
+from simhpc.case import Case, make_case
 from simhpc.errors import InputError
 from simhpc.machine.description import PREFIX, Machine, load_machine
 from simhpc.runtime.job import Progress, no_progress
 from simhpc.studies.workers import Failure, warm_up
 from simhpc.studies.workers.pool import Pool
 
-Task = TypeVar("Task")
 Answer = TypeVar("Answer")
 
-TABLES = Path(str(files("simhpc.validation"))) / "tables"
+TABLES = Path(__file__).parent / "tables"
 
 
 class Skipped(Exception):
@@ -39,24 +37,24 @@ class RunRequest(NamedTuple):
     machine: str | Path | Machine
     cores: int
     settings: Mapping[str, Any] = {}
-    steps: int | None = None
+
+    def case(self) -> Case:
+        return make_case(self.workload, machine=self.machine, cores=self.cores, settings=self.settings)
 
 
 class Simulated(NamedTuple):
+    """The little of a profile that studies need, as all of them are kept."""
+
     time_s: float
     step_s: float
-    total_s: float
     work_share: float
     functions: pd.DataFrame  # as in `run`
-    details: dict[str, Any]
 
 
 def simulate(run: RunRequest) -> Simulated:
-    case = make_case(run.workload, machine=run.machine, cores=run.cores, settings=run.settings, steps=run.steps)
+    case = run.case()
     profile = case.simulate(case.job())
-    return Simulated(
-        profile.time_s, profile.step_s, profile.total_s, profile.work_share, profile.functions, dict(profile.details)
-    )
+    return Simulated(profile.time_s, profile.step_s, profile.work_share, profile.functions)
 
 
 @dataclass
@@ -82,22 +80,20 @@ class Bench:
     def simulate(self, runs: Iterable[RunRequest]) -> list[Simulated]:
         """Give all of a study's runs at once, so that the processes have work."""
         changed = [run._replace(settings=dict(sorted({**run.settings, **self.changes}.items()))) for run in runs]
-        return self.map(simulate, changed)
+        return self.compute(partial(simulate, run) for run in changed)
 
-    def map(self, function: Callable[[Task], Answer], tasks: Iterable[Task]) -> list[Answer]:
-        """A module's function of each task, computed once however many studies ask."""
-        keyed = [(_key(function, task), task) for task in tasks]
-        new = {key: task for key, task in keyed if key not in self.known}
+    def compute(self, calls: Iterable[partial[Answer]]) -> list[Answer]:
+        """The answer of each call of a module's function, computed once however many studies ask."""
+        keyed = [(_key(call), call) for call in calls]
+        new = {key: call for key, call in keyed if key not in self.known}
         self.progress(self.stage, 0)
         answers = _Answers(list(new), self)
         if self.jobs > 1 and len(new) > 1:
             self._pool = self._pool or Pool(self.jobs, partial(warm_up, is_mpi=True))
-            self._pool.run(
-                {index: partial(_attempt, function, task) for index, task in enumerate(new.values())}, answers
-            )
+            self._pool.run({index: partial(_attempt, call) for index, call in enumerate(new.values())}, answers)
         else:
-            for index, task in enumerate(new.values()):
-                answers.finished(index, function(task))
+            for index, call in enumerate(new.values()):
+                answers.finished(index, call())
         return [self.known[key] for key, _ in keyed]
 
     def close(self) -> None:
@@ -107,7 +103,7 @@ class Bench:
 
 @dataclass
 class _Answers:
-    """Keeps the answers to one call of `Bench.map` as they come, and shows the progress."""
+    """Keeps the answers to one call of `Bench.compute` as they come, and shows the progress."""
 
     keys: list[bytes]
     bench: Bench
@@ -129,18 +125,18 @@ class _Answers:
         self.bench.progress(self.bench.stage, self.count / len(self.keys))
 
 
-def _attempt(function: Callable[[Task], Answer], task: Task, progress: object, claim: object) -> Answer | Exception:
+def _attempt(call: partial[Answer], progress: object, claim: object) -> Answer | Exception:
     """In a worker. An error travels back, and is raised there."""
     try:
-        return function(task)
+        return call()
     except Exception as error:
         error.add_note(traceback.format_exc())
         return error
 
 
-def _key(*parts: Any) -> bytes:
+def _key(call: partial[Any]) -> bytes:
     stream = io.BytesIO()
     pickler = pickle.Pickler(stream)
     pickler.fast = True  # no memo, so that equal values give equal bytes
-    pickler.dump(parts)
+    pickler.dump(call)
     return stream.getvalue()

@@ -1,6 +1,7 @@
 """NAMD on Blue Gene/Q: the thesis's steering of DHFR, and SciNet's scaling, decompositions and pencil counts."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -17,9 +18,8 @@ REFITTED_CORES = 512
 DHFR_ATOMS, SCINET_ATOMS = 23_558, 246_000
 
 
-def steered(task: tuple[Machine, int]) -> tuple[float, float]:
+def steered(machine: Machine, cores: int) -> tuple[float, float]:
     """The milliseconds of a step in the first trial and in the best."""
-    machine, cores = task
     result = steer("dhfr", machine=machine, cores=cores, settings={"decomp_away": 0})
     return result.trials[0].step_ms, result.best.step_ms
 
@@ -27,7 +27,7 @@ def steered(task: tuple[Machine, int]) -> tuple[float, float]:
 def thesis(bench: Bench) -> Iterator[Row]:
     times = table("bgq_namd_dhfr_pics.csv").pivot(index="cores", columns="run", values="ms_per_step")
     work = times.iloc[0, 0] * times.index[0]
-    results = bench.map(steered, [(bench.machine("bgq"), int(cores)) for cores in times.index])
+    results = bench.compute(partial(steered, bench.machine("bgq"), int(cores)) for cores in times.index)
     for (cores, measured), (first, best) in zip(times.iterrows(), results, strict=True):
         yield Row(f"{cores} cores, first run", "1-away", measured.iloc[0], first, work / cores)
         yield Row(f"{cores} cores, last run", "steered", measured.iloc[-1], best, work / cores)
@@ -75,47 +75,38 @@ def choice(bench: Bench) -> Iterator[Row]:
         yield Row(chosen.label, "chosen", runs.ms_per_step.min(), chosen.ms_per_step, default.ms_per_step)
 
 
+study = partial(Study, source=SCINET, unit="ms per step")
 STUDIES = [
-    Study(
+    study(
         name="namd-thesis",
         role="calibration",
         description="DHFR steered from 1-away on 8 to 8,192 cores: the first run, and the best one against the table's "
         "last. NAMD's five calibrated constants were fitted to this table.",
         source=THESIS,
-        unit="ms per step",
         baseline="ideal scaling from 8 cores",
-        tolerance_pct=15,
         rows=thesis,
     ),
-    Study(
+    study(
         name="namd-scinet-refit",
         role="calibration",
         description="246,000 atoms on 512 cores, the one run on which the preset's cost of an atom pair was refitted.",
-        source=SCINET,
-        unit="ms per step",
         baseline="DHFR's time per atom",
-        tolerance_pct=15,
         quick=True,
         rows=refit,
     ),
-    Study(
+    study(
         name="namd-scinet",
         role="held-out",
         description="The other runs, on 1,024 to 4,096 cores. No constant is fitted to them, but they are not blind: "
         "two changes to the model followed a look at them (see namd.md).",
-        source=SCINET,
-        unit="ms per step",
         baseline="ideal scaling from 512 cores",
-        tolerance_pct=15,
         rows=scaling,
     ),
-    Study(
+    study(
         name="namd-scinet-choice",
         role="held-out",
         description="At each core count, the measured time of the configuration that simulates fastest, against the "
         "best measured one.",
-        source=SCINET,
-        unit="ms per step",
         baseline="NAMD's own choice",
         tolerance_pct=5,
         max_tolerance_pct=5,

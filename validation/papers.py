@@ -53,7 +53,7 @@ def _simulated_calls(bench: Bench) -> pd.DataFrame:
     cells = [cell for cell in measured_times() if cell.npb_class == "B" or cell.ranks in (64, 256)]
     rows = [
         (*cell, function, counts["calls"] / cell.ranks)
-        for cell, profile in zip(cells, bench.map(totals, cells), strict=True)
+        for cell, profile in zip(cells, bench.compute(partial(totals, cell) for cell in cells), strict=True)
         for function, counts in profile.items()
     ]
     calls = pd.DataFrame(rows, columns=["benchmark", "class", "ranks", "callpath", "value"])
@@ -143,7 +143,6 @@ STUDIES = [
         description="The errors of the same two tables, from simulated profiles. CG, FT and IS must differ in the rank "
         "study, as some of the authors' profiles on 1 to 4 ranks are mixed with other runs. 'As described' trains the "
         "size study on 64 ranks, as the paper's text says.",
-        tolerance_pct=15,
         rows=lambda bench: _errors(_simulated_calls(bench)),
         aside=_calls_aside,
     ),
@@ -157,7 +156,6 @@ STUDIES = [
         "lack those that MPI and TAU cause.",
         source="Hasegawa et al., table 4",
         baseline="each of the four families wins as often",
-        tolerance_pct=15,
         rows=_families,
         aside=_misses_aside,
     ),

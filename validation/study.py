@@ -6,12 +6,15 @@ import pkgutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib import import_module
+from pathlib import Path
 from statistics import median
 from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 
 from simhpc.validation.bench import Bench, Skipped
+
+TOLERANCE_PCT = 15
 
 
 class Row(NamedTuple):
@@ -30,7 +33,7 @@ class Study:
     source: str
     unit: str
     baseline: str  # the trivial prediction to beat
-    tolerance_pct: float  # of the median error
+    tolerance_pct: float = TOLERANCE_PCT  # of the median error
     group_tolerance_pct: float | None = None  # of each group's median error
     max_tolerance_pct: float | None = None  # of every point's error
     quick: bool = False  # takes a few seconds, and so belongs to --quick
@@ -60,6 +63,10 @@ class StudyResult:
     @property
     def median_error_pct(self) -> float | None:
         return median(self.errors_pct) if self.rows else None
+
+    @property
+    def max_error_pct(self) -> float | None:
+        return max(self.errors_pct, default=None)
 
     @property
     def baseline_error_pct(self) -> float | None:
@@ -113,7 +120,7 @@ class StudyResult:
             "role": study.role,
             "points": len(self.rows),
             "median_error_pct": self.median_error_pct,
-            "max_error_pct": max(self.errors_pct, default=None),
+            "max_error_pct": self.max_error_pct,
             "tolerance_pct": study.tolerance_pct,
             "passed": self.passed,
             "skipped": self.skipped,
@@ -153,6 +160,6 @@ def conduct(study: Study, bench: Bench) -> StudyResult:
 
 
 def shipped_studies() -> dict[str, Study]:
-    package = import_module("simhpc.validation")
-    modules = [import_module(f"{package.__name__}.{found.name}") for found in pkgutil.iter_modules(package.__path__)]
+    found = pkgutil.walk_packages([str(Path(__file__).parent)], f"{__package__}.")
+    modules = [import_module(module.name) for module in found]
     return {study.name: study for module in modules for study in getattr(module, "STUDIES", ())}

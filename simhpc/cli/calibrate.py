@@ -1,11 +1,14 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from simhpc.cli.options import AllowPython, Json, Machine, Overwrite, pairs
 from simhpc.cli.output import print_json, print_table, say, warn
-from simhpc.text import printable
+from simhpc.text import duration, printable
+
+if TYPE_CHECKING:
+    from simhpc.studies.calibrate.result import Calibration
 
 MOST_RESIDUALS = 24  # that are shown without --residuals
 
@@ -58,14 +61,31 @@ def command(
     if as_json:
         print_json(result.to_json())
         return
-
-    tables = [(result.constants_as_text(), "lrrrl")] if result.calibrated else []
-    if residuals or len(result.residuals) <= MOST_RESIDUALS:
-        tables.append((result.residuals_as_text(), ""))
-    for table, alignment in [*tables, (result.summary_as_text(), "")]:
-        say()
-        print_table(list(table), table.to_numpy(), alignment)
-    if result.undetermined:
-        say(f"\n{result.undetermined_as_text()}")
-    say(f"\n{result.verdict}")
+    _show(result, with_residuals=residuals or len(result.residuals) <= MOST_RESIDUALS)
     say(printable(f"Wrote {out}; use it with --machine {out}." if out else "Give --out FILE to keep it."))
+
+
+def _show(result: "Calibration", with_residuals: bool) -> None:
+    say()
+    if result.calibrated:
+        constants = result.constants_as_text()
+        print_table(list(constants), constants.to_numpy(), "lrrrl")
+        say()
+    if with_residuals:
+        points = []
+        for row in result.residuals.itertuples():
+            text = duration if row.unit == "s" else lambda rate: f"{rate / 1e9:.3g} GB/s"
+            points.append((row.source, row.point, text(row.measured), text(row.simulated), f"{row.error_pct:+.1f}%"))
+        print_table(["residuals", "point", "measured", "simulated", "error"], points)
+        say()
+    sources = [
+        (row.source, row.points, f"{row.median_error_pct:.1f}%", f"{row.worst_error_pct:+.0f}%", row.worst_point)
+        for row in result.summary.itertuples()
+    ]
+    print_table(["input", "points", "median error", "largest", "at"], sources)
+    if result.undetermined:
+        say("\nNot determined by these data, and left as they were:")
+        keys = [key.split(".", 1) for key in result.undetermined]
+        for table in dict.fromkeys(table for table, _ in keys):
+            say(f"  {table}: {', '.join(name for owner, name in keys if owner == table)}")
+    say(f"\n{result.verdict}")

@@ -6,6 +6,7 @@ import typer
 from simhpc.cli import options
 from simhpc.cli.output import print_json, print_table, say, warn
 from simhpc.errors import InputError
+from simhpc.text import count, duration
 
 
 def command(
@@ -23,13 +24,13 @@ def command(
     from simhpc.cli.progress import showing_progress
     from simhpc.studies.predict import predict
 
-    counts = [count.strip() for count in cores.split(",")]
-    if not all(count.isdecimal() and len(count) < 10 and not count.startswith("0") for count in counts):
+    numbers = [text.strip() for text in cores.split(",")]
+    if not all(text.isdecimal() and len(text) < 10 and not text.startswith("0") for text in numbers):
         raise InputError(f"--cores {cores}: give whole numbers without thousands marks, as in 256,1024")
     with showing_progress() as progress:
         result = predict(
             table,
-            cores=[int(count) for count in counts],
+            cores=[int(text) for text in numbers],
             settings=options.pairs("--set", settings),
             workload=workload,
             machine=machine,
@@ -44,7 +45,16 @@ def command(
 
     predictions = result.predictions_as_text()
     print_table(list(predictions), predictions.to_numpy())
-    say(f"\n{result.factors_as_text()}\n")
-    runs = result.runs_as_text()
-    print_table(list(runs), runs.to_numpy())
+    say()
+    for row in result.factors.itertuples():
+        say(
+            f"{row.workload} on {row.machine}, from {count(row.runs, 'run')}: work takes {row.work:.2f} "
+            f"times as long as simulated, and messages and waiting {row.rest:.2f} times."
+        )
+    say()
+    runs = [
+        (series, f"{ranks:,}", duration(measured), duration(calibrated), f"{calibrated / measured - 1:+.1%}")
+        for series, ranks, measured, _, calibrated in result.runs.itertuples(index=False)
+    ]
+    print_table(["series", "cores", "measured", "calibrated", "error"], runs)
     say(f"\n{result.verdict}")

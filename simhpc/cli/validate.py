@@ -51,11 +51,11 @@ def command(
     chosen = choose_studies(study or (), quick)
     if listing:
         keys = ("name", "role", "quick", "description")
-        rows = [{key: getattr(shipped, key) for key in keys} for shipped in chosen]
         if as_json:
-            print_json({"studies": rows})
+            print_json({"studies": [{key: getattr(one, key) for key in keys} for one in chosen]})
         else:
-            print_table(keys, (list((row | {"quick": "yes" if row["quick"] else ""}).values()) for row in rows), "llll")
+            rows = [(one.name, one.role, "yes" if one.quick else "", one.description) for one in chosen]
+            print_table(keys, rows, "llll")
         return
     names = [OWN] if table else [shipped.name for shipped in chosen]
     check_outputs(paths_in(out, file_names(names)), overwrite, inputs=[table, workload, machine])
@@ -93,23 +93,13 @@ def _show(result: "ValidateResult") -> None:
     findings = list(result.findings.values())
     if len(findings) == 1 and findings[0].rows:
         _show_points(findings[0])
-    print_table(
-        ["study", "role", "points", "median\nerror", "largest", "limit", "baseline", "result"],
-        (
-            [
-                finding.study.name,
-                finding.study.role,
-                len(finding.rows) or "",
-                _pct(finding.median_error_pct),
-                _pct(max(finding.errors_pct, default=None)),
-                f"{finding.study.tolerance_pct:g}%",
-                _pct(finding.baseline_error_pct),
-                finding.verdict,
-            ]
-            for finding in findings
-        ),
-        "llrrrrrl",
-    )
+    rows = []
+    for finding in findings:
+        study, errors = finding.study, [_pct(finding.median_error_pct), _pct(finding.max_error_pct)]
+        limit, baseline = f"{study.tolerance_pct:g}%", _pct(finding.baseline_error_pct)
+        rows.append([study.name, study.role, len(finding.rows) or "", *errors, limit, baseline, finding.verdict])
+    headers = ["study", "role", "points", "median\nerror", "largest", "limit", "baseline", "result"]
+    print_table(headers, rows, "llrrrrrl")
     say()
     for finding in findings:
         if not finding.passed:
@@ -125,14 +115,11 @@ def _show_points(finding: "StudyResult") -> None:
     study = finding.study
     unit = f" ({study.unit})" if study.unit else ""
     say(f"{study.description}\nSource: {study.source}\nBaseline: {study.baseline}\n")
-    print_table(
-        ["point", "group", f"measured{unit}", "simulated", "error"],
-        (
-            [row.label, row.group, f"{row.measured:.4g}", f"{row.simulated:.4g}", f"{row.error_pct:+,.1f}%"]
-            for row in finding.table.itertuples()
-        ),
-        "llrrr",
-    )
+    rows = [
+        [row.label, row.group, f"{row.measured:.4g}", f"{row.simulated:.4g}", f"{row.error_pct:+,.1f}%"]
+        for row in finding.table.itertuples()
+    ]
+    print_table(["point", "group", f"measured{unit}", "simulated", "error"], rows, "llrrr")
     say()
     if finding.aside is not None:
         print_table(list(finding.aside), (list(map(shown, row)) for row in finding.aside.itertuples(index=False)))

@@ -19,11 +19,10 @@ from simhpc.results import folders
 from simhpc.runtime.job import Progress, no_progress
 from simhpc.studies.result import StoredResult
 from simhpc.validation.bench import Bench
-from simhpc.validation.study import Row, Study, StudyResult, conduct, shipped_studies
+from simhpc.validation.study import TOLERANCE_PCT, Row, Study, StudyResult, conduct, shipped_studies
 
 DATA = Path("..", "shared", "data")
 OWN = "own-runs"  # the study of a user's table
-TOLERANCE_PCT = 15.0
 SUMMARY = "studies.csv"
 _COLUMNS = (
     "name",
@@ -127,22 +126,26 @@ def validate(
         if tolerance_pct is not None and not 0 < tolerance_pct < 1e6:
             raise InputError(f"--tolerance {tolerance_pct:g}: give a positive percentage, such as 15")
         read = read_runs(table, workload=workload, machine=machine, settings=settings, allow_python=allow_python)
-        result = _compare(read.runs, Path(table).name, tolerance_pct or TOLERANCE_PCT, progress)
+        result = _compare(read.runs, Path(table).name, tolerance_pct or float(TOLERANCE_PCT), progress)
         return replace(result, warnings=read.warnings, runs_file=table)
     own = {"--workload": workload, "--machine": machine, "--tolerance": tolerance_pct, "--allow-python": allow_python}
     _refuse(own, "is for a table of your own runs; name that table")
-    changes = _machine_changes(settings or {})
+    changes = lower_keys(settings)
+    for key in changes:
+        if not key.startswith(PREFIX):
+            raise InputError(f"--set {key}: validate takes only fields of the machine, as {PREFIX}PATH=VALUE")
     if jobs < 1:
         raise InputError(f"--jobs {jobs}: give 1 or more")
     if data is not None and not Path(data).is_dir():
         raise InputError(f"--data {data} is not a folder")
     chosen = choose_studies(studies, quick)
-    inputs = {
-        "studies": [study.name for study in chosen],
-        "data": data and str(Path(data).resolve()),
-        "settings": changes,
-    }
-    return _conduct(chosen, Bench(Path(data or DATA), changes, jobs, progress), inputs)
+    findings = {}
+    with closing(Bench(Path(data or DATA), changes, jobs, progress)) as bench:
+        for number, study in enumerate(chosen, start=1):
+            bench.stage = f"{study.name} ({number} of {len(chosen)})"
+            findings[study.name] = conduct(study, bench)
+    inputs = {"studies": list(findings), "data": data and str(Path(data).resolve()), "settings": changes}
+    return ValidateResult(findings, inputs)
 
 
 def validate_again(inputs: dict[str, Any], progress: Progress = no_progress) -> ValidateResult:
@@ -176,21 +179,4 @@ def _compare(runs: Sequence[MeasuredRun], name: str, tolerance_pct: float, progr
         rows=lambda _: rows,
     )
     inputs = {"table": name, "tolerance_pct": tolerance_pct, "runs": [run.to_json() for run in runs]}
-    return _conduct([study], Bench(), inputs)
-
-
-def _machine_changes(settings: Mapping[str, Any]) -> dict[str, Any]:
-    changes = lower_keys(settings)
-    for key in changes:
-        if not key.startswith(PREFIX):
-            raise InputError(f"--set {key}: validate takes only fields of the machine, as {PREFIX}PATH=VALUE")
-    return changes
-
-
-def _conduct(studies: Sequence[Study], bench: Bench, inputs: dict[str, Any]) -> ValidateResult:
-    findings = {}
-    with closing(bench):
-        for number, study in enumerate(studies, start=1):
-            bench.stage = f"{study.name} ({number} of {len(studies)})"
-            findings[study.name] = conduct(study, bench)
-    return ValidateResult(findings, inputs)
+    return ValidateResult({OWN: conduct(study, Bench())}, inputs)

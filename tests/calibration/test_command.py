@@ -53,8 +53,18 @@ def test_a_base_that_is_a_file_or_an_object(latency, tmp_path):
     for name, machine in ("file", base), ("object", load_machine(base)):
         result = simhpc.calibrate(latency, machine=machine, out=tmp_path / "deeper" / f"{name}.toml")
         assert load_machine(result.out).values() == result.machine.values()
-    with pytest.raises(InputError, match="would extend"):
-        simhpc.calibrate(latency, machine=tmp_path / "deeper" / "file.toml", out=base, overwrite=True)
+    for machine in base, tmp_path / "deeper" / "file.toml":
+        with pytest.raises(InputError, match="is an input"):
+            simhpc.calibrate(latency, machine=machine, out=base, overwrite=True)
+
+
+def test_neither_a_table_nor_the_workload_that_it_names_is_replaced(tmp_path):
+    table, workload = tmp_path / "runs.csv", tmp_path / "mine.toml"
+    table.write_text("workload,cores,time_s\nmine.toml,2,6\n")
+    workload.write_text('extends = "npb-ep"\n')
+    for out in table, workload:
+        with pytest.raises(InputError, match="is an input"):
+            simhpc.calibrate(table, machine="tsubame3", out=out, overwrite=True)
 
 
 def test_a_files_name_stays_a_comment(latency, tmp_path):
@@ -86,8 +96,11 @@ def test_the_output_of_imb_and_stream():
         ([], "give the output of OSU"),
         (["missing.txt"], "cannot read missing.txt"),
         (["empty"], "empty has no output of OSU"),
-        (["osu.txt", "--out", "osu.txt"], "exists already"),
-        (["osu.txt", "--out", "osu.txt", "--overwrite"], "one of the inputs"),
+        (["osu.txt", "--out", "sum"], "exists already"),
+        (["osu.txt", "--out", "osu.txt"], "is an input"),
+        (["osu.txt", "--out", "osu.txt", "--overwrite"], "is an input"),
+        ([".", "--out", "osu.txt", "--overwrite"], "is an input"),
+        (["osu.txt", "--out", "empty", "--overwrite"], "is a folder"),
         (["osu.txt", "--set", "node.sockets=1"], "write machine.node.sockets"),
         (["osu.txt", "--set", "machine.node.socket=1"], "did you mean machine.node.sockets"),
         (["osu.txt", "--nodes", "0"], "nodes = 0"),

@@ -2,13 +2,14 @@ import json
 from contextlib import suppress
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from simhpc import InputError, predict, run, validate
 from simhpc.case.measured.table import read_runs
-from simhpc.studies.predict.model import Point, guide
+from simhpc.studies.predict.model import extrapolate
 
 CLEAN = "workload,machine,cores,settings,time_s\nnpb-ep,tsubame3,16,class=B ranks_per_node=4,3.25\n"
 PROGRAM = "open({!r}, 'w').close()\ndef mpi(comm, settings):\n    comm.compute(seconds=1.0)\n"
@@ -115,8 +116,10 @@ def scaling(cores, work=1.0, rest=1.0):
 
 
 def guided(measured):
-    *known, target = (Point("", n, scaling(n), 64 / n / scaling(n)) for n in (2, 4, 8, 16, 32, 64, 1024))
-    return guide(known, [measured(one.cores) for one in known], [target])
+    runs = pd.DataFrame({"series": "", "cores": [2, 4, 8, 16, 32, 64, 1024]})
+    runs["simulated"], runs["measured"] = scaling(runs.cores), runs.cores.map(measured)
+    runs["work_share"] = 64 / runs.cores / runs.simulated
+    return extrapolate(runs[:-1], runs[-1:])
 
 
 def test_slow_messages_are_told_from_slow_work():

@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import pytest
 
@@ -79,7 +80,7 @@ def test_simulations_are_shared_and_processes_change_nothing():
     first, second, third = Bench().simulate(runs)
     assert first is third and first.time_s < second.time_s
     bench = Bench(jobs=2)
-    assert bench.map(abs, [-1, 2, -3]) == [1, 2, 3]
+    assert bench.compute(partial(abs, number) for number in (-1, 2, -3)) == [1, 2, 3]
     bench.close()
 
 

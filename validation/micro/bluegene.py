@@ -8,13 +8,12 @@ import numpy as np
 from simhpc.program.mpi import Comm
 from simhpc.studies.calibrate.loops import BenchmarkLoop
 from simhpc.validation.bench import Bench, table
-from simhpc.validation.micro.timing import CustomLoop, LoopRun, simulated_us
+from simhpc.validation.micro.timing import CustomLoop, Loop, Measurement, compare, curve, simulated_us
 from simhpc.validation.study import Row, Study
 
 FISCHER = "P. Fischer's plot, github.com/jedbrown/talks"
 OLD_RELEASE = {"mpi.eager_limit": 2048, "mpi.local_eager_limit": 2048}  # which the plot's steps show
 LARGEST = 524_288  # ranks of the plot
-BASELINE = "2 µs a message and 1.8 GB/s"
 
 
 def _baseline_us(nbytes: int, messages: int = 1) -> float:
@@ -43,13 +42,16 @@ def one_allreduce(comm: Comm, nbytes: int) -> None:
     comm.allreduce(nbytes)
 
 
-def _curve(bench: Bench, column: str, group: str, loop: BenchmarkLoop | CustomLoop, messages: int = 1) -> Iterator[Row]:
-    """One curve of Fischer's plot. The baseline takes `messages` in turn."""
-    machine, rows = bench.machine("bgq").changed(OLD_RELEASE), table("bgq_fischer_plot.csv").dropna(subset=column)
-    sizes = (8 * rows.words).tolist()
-    times = bench.map(simulated_us, [LoopRun(machine, loop, nbytes) for nbytes in sizes])
-    for nbytes, measured, simulated in zip(sizes, rows[column], times, strict=True):
-        yield Row(f"{group}, {nbytes} B", group, measured, simulated, _baseline_us(nbytes, messages))
+def plotted(column: str, loop: Loop) -> list[Measurement]:
+    """One curve of Fischer's plot."""
+    rows = table("bgq_fischer_plot.csv").dropna(subset=column)
+    return curve(loop, 8 * rows.words, rows[column])
+
+
+def _curve(bench: Bench, column: str, group: str, loop: Loop, messages: int = 1) -> Iterator[Row]:
+    """The baseline takes `messages` in turn."""
+    machine = bench.machine("bgq").changed(OLD_RELEASE)
+    return compare(bench, machine, {group: plotted(column, loop)}, lambda _, nbytes: _baseline_us(nbytes, messages))
 
 
 def near(bench: Bench) -> Iterator[Row]:
@@ -62,9 +64,9 @@ def far(bench: Bench) -> Iterator[Row]:
     across = CustomLoop(to_the_farthest, LARGEST // 16, 1)
     yield from _curve(bench, "pingpong_high", "across the torus", across)
     machine = bench.machine("bgq")
-    neighbour = simulated_us(LoopRun(machine, BenchmarkLoop("pingpong"), 0))
+    neighbour = simulated_us(machine, BenchmarkLoop("pingpong"), 0)
     yield Row("quoted, to a neighbour", "quoted", 2.0, neighbour, _baseline_us(0))
-    yield Row("quoted, across the torus", "quoted", 3.0, simulated_us(LoopRun(machine, across, 0)), _baseline_us(0))
+    yield Row("quoted, across the torus", "quoted", 3.0, simulated_us(machine, across, 0), _baseline_us(0))
 
 
 def collectives(bench: Bench) -> Iterator[Row]:
@@ -78,24 +80,23 @@ def collectives(bench: Bench) -> Iterator[Row]:
     group = "IBM's papers"
     long, block = 1 << 24, 1 << 15  # bytes
     sequoia = machine.changed({"network.torus.shape": "16x12x16x16x2"})
-    word = simulated_us(LoopRun(sequoia, CustomLoop(one_allreduce, 1_572_864, 16), 8))
+    word = simulated_us(sequoia, CustomLoop(one_allreduce, 1_572_864, 16), 8)
     yield Row("allreduce of 8 B, 1,572,864 ranks", group, 10.25, word, _baseline_us(8, 21))
-    peak = simulated_us(LoopRun(machine, CustomLoop(one_allreduce, 8192, 16), long))
+    peak = simulated_us(machine, CustomLoop(one_allreduce, 8192, 16), long)
     yield Row("allreduce of 16 MiB at the peak of 6.3 GB/s", group, long / 6300, peak, _baseline_us(long))
     # On a 4x4x4x4x2 torus a block crosses one link of a dimension on average, and a node has two of those.
     at_peak = 512 * block / 2 / 1800
-    alltoall = simulated_us(LoopRun(machine, BenchmarkLoop("alltoall", 512), block, {"barrier": False, "steps": 1}))
+    alltoall = simulated_us(machine, BenchmarkLoop("alltoall", 512), block, barrier=False, steps=1)
     yield Row("all-to-all of 32 KiB, 512 nodes, at 90% of peak", group, at_peak / 0.9, alltoall, at_peak)
 
 
-study = partial(Study, unit="µs", baseline=BASELINE)
+study = partial(Study, unit="µs", baseline="2 µs a message and 1.8 GB/s")
 STUDIES = [
     study(
         name="micro-bgq-near",
         role="calibration",
         description="Blue Gene/Q: the lower edges of a plot's bands of ping-pong and allreduce, and its fast curve",
         source=FISCHER,
-        tolerance_pct=15,
         quick=True,
         rows=near,
     ),
@@ -104,7 +105,6 @@ STUDIES = [
         role="held-out",
         description="Blue Gene/Q: the upper edge of the ping-pong band as the farthest node, and two quoted latencies",
         source=f"{FISCHER}; github.com/paulromano/snamc-tallyserver",
-        tolerance_pct=15,
         quick=True,
         rows=far,
     ),

@@ -10,10 +10,9 @@ from simhpc.machine.description import Machine
 from simhpc.studies.calibrate import calibrate
 from simhpc.studies.calibrate.loops import BenchmarkLoop
 from simhpc.validation.bench import Bench
-from simhpc.validation.micro.timing import DATA_SHEET, LoopRun, data_sheet_us, simulated_us
+from simhpc.validation.micro.timing import DATA_SHEET, compare, curve, simulated_us
 from simhpc.validation.study import Row, Study
 
-SOURCE = "StackHPC, github.com/stackhpc/hpc-tests"
 CORES_PER_SOCKET = {"csd3": 28, "alaska": 16}
 POINT_TO_POINT = ("osu_latency", "osu_bw", "osu_bibw", "osu_mbw_mr", "imb_pingpong")
 
@@ -37,7 +36,7 @@ def every_other_size(bench: Bench) -> Iterator[Row]:
         seconds_per_byte = seen.time_s.iloc[-1] / seen.bytes.iloc[-1]
         for row in unseen.itertuples():
             line = latency + row.bytes * seconds_per_byte
-            simulated = simulated_us(LoopRun(machine, BenchmarkLoop("pingpong"), row.bytes))
+            simulated = simulated_us(machine, BenchmarkLoop("pingpong"), row.bytes)
             yield Row(f"{cluster}, {row.bytes} B", cluster, row.time_s * 1e6, simulated, line * 1e6)
 
 
@@ -46,19 +45,14 @@ def collectives(cluster: str, bench: Bench) -> Iterator[Row]:
     machine = bench.machine(calibrated([folder / f"{name}.txt" for name in POINT_TO_POINT], cluster))
     for name in "allreduce", "allgather", "alltoall":
         rows = read_benchmark(folder / f"osu_{name}.txt")[0].table
-        loop = BenchmarkLoop(name, 64, 32)
-        times = bench.map(simulated_us, [LoopRun(machine, loop, size) for size in rows.bytes])
-        for row, simulated in zip(rows.itertuples(), times, strict=True):
-            yield Row(f"{name}, {row.bytes} B", name, row.time_s * 1e6, simulated, data_sheet_us(loop, row.bytes))
+        yield from compare(bench, machine, {name: curve(BenchmarkLoop(name, 64, 32), rows.bytes, rows.time_s * 1e6)})
 
 
+study = partial(Study, role="held-out", source="StackHPC, github.com/stackhpc/hpc-tests", unit="µs")
 STUDIES = [
-    Study(
+    study(
         name="micro-calibrate-latency",
-        role="held-out",
         description="`calibrate` on every other size of osu_latency on two InfiniBand clusters: the remaining sizes",
-        source=SOURCE,
-        unit="µs",
         baseline="a line through the shortest and the longest message",
         tolerance_pct=10,
         group_tolerance_pct=10,
@@ -66,12 +60,9 @@ STUDIES = [
         rows=every_other_size,
     ),
     *(
-        Study(
+        study(
             name=f"micro-calibrate-{cluster}",
-            role="held-out",
             description=f"`calibrate` on the point-to-point output of {title}: three collectives on 2 x 32 ranks",
-            source=SOURCE,
-            unit="µs",
             baseline=DATA_SHEET,
             tolerance_pct=35,
             rows=partial(collectives, cluster),

@@ -9,14 +9,7 @@ from typing import Any
 from simhpc.studies.calibrate.loops import STREAM_KERNELS, BenchmarkLoop, stream_rate
 from simhpc.text import count
 from simhpc.validation.bench import Bench, table
-from simhpc.validation.micro.timing import (
-    DATA_SHEET,
-    SHEET_BYTES_PER_US,
-    SHEET_LATENCY_US,
-    LoopRun,
-    data_sheet_us,
-    simulated_us,
-)
+from simhpc.validation.micro.timing import DATA_SHEET, Measurement, compare, curve, data_sheet_us, simulated_us
 from simhpc.validation.study import Row, Study
 
 MACHINES = Path(__file__).parents[1] / "machines"
@@ -24,15 +17,6 @@ ARCHER = "github.com/hpc-uk/archer-benchmarks"
 RING_BYTES = 2_000_000
 RANDOM_RINGS = 8
 ATHENA_PEAK_GBS = 153.6  # of both sockets' memory
-
-Measurement = tuple[str, BenchmarkLoop, int, float]  # the group, the loop, its bytes and its microseconds
-
-
-def _compared(bench: Bench, cluster: str, measurements: list[Measurement], **options: Any) -> Iterator[Row]:
-    machine = bench.machine(MACHINES / f"{cluster}.toml")
-    times = bench.map(simulated_us, [LoopRun(machine, loop, nbytes, options) for _, loop, nbytes, _ in measurements])
-    for (group, loop, nbytes, measured), simulated in zip(measurements, times, strict=True):
-        yield Row(f"{group}, {nbytes} B", group, measured, simulated, data_sheet_us(loop, nbytes))
 
 
 def athena_stream(bench: Bench) -> Iterator[Row]:
@@ -45,9 +29,13 @@ def athena_stream(bench: Bench) -> Iterator[Row]:
             yield Row(f"{kernel}, {group}", group, row[kernel], rate, ATHENA_PEAK_GBS / max(ranks, 2))
 
 
+def athena_curve() -> list[Measurement]:
+    rows = table("athena_e5_2680v4_pingpong_intranode.csv")
+    return curve(BenchmarkLoop("pingpong", 2, 2), rows.bytes, rows.time_us)
+
+
 def athena_pingpong(bench: Bench) -> Iterator[Row]:
-    loop, rows = BenchmarkLoop("pingpong", 2, 2), table("athena_e5_2680v4_pingpong_intranode.csv")
-    return _compared(bench, "athena", [("one node", loop, row.bytes, row.time_us) for row in rows.itertuples()])
+    return compare(bench, bench.machine(MACHINES / "athena.toml"), {"one node": athena_curve()})
 
 
 def _thomas_runs() -> Iterator[tuple[str, Any]]:
@@ -69,12 +57,12 @@ def thomas_pingpong(bench: Bench) -> Iterator[Row]:
         partners = row.ranks_per_node - 1, on_leaf - row.ranks_per_node, row.ranks - on_leaf
         long_us = RING_BYTES / row.pingpong_bw_avg_GBs / 1e3
         for nbytes, measured in (8, row.pingpong_lat_avg_us), (RING_BYTES, long_us):
-            times = bench.map(simulated_us, [LoopRun(machine, loop, nbytes) for loop in pairs])
+            times = bench.compute(partial(simulated_us, machine, loop, nbytes) for loop in pairs)
             simulated = sum(ranks * time for ranks, time in zip(partners, times, strict=True)) / (row.ranks - 1)
             yield Row(f"{label}, {nbytes} B", f"{nbytes} B", measured, simulated, data_sheet_us(pairs[1], nbytes))
         if row.ranks == 2:
-            ring = simulated_us(LoopRun(machine, BenchmarkLoop("exchange"), 8)) / 2
-            yield Row(f"{label}, ring, 8 B", "8 B", row.natural_ring_lat_us, ring, SHEET_LATENCY_US)
+            ring = simulated_us(machine, BenchmarkLoop("exchange"), 8) / 2
+            yield Row(f"{label}, ring, 8 B", "8 B", row.natural_ring_lat_us, ring, data_sheet_us(pairs[1], 0))
 
 
 def thomas_ring(bench: Bench) -> Iterator[Row]:
@@ -89,29 +77,34 @@ def thomas_ring(bench: Bench) -> Iterator[Row]:
                 ways = []
                 for benchmark, messages in ("sendrecv", 1), ("exchange", 2):
                     loop = BenchmarkLoop(benchmark, row.ranks, row.ranks_per_node)
-                    rings = [{"order": order, "stride": row.ranks_per_node} for order in orders]
-                    times = bench.map(simulated_us, [LoopRun(machine, loop, nbytes, options) for options in rings])
+                    ring_us = partial(simulated_us, machine, loop, nbytes, stride=row.ranks_per_node)
+                    times = bench.compute(partial(ring_us, order=order) for order in orders)
                     ways.append([time / messages for time in times])
-                baseline = SHEET_LATENCY_US + nbytes * row.ranks_per_node / SHEET_BYTES_PER_US
+                baseline = data_sheet_us(BenchmarkLoop("pingpong"), nbytes * row.ranks_per_node)
                 group = f"{ring}, {nbytes} B"
                 yield Row(f"{label}, {group}", group, measured, mean(map(min, *ways)), baseline)
 
 
+def csd3_curves(benchmark: str, query: str) -> dict[str, list[Measurement]]:
+    runs = table(f"csd3_skl_opa_imb_{benchmark}.csv").query(query).groupby(["nodes", "ranks"])
+    return {
+        count(nodes, "node"): curve(BenchmarkLoop(benchmark, int(ranks), 32), rows.bytes, rows.t_avg_us)
+        for (nodes, ranks), rows in runs
+    }
+
+
 def csd3(benchmark: str, query: str, bench: Bench) -> Iterator[Row]:
-    measurements = [
-        (count(row.nodes, "node"), BenchmarkLoop(benchmark, row.ranks, 32), row.bytes, row.t_avg_us)
-        for row in table(f"csd3_skl_opa_imb_{benchmark}.csv").query(query).itertuples()
-    ]
-    return _compared(bench, "csd3", measurements)
+    return compare(bench, bench.machine(MACHINES / "csd3.toml"), csd3_curves(benchmark, query))
 
 
 def quartz_alltoall(bench: Bench) -> Iterator[Row]:
-    measurements = []
-    for row in table("quartz_bdw_opa_alltoall.csv").itertuples():
-        group = f"{row.nodes} x {row.ranks_per_node} ranks"
-        loop = BenchmarkLoop("alltoall", row.nodes * row.ranks_per_node, row.ranks_per_node)
-        measurements.append((group, loop, 8 * row.doubles_per_peer, 1e6 * row.time_s))
-    return _compared(bench, "quartz", measurements, barrier=False, steps=1)
+    curves = {}
+    for (nodes, per_node), rows in table("quartz_bdw_opa_alltoall.csv").groupby(
+        ["nodes", "ranks_per_node"], sort=False
+    ):
+        loop = BenchmarkLoop("alltoall", int(nodes * per_node), int(per_node))
+        curves[f"{nodes} x {per_node} ranks"] = curve(loop, 8 * rows.doubles_per_peer, 1e6 * rows.time_s)
+    return compare(bench, bench.machine(MACHINES / "quartz.toml"), curves, barrier=False, steps=1)
 
 
 study = partial(Study, source=ARCHER, unit="µs", baseline=DATA_SHEET)
@@ -122,7 +115,6 @@ STUDIES = [
         description="STREAM on Athena, which has TSUBAME3's processors, with one rank and with 28",
         unit="GB/s a rank",
         baseline="the memory's peak rate",
-        tolerance_pct=15,
         quick=True,
         rows=athena_stream,
     ),
@@ -130,7 +122,6 @@ STUDIES = [
         name="micro-athena-pingpong",
         role="calibration",
         description="Ping-pong within a node of Athena, 0 B to 4 MiB",
-        tolerance_pct=15,
         quick=True,
         rows=athena_pingpong,
     ),
@@ -138,7 +129,6 @@ STUDIES = [
         name="micro-thomas-pingpong",
         role="calibration",
         description="Ping-pong on 2 and 16 nodes of Thomas, as the mean over pairs, and the latency of a ring of two",
-        tolerance_pct=15,
         quick=True,
         rows=thomas_pingpong,
     ),
@@ -146,14 +136,12 @@ STUDIES = [
         name="micro-thomas-ring",
         role="held-out",
         description="HPC Challenge's natural and random rings on 2 and 16 nodes of Thomas, at 8 B and 2 MB",
-        tolerance_pct=15,
         rows=thomas_ring,
     ),
     study(
         name="micro-csd3-node-sendrecv",
         role="calibration",
         description="Send-receive round the 32 ranks of one node of CSD3, 0 B to 4 MiB",
-        tolerance_pct=15,
         quick=True,
         rows=partial(csd3, "sendrecv", "nodes == 1"),
     ),
@@ -169,7 +157,6 @@ STUDIES = [
         name="micro-csd3-sendrecv",
         role="held-out",
         description="Send-receive round 2 to 32 nodes of CSD3; most neighbours share a node",
-        tolerance_pct=15,
         rows=partial(csd3, "sendrecv", "nodes > 1"),
     ),
     study(

@@ -1,6 +1,7 @@
-"""Simulating one point of a microbenchmark, and the baseline that it must beat on a cluster."""
+"""Comparing the points of a microbenchmark with their simulation, and with the baseline of a cluster."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from simhpc.machine.allocation import allocate
@@ -9,6 +10,8 @@ from simhpc.program.mpi import Comm
 from simhpc.runtime.job import Job
 from simhpc.runtime.mpi import run_mpi
 from simhpc.studies.calibrate.loops import BenchmarkLoop
+from simhpc.validation.bench import Bench
+from simhpc.validation.study import Row
 
 # The baseline knows only the data sheet.
 DATA_SHEET = "1 µs a message and 100 Gb/s a node"
@@ -26,15 +29,21 @@ class CustomLoop(NamedTuple):
         return run_mpi(Job(allocate(machine, self.ranks, self.ranks_per_node)), self.mpi, nbytes).time_s
 
 
-class LoopRun(NamedTuple):
-    machine: Machine
-    loop: BenchmarkLoop | CustomLoop
+Loop = BenchmarkLoop | CustomLoop
+
+
+class Measurement(NamedTuple):
+    loop: Loop
     nbytes: int
-    options: Mapping[str, Any] = {}
+    time_us: float
 
 
-def simulated_us(run: LoopRun) -> float:
-    return 1e6 * run.loop.seconds(run.machine, run.nbytes, **run.options)
+def curve(loop: Loop, sizes: Iterable[int], times_us: Iterable[float]) -> list[Measurement]:
+    return [Measurement(loop, size, time) for size, time in zip(sizes, times_us, strict=True)]
+
+
+def simulated_us(machine: Machine, loop: Loop, nbytes: int, **options: Any) -> float:
+    return 1e6 * loop.seconds(machine, nbytes, **options)
 
 
 def data_sheet_us(loop: BenchmarkLoop, nbytes: int) -> float:
@@ -43,3 +52,17 @@ def data_sheet_us(loop: BenchmarkLoop, nbytes: int) -> float:
     elsewhere = loop.ranks - loop.ranks_per_node
     blocks = {"alltoall": loop.ranks_per_node * elsewhere, "allgather": elsewhere}.get(loop.benchmark, 1)
     return rounds * SHEET_LATENCY_US + max(blocks, 1) * nbytes / SHEET_BYTES_PER_US
+
+
+def compare(
+    bench: Bench,
+    machine: Machine,
+    curves: Mapping[str, Sequence[Measurement]],
+    baseline_us: Callable[[Any, int], float] = data_sheet_us,
+    **options: Any,
+) -> Iterator[Row]:
+    """A row for each measurement, in the group that names its curve. The baseline takes a loop and its bytes."""
+    points = [(group, *measurement) for group, measurements in curves.items() for measurement in measurements]
+    times = bench.compute(partial(simulated_us, machine, loop, nbytes, **options) for _, loop, nbytes, _ in points)
+    for (group, loop, nbytes, measured), simulated in zip(points, times, strict=True):
+        yield Row(f"{group}, {nbytes} B", group, measured, simulated, baseline_us(loop, nbytes))

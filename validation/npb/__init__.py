@@ -1,5 +1,1 @@
 """Studies of the NAS Parallel Benchmarks."""
-
-from simhpc.validation.npb import counts, times
-
-STUDIES = [*counts.STUDIES, *times.STUDIES]

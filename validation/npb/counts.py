@@ -6,10 +6,9 @@ from functools import cache, partial
 
 import numpy as np
 
-from simhpc.case import make_case
 from simhpc.machine.description import Machine
 from simhpc.machine.node import cost
-from simhpc.program.mpi_record import Compute, Program, count, walk
+from simhpc.program.mpi_record import Compute, count, walk
 from simhpc.validation.bench import Bench, table
 from simhpc.validation.npb_runs import Cell
 from simhpc.validation.study import Row, Study
@@ -19,14 +18,9 @@ SENDS = "MPI_Send", "MPI_Isend", "MPI_Alltoall", "MPI_Alltoallv", "MPI_Allreduce
 DOUBLES_IN_A_LINE = 8
 
 
-def recorded(cell: Cell) -> Program:
-    case = make_case(f"npb-{cell.kernel}", machine="tsubame3", cores=cell.ranks, settings={"class": cell.npb_class})
-    return case.mpi_program()
-
-
 def totals(cell: Cell) -> dict[str, dict[str, float]]:
     """What a run's profile would hold, without the engine."""
-    counts = count(recorded(cell))
+    counts = count(cell.run().case().mpi_program())
     return {name: {"calls": ranks.calls.sum(), "bytes": ranks.bytes_sent.sum()} for name, ranks in counts.items()}
 
 
@@ -35,18 +29,18 @@ def _counts(column: str, bench: Bench) -> Iterator[Row]:
     rows = rows[rows.function.isin(SENDS)] if column == "bytes" else rows
     base = rows[rows.ranks == BASE_RANKS].set_index(["kernel", "function"])[column]
     runs = {Cell(*key): run for key, run in rows[rows.ranks > BASE_RANKS].groupby(list(Cell._fields))}
-    for (cell, run), ours in zip(runs.items(), bench.map(totals, runs), strict=True):
+    profiles = bench.compute(partial(totals, cell) for cell in runs)
+    for (cell, run), ours in zip(runs.items(), profiles, strict=True):
         for function, measured in zip(run.function, run[column], strict=True):
             baseline = base.get((cell.kernel, function), 0) * cell.ranks / BASE_RANKS
             simulated = ours[function][column] if function in ours else 0
             yield Row(f"{cell.label}: {function}", cell.kernel.upper(), measured, simulated, baseline)
 
 
-def rank_0_misses(task: tuple[Cell, Machine]) -> Counter[str]:
-    cell, machine = task
+def rank_0_misses(cell: Cell, machine: Machine) -> Counter[str]:
     l1_misses = cache(lambda work: np.ravel(cost(machine.node, work, 1).misses["l1"])[0])
     misses: Counter[str] = Counter()
-    for operation, function, times in walk(recorded(cell).main):
+    for operation, function, times in walk(cell.run().case().mpi_program().main):
         if isinstance(operation, Compute) and operation.work and 0 in operation.ranks[:1]:
             misses[function] += l1_misses(operation.work) * operation.times[0] * times
     return misses
@@ -55,7 +49,7 @@ def rank_0_misses(task: tuple[Cell, Machine]) -> Counter[str]:
 def _misses(bench: Bench) -> Iterator[Row]:
     runs = {Cell(*key): run for key, run in table("npb_l1_misses.csv").groupby(["kernel", "class", "ranks"])}
     machine = bench.machine("tsubame3")  # whose L1 has the shape that cachegrind simulated
-    simulated = bench.map(rank_0_misses, [(cell, machine) for cell in runs])
+    simulated = bench.compute(partial(rank_0_misses, cell, machine) for cell in runs)
     for (cell, run), ours in zip(runs.items(), simulated, strict=True):
         for row in run.itertuples():
             label = f"{cell.label}: {row.function}"

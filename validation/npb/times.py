@@ -6,7 +6,7 @@ from functools import partial
 import pandas as pd
 
 from simhpc.studies.predict import fitted_time
-from simhpc.studies.predict.model import Point, guide
+from simhpc.studies.predict.model import extrapolate
 from simhpc.validation.bench import Bench
 from simhpc.validation.npb_runs import MOST_CALIBRATED, SOURCE, Cell, measured_times
 from simhpc.validation.study import Row, Study
@@ -46,17 +46,19 @@ def _predicted(bench: Bench) -> pd.DataFrame:
     measured = measured_times()
     cells = [cell for cell in measured if cell.npb_class != "D"]
     cells = [cell for cell in cells if cell.ranks <= MOST_KNOWN_RANKS or cell.ranks == TARGET_RANKS]
-    points = {
-        cell: Point((cell.kernel, cell.npb_class), cell.ranks, simulated.time_s, simulated.work_share)
-        for cell, simulated in zip(cells, bench.simulate(cell.run() for cell in cells), strict=True)
-    }
+    runs = pd.DataFrame(
+        [
+            (cell, f"{cell.kernel} {cell.npb_class}", cell.ranks, measured[cell], run.time_s, run.work_share)
+            for cell, run in zip(cells, bench.simulate(cell.run() for cell in cells), strict=True)
+        ],
+        columns=["cell", "series", "cores", "measured", "simulated", "work_share"],
+    )
     rows = []
-    for target in (cell for cell in cells if cell.ranks == TARGET_RANKS):
-        known = [cell for cell in cells if points[cell].series == points[target].series and cell != target]
-        result = guide([points[cell] for cell in known], [measured[cell] for cell in known], [points[target]])
-        by_fit = fitted_time([(cell.ranks, measured[cell]) for cell in known], TARGET_RANKS)
-        row = Row(target.label, target.kernel.upper(), measured[target], result.value[0], by_fit)
-        rows.append((*row, result.low[0], result.high[0], points[target].simulated))
+    for target in runs[runs.cores == TARGET_RANKS].itertuples():
+        known = runs[(runs.series == target.series) & (runs.cores != TARGET_RANKS)]
+        result, by_fit = extrapolate(known, runs.loc[[target.Index]]), fitted_time(known, TARGET_RANKS)
+        row = Row(target.cell.label, target.cell.kernel.upper(), target.measured, result.value[0], by_fit)
+        rows.append((*row, result.low[0], result.high[0], target.simulated))
     return pd.DataFrame(rows, columns=[*Row._fields, "low", "high", "uncalibrated"])
 
 
@@ -74,7 +76,7 @@ def _predicted_aside(bench: Bench) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["command", "median error (%)", "largest (%)", "inside the 90% interval"])
 
 
-_study = partial(Study, source=SOURCE, unit="s", tolerance_pct=15)
+_study = partial(Study, source=SOURCE, unit="s")
 
 STUDIES = [
     _study(

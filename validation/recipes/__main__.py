@@ -1,10 +1,10 @@
 import argparse
 from pathlib import Path
 
+from simhpc.cli.options import pairs
 from simhpc.errors import InputError
-from simhpc.validation.bench import Bench
+from simhpc.validation.bench import Bench, Skipped
 from simhpc.validation.recipes import machines, namd, npb
-from simhpc.validation.study import Skipped
 
 RECIPES = {"machines": machines.recipes, "namd": namd.recipes, "npb": npb.share_recipes, "npb-mpi": npb.mpi_recipes}
 
@@ -15,9 +15,8 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--set", action="append", default=[], metavar="machine.PATH=VALUE", help="change a field")
     parser.add_argument("--data", type=Path, metavar="DIR", help="the folder of other people's files, for npb-mpi")
     options = parser.parse_args(arguments)
-    changes = {key: value for key, _, value in (text.partition("=") for text in options.set)}
     try:
-        for recipe in RECIPES[options.name](Bench(data_folder=options.data, changes=changes)):
+        for recipe in RECIPES[options.name](Bench(data_folder=options.data, changes=pairs("--set", options.set))):
             constants, errors_pct = recipe.refit()
             errors = errors_pct.abs()
             constants.loc["median error (%)"], constants.loc["largest error (%)"] = errors.median(), errors.max()

@@ -9,11 +9,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from simhpc.case import make_case
 from simhpc.machine.description import PREFIX
 from simhpc.studies.calibrate.solver import Array, Problem, Values, log_constant
 from simhpc.validation.bench import Bench, RunRequest, table
-from simhpc.validation.recipes.recipe import Recipe
+from simhpc.validation.recipes import Recipe
 
 LAST_CHANGED_RUN = {8: 1, 128: 2, 2048: 3, 8192: 4}  # by cores
 FIRST_ESTIMATES = {
@@ -40,6 +39,6 @@ def recipes(bench: Bench) -> Iterator[Recipe]:
     constants = [log_constant(key, estimate, prior_sd=1.0) for key, estimate in FIRST_ESTIMATES.items()]
     # The step is wide because the balancers make the times slightly rough.
     problem = Problem(predict, rows.ms_per_step.to_numpy(), noise=0.05, outlier=None, step=0.2)
-    case = make_case("dhfr", machine="bgq", cores=8)
+    case = RunRequest("dhfr", "bgq", 8).case()
     shipped = case.resolved() | {PREFIX + key: value for key, value in case.machine.values().items()}
     yield Recipe("NAMD on bgq, on the thesis's DHFR", constants, problem, shipped, most_steps=7)

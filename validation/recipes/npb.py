@@ -9,14 +9,14 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from simhpc.case import Case, make_case
+from simhpc.case import Case
 from simhpc.machine.description import PREFIX
 from simhpc.machine.node import Demand
 from simhpc.program.mpi_record import Compute, Timed, walk
 from simhpc.studies.calibrate.solver import Array, Problem, Values, log_constant
 from simhpc.validation.bench import Bench
 from simhpc.validation.npb_runs import KERNELS, Cell, measured_times
-from simhpc.validation.recipes.recipe import Recipe
+from simhpc.validation.recipes import Recipe
 
 # The priors settle a share that the runs leave open, as in a code that hardly touches memory.
 SHARES = [
@@ -43,7 +43,7 @@ def share_recipe(kernel: str, bench: Bench) -> Recipe:
     """
     times = {cell: time for cell, time in measured_times().items() if cell.kernel == kernel and cell.calibrated}
     requests = [cell.run(**bench.changes) for cell in times]
-    cases = [make_case(run.workload, machine=run.machine, cores=run.cores, settings=run.settings) for run in requests]
+    cases = [request.case() for request in requests]
     shipped = cases[0].resolved()
     models = [_work_model(case) for case in cases]
     rest = np.array([run.time_s for run in bench.simulate(requests)]) - [work(shipped) for work in models]

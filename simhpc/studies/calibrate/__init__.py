@@ -13,21 +13,23 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from simhpc.case import lower_keys
 from simhpc.case.measured import MeasuredRun, time_runs
 from simhpc.case.measured.table import read_runs
 from simhpc.checking import Description, checked
 from simhpc.errors import InputError
-from simhpc.files import check_new, write_atomic
+from simhpc.files import write_atomic
 from simhpc.machine.description import PREFIX, Machine, load_machine
+from simhpc.results.outputs import check_outputs
 from simhpc.runtime.job import Progress, no_progress
-from simhpc.studies.calibrate import constants
-from simhpc.studies.calibrate.constants import PORTS, RAILS
+from simhpc.studies.calibrate import fields
+from simhpc.studies.calibrate.fields import PORTS, RAILS, changed_unchecked, free_constants
 from simhpc.studies.calibrate.inputs import Inputs, Series, StreamRun, listed
 from simhpc.studies.calibrate.linearised import fit_by_simulation
-from simhpc.studies.calibrate.machine_file import machine_file
-from simhpc.studies.calibrate.messages import fit_messages, message_keys
+from simhpc.studies.calibrate.machine_file import base_files, machine_file
+from simhpc.studies.calibrate.messages import LIMITS, fit_messages
 from simhpc.studies.calibrate.result import CalibratedConstant, Calibration
-from simhpc.studies.calibrate.solver import Array, Constant, Estimate, Problem, Values
+from simhpc.studies.calibrate.solver import Array, Estimate, Problem, Values
 
 FITTED_SIZES = 7  # of each collective, spread over its range
 
@@ -64,22 +66,18 @@ def calibrate(
     paths, local = _paths(inputs), _paths(within_node)
     if not paths + local:
         raise InputError("give the output of OSU, the Intel MPI Benchmarks or STREAM, or a table of runs")
-    if out is not None:
-        check_new(out, overwrite)
-    given = _machine_fields(settings or {})
+    given = _machine_fields(settings)
     base = load_machine(machine)
     read = Inputs(base.changed(given), placement.nodes, placement.ranks_per_node)
     read.read(paths, local)
-    if out is not None and Path(out).resolve() in read.files:
-        raise InputError(f"--out {out} is one of the inputs; choose another name")
-    known = {key: value for key, value in read.machine.values().items() if key in given}
-    machine_file(machine, out, known, ())  # refuses a bad `out` before the long work
     runs: list[TableRun] = []
     notes = read.notes
     for path in read.tables:
         table = read_runs(path, workload=workload, machine=read.machine, allow_python=allow_python)
         runs += [(path.name, run) for run in table.runs]
         notes += [f"{path.name}: every run is taken to be on the machine that is calibrated.", *table.warnings]
+    workload_files = [run.case.workload.path for _, run in runs]
+    check_outputs([out], overwrite, inputs=[*read.files, *base_files(machine), *workload_files])
 
     fitter = _Fitter(read.machine, set(given), progress)
     fitter.streams(read.streams)
@@ -88,27 +86,24 @@ def calibrate(
     fitter.collectives([series for series in read.series if not series.loop.has_closed_form])
     fitter.applications(runs)
 
-    keys = message_keys(read.machine) + [constant.key for constant in constants.stream_constants(read.machine)]
-    if runs:
-        keys += [key for constant in constants.application_constants(read.machine, ()) for key in constant.keys]
     tree = fitter.machine.network.fat_tree
     if tree and tree.ports > 1 and PORTS not in fitter.fixed and read.point_to_point(local=False):
         notes.append(
             f"A node keeps the {tree.ports} adapters of {base.name}. If yours has one, add osu_mbw_mr's output, "
             f"or --set {PREFIX}{PORTS}=1 --set {PREFIX}{RAILS}=1."
         )
-    text = machine_file(machine, out, known, fitter.calibrated)
+    known = {key: value for key, value in read.machine.values().items() if key in given}
     result = Calibration(
         machine=fitter.machine.changed({"name": Path(out).stem, "description": ""} if out else {}),
         calibrated=tuple(fitter.calibrated),
-        undetermined=tuple(key for key in dict.fromkeys(keys) if key not in fitter.fixed),
+        undetermined=tuple(key for key in _settable(read.machine, bool(runs)) if key not in fitter.fixed),
         residuals=_residuals(fitter.machine, read, runs, progress),
         notes=tuple(notes),
-        text=text,
+        text=machine_file(machine, out, known, fitter.calibrated),
         out=None if out is None else Path(out),
     )
     if out is not None:
-        write_atomic(out, text, overwrite=overwrite)
+        write_atomic(out, result.text, overwrite=overwrite)
     return result
 
 
@@ -126,11 +121,11 @@ class _Fitter:
         points = [(run, kernel, rate) for run in runs for kernel, rate in run.rates.items()]
 
         def predict(values: Values) -> Array:
-            node = constants.changed_unchecked(self.machine, values).node
+            node = changed_unchecked(self.machine, values).node
             return np.array([1 / run.simulated(node, kernel) for run, kernel, _ in points])
 
         # Start where each of the two sets the pace of some run, or it would have no slope to follow.
-        bandwidth, lines = constants.stream_constants(self.machine)
+        bandwidth, lines = free_constants(self.machine, fields.STREAM)
         free, start = [lines], {lines.key: 0.3}
         # One thread doesn't fill a socket.
         if socket_rates := [rate / sockets for run, _, rate in points if run.threads > sockets]:
@@ -138,7 +133,7 @@ class _Fitter:
             start[bandwidth.key] = bandwidth.scaled(max(socket_rates))
         problem = Problem(predict, np.array([1 / rate for *_, rate in points]))
         self.progress("fitting STREAM", 0)
-        fit = problem.solve(constants.not_fixed(free, self.fixed), start, most_steps=20)
+        fit = problem.solve([constant for constant in free if constant.key not in self.fixed], start, most_steps=20)
         self._accept(problem.estimates(problem.pruned(fit)), [run.source for run in runs])
 
     def messages(self, benchmarks: list[Series]) -> None:
@@ -154,34 +149,29 @@ class _Fitter:
             chosen = np.unique(np.linspace(0, len(series.sizes) - 1, FITTED_SIZES).round().astype(int))
             points += [(series.loop, series.sizes[index], series.seconds[index]) for index in chosen]
         self._by_simulation(
+            fields.COLLECTIVES,
             lambda machine: [loop.seconds(machine, size) for loop, size, _ in points],
             [seconds for *_, seconds in points],
-            constants.collective_constants(self.machine),
             [series.source for series in benchmarks],
         )
 
     def applications(self, runs: list[TableRun]) -> None:
-        candidates = constants.application_constants(self.machine, self.fixed)
         measured = [run.seconds for _, run in runs]
-        self._by_simulation(partial(_timed, runs), measured, candidates, [source for source, _ in runs])
+        self._by_simulation(fields.APPLICATIONS, partial(_timed, runs), measured, [source for source, _ in runs])
 
     def _by_simulation(
-        self,
-        simulate: Callable[[Machine], list[float]],
-        measured: list[float],
-        candidates: list[Constant],
-        sources: list[str],
+        self, keys: list[str], simulate: Callable[[Machine], list[float]], measured: list[float], sources: list[str]
     ) -> None:
         passes = 0
 
         def predict(values: Values) -> Array:
             nonlocal passes
             passes += 1
-            self.progress(f"simulating {listed(sources, 2)}", passes / (passes + 2 * len(candidates)))
+            self.progress(f"simulating {listed(sources, 2)}", passes / (passes + 2 * len(keys)))
             return np.maximum(simulate(self.machine.changed(values)), 1e-12)
 
         if measured:
-            free = constants.not_fixed(candidates, self.fixed)
+            free = free_constants(self.machine, keys, self.fixed)
             self._accept(fit_by_simulation(predict, np.array(measured), free), sources)
 
     def _accept(self, estimates: dict[str, Estimate], sources: list[str]) -> None:
@@ -203,6 +193,19 @@ def _rounded(key: str, value: Any) -> Any:
     if key.endswith(("latency", "overhead")):
         value = round(value, 10)
     return float(f"{value:.4g}")
+
+
+def _settable(machine: Machine, has_runs: bool) -> list[str]:
+    """Every field that benchmarks can set, and those that application runs can."""
+
+    def expanded(keys: list[str]) -> list[str]:
+        return [key for constant in free_constants(machine, keys) for key in constant.keys]
+
+    keys = [*expanded(fields.BETWEEN_NODES + fields.WITHIN_NODE), fields.INJECTION, *LIMITS]
+    if machine.network.fat_tree:
+        keys.append(PORTS)
+    keys += expanded(fields.STREAM + fields.APPLICATIONS if has_runs else fields.STREAM)
+    return list(dict.fromkeys(keys))
 
 
 def _residuals(machine: Machine, read: Inputs, runs: list[TableRun], progress: Progress) -> pd.DataFrame:
@@ -232,10 +235,10 @@ def _paths(given: PathLike | Sequence[PathLike]) -> list[Path]:
     return [Path(given)] if isinstance(given, str | Path) else [Path(path) for path in given]
 
 
-def _machine_fields(settings: Mapping[str, Any]) -> dict[str, Any]:
-    fields = {key.strip().lower(): value for key, value in settings.items()}
-    for key in fields:
+def _machine_fields(settings: Mapping[str, Any] | None) -> dict[str, Any]:
+    given = lower_keys(settings)
+    for key in given:
         if not key.startswith(PREFIX):
             advice = "give --ranks-per-node" if key == "ranks_per_node" else f"write {PREFIX}{key}"
             raise InputError(f"--set {key}: calibrate takes only fields of the machine; {advice}")
-    return {key.removeprefix(PREFIX): value for key, value in fields.items()}
+    return {key.removeprefix(PREFIX): value for key, value in given.items()}

@@ -2,14 +2,14 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from simhpc.checking import keys_of, read_toml
-from simhpc.errors import InputError
 from simhpc.machine.description import FORMAT, Machine, shipped_machines
 from simhpc.studies.calibrate.result import CalibratedConstant, with_unit
+from simhpc.text import printable
 
 
 def machine_file(
@@ -37,9 +37,17 @@ def machine_file(
         table, _, name = key.rpartition(".")
         line = f"{name} = {_toml(with_unit(key, value) or value)}"
         # A file's name must not be able to end the comment.
-        comment = "".join(char if char.isprintable() else "?" for char in comment)
-        tables.setdefault(table, [f"[{table}]"]).append(f"{line:35} # {comment}")
+        tables.setdefault(table, [f"[{table}]"]).append(f"{line:35} # {printable(comment)}")
     return "\n\n".join("\n".join(lines) for lines in tables.values()) + "\n"
+
+
+def base_files(base: str | Path | Machine) -> Iterator[Path]:
+    """The file of `base`, and those that it extends."""
+    path, name = Path(), "" if isinstance(base, Machine) else str(base)
+    while name:
+        path = shipped_machines().get(name.lower(), path.parent / name)
+        yield path
+        name = str(read_toml(path, FORMAT).get("extends", ""))
 
 
 def _extended(base: str, out: str | Path | None) -> str:
@@ -48,12 +56,6 @@ def _extended(base: str, out: str | Path | None) -> str:
         return base.lower()
     if out is None:
         return str(Path(base).resolve())
-    ancestor, name = Path("."), base
-    while name and name.lower() not in shipped_machines():
-        ancestor = ancestor.parent / name
-        if ancestor.resolve() == Path(out).resolve():
-            raise InputError(f"--out {out} is a file that the new one would extend; choose another name")
-        name = str(read_toml(ancestor, FORMAT).get("extends", ""))
     return Path(os.path.relpath(Path(base).resolve(), Path(out).parent.resolve())).as_posix()
 
 

@@ -10,17 +10,9 @@ from itertools import product
 import numpy as np
 
 from simhpc.machine.description import Machine
+from simhpc.studies.calibrate import fields
 from simhpc.studies.calibrate.closed_form import ClosedForm
-from simhpc.studies.calibrate.constants import (
-    INJECTION,
-    LINK,
-    PORTS,
-    RAILS,
-    changed_unchecked,
-    local_constants,
-    network_constants,
-    not_fixed,
-)
+from simhpc.studies.calibrate.fields import INJECTION, LINK, PORTS, RAILS, changed_unchecked, free_constants
 from simhpc.studies.calibrate.loops import BenchmarkLoop
 from simhpc.studies.calibrate.solver import Array, Constant, Estimate, Fit, Problem, Values
 from simhpc.units import format_quantity
@@ -37,20 +29,13 @@ LEAST_FOR_A_RATE = 4096  # bytes: on shorter messages alone, a rate would stand 
 NEAR_THE_LINK = 0.9  # an adapter that reaches this share of the link's rate doesn't show that the link is another
 
 
-def message_keys(machine: Machine) -> list[str]:
-    """Every field that point-to-point benchmarks can set."""
-    keys = [key for constant in network_constants(machine, ()) + local_constants(machine) for key in constant.keys]
-    keys += [INJECTION, *LIMITS]
-    return [*keys, PORTS] if machine.network.fat_tree else keys
-
-
 def fit_messages(
     machine: Machine, loops: Sequence[BenchmarkLoop], sizes: Sequence[int], seconds: Array, fixed: Collection[str]
 ) -> dict[str, Estimate]:
     """The points are all between nodes, or all within one. The fields in `fixed` keep their values."""
     form, local = ClosedForm(machine, loops, sizes), loops[0].local
     problem = Problem(lambda values: form.seconds(changed_unchecked(machine, _with_rails(machine, values))), seconds)
-    constants = not_fixed(local_constants(machine) if local else network_constants(machine, fixed), fixed)
+    constants = free_constants(machine, fields.WITHIN_NODE if local else fields.BETWEEN_NODES, fixed)
     if max(sizes) < LEAST_FOR_A_RATE:
         constants = [constant for constant in constants if constant.scale != "inverse"]
     old = machine.values()

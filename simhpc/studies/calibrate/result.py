@@ -9,7 +9,7 @@ import pandas as pd
 
 from simhpc.checking import keys_of
 from simhpc.machine.description import Machine
-from simhpc.text import count, duration
+from simhpc.text import count
 from simhpc.units import UNITS, format_quantity
 
 SWITCHED_OFF = None, 1e18, 1 << 50  # the defaults that turn a mechanism off
@@ -78,28 +78,6 @@ class Calibration:
             for row in self.calibrated
         ]
         return pd.DataFrame(rows, columns=["constant", "was", "calibrated", "±", ""])
-
-    def residuals_as_text(self) -> pd.DataFrame:
-        rows = []
-        for row in self.residuals.itertuples():
-            amount = duration if row.unit == "s" else lambda rate: f"{rate / 1e9:.3g} GB/s"
-            rows.append((row.source, row.point, amount(row.measured), amount(row.simulated), f"{row.error_pct:+.1f}%"))
-        return pd.DataFrame(rows, columns=["residuals", "point", "measured", "simulated", "error"])
-
-    def summary_as_text(self) -> pd.DataFrame:
-        rows = [
-            (row.source, row.points, f"{row.median_error_pct:.1f}%", f"{row.worst_error_pct:+.0f}%", row.worst_point)
-            for row in self.summary.itertuples()
-        ]
-        return pd.DataFrame(rows, columns=["input", "points", "median error", "largest", "at"])
-
-    def undetermined_as_text(self) -> str:
-        tables: dict[str, list[str]] = {}
-        for key in self.undetermined:
-            table, _, name = key.partition(".")
-            tables.setdefault(table, []).append(name)
-        lines = [f"  {table}: {', '.join(names)}" for table, names in tables.items()]
-        return "\n".join(["Not determined by these data, and left as they were:", *lines])
 
     def to_json(self) -> dict[str, Any]:
         return {

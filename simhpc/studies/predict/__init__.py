@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simhpc.case import make_case
-from simhpc.case.measured import MeasuredRun, Timing, time_runs
+from simhpc.case import lower_keys, make_case
+from simhpc.case.measured import MeasuredRun, time_runs
 from simhpc.case.measured.table import read_runs
 from simhpc.case.workload import Workload
 from simhpc.errors import InputError
 from simhpc.machine.description import Machine
 from simhpc.modeling import fit_models
 from simhpc.runtime.job import Progress, no_progress
-from simhpc.studies.predict.model import Point, guide
+from simhpc.studies.predict.model import extrapolate
 from simhpc.text import count, duration
 
 MOST_RUNS = 1000  # of one workload on one machine; the fit is cubic in them
@@ -67,24 +67,6 @@ class PredictResult:
         }
         return pd.DataFrame(columns)
 
-    def runs_as_text(self) -> pd.DataFrame:
-        table = self.runs
-        columns = {
-            "series": table.series,
-            "cores": table.cores.map("{:,}".format),
-            "measured": table.measured.map(duration),
-            "calibrated": table.calibrated.map(duration),
-            "error": (table.calibrated / table.measured - 1).map("{:+.1%}".format),
-        }
-        return pd.DataFrame(columns)
-
-    def factors_as_text(self) -> str:
-        return "\n".join(
-            f"{row.workload} on {row.machine}, from {count(row.runs, 'run')}: work takes {row.work:.2f} "
-            f"times as long as simulated, and messages and waiting {row.rest:.2f} times."
-            for row in self.factors.itertuples()
-        )
-
     def to_json(self) -> dict[str, Any]:
         tables = {"predictions": self.predictions, "factors": self.factors, "runs": self.runs}
         with_nulls = {key: table.astype(object).where(table.notna(), None) for key, table in tables.items()}
@@ -111,52 +93,45 @@ def predict(
         raise InputError("--cores: give at least one count")
     runs, warnings = read_runs(table, workload=workload, machine=machine, allow_python=allow_python)
     series = {run.series: run for run in runs}.values()
-    wanted = [_target(run, target_cores, settings or {}) for run in series for target_cores in counts]
-    targets = list({run.label: run for run in wanted}.values())
-    groups = Counter(map(_group, runs))
-    if max(groups.values()) > MOST_RUNS:
+    wanted = [_target(run, target_cores, settings) for run in series for target_cores in counts]
+    targets = {run.label: run for run in wanted}.values()
+    if max(Counter(map(_group, runs)).values()) > MOST_RUNS:
         raise InputError(f"{table} has more than {MOST_RUNS:,} runs of one workload on one machine; keep fewer")
-    timings = time_runs([*runs, *targets], progress)
-    points = [(run, _point(run, timing)) for run, timing in zip([*runs, *targets], timings, strict=True)]
+    simulated = _simulated([*runs, *targets], progress)
 
-    predictions, factors, rows = [], [], []
-    for group in groups:
-        measured = [run.seconds for run in runs if _group(run) == group]
-        members = [point for run, point in points if _group(run) == group]
-        known, asked = members[: len(measured)], members[len(measured) :]
-        result = guide(known, measured, asked)
+    predictions, factors, calibrated = [], [], []
+    for group, members in simulated.groupby(["workload", "machine"], sort=False):
+        known, asked = members[members.index < len(runs)], members[members.index >= len(runs)]
+        result = extrapolate(known, asked)
+        by_fit = [fitted_time(known[known.series == target.series], target.cores) for target in asked.itertuples()]
+        predictions.append(asked.assign(value=result.value, low=result.low, high=result.high, fit=by_fit))
         factors.append((*group, len(known), *result.factors))
-        for run, time, fitted in zip(known, measured, result.fitted, strict=True):
-            rows.append((run.series, run.cores, time, run.simulated, fitted))
-        for target, value, low, high in zip(asked, result.value, result.low, result.high, strict=True):
-            own = [(run.cores, time) for run, time in zip(known, measured, strict=True) if run.series == target.series]
-            by_fit = fitted_time(own, target.cores)
-            predictions.append((target.series, target.cores, value, low, high, target.simulated, by_fit))
-        if (error := float(np.median(np.abs(result.fitted / measured - 1)))) > FAR_OFF:
+        calibrated.append(known.assign(calibrated=result.fitted))
+        if (error := (result.fitted / known.measured - 1).abs().median()) > FAR_OFF:
             warnings.append(
                 f"calibrated, {' on '.join(group)} still misses its runs by a median of {error:.0%}; "
                 "check their settings and placement, and the machine"
             )
     return PredictResult(
         runs[0].quantity,
-        pd.DataFrame(predictions, columns=["series", "cores", "value", "low", "high", "simulated", "fit"]),
+        pd.concat(predictions, ignore_index=True)[["series", "cores", "value", "low", "high", "simulated", "fit"]],
         pd.DataFrame(factors, columns=["workload", "machine", "runs", "work", "rest"]),
-        pd.DataFrame(rows, columns=["series", "cores", "measured", "simulated", "calibrated"]),
+        pd.concat(calibrated, ignore_index=True)[["series", "cores", "measured", "simulated", "calibrated"]],
         warnings,
     )
 
 
-def fitted_time(runs: Sequence[tuple[int, float]], cores: int) -> float:
-    """What `fit` predicts from the same cores and times, without a simulation; NaN if they are too few."""
-    table = pd.DataFrame(runs, columns=["ranks", "value"]).assign(callpath="run", metric="time")
-    if table["ranks"].nunique() < FEWEST_FOR_FIT:
+def fitted_time(known: pd.DataFrame, cores: int) -> float:
+    """What `fit` predicts from the same runs, without a simulation; NaN if they are too few."""
+    if known.cores.nunique() < FEWEST_FOR_FIT:
         return np.nan
+    table = pd.DataFrame({"ranks": known.cores, "value": known.measured, "callpath": "run", "metric": "time"})
     return float(fit_models(table, parameters=["ranks"]).predict([[cores]]).value[0, 0])
 
 
-def _target(run: MeasuredRun, cores: int, settings: Mapping[str, Any]) -> MeasuredRun:
+def _target(run: MeasuredRun, cores: int, settings: Mapping[str, Any] | None) -> MeasuredRun:
     case = run.case
-    changed = {**case.overrides, **{key.strip().lower(): value for key, value in settings.items()}}
+    changed = {**case.overrides, **lower_keys(settings)}
     target = make_case(case.workload, machine=case.base_machine, cores=cores, settings=changed, steps=case.steps)
     return replace(run, case=target, where="")
 
@@ -166,7 +141,10 @@ def _group(run: MeasuredRun) -> tuple[str, str]:
     return run.case.workload.name, run.case.base_machine.name
 
 
-def _point(run: MeasuredRun, timing: Timing) -> Point:
-    if timing.seconds <= 0:
-        raise InputError(f"{run.label} takes no simulated time, so there is nothing to calibrate")
-    return Point(run.series, run.case.cores, *timing)
+def _simulated(runs: Sequence[MeasuredRun], progress: Progress) -> pd.DataFrame:
+    rows = []
+    for run, timing in zip(runs, time_runs(runs, progress), strict=True):
+        if timing.seconds <= 0:
+            raise InputError(f"{run.label} takes no simulated time, so there is nothing to calibrate")
+        rows.append((*_group(run), run.series, run.case.cores, run.seconds, *timing))
+    return pd.DataFrame(rows, columns=["workload", "machine", "series", "cores", "measured", "simulated", "work_share"])

@@ -4,10 +4,10 @@ A simulated time has two parts, work and the rest, and each gets a factor. What 
 process over the logarithm of the cores, so the nearest runs count most and the interval widens with the distance.
 """
 
-from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 from scipy.special import softmax
 
@@ -24,13 +24,6 @@ OUTLIER_SHARE = 0.03  # of all runs
 MOST_SUSPECTS = 8  # runs that are tried as the outlier
 PRIOR_RUNS = 4  # the deviations above weigh as much as this many runs
 COVERAGE = 0.9
-
-
-class Point(NamedTuple):
-    series: Hashable
-    cores: int
-    simulated: float
-    work_share: float
 
 
 class Extrapolation(NamedTuple):
@@ -51,19 +44,19 @@ class _Posterior(NamedTuple):
     surprise: Array  # of each run: its squared error in standard deviations, as predicted from the others
 
 
-def guide(known: Sequence[Point], measured: Sequence[float], targets: Sequence[Point]) -> Extrapolation:
-    """Predict the times of `targets`, from the `measured` times of the `known` runs."""
-    runs, n = [*known, *targets], len(known)
-    parts = np.array([[run.simulated * run.work_share, run.simulated * (1 - run.work_share)] for run in runs])
-    doublings = np.log2([run.cores for run in runs])
+def extrapolate(known: pd.DataFrame, targets: pd.DataFrame) -> Extrapolation:
+    """Both tables have the columns series, cores, simulated and work_share. The `known` runs also have measured."""
+    runs, n = pd.concat([known, targets]), len(known)
+    parts = np.column_stack([runs.simulated * runs.work_share, runs.simulated * (1 - runs.work_share)])
+    doublings = np.log2(runs.cores.to_numpy())
     doublings -= doublings.min()
-    same_series = np.array([[run.series == other.series for other in runs] for run in runs], dtype=np.float64)
+    same_series = np.equal.outer(runs.series.to_numpy(), runs.series.to_numpy())
     # Half of the drift is the machine's and shared, and half is a series' own.
     drift = DRIFT_SD**2 * np.minimum.outer(doublings, doublings) * (1 + same_series) / 2
     covariance = SERIES_SD**2 * same_series + drift
 
     # Either no run is an outlier or one is, and each of those assumptions counts by its evidence.
-    times = np.array(measured)
+    times = known.measured.to_numpy()
     posteriors = [_posterior(parts, covariance, times, np.full(n, RUN_SD))]
     suspects = np.argsort(-posteriors[0].surprise, kind="stable")[:MOST_SUSPECTS]
     for suspect in suspects:
@@ -84,9 +77,9 @@ def _posterior(parts: Array, covariance: Array, measured: Array, run_sds: Array)
     def predict(factors: Values) -> Array:
         return parts[:n] @ [factors["work"], factors["rest"]]
 
-    fit = Problem(predict, measured, noise=RUN_SD, outlier=None, whiten=process.whiten, tolerance=1e-8).solve(FACTORS)
-    chi_square = fit.cost / RUN_SD**2
-    curvature = fit.jacobian.T @ fit.jacobian / RUN_SD**2
+    # With a noise of 1, the whitened errors are in standard deviations, and the fit's cost is chi-square.
+    fit = Problem(predict, measured, noise=1.0, outlier=None, whiten=process.whiten, tolerance=1e-8).solve(FACTORS)
+    chi_square, curvature = fit.cost, fit.jacobian.T @ fit.jacobian
     log_factors = np.array(list(fit.scaled.values()))
     scaled = parts * np.exp(log_factors)
     times = scaled.sum(axis=1)
