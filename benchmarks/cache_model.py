@@ -2,13 +2,12 @@
 
 import sys
 import time
-import tomllib
-from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from simhpc.machine.description import load_machine
 from simhpc.machine.node import Node, cost
 from simhpc.machine.work import Gather, Stencil, Stream, Work
 
@@ -25,18 +24,9 @@ def compare() -> pd.DataFrame:
         for _ in range(CASES_PER_KIND):
             case = draw_case(kind, lambda low, high: int(rng.integers(low, high + 1)))
             model, truth = case.misses()
-            rows.append(
-                {
-                    "pattern": kind,
-                    "ways": case.cache.ways,
-                    "truth": truth,
-                    "error": 100 * error(model, truth),
-                    "layout": 100 * error(exact(*case, seed=1), truth),
-                    "case": case,
-                    "model": model,
-                }
-            )
-    return pd.DataFrame(rows)
+            model_pct, layout_pct = 100 * error(model, truth), 100 * error(exact(*case, seed=1), truth)
+            rows.append((kind, case.cache.ways, truth, model, model_pct, layout_pct))
+    return pd.DataFrame(rows, columns=["pattern", "ways", "truth", "model", "error", "layout"])
 
 
 def summary(cases: pd.DataFrame) -> pd.Series:
@@ -72,7 +62,7 @@ def main() -> None:
         print(cases.groupby(key).apply(summary).round(1).to_string(), end="\n\n")
     print(summary(cases).round(1).to_string(), end="\n\n")
 
-    node = Node(**tomllib.loads((files("simhpc.machines") / "tsubame3.toml").read_text())["node"])
+    node = load_machine("tsubame3").node
     small = seconds(node, 16)
     print(f"One rank, a small grid: {1e3 * small:.1f} ms. Relative to that:")
     print(f"  a grid a million times larger: {seconds(node, 16_000_000) / small:.1f}")

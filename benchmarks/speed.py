@@ -6,13 +6,13 @@ Each measurement is a process of its own, so that its peak memory is its own. Ru
 """
 
 import argparse
-import json
 import resource
 import shutil
 import subprocess
 import sys
 import time
-from pathlib import Path
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 STEPS = 10
 CORES = (512, 4096, 16_384, 65_536, 262_144, 786_432)
@@ -39,24 +39,22 @@ def measure_here(engine, cores, steps):
 
 
 def measure(engine, cores, steps=STEPS):
-    command = [sys.executable, __file__, "--one", engine, str(cores), str(steps)]
-    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        return process.submit(measure_here, engine, cores, steps).result()
 
 
 def measure_smpi(limit):
-    sys.path.insert(0, str(Path(__file__).parent / "smpi"))
-    from halo import run_smpi
+    from smpi.halo import run_smpi
 
+    rows = {}
     for cores in SMPI_CORES:
-        found = run_smpi(cores, STEPS, limit)
-        if found is None:
+        cost = run_smpi(cores, STEPS, limit)
+        if cost is None:
             print(f"SMPI did not finish {cores:,} ranks in {limit:g} s")
-            return
-        wall, _, peak, simulated = found
-        yield (
-            cores,
-            {"wall_s": wall, "loop_s": wall, "peak": peak, "simulated_s": simulated, "messages": 6 * STEPS * cores},
-        )
+            break
+        row = {"wall_s": cost.wall_s, "loop_s": cost.wall_s, "peak": cost.peak_bytes, "simulated_s": cost.simulated_s}
+        rows[cores] = show("SMPI", cores, row | {"messages": 6 * STEPS * cores})
+    return rows
 
 
 def show(name, cores, row):
@@ -86,11 +84,7 @@ def main():
     parser.add_argument("--plot")
     parser.add_argument("--smpi-limit", type=float, default=300, help="seconds for one SMPI run; 0 leaves SMPI out")
     parser.add_argument("--yardstick", help="a script that prints the CPU seconds of a minimal SimPy model")
-    parser.add_argument("--one", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if options.one:
-        print(json.dumps(measure_here(options.one[0], *map(int, options.one[1:]))))
-        return
 
     print("| Simulator | Cores | Wall s | Event loop s | ns a message | Peak MB | Simulated ms |\n" + "|---" * 7 + "|")
     fast = {cores: show("simhpc", cores, measure("fast", cores)) for cores in CORES}
@@ -101,9 +95,7 @@ def main():
         seconds = float(subprocess.run([sys.executable, options.yardstick], capture_output=True, check=True).stdout)
         ratios["Event loop against the minimal SimPy model"] = seconds / fast[4096]["loop_s"]
     if options.smpi_limit and shutil.which("smpirun"):
-        smpi = series["SimGrid SMPI"] = {
-            cores: show("SMPI", cores, row) for cores, row in measure_smpi(options.smpi_limit)
-        }
+        smpi = series["SimGrid SMPI"] = measure_smpi(options.smpi_limit)
         if largest := max(smpi, default=0):
             ours = fast.get(largest) or show("simhpc", largest, measure("fast", largest))
             ratios[f"Whole run against SMPI, {largest:,} cores"] = smpi[largest]["wall_s"] / ours["wall_s"]

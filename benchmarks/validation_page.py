@@ -6,7 +6,6 @@ python benchmarks/validation_page.py DIR      takes what `simhpc validate --out 
 The text is in validation_page.md. A study that has no section there gets one with its own description.
 """
 
-import os
 import sys
 from pathlib import Path
 
@@ -14,8 +13,10 @@ import jinja2
 
 from simhpc import validate
 from simhpc.cli.progress import showing_progress
+from simhpc.cli.validate import MOST_JOBS
 from simhpc.report.validate import picture
 from simhpc.results import folders
+from simhpc.studies.workers import local_cores
 from simhpc.validation.study import shown
 
 HERE = Path(__file__).parent
@@ -49,7 +50,7 @@ def studies_of(arguments):
     if arguments:
         return folders.load(arguments[0]).result["studies"]
     with showing_progress() as progress:
-        return validate(jobs=min(os.cpu_count() or 1, 4), progress=progress).to_json()["studies"]
+        return validate(jobs=min(local_cores(), MOST_JOBS), progress=progress).to_json()["studies"]
 
 
 def with_role(study):

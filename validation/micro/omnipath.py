@@ -98,10 +98,9 @@ def csd3(benchmark: str, query: str, bench: Bench) -> Iterator[Row]:
 
 
 def quartz_alltoall(bench: Bench) -> Iterator[Row]:
+    runs = table("quartz_bdw_opa_alltoall.csv").groupby(["nodes", "ranks_per_node"])
     curves = {}
-    for (nodes, per_node), rows in table("quartz_bdw_opa_alltoall.csv").groupby(
-        ["nodes", "ranks_per_node"], sort=False
-    ):
+    for (nodes, per_node), rows in runs:
         loop = BenchmarkLoop("alltoall", int(nodes * per_node), int(per_node))
         curves[f"{nodes} x {per_node} ranks"] = curve(loop, 8 * rows.doubles_per_peer, 1e6 * rows.time_s)
     return compare(bench, bench.machine(MACHINES / "quartz.toml"), curves, barrier=False, steps=1)
