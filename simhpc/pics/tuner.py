@@ -1,6 +1,5 @@
 """The tuner: ask it for settings, run them, and tell it the time and the diagnosis."""
 
-import json
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -12,16 +11,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from simhpc.errors import InputError, unknown
-from simhpc.files import read_text, write_atomic
+from simhpc.errors import InputError, check_known
+from simhpc.files import write_atomic
 from simhpc.pics.diagnosis import Diagnosis, joint_advice
 from simhpc.pics.moves import Move
 from simhpc.pics.points import ControlPoint, Value
 from simhpc.pics.search import next_move, untried_moves
 from simhpc.pics.trials import Configuration, Rules, SearchState, Trial
 from simhpc.pics.walk import Advice
+from simhpc.results.documents import Format
 
-FORMAT = 1
+FORMAT = Format("a saved tuner", "start a new search", limit_mb=64)
 DRIFT, DRIFT_WINDOWS = 0.05, 3  # a settled search reopens when so many windows in a row are this far off
 Constraint = Callable[[Mapping[str, Value]], bool]
 AdviceLike = Diagnosis | Iterable[Diagnosis | Advice | str]  # several diagnoses are those of a step's phases
@@ -55,8 +55,8 @@ class Tuner:
     ) -> None:
         self.points = tuple(points)
         self.constraints = tuple(constraints)
-        self._searched = [point for point in self.points if point.strategy != "perf_direct"]
-        self._direct = {point.name: point.start for point in self.points if point.strategy == "perf_direct"}
+        self._searched = {point.name: point for point in self.points if point.strategy != "perf_direct"}
+        self._direct = {point.name: point for point in self.points if point.strategy == "perf_direct"}
         reversals = max(8, 5 * len(self._searched)) if reversals is None else reversals
         self.rules = Rules(budget, noise, tolerance, reversals, random_trials, seed)
         counts = {"budget": 1 if budget is None else budget, "reversals": reversals, "random_trials": random_trials}
@@ -68,12 +68,13 @@ class Tuner:
         start = {point.name: point.start for point in self.points}
         if len(start) < len(self.points):
             raise InputError("two control points have the same name; rename one")
-        if not all(holds(start) for holds in self.constraints):
+        if not self._allows(start):
             raise InputError(f"the starting settings {start} break a constraint; start from others")
         self.history: list[Trial] = []
         self.stop_reason: str | None = None  # why the search has ended
         self._opened = 0  # the trials before this one were measured before a drift
         self._drifting = 0  # windows in a row that were off
+        # The trial to measure next. Its settings also hold the present value of each perf_direct point.
         self._pending = Trial(start, math.nan, "start", "the starting settings", "start", start)
 
     @property
@@ -146,22 +147,18 @@ class Tuner:
 
     def set(self, name: str, value: Value) -> None:
         """Set a point whose strategy is perf_direct. A number goes to the nearest value of the grid."""
-        if name not in self._direct:
-            raise unknown("perf_direct control point", name, self._direct)
-        point = next(point for point in self.points if point.name == name)
-        value = point.nearest(value)
-        settings = self.ask() | {name: value}
-        if not all(holds(settings) for holds in self.constraints):
-            raise InputError(f"{name} = {value} breaks a constraint")
-        self._direct[name] = value
+        check_known("perf_direct control point", [name], self._direct)
+        settings = self.ask() | {name: self._direct[name].nearest(value)}
+        if not self._allows(settings):
+            raise InputError(f"{name} = {settings[name]} breaks a constraint")
         self._pending = replace(self._pending, settings=settings)
 
+    def _allows(self, settings: Mapping[str, Value]) -> bool:
+        return all(holds(settings) for holds in self.constraints)
+
     def _on_grid(self, proposals: Mapping[str, tuple[Value, str]]) -> dict[str, tuple[Value, str]]:
-        points = {point.name: point for point in self._searched}
-        for name in proposals:
-            if name not in points:
-                raise unknown("control point", name, points)
-        return {name: (points[name].nearest(value), str(why)) for name, (value, why) in proposals.items()}
+        check_known("control point", proposals, self._searched)
+        return {name: (self._searched[name].nearest(value), str(why)) for name, (value, why) in proposals.items()}
 
     def _drifted(self, seconds: float) -> bool:
         state = self._state()
@@ -170,18 +167,15 @@ class Tuner:
         return self._drifting >= DRIFT_WINDOWS and state.trials_left > 0
 
     def _settings(self, config: Configuration) -> dict[str, Value]:
-        values = dict(self._direct)
-        for point, position in zip(self._searched, config, strict=True):
-            values[point.name] = point.value(position)
-        return {point.name: values[point.name] for point in self.points}
+        positions = zip(self._searched.values(), config, strict=True)
+        return self.ask() | {point.name: point.value(position) for point, position in positions}
 
     def _state(self, rules: Rules | None = None) -> SearchState:
         def allowed(config: Configuration) -> bool:
-            return all(holds(self._settings(config)) for holds in self.constraints)
+            return not self.constraints or self._allows(self._settings(config))
 
-        return SearchState(
-            self._searched, allowed, self.history[self._opened :], rules or self.rules, len(self.history)
-        )
+        points, trials = list(self._searched.values()), self.history[self._opened :]
+        return SearchState(points, allowed, trials, rules or self.rules, spent=len(self.history))
 
     def _decide(self) -> None:
         state = self._state()
@@ -210,62 +204,46 @@ class Tuner:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "format": FORMAT,
+            "format": FORMAT.version,
             "points": [asdict(point) for point in self.points],
             "rules": asdict(self.rules),
             "constraints": len(self.constraints),
             "history": [asdict(t) | {"time": t.time if math.isfinite(t.time) else None} for t in self.history],
-            "direct": dict(self._direct),
+            "direct": {name: self._pending.settings[name] for name in self._direct},
             "opened": self._opened,
             "drifting": self._drifting,
         }
 
     @classmethod
-    def from_json(
-        cls,
-        state: Any,
-        *,
-        constraints: Sequence[Constraint] = (),
-        budget: int | None = None,
-        source: str = "the tuner's state",
-    ) -> "Tuner":
-        """Resume. Constraints are code, which isn't saved, so pass them again. `budget` replaces the saved one."""
-        try:
-            if state["format"] != FORMAT:
-                raise InputError(f"it has format {state['format']}, and this simhpc reads {FORMAT}; upgrade")
-            if state["constraints"] != len(constraints):
-                raise InputError(f"it was saved with {state['constraints']} constraints; pass the same again")
-            rules = state["rules"] | ({} if budget is None else {"budget": budget})
-            tuner = cls([ControlPoint(**point) for point in state["points"]], constraints=constraints, **rules)
-            for saved in state["history"]:
-                time = _measurement(math.inf if saved["time"] is None else saved["time"])[0]
-                advice = tuple(Advice(**item | {"because": tuple(item["because"])}) for item in saved["advice"])
-                fields = saved | {"time": time, "advice": advice, "conditions": tuple(saved["conditions"])}
-                tuner.history.append(Trial(**fields | {"proposals": tuner._on_grid(saved["proposals"])}))
-            tuner._opened, tuner._drifting = int(state["opened"]), int(state["drifting"])
-            for point in tuner.points:
-                if point.name in tuner._direct:
-                    tuner._direct[point.name] = point.value(point.position(state["direct"][point.name]))
-            tuner._pending = replace(tuner._pending, settings=tuner.ask() | tuner._direct)
-            if tuner.history:
-                tuner._decide()
-            return tuner
-        except InputError as error:
-            raise InputError(f"{source}: {error}") from None
-        except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError):
-            raise InputError(f"{source} is not a saved tuner, or is damaged") from None
+    def from_json(cls, state: Any, *, constraints: Sequence[Constraint] = (), budget: int | None = None) -> "Tuner":
+        if state["constraints"] != len(constraints):
+            raise InputError(f"it was saved with {state['constraints']} constraints; pass the same again")
+        rules = state["rules"] | ({} if budget is None else {"budget": budget})
+        tuner = cls([ControlPoint(**point) for point in state["points"]], constraints=constraints, **rules)
+        for saved in state["history"]:
+            time = _measurement(math.inf if saved["time"] is None else saved["time"])[0]
+            advice = tuple(Advice(**item | {"because": tuple(item["because"])}) for item in saved["advice"])
+            fields = saved | {"time": time, "advice": advice, "conditions": tuple(saved["conditions"])}
+            tuner.history.append(Trial(**fields | {"proposals": tuner._on_grid(saved["proposals"])}))
+        tuner._opened, tuner._drifting = int(state["opened"]), int(state["drifting"])
+        direct = {name: point.value(point.position(state["direct"][name])) for name, point in tuner._direct.items()}
+        tuner._pending = replace(tuner._pending, settings=tuner.ask() | direct)
+        if tuner.history:
+            tuner._decide()
+        return tuner
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
-        write_atomic(path, json.dumps(self.to_json(), allow_nan=False) + "\n", overwrite=overwrite)
+        write_atomic(path, FORMAT.text(self.to_json()), overwrite=overwrite)
 
     @classmethod
     def load(cls, path: str | Path, *, constraints: Sequence[Constraint] = (), budget: int | None = None) -> "Tuner":
-        text = read_text(path, limit_mb=64)
-        try:
-            state = json.loads(text)
-        except (ValueError, RecursionError):
-            raise InputError(f"{path} is not a saved tuner, or is damaged") from None
-        return cls.from_json(state, constraints=constraints, budget=budget, source=str(path))
+        """Resume. Constraints are code, which isn't saved, so pass them again. `budget` replaces the saved one."""
+        state = FORMAT.read(path)
+        with FORMAT.reading(path):
+            try:
+                return cls.from_json(state, constraints=constraints, budget=budget)
+            except InputError as error:
+                raise InputError(f"{path}: {error}") from None
 
 
 def _spelled(value: Value) -> str:
