@@ -3,40 +3,32 @@
 After Yanhua Sun's PhD thesis (Illinois, 2015). It sees only what a real runtime could measure.
 """
 
-from simhpc.pics.diagnosis import Diagnosis, Finding, diagnose, joint_advice
+from simhpc.pics.diagnosis import Diagnosis, diagnose
 from simhpc.pics.groups import Groups
-from simhpc.pics.metrics import RECORD_BYTES, Record, Summary, record, summarize
+from simhpc.pics.metrics import RECORD_BYTES, Record, Summary, summarize
 from simhpc.pics.period import balancing_period
 from simhpc.pics.points import ControlPoint
 from simhpc.pics.session import Session
-from simhpc.pics.tree import Tree, load_trees, parse_tree, read_tree
-from simhpc.pics.trials import Trial
+from simhpc.pics.tree import Tree, load_trees, parse_tree
 from simhpc.pics.tuner import Tuner
-from simhpc.pics.walk import Advice
 from simhpc.pics.window import Entries, Objects, Window
 
 __all__ = [
     "RECORD_BYTES",
-    "Advice",
     "ControlPoint",
     "Diagnosis",
     "Entries",
-    "Finding",
     "Groups",
     "Objects",
     "Record",
     "Session",
     "Summary",
     "Tree",
-    "Trial",
     "Tuner",
     "Window",
     "balancing_period",
     "diagnose",
-    "joint_advice",
     "load_trees",
     "parse_tree",
-    "read_tree",
-    "record",
     "summarize",
 ]

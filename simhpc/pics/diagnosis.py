@@ -36,8 +36,7 @@ class Diagnosis:
     summary: Summary
     conditions: tuple[Finding, ...]  # each once, though several trees may test it
     solutions: tuple[Advice, ...]  # by rank, then by gain; PERFGOOD is no advice and isn't among them
-    trees: tuple[Tree, ...]
-    levels: tuple[TreeResult, ...]
+    levels: tuple[TreeResult, ...]  # one for each tree
 
     @property
     def good(self) -> bool:
@@ -85,17 +84,17 @@ class Diagnosis:
             ],
             "good": self.good,
             "lines": self.lines(),
-            "trees": [_tree_json(tree, level) for tree, level in zip(self.trees, self.levels, strict=True)],
+            "trees": [_tree_json(level) for level in self.levels],
             "metrics": self.summary.to_json(),
         }
 
 
-def _tree_json(tree: Tree, level: TreeResult) -> dict[str, Any]:
+def _tree_json(level: TreeResult) -> dict[str, Any]:
     """A tree's nodes, parents first, and its edges. Those on the path to what was concluded are `fired`."""
     held = {ROOT} | {node.name for node, _ in level.conditions}
     nodes = [{"name": ROOT, "kind": "root", "label": ROOT, "fired": True}]
     edges = []
-    for node in tree.nodes:
+    for node in level.tree.nodes:
         if isinstance(node, Condition):
             kind, label = "condition", str(node)
             links = {node.parents[0]: node.name in held}
@@ -147,8 +146,7 @@ def diagnose(
 ) -> Diagnosis:
     """Walk the trees (ours by default; highest rank first), with `thresholds` replacing limits by condition name."""
     summary = summarize(measured) if isinstance(measured, Window) else measured
-    loaded = load_trees(trees, thresholds)
-    levels = walk(summary, loaded)
+    levels = walk(summary, load_trees(trees, thresholds))
     findings: dict[str, Finding] = {}
     for rank, level in enumerate(levels):
         for node, gain in level.conditions:
@@ -160,7 +158,7 @@ def diagnose(
         if advice.effect != "PERFGOOD"
     ]
     solutions.sort(key=lambda advice: (advice.level, -advice.gain))
-    return Diagnosis(summary, tuple(findings.values()), tuple(solutions), loaded, tuple(levels))
+    return Diagnosis(summary, tuple(findings.values()), tuple(solutions), tuple(levels))
 
 
 def joint_advice(phases: Iterable[Diagnosis]) -> tuple[Advice, ...]:

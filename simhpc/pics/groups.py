@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from simhpc.errors import InputError, unknown
+from simhpc.errors import InputError, check_known
 from simhpc.pics.metrics import Record, Summary, record
 from simhpc.pics.window import Window
 
@@ -19,8 +19,7 @@ class Groups:
     collection: str = "full"
 
     def __post_init__(self) -> None:
-        if self.collection not in ("full", "partial"):
-            raise unknown("collection", self.collection, ("full", "partial"))
+        check_known("collection", [self.collection], ("full", "partial"))
         if self.pes < 1 or (self.size is not None and self.size < 1):
             raise InputError(f"groups need at least one PE each, not {self.size} of {self.pes}")
 
@@ -43,10 +42,7 @@ class Groups:
         """What each measured group's root ends up with."""
         if window.pes != self.pes:
             raise InputError(f"the window has {window.pes} PEs, and the groups {self.pes}")
-        spans = [
-            (first, min(first + self._group_size, self.pes)) for first in range(0, self.measured, self._group_size)
-        ]
-        return [record(part) for part in window.split(spans)]
+        return [record(part) for part in window.split(self._group_size, self.measured)]
 
     def summary(self, window: Window) -> Summary:
         """One summary of all the measured groups."""

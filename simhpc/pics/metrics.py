@@ -3,12 +3,13 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from simhpc.errors import InputError, unknown
+from simhpc.errors import InputError, check_known
 from simhpc.pics.fields import MAXIMA, MINIMA, NUMBER
 from simhpc.pics.window import Names, Window, column, name_of
 
@@ -56,15 +57,12 @@ class Summary:
     class_names: tuple[str, str] = ("class 1", "class 2")
 
     def __post_init__(self) -> None:
-        for name in self.values:
-            if name not in NUMBER:
-                raise unknown("field", name, NUMBER)
+        check_known("field", self.values, NUMBER)
         object.__setattr__(self, "values", {k: float(v) for k, v in self.values.items() if math.isfinite(v)})
 
     def __getitem__(self, name: str) -> float:
         """A field, or NaN where it is undefined."""
-        if name not in NUMBER:
-            raise unknown("field", name, NUMBER)
+        check_known("field", [name], NUMBER)
         return self.values.get(name, math.nan)
 
     def to_json(self) -> dict[str, float | None]:
@@ -155,8 +153,9 @@ class _RecordBuilder:
         self.sums = {"pes": float(window.pes), "pe_steps": window.pes * float(window.steps)}
         self.extremes: dict[str, Extreme] = {}
 
-    def per_pe(self, name: str, values: ArrayLike | None) -> np.ndarray | None:
-        return column(name, values, self.window.pes)
+    def per_pe(self, name: str) -> np.ndarray | None:
+        """A measurement of the window, such as "busy" or "entries.count"."""
+        return column(name, attrgetter(name)(self.window), self.window.pes)
 
     def add(self, name: str, values: np.ndarray | None) -> None:
         if values is not None:
@@ -175,7 +174,7 @@ class _RecordBuilder:
     def times(self) -> np.ndarray:
         """Record where the wall time went, and return each PE's overhead."""
         window = self.window
-        wall, busy, idle = (self.per_pe(name, getattr(window, name)) for name in ("wall", "busy", "idle"))
+        wall, busy, idle = map(self.per_pe, ("wall", "busy", "idle"))
         if wall is None or busy is None or idle is None or wall.min() <= 0:
             raise InputError("a window needs busy and idle times, and a wall time above 0")
         used = busy + idle
@@ -188,7 +187,7 @@ class _RecordBuilder:
             )
         wall = np.maximum(wall, used)
         overhead = wall - used
-        app = self.per_pe("app_time", window.app_time)
+        app = self.per_pe("app_time")
         for name, key, seconds in (
             ("Idle", "idle", idle),
             ("Overhead", "overhead", overhead),
@@ -205,22 +204,20 @@ class _RecordBuilder:
 
     def entries(self, overhead: np.ndarray) -> None:
         window = self.window
-        total_count = self.per_pe("entries.count", window.entries.count) if window.entries else None
+        total_count = self.per_pe("entries.count") if window.entries else None
         longest_in_class = np.zeros(window.pes)
         for suffix, entries in (("_1", window.entries_1), ("_2", window.entries_2), ("", window.entries)):
             if entries is None:
                 continue
             count, time, longest, class_overhead = (
-                self.per_pe(f"entries{suffix}.{name}", getattr(entries, name))
-                for name in ("count", "time", "longest", "overhead")
+                self.per_pe(f"entries{suffix}.{name}") for name in ("count", "time", "longest", "overhead")
             )
             self.add(f"count{suffix}", count)
             self.add(f"time{suffix}", time)
             if suffix:
                 if class_overhead is None and count is not None and total_count is not None:
-                    class_overhead = overhead * np.divide(
-                        count, total_count, out=np.zeros(window.pes), where=total_count > 0
-                    )
+                    share = np.divide(count, total_count, out=np.zeros(window.pes), where=total_count > 0)
+                    class_overhead = overhead * share
                 self.add(f"overhead{suffix}", class_overhead)
                 if longest is not None:
                     longest_in_class = np.maximum(longest_in_class, longest)
@@ -250,26 +247,22 @@ class _RecordBuilder:
 
     def counters(self) -> None:
         window = self.window
-        counters = {name: self.per_pe(name, getattr(window, name)) for name in _COUNTERS}
+        counters = {name: self.per_pe(name) for name in _COUNTERS}
         for name, values in counters.items():
             self.add(name, values)
         activity = (window.busy, counters["messages_received"], counters["messages_sent"])
         active = sum(np.asarray(values) for values in activity if values is not None)
         self.sums["active_steps"] = float(np.count_nonzero(active) * window.steps)
-        for name, values in (
-            ("NumMsgRecv", counters["messages_received"]),
-            ("BytesMsgRecv", counters["bytes_received"]),
-            ("BytesPerPE", counters["bytes_received"]),
-            ("NumMsgSend", counters["messages_sent"]),
-            ("BytesSend", counters["bytes_sent"]),
-            ("ExternalBytePerPE", counters["external_bytes"]),
-            ("CriticalPathLength", self.per_pe("critical_path", window.critical_path)),
-        ):
-            self.extreme(name, values, window.steps)
-        largest = self.per_pe("largest_message", window.largest_message)
-        self.extreme("BytesPerMsg", largest, ids=window.largest_message_id)
+        self.extreme("NumMsgRecv", counters["messages_received"], window.steps)
+        self.extreme("BytesMsgRecv", counters["bytes_received"], window.steps)
+        self.extreme("BytesPerPE", counters["bytes_received"], window.steps)
+        self.extreme("NumMsgSend", counters["messages_sent"], window.steps)
+        self.extreme("BytesSend", counters["bytes_sent"], window.steps)
+        self.extreme("ExternalBytePerPE", counters["external_bytes"], window.steps)
+        self.extreme("CriticalPathLength", self.per_pe("critical_path"), window.steps)
+        self.extreme("BytesPerMsg", self.per_pe("largest_message"), ids=window.largest_message_id)
         self.extremes.pop("MIN_BytesPerMsg", None)  # the least of the largest messages is not the smallest
-        if (smallest := self.per_pe("smallest_message", window.smallest_message)) is not None and smallest.any():
+        if (smallest := self.per_pe("smallest_message")) is not None and smallest.any():
             index = int(np.argmin(np.where(smallest > 0, smallest, np.inf)))  # 0 stands for no message
             self.extremes["MIN_BytesPerMsg"] = Extreme(float(smallest[index]), window.pe(index), window.pe(index))
 

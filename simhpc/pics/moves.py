@@ -5,7 +5,7 @@ The search skips those that are measured already or break a constraint. A `sign`
 
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import permutations, product
 from typing import NamedTuple
 
@@ -30,19 +30,23 @@ class Move(NamedTuple):
     reason: str
 
 
+def _move(origin: Configuration, positions: Mapping[int, float], reason: str, kind: str = "climb") -> Move:
+    return Move(origin, moved(origin, positions), kind, reason)
+
+
 def sweeps(state: SearchState) -> Iterator[Move]:
     """Exhaustive and random points, which take no advice."""
     fastest = state.fastest
     sizes = {axis: len(point.grid) for axis, point in enumerate(state.points) if point.strategy == "exhaustive"}
     for positions in product(*map(range, sizes.values())):
-        yield Move(fastest, moved(fastest, dict(zip(sizes, positions, strict=True))), "sweep", "trying every value")
+        yield _move(fastest, dict(zip(sizes, positions, strict=True)), "trying every value", "sweep")
     sizes = {axis: len(point.grid) for axis, point in enumerate(state.points) if point.strategy == "random"}
     drawn = sum(trial.reason == "a random draw" for trial in state.trials)
     if sizes and drawn < state.rules.random_trials:
         rng = random.Random(f"{state.rules.seed} {drawn}")
         for _ in range(1000):
             draw = {axis: rng.randrange(size) for axis, size in sizes.items()}
-            yield Move(fastest, moved(fastest, draw), "sweep", "a random draw")
+            yield _move(fastest, draw, "a random draw", "sweep")
 
 
 def proposed(state: SearchState) -> Iterator[Move]:
@@ -52,7 +56,7 @@ def proposed(state: SearchState) -> Iterator[Move]:
             value, reason = proposal
             position = state.points[axis].position(value)
             if position in state.line(axis).gap(1 if position > state.fastest[axis] else -1):
-                yield Move(state.fastest, moved(state.fastest, {axis: position}), "advice", reason)
+                yield _move(state.fastest, {axis: position}, reason, "advice")
 
 
 def advised(state: SearchState) -> Iterator[Move]:
@@ -75,10 +79,10 @@ def advised(state: SearchState) -> Iterator[Move]:
         note = "alone"
     elif len(joint) > 1:
         reasons = dict.fromkeys(causes[axis] for axis in joint)
-        yield Move(fastest, moved(fastest, joint), "advice", f"advised {' and '.join(reasons)}")
+        yield _move(fastest, joint, f"advised {' and '.join(reasons)}", "advice")
     for axis in sorted(strides, key=lambda axis: axis not in joint):
         position, how = strides[axis]
-        yield Move(fastest, moved(fastest, {axis: position}), "advice", _joined(f"advised {causes[axis]}", how, note))
+        yield _move(fastest, {axis: position}, _joined(f"advised {causes[axis]}", how, note), "advice")
 
 
 def grain_shapes(state: SearchState) -> Iterator[Move]:
@@ -125,7 +129,7 @@ def hill_climbs(state: SearchState) -> Iterator[Move]:
                     tier = _AGAIN if position in line.visited else _UNTRIED
                     climbs.append(_Climb((tier, 0), axis, position, "trying each choice"))
     for climb in sorted(climbs):
-        yield _climb(state.fastest, {climb.axis: climb.position}, climb.reason)
+        yield _move(state.fastest, {climb.axis: climb.position}, climb.reason)
 
 
 def _climbs_along(state: SearchState, axis: int) -> Iterator[_Climb]:
@@ -170,7 +174,7 @@ def from_ties(state: SearchState) -> Iterator[Move]:
             for config, time in state.time.items():
                 axes = changed_axes(config, source)
                 if len(axes) == 1 and axes != apart and time < state.least_time * NEAR_MISS:
-                    yield _climb(target, {axes[0]: config[axes[0]]}, "trying that move on a tie with another diagnosis")
+                    yield _move(target, {axes[0]: config[axes[0]]}, "trying that move on a tie with another diagnosis")
 
 
 def second_minima(state: SearchState) -> Iterator[Move]:
@@ -183,7 +187,7 @@ def second_minima(state: SearchState) -> Iterator[Move]:
                 axis = min(axes, key=lambda axis: coarser * state.points[axis].coarseness(rival[axis]))
                 point = state.points[axis]
                 for position in point.positions_past(rival[axis], coarser * point.direction)[:2]:
-                    yield _climb(rival, {axis: position}, "a second minimum may lie beyond")
+                    yield _move(rival, {axis: position}, "a second minimum may lie beyond")
                 break
 
 
@@ -196,7 +200,7 @@ def grain_trades(state: SearchState) -> Iterator[Move]:
             finer = b.positions_past(state.fastest[second], -b.direction)
             if coarser and finer:
                 reason = f"trading {a.name} against {b.name} at a like grain"
-                yield _climb(state.fastest, {first: coarser[0], second: finer[0]}, reason)
+                yield _move(state.fastest, {first: coarser[0], second: finer[0]}, reason)
 
 
 def across_plateaus(state: SearchState) -> Iterator[Move]:
@@ -207,12 +211,12 @@ def across_plateaus(state: SearchState) -> Iterator[Move]:
             continue
         gap, width = line.gap(sign), line.distance(side[0])
         if gap and not line.short and width > WIDE_GAP and line.excess(side[0]) <= 3 * state.margin:
-            yield _climb(state.fastest, {axis: line.nearest(gap, width / 2)}, "looking between two distant ties")
+            yield _move(state.fastest, {axis: line.nearest(gap, width / 2)}, "looking between two distant ties")
         all_tie = len(side) <= 2 and all(line.excess(position) <= state.margin for position in side)
         rest = line.point.positions_past(side[-1], sign)
         if all_tie and rest and not line.visited_past(side[-1], sign):
             position = rest[-1] if line.point.strategy == "perf_guide" and not line.short else rest[0]
-            yield _climb(state.fastest, {axis: position}, "looking past a tie")
+            yield _move(state.fastest, {axis: position}, "looking past a tie")
 
 
 def coarser_ties(state: SearchState) -> Iterator[Move]:
@@ -226,7 +230,7 @@ def coarser_ties(state: SearchState) -> Iterator[Move]:
         if best[axis] == state.fastest[axis] and _hopeless(state, axis, point.direction):
             continue
         if coarser := point.positions_past(best[axis], point.direction):
-            yield _climb(best, {axis: coarser[0]}, "a coarser grain may tie")
+            yield _move(best, {axis: coarser[0]}, "a coarser grain may tie")
 
 
 def around_constraints(state: SearchState) -> Iterator[Move]:
@@ -241,10 +245,6 @@ def around_constraints(state: SearchState) -> Iterator[Move]:
                 repairs = (moved(barred, {other: to}) for to in nearest_first)
                 if repaired := next(filter(state.allowed, repairs), None):
                     yield Move(fastest, repaired, "climb", f"{partner.name} gives way to satisfy a constraint")
-
-
-def _climb(origin: Configuration, positions: dict[int, float], reason: str) -> Move:
-    return Move(origin, moved(origin, positions), "climb", reason)
 
 
 def _ordered_axes(state: SearchState) -> list[int]:

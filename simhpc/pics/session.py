@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simhpc.errors import InputError, unknown
+from simhpc.errors import InputError, check_known
 from simhpc.pics.diagnosis import Diagnosis, diagnose
 from simhpc.pics.metrics import Record, record
 from simhpc.pics.points import ControlPoint, Value
@@ -66,9 +66,8 @@ class _PhaseTotals:
     def names(self) -> list[str]:
         """The tasks and objects that can own a maximum."""
         heaviest = max(self.loads.values(), default=0)
-        return [totals.longest[1] for totals in self.tasks] + [
-            name for name, load in self.loads.items() if load == heaviest
-        ]
+        objects = [name for name, load in self.loads.items() if load == heaviest]
+        return [totals.longest[1] for totals in self.tasks] + objects
 
 
 class _WindowTotals(NamedTuple):
@@ -143,8 +142,7 @@ class Session:
         """A point's value for this step. It changes only between steps."""
         self._start()
         settings = self.tuner.ask()
-        if name not in settings:
-            raise unknown("control point", name, settings)
+        check_known("control point", [name], settings)
         return settings[name]
 
     def _start(self) -> None:

@@ -4,16 +4,16 @@ import math
 import operator
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from importlib.resources import files
 from pathlib import Path
 
-from simhpc.errors import InputError, unknown
+from simhpc.errors import InputError, check_known, unknown
 from simhpc.files import read_text
 from simhpc.pics.fields import EFFECTS, NUMBER
 from simhpc.pics.metrics import Summary
 
 ROOT = "Root"
 MAX_NODES = 10_000
+DEFAULT_TREES = [Path(__file__).with_name("trees") / name for name in ("causes.txt", "hints.txt")]
 OPERATORS = {
     "ADD": ("+", operator.add),
     "SUB": ("-", operator.sub),
@@ -91,14 +91,15 @@ class Tree:
                 head = f"1 {node.name} {'UP' if node.direction > 0 else 'DOWN'} PICS_EFF_{node.effect}"
             else:
                 limit = repr(float(node.limit))
-                rest = (
-                    f"0 {node.other.replace('_', ' ', 1)} {node.cmp} {limit}"
-                    if node.other
-                    else f"-1 {limit} {node.cmp}"
-                )
-                head = f"0 {node.name} {node.field.replace('_', ' ', 1)} {node.op} {rest}"
+                rest = f"0 {_words(node.other)} {node.cmp} {limit}" if node.other else f"-1 {limit} {node.cmp}"
+                head = f"0 {node.name} {_words(node.field)} {node.op} {rest}"
             lines.append(f"{head} {len(node.parents)} {' '.join(node.parents)}")
         return "\n".join(lines) + "\n"
+
+
+def _words(field: str) -> str:
+    """A file gives the statistic as a word of its own, as in `AVG LoadPerPE`."""
+    return field.replace("_", " ", 1)
 
 
 class _LineParser:
@@ -138,9 +139,7 @@ class _LineParser:
         names = tuple(self.words)
         if not names or count != str(len(names)):
             raise InputError(f"{self.where}: the line promises {count} parents and names {len(names)}")
-        for name in names:
-            if name not in known:
-                raise unknown("parent (it must be a test on an earlier line)", name, known, self.where)
+        check_known("parent (it must be a test on an earlier line)", names, known, self.where)
         return names
 
 
@@ -176,19 +175,14 @@ def parse_tree(text: str, source: str = "tree") -> Tree:
     return Tree(tuple(nodes.values()))
 
 
-def read_tree(path: str | Path) -> Tree:
-    return parse_tree(read_text(path, limit_mb=4), str(path))
-
-
 def load_trees(
     trees: Sequence[Tree | str | Path] | None = None, thresholds: Mapping[str, float | str] | None = None
 ) -> tuple[Tree, ...]:
     """The given trees or files, highest rank first, or else ours; with the limits of the named conditions replaced."""
-    if trees:
-        loaded = [tree if isinstance(tree, Tree) else read_tree(tree) for tree in trees]
-    else:
-        folder = files("simhpc.pics") / "trees"
-        loaded = [parse_tree((folder / name).read_text("utf-8"), name) for name in ("causes.txt", "hints.txt")]
+    loaded = [
+        tree if isinstance(tree, Tree) else parse_tree(read_text(tree, limit_mb=4), str(tree))
+        for tree in trees or DEFAULT_TREES
+    ]
     names = [node.name for tree in loaded for node in tree.nodes if isinstance(node, Condition)]
     limits = {}
     for name, value in (thresholds or {}).items():

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from simhpc.errors import InputError, unknown
+from simhpc.errors import InputError, check_known
 from simhpc.pics.fields import EFFECTS, MAXIMA, NUMBER
 from simhpc.pics.metrics import Summary
 from simhpc.pics.tree import COMPARISONS, OPERATORS, ROOT, Condition, Tree
@@ -30,14 +30,15 @@ class Advice:
         direction, _, effect = text.upper().strip().partition(" ")
         if direction not in ("UP", "DOWN"):
             raise InputError(f'advice {text!r} is not a direction and an effect, like "UP GRAINSIZE"')
-        if (effect := effect.strip().removeprefix("PICS_EFF_")) not in EFFECTS:
-            raise unknown("effect", effect, EFFECTS)
+        effect = effect.strip().removeprefix("PICS_EFF_")
+        check_known("effect", [effect], EFFECTS)
         return cls(effect, 1 if direction == "UP" else -1)
 
 
 class TreeResult(NamedTuple):
     """What the walk of one tree found."""
 
+    tree: Tree
     conditions: list[tuple[Condition, float]]  # those that hold, with their gains
     advice: dict[str, Advice]  # the final set, by effect
     lines: list[str]  # the trace as PICS prints it, in which advice that later lost stays
@@ -47,7 +48,7 @@ def walk(summary: Summary, trees: Sequence[Tree]) -> list[TreeResult]:
     levels: list[TreeResult] = []
     for rank, tree in enumerate(trees):
         settled = {effect for higher in levels for effect in higher.advice}
-        level = TreeResult([], {}, [])
+        level = TreeResult(tree, [], {}, [])
         children = tree.children()
         stack = [(ROOT, 0.0)]
         while stack:

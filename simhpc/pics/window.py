@@ -1,7 +1,7 @@
 """What a runtime can measure in one window of steps. Times are seconds, and totals cover the whole window."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -77,35 +77,29 @@ class Window:
     def pe(self, position: int) -> int:
         return position if self.pe_ids is None else int(np.ravel(self.pe_ids)[position])
 
-    def split(self, spans: Sequence[tuple[int, int]]) -> list["Window"]:
-        """What the PEs at each (start, stop) of positions measured. PEs and objects keep their numbers."""
+    def split(self, size: int, stop: int) -> Iterator["Window"]:
+        """What each run of `size` PEs measured, of the first `stop`. PEs and objects keep their numbers."""
         ids = np.arange(self.pes) if self.pe_ids is None else np.asarray(self.pe_ids)
         object_pes = np.asarray(self.objects.pe if self.objects else [])
         order = np.argsort(object_pes, kind="stable")
         object_pes = object_pes[order]
-        parts = []
-        for start, stop in spans:
-            span = slice(start, stop)
+        for start in range(0, stop, size):
+            span = slice(start, start + size)
             changes: dict[str, Any] = _sliced(self, span) | {"pe_ids": ids[span]}
             for name in ("entries", "entries_1", "entries_2"):
                 if (entries := getattr(self, name)) is not None:
                     changes[name] = replace(entries, **_sliced(entries, span))
             if self.objects:
-                first, last = np.searchsorted(
-                    object_pes, np.array([ids[start], ids[stop - 1] + 1], dtype=object_pes.dtype)
-                )
+                bounds = np.array([ids[span][0], ids[span][-1] + 1], object_pes.dtype)
+                first, last = np.searchsorted(object_pes, bounds)
                 keep = order[first:last]
                 changes["objects"] = replace(self.objects, **({"ids": keep} | _sliced(self.objects, keep)))
-            parts.append(replace(self, **changes))
-        return parts
+            yield replace(self, **changes)
 
 
 def _sliced(measurements: Any, keep: slice | np.ndarray) -> dict[str, Any]:
-    values = {
-        field.name: getattr(measurements, field.name)
-        for field in fields(measurements)
-        if not field.name.endswith("names")
-    }
+    """The arrays among some measurements, cut down. Scalars hold for any part, and names go by id."""
+    values = {name: value for name, value in vars(measurements).items() if not name.endswith("names")}
     return {name: np.asarray(value)[keep] for name, value in values.items() if np.ndim(value)}
 
 

@@ -1,6 +1,7 @@
 import numpy as np
 
-from simhpc.pics import Entries, Objects, Window, diagnose, joint_advice
+from simhpc.pics import Entries, Objects, Window, diagnose
+from simhpc.pics.diagnosis import joint_advice
 
 PES, PER_PE = 64, 8
 

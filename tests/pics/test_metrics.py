@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from pics.windows import windows
 
 from simhpc.errors import InputError
-from simhpc.pics import Entries, Groups, Objects, Record, Window, record, summarize
+from simhpc.pics import Entries, Groups, Objects, Record, Window, summarize
 from simhpc.pics.fields import FIELDS
+from simhpc.pics.metrics import record
 
 ROUND = Window(
     wall=10,
