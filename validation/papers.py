@@ -25,7 +25,7 @@ def _published() -> pd.DataFrame:
     return table("paper_callcount_error_cost.csv").set_index(["paper_table", "benchmark"]).drop("mean", level=1)
 
 
-def _as_published(calls: pd.DataFrame) -> dict[int, papers.Study]:
+def _as_published(calls: pd.DataFrame) -> dict[int, papers.PaperStudy]:
     """Table 9 comes out only if the models of 256 ranks are scored on 64."""
     return {RANK_TABLE: papers.rank_study(calls), SIZE_TABLE: papers.size_study(calls, training_ranks=256)}
 
@@ -60,7 +60,7 @@ def _simulated_calls(bench: Bench) -> pd.DataFrame:
     return calls[~(calls.benchmark + " " + calls.callpath).str.match(NOT_PROFILED)]
 
 
-def _comparison(design: str, published: pd.Series | str, study: papers.Study) -> pd.DataFrame:
+def _comparison(design: str, published: pd.Series | str, study: papers.PaperStudy) -> pd.DataFrame:
     ours = study.average_error()
     if isinstance(published, str):
         theirs = pd.Series({"mean": published})
@@ -97,13 +97,15 @@ def _simulated_misses(bench: Bench) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["benchmark", "class", "ranks", "callpath", "value"])
 
 
-def _by_class(misses: pd.DataFrame, training: tuple[int, ...], target: int | None) -> papers.Study:
+def _by_class(misses: pd.DataFrame, training: tuple[int, ...], target: int | None) -> papers.PaperStudy:
     """A series is a function in one class."""
     studies = [
         papers.rank_study(misses, npb_class=npb_class, training=training, target=target, method="cache-miss")
         for npb_class in "ABCD"
     ]
-    return papers.Study(pd.concat(study.functions for study in studies), pd.concat(study.runs for study in studies))
+    return papers.PaperStudy(
+        pd.concat(study.functions for study in studies), pd.concat(study.runs for study in studies)
+    )
 
 
 def _families(bench: Bench) -> Iterator[Row]:

@@ -7,14 +7,12 @@ import typer
 
 from simhpc.cli import options
 from simhpc.cli.output import print_json, print_table, say, say_wrapped, warn
-from simhpc.results.verdicts import ModelGroup, group_name, model_groups
+from simhpc.results.verdicts import Json, ModelGroup, group_name, model_groups
 from simhpc.text import number, pairs
 
 NAME_WIDTH = 44
 MOST_TABLES = 3  # with more values of the labels, each gets one line
 RIVALS = 3  # functions whose other formulas are listed
-
-Model = dict[str, Any]
 
 
 def command(
@@ -65,13 +63,13 @@ def command(
     from simhpc.results.outputs import check_outputs
     from simhpc.studies.fit import fit
     from simhpc.studies.fit.result import TABLES
-    from simhpc.studies.fit.source import export_measurements
+    from simhpc.studies.fit.source import export_measurements, load_source
 
     check_outputs([*paths_in(out, TABLES), export], overwrite, inputs=inputs)
     rows: dict[str, Any] = {"metric": metric, "where": options.pairs("--where", where), "parameters": parameters}
     cautions: list[str] = []
     if export:
-        cautions = export_measurements(inputs, export, overwrite=overwrite, **rows)
+        cautions = export_measurements(load_source(inputs, **rows), export, overwrite)
         for caution in cautions:
             warn(f"warning: {caution}")
         warn(f"Wrote {export}")
@@ -110,7 +108,7 @@ def _short(callpath: str) -> str:
     return "..." + end[max(end.find("->" if "->" in callpath else "/"), 0) :]
 
 
-def _print(result: dict[str, Any], top: int, every_metric: bool) -> None:
+def _print(result: Json, top: int, every_metric: bool) -> None:
     """A table for the leading metric, and one line for each of the others."""
     groups, points = model_groups(result), result["points"]
     leading_metric = groups[0].models[0]["metric"]
@@ -145,20 +143,18 @@ def _print(result: dict[str, Any], top: int, every_metric: bool) -> None:
         say("?  The data can't decide: the interval spans more than a factor of 4. A run nearer the target helps most.")
 
 
-def _listed(group: ModelGroup, top: int) -> list[Model]:
+def _listed(group: ModelGroup, top: int) -> list[Json]:
     """Unless all are asked for, without series of zeros, such as the bytes that a function without messages sends."""
     if not top:
         return group.models
     return [model for model in group.models if any(model["measured"]["value"])] or group.models[:1]
 
 
-def _undecided(model: Model) -> bool:
+def _undecided(model: Json) -> bool:
     return any(predicted["undecided"] for predicted in model["predictions"])
 
 
-def _print_models(
-    result: dict[str, Any], models: list[Model], most: int, rivals: int, with_metric: bool
-) -> list[Model]:
+def _print_models(result: Json, models: list[Json], most: int, rivals: int, with_metric: bool) -> list[Json]:
     """Print the first `most` models, and return them. The first `rivals` get a note on their other formulas."""
     with_intervals = result["method"] == "auto"
     labels = ["metric", "function"] if with_metric else ["function"]
@@ -192,7 +188,7 @@ def _interval(predicted: dict[str, Any]) -> str:
     return f"{ends} ?" if predicted["undecided"] else f"{ends}  "
 
 
-def _notes(model: Model, with_rivals: bool) -> list[str]:
+def _notes(model: Json, with_rivals: bool) -> list[str]:
     notes = list(model["notes"])
     if any((predicted["value"] or 0) < 0 for predicted in model["predictions"]):
         notes.append("this model turns negative; --method auto never does")

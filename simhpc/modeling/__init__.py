@@ -1,8 +1,6 @@
 """Scaling models from a table of measurements. Nothing here knows the simulator or any file format."""
 
 from simhpc.modeling.extrap import SearchSpace
-from simhpc.modeling.formula import Term
-from simhpc.modeling.models import METHODS, Method, Models, fit_models
-from simhpc.modeling.series import Description, Prediction
+from simhpc.modeling.models import Method, Models, fit_models
 
-__all__ = ["METHODS", "Description", "Method", "Models", "Prediction", "SearchSpace", "Term", "fit_models"]
+__all__ = ["Method", "Models", "SearchSpace", "fit_models"]

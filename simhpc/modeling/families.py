@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simhpc.modeling.formula import Array, Indices, Term, number, text
-from simhpc.modeling.series import Description, Prediction, SeriesBatch
+from simhpc.modeling.series import Prediction, SeriesBatch, SeriesModel
 
 TIE = 1e-9  # MAPEs this close go to the earlier family
 
@@ -156,10 +156,10 @@ class FamilyFits(NamedTuple):
                 value[rows] = family.value(points[:, 0], *self.coefficients[rows].T[..., None])
         return Prediction.without_interval(value)
 
-    def describe(self, row: int, names: Sequence[str]) -> Description:
+    def describe(self, row: int, names: Sequence[str]) -> SeriesModel:
         family = self.families[self.chosen[row]]
         formula = family.formula(names[0], *self.coefficients[row].tolist())
-        return Description(formula, family.name, scores={"mape_pct": self.mape[row]})
+        return SeriesModel(formula, family.name, scores={"mape_pct": self.mape[row]})
 
 
 def fit_families(batch: SeriesBatch, families: Sequence[Family]) -> FamilyFits:
@@ -172,9 +172,7 @@ def fit_families(batch: SeriesBatch, families: Sequence[Family]) -> FamilyFits:
             if score is None:
                 score = mape(family.value(x, *coefficients.T[..., None]), y)
             better = (score < fits.mape - TIE) & np.isfinite(coefficients).all(axis=1)
-            fits.chosen[better], fits.coefficients[better], fits.mape[better] = (
-                index,
-                coefficients[better],
-                score[better],
-            )
+            fits.chosen[better] = index
+            fits.coefficients[better] = coefficients[better]
+            fits.mape[better] = score[better]
     return fits

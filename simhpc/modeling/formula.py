@@ -16,10 +16,10 @@ class Term(NamedTuple):
     powers: tuple[float, ...]  # one for each parameter
     logs: tuple[float, ...]
 
-    def widened(self, axes: Indices, parameters: int) -> "Term":
-        """A term in the parameters `axes`, as one in all of them."""
-        exponents = np.zeros((2, parameters))
-        exponents[:, axes] = self.powers, self.logs
+    def widened(self, present: np.ndarray) -> "Term":
+        """A term in the parameters that are flagged `present`, as one in all of them."""
+        exponents = np.zeros((2, len(present)))
+        exponents[:, present] = self.powers, self.logs
         return Term(self.coefficient, tuple(exponents[0].tolist()), tuple(exponents[1].tolist()))
 
 

@@ -6,15 +6,16 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from simhpc.errors import InputError, unknown
+from simhpc.errors import InputError, check_known
 from simhpc.modeling.auto import AutoFits
 from simhpc.modeling.extrap import SearchSpace, basic, fit_extrap
 from simhpc.modeling.extrap.modelers import SLIDING_POINTS, SegmentedFits, refining
 from simhpc.modeling.families import CACHE_MISS, CALL_COUNT, fit_families
-from simhpc.modeling.formula import Array, Indices
-from simhpc.modeling.series import Description, Fits, Prediction, SeriesBatch, to_batches
+from simhpc.modeling.formula import Array
+from simhpc.modeling.series import Fits, FittedBatch, Prediction, SeriesBatch, SeriesModel, by_row, to_batches
 
-METHODS = ("auto", "extrap", "call-count", "cache-miss")
+PAPER_METHODS = ("call-count", "cache-miss")  # they fit over one parameter
+METHODS = ("auto", "extrap", *PAPER_METHODS)
 MODELERS = ("basic", "refining", "segmented")
 MAX_POINTS = 1500  # of one series: the work grows with their cube
 MAX_PARAMETERS = 6
@@ -30,12 +31,9 @@ class Method:
     modeler: str = "basic"  # of extrap
 
     def __post_init__(self) -> None:
-        if self.name not in METHODS:
-            raise unknown("method", self.name, METHODS)
-        if self.variant not in CALL_COUNT:
-            raise unknown("variant", self.variant, CALL_COUNT)
-        if self.modeler not in MODELERS:
-            raise unknown("modeler", self.modeler, MODELERS)
+        check_known("method", [self.name], METHODS)
+        check_known("variant", [self.variant], CALL_COUNT)
+        check_known("modeler", [self.modeler], MODELERS)
         if self.modeler != "basic" and self.name != "extrap":
             raise InputError("--modeler chooses between Extra-P's modelers; add --method extrap")
         if self.modeler == "refining" and replace(self.space, logarithms=True) != SearchSpace():
@@ -49,7 +47,7 @@ class Method:
     def fewest_points(self) -> int:
         if self.modeler == "segmented":
             return SLIDING_POINTS
-        return 3 if self.name in ("auto", "extrap") else 2
+        return 2 if self.name in PAPER_METHODS else 3
 
     def fitter(self, parameters: Sequence[str]) -> Callable[[SeriesBatch], Fits]:
         if self.name == "auto":
@@ -69,52 +67,35 @@ class Method:
         return lambda batch: fit_families(batch, CACHE_MISS["size" if "size" in parameters[0].lower() else "ranks"])
 
 
-@dataclass(frozen=True)
-class _FittedBatch:
-    rows: Indices
-    batch: SeriesBatch
-    axes: Indices  # the parameters that vary in it
-    fits: Fits | None  # None with too few points
-
-
 class Models:
     """One model for each row of `series`, unless `fitted` says that it had too few points."""
 
-    def __init__(self, series: pd.DataFrame, parameters: Sequence[str], parts: list[_FittedBatch]) -> None:
+    def __init__(self, series: pd.DataFrame, parameters: Sequence[str], parts: list[FittedBatch]) -> None:
         self.series, self.parameters, self._parts = series, list(parameters), parts
-        self.fitted = np.zeros(len(series), bool)
-        self._location = np.zeros((len(series), 2), int)  # each series' part, and its index in that part
-        for number, part in enumerate(parts):
-            self.fitted[part.rows] = part.fits is not None
-            self._location[part.rows, 0], self._location[part.rows, 1] = number, np.arange(len(part.rows))
+        self._by_row = by_row(parts)
+        self.fitted = series.index.isin(self._by_row)
 
     def predict(self, points: Array | Sequence[Sequence[float]]) -> Prediction:
         """At [point, parameter]. NaN without a model, or off the only value that a series has of some parameter."""
         points = np.asarray(points, float).reshape(-1, len(self.parameters))
         predicted = np.full((3, len(self.series), len(points)), np.nan)
-        for part in self._parts:
-            if part.fits is not None and len(points):
-                known = np.delete(points == part.batch.points[0], part.axes, axis=1).all(axis=1)
-                predicted[:, part.rows] = np.where(known, part.fits.predict(points[:, part.axes]), np.nan)
+        if len(points):
+            for part in self._parts:
+                known = ((points == part.batch.points[0]) | part.varies).all(axis=1)
+                predicted[:, part.rows] = np.where(known, part.predict(points), np.nan)
         return Prediction(*np.where(np.isfinite(predicted), predicted, np.nan))
 
     def measured(self, row: int) -> SeriesBatch:
-        number, index = self._location[row]
-        return self._parts[number].batch.take(slice(index, index + 1))
+        part, index = self._by_row[row]
+        return part.batch.take(slice(index, index + 1))
 
-    def describe(self, row: int) -> Description:
-        number, index = self._location[row]
-        part = self._parts[number]
-        if not self.fitted[row] or part.fits is None:
-            raise ValueError(f"series {row} has no model")
-        description = part.fits.describe(index, [self.parameters[axis] for axis in part.axes])
-        fixed_notes = [
-            f"measured at {name} = {part.batch.points[0, axis]:g} only, so other values cannot be predicted"
-            for axis, name in enumerate(self.parameters)
-            if axis not in part.axes
-        ]
-        terms = [term.widened(part.axes, len(self.parameters)) for term in description.terms]
-        return replace(description, terms=terms, notes=description.notes + fixed_notes)
+    def describe(self, row: int) -> SeriesModel:
+        part, index = self._by_row[row]
+        description = part.describe(index, self.parameters)
+        for name, value, varies in zip(self.parameters, part.batch.points[0], part.varies, strict=True):
+            if not varies:
+                description.notes.append(f"measured at {name} = {value:g} only, so other values cannot be predicted")
+        return description
 
 
 def _check_magnitudes(
@@ -160,8 +141,6 @@ def fit_models(
                 f"{' '.join(map(str, series.iloc[rows[0]]))} has {len(batch.points)} distinct points of "
                 f"{', '.join(parameters)}; the limit is {MAX_POINTS}, so choose some with --where"
             )
-        axes = np.flatnonzero(np.ptp(batch.points, axis=0)) if len(batch.points) > 1 else np.arange(len(parameters))
-        enough = len(batch.points) >= (fewest_points or method.fewest_points)
-        fits = fitter(batch._replace(points=batch.points[:, axes])) if enough else None
-        parts.append(_FittedBatch(rows, batch, axes, fits))
+        if len(batch.points) >= (fewest_points or method.fewest_points):
+            parts.append(FittedBatch(rows, batch, fitter))
     return Models(series, parameters, parts)

@@ -17,7 +17,7 @@ CLASS_SIZES = {"A": 1.0, "B": 4.0, "C": 16.0, "D": 256.0}
 
 
 @dataclass(frozen=True)
-class Study:
+class PaperStudy:
     # One row for each function: benchmark, callpath, family, formula, mape_pct (on the training points), varying
     # (whether its value changes at all, the target included), predicted, actual and error_pct.
     functions: pd.DataFrame
@@ -29,9 +29,8 @@ class Study:
         shares = self.functions.groupby(["benchmark", "family"], as_index=False).agg(
             functions=("callpath", "size"), mape_min_pct=("mape_pct", "min"), mape_max_pct=("mape_pct", "max")
         )
-        return shares.assign(
-            share_pct=100 * shares["functions"] / shares.groupby("benchmark")["functions"].transform("sum")
-        )
+        in_benchmark = shares.groupby("benchmark")["functions"].transform("sum")
+        return shares.assign(share_pct=100 * shares["functions"] / in_benchmark)
 
     def average_error(self) -> pd.DataFrame:
         """The mean error at the target by benchmark, over all functions and over those that vary.
@@ -74,7 +73,7 @@ def _prepared(table: pd.DataFrame) -> pd.DataFrame:
     return table.dropna(subset="size").astype({"ranks": float, "size": float})
 
 
-def _study(training: pd.DataFrame, target: pd.DataFrame | None, parameter: str, method: Method | str) -> Study:
+def _study(training: pd.DataFrame, target: pd.DataFrame | None, parameter: str, method: Method | str) -> PaperStudy:
     keys = ["benchmark", "callpath"]
     rows = training.assign(role="training")
     if target is not None:
@@ -86,9 +85,8 @@ def _study(training: pd.DataFrame, target: pd.DataFrame | None, parameter: str, 
     runs = rows[["benchmark", "ranks", "size", "role"]].drop_duplicates().reset_index(drop=True)
     rows = rows[rows.groupby(keys)["run"].transform("nunique") == rows.groupby("benchmark")["run"].transform("nunique")]
 
-    models = fit_models(
-        rows[rows["role"] == "training"], parameters=[parameter], keys=keys, method=method, fewest_points=1
-    )
+    training = rows[rows["role"] == "training"]
+    models = fit_models(training, parameters=[parameter], keys=keys, method=method, fewest_points=1)
     described = [models.describe(row) for row in range(len(models.series))]
     values = rows.groupby(keys)["value"]
     functions = models.series.assign(
@@ -102,7 +100,7 @@ def _study(training: pd.DataFrame, target: pd.DataFrame | None, parameter: str, 
         actual = rows[rows["role"] == "target"].groupby(keys)["value"].mean().to_numpy()
         error = 100 * np.abs(predicted - actual) / np.where(actual == 0, np.nan, np.abs(actual))
         functions = functions.assign(predicted=predicted, actual=actual, error_pct=error)
-    return Study(functions, runs)
+    return PaperStudy(functions, runs)
 
 
 def rank_study(
@@ -112,7 +110,7 @@ def rank_study(
     training: Sequence[int] = (1, 2, 4, 8, 16, 32, 64, 128),
     target: int | None = 256,
     method: Method | str = "call-count",
-) -> Study:
+) -> PaperStudy:
     """Predict `target` ranks from those of the `training` rank counts that each benchmark has.
 
     The defaults give table 10 of the call-count paper. Without a target, the functions are only fitted.
@@ -131,15 +129,14 @@ def size_study(
     target: str | None = "D",
     method: Method | str = "call-count",
     training_ranks: int | None = None,
-) -> Study:
+) -> PaperStudy:
     """Predict the class `target` from the `training` classes, at one rank count.
 
     The defaults are the design that the call-count paper describes. The errors of its table 9 come from models that
     were fitted at another rank count than they were scored at: `training_ranks=256`.
     """
     table = _prepared(table)
-    trained = table[
-        (table["ranks"] == (training_ranks or ranks)) & table["size"].isin([CLASS_SIZES[c] for c in training])
-    ]
+    sizes = [CLASS_SIZES[npb_class] for npb_class in training]
+    trained = table[(table["ranks"] == (training_ranks or ranks)) & table["size"].isin(sizes)]
     at_target = None if target is None else table[(table["ranks"] == ranks) & (table["size"] == CLASS_SIZES[target])]
     return _study(trained, at_target, "size", method)

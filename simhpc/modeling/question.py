@@ -36,7 +36,7 @@ def _number(value: object) -> float | None:
         return None
 
 
-def plain(value: float) -> float | int:
+def int_if_whole(value: float) -> float | int:
     return int(value) if float(value).is_integer() and abs(value) < 1e15 else float(value)
 
 
@@ -159,7 +159,7 @@ def _resolve(point: dict[str, Any], runs: pd.DataFrame, aliases: dict[str, str])
             number = _number(value)
             if number is None or not (1e-30 < number < 1e30 or (runs[name] == number).any()):
                 raise InputError(f"--predict {name}={value}: expected a positive number")
-            value = plain(number)
+            value = int_if_whole(number)
         if resolved.setdefault(name, value) != value:
             raise InputError(f"--predict gives {name} both as {resolved[name]} and as {value}; keep one")
     return resolved
@@ -230,7 +230,7 @@ def pose(table: pd.DataFrame, asked: list[dict[str, Any]], *, one_parameter: boo
         table = select(table, {name: values.pop() for name, values in fixed.items()})
     for point in points:
         if missing := [name for name in parameters if name not in point]:
-            example = {name: point.get(name, plain(runs[name].max())) for name in parameters}
+            example = {name: point.get(name, int_if_whole(runs[name].max())) for name in parameters}
             raise InputError(
                 f"--predict needs {' and '.join(missing)} too, which the runs vary ({_shown(runs[missing[0]])}); write "
                 f"--predict {','.join(f'{name}={value}' for name, value in example.items())}, "

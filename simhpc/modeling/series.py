@@ -1,13 +1,14 @@
 """From a tidy table to arrays, and what every method returns for such arrays."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
 
-from simhpc.errors import unknown
+from simhpc.errors import check_known
 from simhpc.modeling.formula import Array, Indices, Term
 
 MEASURES = {"mean": "mean", "median": "median", "minimum": "min", "maximum": "max"}
@@ -21,7 +22,7 @@ class SeriesBatch(NamedTuple):
     values: Array  # [series, point], with repetitions reduced to one number
     errors: Array  # [series, point], the standard error of that number; NaN without repetitions
 
-    def take(self, rows: Indices | slice = slice(None), columns: Indices | slice = slice(None)) -> "SeriesBatch":
+    def take(self, rows: Indices | slice, columns: Indices | slice = slice(None)) -> "SeriesBatch":
         return SeriesBatch(self.points[columns], self.values[rows][:, columns], self.errors[rows][:, columns])
 
 
@@ -38,7 +39,7 @@ class Prediction(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Description:
+class SeriesModel:
     """One series' model, as it is reported."""
 
     formula: str
@@ -54,7 +55,29 @@ class Fits(Protocol):
 
     def predict(self, points: Array) -> Prediction: ...
 
-    def describe(self, row: int, names: Sequence[str]) -> Description: ...
+    def describe(self, row: int, names: Sequence[str]) -> SeriesModel: ...
+
+
+class FittedBatch:
+    """The models of a batch, fitted over the parameters that vary in it and used with all of them."""
+
+    def __init__(self, rows: Indices, batch: SeriesBatch, fit: Callable[[SeriesBatch], Fits]) -> None:
+        self.rows = rows  # of its series, among those of all batches
+        self.batch = batch
+        self.varies = (np.ptp(batch.points, axis=0) > 0) | (len(batch.points) == 1)  # [parameter]
+        self._fits = fit(batch._replace(points=batch.points[:, self.varies]))
+
+    def predict(self, points: Array) -> Prediction:
+        return self._fits.predict(points[:, self.varies])
+
+    def describe(self, index: int, names: Sequence[str]) -> SeriesModel:
+        description = self._fits.describe(index, list(compress(names, self.varies)))
+        return replace(description, terms=[term.widened(self.varies) for term in description.terms])
+
+
+def by_row(parts: Sequence[FittedBatch]) -> dict[int, tuple[FittedBatch, int]]:
+    """Each series' batch, and its index there."""
+    return {row: (part, index) for part in parts for index, row in enumerate(part.rows.tolist())}
 
 
 def chunks(count: int, numbers_each: int) -> Iterator[slice]:
@@ -79,14 +102,13 @@ def equal_rows(flags: np.ndarray) -> list[Indices]:
 
 
 def to_batches(
-    table: pd.DataFrame, keys: Sequence[str], parameters: Sequence[str], measure: str = "mean"
+    table: pd.DataFrame, keys: Sequence[str], parameters: Sequence[str], measure: str
 ) -> tuple[pd.DataFrame, list[tuple[Indices, SeriesBatch]]]:
     """The distinct `keys`, one row for each series, and the batches with the rows that they hold.
 
     Values that are not finite are left out, so a series may be in no batch.
     """
-    if measure not in MEASURES:
-        raise unknown("measure", measure, MEASURES)
+    check_known("measure", [measure], MEASURES)
     series = table.groupby(list(keys), sort=True, dropna=False, observed=True).ngroup().to_numpy()
     names = table[list(keys)].iloc[np.unique(series, return_index=True)[1]].reset_index(drop=True)
     point = table.groupby(list(parameters), sort=True).ngroup().to_numpy()
@@ -108,8 +130,6 @@ def to_batches(
         by_points.setdefault(point[bounds[row] : bounds[row + 1]].tobytes(), []).append(row)
     batches = []
     for rows in by_points.values():
-        cells_of_rows = bounds[rows][:, None] + np.arange(bounds[rows[0] + 1] - bounds[rows[0]])
-        batches.append(
-            (np.array(rows), SeriesBatch(points[point[cells_of_rows[0]]], value[cells_of_rows], error[cells_of_rows]))
-        )
+        cell = bounds[rows][:, None] + np.arange(bounds[rows[0] + 1] - bounds[rows[0]])  # [series, point]
+        batches.append((np.array(rows), SeriesBatch(points[point[cell[0]]], value[cell], error[cell])))
     return names, batches

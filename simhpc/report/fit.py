@@ -8,14 +8,12 @@ from matplotlib.axes import Axes
 
 from simhpc.report.plots import BAND, BLUE, GREY, INK, RED, SERIES, Plot, fit_scale, plot
 from simhpc.results.folders import Record
-from simhpc.results.verdicts import ModelGroup, model_groups
+from simhpc.results.verdicts import Json, ModelGroup, model_groups
 from simhpc.text import count, pairs
 
 MOST_GROUPS = 12
 MOST_ROWS = 300  # of each group
 CURVES = 5  # drawn singly for the first group; the later ones get one each
-
-Model = dict[str, Any]
 
 
 def view(record: Record) -> dict[str, Any]:
@@ -38,7 +36,7 @@ def _title(sources: list[str]) -> str:
     return f"Scaling of {sources[0]} and {len(sources) - 1} more" if sources[1:] else f"Scaling of {sources[0]}"
 
 
-def _group(result: dict[str, Any], group: ModelGroup, curves: int) -> dict[str, Any]:
+def _group(result: Json, group: ModelGroup, curves: int) -> dict[str, Any]:
     models = group.named_models()
     plots = [_curve(result, model) for model in models[:curves]]
     if len(models) > 1:
@@ -50,7 +48,7 @@ def _floats(values: Any) -> Any:
     return np.array(values or [], float)
 
 
-def _measured(result: dict[str, Any], model: Model) -> tuple[Any, Any, Any]:
+def _measured(result: Json, model: Json) -> tuple[Any, Any, Any]:
     """The points along the curve's axis, their values, and which of them have the curve's other parameters."""
     points, names = _floats(model["measured"]["points"]), result["parameters"]
     on_curve = np.ones(len(points), bool)
@@ -59,16 +57,16 @@ def _measured(result: dict[str, Any], model: Model) -> tuple[Any, Any, Any]:
     return points[:, names.index(result["curve"]["parameter"])], _floats(model["measured"]["value"]), on_curve
 
 
-def _x_scale(axes: Axes, result: dict[str, Any], measured: Any) -> None:
+def _x_scale(axes: Axes, result: Json, measured: Any) -> None:
     doubling = (measured > 0).all() and (np.log2(measured) % 1 == 0).all()
     fit_scale(axes, "x", result["curve"]["x"], base=2 if doubling else 10)
 
 
-def _held(result: dict[str, Any]) -> str:
+def _held(result: Json) -> str:
     return f" Drawn at {pairs(result['curve']['at'])}." if result["curve"]["at"] else ""
 
 
-def _together(result: dict[str, Any], models: list[Model]) -> Plot:
+def _together(result: Json, models: list[Json]) -> Plot:
     def draw(axes: Axes) -> None:
         shown = []
         for model, colour in zip(models, SERIES, strict=False):
@@ -90,7 +88,7 @@ def _together(result: dict[str, Any], models: list[Model]) -> Plot:
     )
 
 
-def _curve(result: dict[str, Any], model: Model) -> Plot:
+def _curve(result: Json, model: Json) -> Plot:
     along, parameter = result["curve"]["x"], result["curve"]["parameter"]
     value, low, high = (_floats(model["curve"][key]) for key in ("value", "low", "high"))
     x, y, on_curve = _measured(result, model)
@@ -115,11 +113,5 @@ def _curve(result: dict[str, Any], model: Model) -> Plot:
         ("predicted", RED, asked),
     ]
     legend = [(text, colour) for text, colour, drawn in entries if drawn]
-    return plot(
-        model["name"],
-        draw,
-        x=parameter,
-        y=model["metric"],
-        legend=legend,
-        caption="; ".join([f"{model['metric']} = {model['formula']}", *model["notes"]]) + "." + _held(result),
-    )
+    caption = "; ".join([f"{model['metric']} = {model['formula']}", *model["notes"]]) + "." + _held(result)
+    return plot(model["name"], draw, x=parameter, y=model["metric"], legend=legend, caption=caption)

@@ -4,7 +4,7 @@ A hypothesis is a scaling law (`laws`) with a model of its residuals (`kernels`)
 `posterior` samples them. This module picks the sampled formula with the least expected loss, and predicts.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from simhpc.modeling.auto.kernels import WHITE_NOISE
 from simhpc.modeling.auto.laws import second_largest
 from simhpc.modeling.auto.posterior import posterior
 from simhpc.modeling.formula import Array, Indices, Term, evaluate, number, terms_of, text
-from simhpc.modeling.series import Description, Prediction, SeriesBatch, chunks, equal_rows, lines
+from simhpc.modeling.series import FittedBatch, Prediction, SeriesBatch, SeriesModel, by_row, chunks, equal_rows, lines
 
 COVERAGE = 0.9  # of the prediction interval
 
@@ -62,8 +62,8 @@ class _PositiveFits:
         steep = np.any([step.sum(axis=1) > np.log(STEADY_RISE) for step in steps], axis=0)
         return np.where(steep & (least > 0), least, np.nan)
 
-    def _chunks(self, points: int) -> list[slice]:
-        return list(chunks(len(self.logs), self.posterior.coefficients[0].size * (points + len(self.batch.points))))
+    def _chunks(self, points: int) -> Iterator[slice]:
+        return chunks(len(self.logs), self.posterior.coefficients[0].size * (points + len(self.batch.points)))
 
     def _choose(self, rows: slice) -> Indices:
         """For each series, the draw whose formula has the least loss, averaged over all the draws."""
@@ -100,17 +100,18 @@ class _PositiveFits:
             curve = terms.sum(axis=2)
             law = np.log(curve.clip(1e-100, 1e100))
             shares = np.nan_to_num(terms / curve[:, :, None]).clip(-1e3, 1e3)
+        where = positions(points, self.largest)
         mean, variance, formula = np.empty((3, *curve.shape[:2], len(points)))
         for index in np.unique(sample.regime[rows]):
             kriging, start = sample.regimes[index]
             draws = np.nonzero(sample.regime[rows] == index)
             logs = self.logs[rows][draws[0]]
             noise = sample.noise[rows][draws][:, None]
-            weights, relative_variance = kriging.predict(positions(points, self.largest))
+            weights, relative_variance = kriging.predict(where)
             ahead = law[draws][:, count:]
             residuals = (logs - law[draws][:, :count])[:, start:]
             expected = ahead + residuals @ weights.T
-            formula[draws] = ahead + residuals @ (kriging.basis(positions(points, self.largest)) @ kriging.to_trend).T
+            formula[draws] = ahead + residuals @ (kriging.basis(where) @ kriging.to_trend).T
             draw_variance = noise**2 * relative_variance
 
             # The proportions of a sum's terms are uncertain too.
@@ -140,9 +141,8 @@ class _PositiveFits:
             value = mean[np.arange(len(mean)), self.chosen[rows]]
             doublings = positions(points, self.largest).clip(0).sum(axis=1)
             noise = np.median(self.posterior.noise[rows] * doubling_sd[self.posterior.regime[rows]], axis=1)
-            spread = np.sqrt(
-                spread**2 + (EXTRAPOLATION_SD * np.tanh(noise[:, None, None] / ROUGH_NOISE) * doublings) ** 2
-            )
+            unforeseen = EXTRAPOLATION_SD * np.tanh(noise[:, None, None] / ROUGH_NOISE) * doublings
+            spread = np.sqrt(spread**2 + unforeseen**2)
             low, high = _interval(mean[:, 1:], spread[:, 1:], self.posterior.freedom[rows, 1:, None])
             logs[:, rows] = value, np.minimum(low, value - ROUNDING), np.maximum(high, value + ROUNDING)
         return Prediction(*np.where(logs < -200, 0, np.exp(logs.clip(max=300)) * self.scale))
@@ -157,7 +157,7 @@ class _PositiveFits:
         level -= np.log(self.largest[list(kriging.free)]) @ slopes
         return terms_of(coefficients * np.exp(level) * self.scale[row], exponents)
 
-    def describe(self, row: int, names: Sequence[str]) -> Description:
+    def describe(self, row: int, names: Sequence[str]) -> SeriesModel:
         sample, points = self.posterior, self.batch.points
         draw = self.chosen[row]
         kriging, start = sample.regimes[sample.regime[row, draw]]
@@ -182,7 +182,7 @@ class _PositiveFits:
             "noise_pct": 100 * sample.noise[row, draw],
             "trend_probability": 1 - min(sample.constant_probability[row], 1),
         }
-        return Description(text(terms, names), family, terms, scores, notes, self._alternatives(row, names))
+        return SeriesModel(text(terms, names), family, terms, scores, notes, self._alternatives(row, names))
 
     def _alternatives(self, row: int, names: Sequence[str]) -> list[str]:
         """The formulas of up to two other laws that hold a tenth of the posterior each, and predict otherwise."""
@@ -235,17 +235,13 @@ class AutoFits:
         tiny = np.abs(batch.values) < NEGLIGIBLE * batch.values.max(axis=1, keepdims=True)
         self.batch = batch = batch._replace(values=np.where(tiny, 0, batch.values))
         positive = batch.values > 0
-        self.parts: list[tuple[Indices, Indices, _PositiveFits]] = []  # rows, the axes that vary in them, their models
-        self.part_of: dict[int, tuple[Indices, _PositiveFits, int]] = {}  # by row: axes, models, its index there
+        self.parts = []
         for rows in equal_rows(positive):
             columns = np.flatnonzero(positive[rows[0]])
             ends_in_zeros = batch.points.shape[1] == 1 and not positive[rows[0], -2:].any()
             if len(columns) >= 3 and not ends_in_zeros:
-                part = batch.take(rows, columns)
-                axes = np.flatnonzero(np.ptp(part.points, axis=0))
-                fits = _PositiveFits(part._replace(points=part.points[:, axes]))
-                self.parts.append((rows, axes, fits))
-                self.part_of |= {row: (axes, fits, index) for index, row in enumerate(rows.tolist())}
+                self.parts.append(FittedBatch(rows, batch.take(rows, columns), _PositiveFits))
+        self.by_row = by_row(self.parts)
 
     def predict(self, points: Array) -> Prediction:
         # With too few positive values for a law, the nearest one is repeated and the interval allows linear growth.
@@ -255,8 +251,8 @@ class AutoFits:
         value = values[:, nearest]
         high = np.outer(values.max(axis=1), growth)
         bounds = np.stack([value, np.zeros_like(value), high])
-        for rows, axes, fits in self.parts:
-            bounds[:, rows] = fits.predict(points[:, axes])
+        for part in self.parts:
+            bounds[:, part.rows] = part.predict(points)
         zero = self.batch.values <= 0
         for axis in range(points.shape[1]):
             # Zero wherever a parameter is at most some value, as messages are on one rank.
@@ -268,18 +264,17 @@ class AutoFits:
         bounds[1, zero.any(axis=1)] = 0
         return Prediction(*bounds)
 
-    def describe(self, row: int, names: Sequence[str]) -> Description:
+    def describe(self, row: int, names: Sequence[str]) -> SeriesModel:
         zeros = int((self.batch.values[row] <= 0).sum())
         zeros_note = f"zero or less at {zeros} of {len(self.batch.points)} points"
-        if row not in self.part_of:
+        if row not in self.by_row:
             terms = terms_of(self.batch.values[row, -1:].clip(0), np.zeros((1, len(names), 2)))
             notes = []
             if self.batch.values[row].any():
                 notes.append(f"{zeros_note}, which leaves no law to fit: the nearest value is repeated")
-            return Description(text(terms, names), "constant", terms, notes=notes)
-        axes, fits, index = self.part_of[row]
-        description = fits.describe(index, [names[axis] for axis in axes])
-        description.terms[:] = [term.widened(axes, len(names)) for term in description.terms]
+            return SeriesModel(text(terms, names), "constant", terms, notes=notes)
+        part, index = self.by_row[row]
+        description = part.describe(index, names)
         if zeros:
             description.notes.append(f"{zeros_note}; fitted on the others")
         return description

@@ -55,10 +55,9 @@ def residual_kernels(parameters: int) -> list[ResidualKernel]:
         return [WHITE_NOISE, *DRIFT_MODELS, *OUTLIER_MODELS]
     all_axes = tuple(range(parameters))
     # Along all parameters or one, and in much the same way at all values of the others, or not.
-    variants = [(all_axes, 0.5, 1.0)]
-    variants += [
-        ((axis,), interaction, shared) for axis in all_axes for interaction, shared in ((0.5, 1.0), (0.0, 10.0))
-    ]
+    variants = [(all_axes, 0.5, 1.0)]  # axes, interaction, shared
+    for axis in all_axes:
+        variants += [((axis,), 0.5, 1.0), ((axis,), 0.0, 10.0)]
     drifts = [
         drift._replace(prior=drift.prior / len(variants), axes=axes, interaction=interaction, shared=shared)
         for drift in DRIFT_MODELS

@@ -95,16 +95,8 @@ def probes(points: Array) -> Array:
     """
     largest, steps = points.max(axis=0), np.eye(points.shape[1])
     smallest = np.where(steps, points.min(axis=0), largest)
-    return np.vstack(
-        [
-            largest,
-            second_largest(points),
-            smallest,
-            largest * JUST_AHEAD**steps,
-            largest * FAR_AHEAD**steps,
-            largest * FAR_AHEAD,
-        ]
-    )
+    just_ahead, far_ahead = largest * JUST_AHEAD**steps, largest * FAR_AHEAD**steps
+    return np.vstack([largest, second_largest(points), smallest, just_ahead, far_ahead, largest * FAR_AHEAD])
 
 
 def implausibility(coefficients: Array, at_probes: Array, probed: Array) -> Array:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simhpc.modeling.formula import Array, Indices, evaluate, terms_of, text
-from simhpc.modeling.series import Description, Prediction, SeriesBatch, chunks, equal_rows, lines
+from simhpc.modeling.series import Prediction, SeriesBatch, SeriesModel, chunks, equal_rows, lines
 
 NEGLIGIBLE = 0.0005  # a term or intercept below this share of the values counts as absent
 
@@ -59,12 +59,11 @@ class ExtrapFits(NamedTuple):
     def predict(self, points: Array) -> Prediction:
         return Prediction.without_interval(np.einsum("st,stp->sp", self.coefficients, evaluate(self.exponents, points)))
 
-    def describe(self, row: int, names: Sequence[str]) -> Description:
+    def describe(self, row: int, names: Sequence[str]) -> SeriesModel:
         terms = terms_of(self.coefficients[row], self.exponents[row])
         scores = {"smape_pct": self.smape[row], "rss": self.rss[row], "adjusted_r2": self.adjusted_r2[row]}
-        return Description(
-            text(terms, names), "normal form" if self.exponents[row].any() else "constant", terms, scores
-        )
+        family = "normal form" if self.exponents[row].any() else "constant"
+        return SeriesModel(text(terms, names), family, terms, scores)
 
 
 Modeler = Callable[[Array, Array, SearchSpace], ExtrapFits]  # of one parameter

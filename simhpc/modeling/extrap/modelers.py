@@ -16,7 +16,7 @@ from simhpc.modeling.extrap import (
     smape,
 )
 from simhpc.modeling.formula import Array, Indices, number
-from simhpc.modeling.series import Description, Prediction, SeriesBatch
+from simhpc.modeling.series import Prediction, SeriesBatch, SeriesModel
 
 HIGHEST_POWER, HIGHEST_LOG = 5, 2
 ROUNDS = 10
@@ -154,7 +154,7 @@ class SegmentedFits:
         end, start = self._bounds.T[..., None]
         return Prediction.without_interval(np.where(x >= start, late, np.where(x <= end, early, np.nan)))
 
-    def describe(self, row: int, names: Sequence[str]) -> Description:
+    def describe(self, row: int, names: Sequence[str]) -> SeriesModel:
         early, late = self._early.describe(row, names), self._late.describe(row, names)
         end, start = self._bounds[row]
         if np.isinf(start):
@@ -166,4 +166,4 @@ class SegmentedFits:
         scores = {"smape_pct": smape(model, values)[0], "rss": rss[0], "adjusted_r2": adjusted_r2(rss, values, 1)[0]}
         formula = f"{early.formula} for {names[0]} <= {number(end)}; {late.formula} for {names[0]} >= {number(start)}"
         notes = ["there is no model between the two segments"] if end < start else []
-        return Description(formula, "segmented", late.terms, scores, notes)
+        return SeriesModel(formula, "segmented", late.terms, scores, notes)

@@ -11,8 +11,9 @@ import pandas as pd
 
 from simhpc.errors import InputError
 from simhpc.modeling import Method, Models, SearchSpace, fit_models
+from simhpc.modeling.models import PAPER_METHODS
 from simhpc.modeling.question import Point, Question, parse_points, pose
-from simhpc.studies.fit.result import PAPER_METHODS, FitResult
+from simhpc.studies.fit.result import FitResult
 from simhpc.studies.fit.source import load_source, renamed, series_names
 
 ADVISED_POINTS = 5
@@ -87,8 +88,9 @@ def fit(
     )
     chosen, asked = Method(method, space, variant, modeler), parse_points(predict)
     table, paths, warnings, aliases = load_source(source, metric, where, parameters)
+    asked = [renamed(point, aliases) for point in asked]
     try:
-        question = pose(table, [renamed(point, aliases) for point in asked], one_parameter=method in PAPER_METHODS)
+        question = pose(table, asked, one_parameter=method in PAPER_METHODS)
         keys = [*question.labels, "callpath", "metric"]
         models = fit_models(question.table, parameters=question.parameters, keys=keys, method=chosen, measure=measure)
         cautions = _cautions(question, models, chosen)
@@ -96,7 +98,7 @@ def fit(
         raise InputError("\n".join([str(error), *warnings])) from None
     inputs = {
         "source": paths,
-        "predict": [renamed(point, aliases) for point in asked],
+        "predict": asked,
         "method": method,
         "metric": metric,
         "where": {key: np.asarray(value).tolist() for key, value in (where or {}).items()},

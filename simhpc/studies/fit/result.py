@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,15 +11,15 @@ import pandas as pd
 
 from simhpc.errors import InputError
 from simhpc.formats.tables.write import table_text
-from simhpc.modeling import Description, Models, Prediction
-from simhpc.modeling.question import Point, Question, parse_points, plain, pose
+from simhpc.modeling.models import PAPER_METHODS, Models
+from simhpc.modeling.question import Point, Question, int_if_whole, parse_points, pose
+from simhpc.modeling.series import Prediction, SeriesModel
 from simhpc.results import folders
 from simhpc.studies.result import StoredResult
 from simhpc.text import count
 
 UNDECIDED = 4  # the data can't decide where an interval's ends are more than this factor apart
 CURVE_POINTS = 16
-PAPER_METHODS = ("call-count", "cache-miss")  # they fit over one parameter
 TABLES = ("measurements.csv", "models.csv", "predictions.csv")
 
 
@@ -65,7 +65,7 @@ class FitResult(StoredResult):
         return self.fitted.predict(self._coordinates)
 
     @cached_property
-    def _ranked(self) -> dict[int, Description]:
+    def _ranked(self) -> dict[int, SeriesModel]:
         rows = np.flatnonzero(self.fitted.fitted).tolist()
         if self.points:
             cost = self._predicted.value[rows, -1]
@@ -110,7 +110,7 @@ class FitResult(StoredResult):
         question = pose(self.measurements, parse_points(point), one_parameter=self.inputs["method"] in PAPER_METHODS)
         if question.parameters != self.parameters:
             raise InputError(f"these models are over {', '.join(self.parameters)}; fit again to predict over others")
-        return FitResult(question, self.fitted, self.inputs, self.warnings, self.given).predictions
+        return replace(self, question=question).predictions
 
     def _curve_points(self) -> tuple[int, np.ndarray]:
         """The axis that is extrapolated furthest, and points along it through the last point asked for."""
@@ -133,8 +133,8 @@ class FitResult(StoredResult):
             labels = {name: series[row][name] for name in self.question.labels}
             return {"callpath": series[row]["callpath"], "metric": series[row]["metric"], "labels": labels}
 
-        def model(row: int, description: Description) -> dict[str, Any]:
-            block = self.fitted.measured(row)
+        def model(row: int, description: SeriesModel) -> dict[str, Any]:
+            measured = self.fitted.measured(row)
             return named(row) | {
                 "formula": description.formula,
                 "predictions": [
@@ -149,8 +149,8 @@ class FitResult(StoredResult):
                 "notes": description.notes,
                 "alternatives": description.alternatives,
                 "measured": {
-                    "points": [[plain(x) for x in point] for point in block.points.tolist()],
-                    "value": [_json_number(value, 6) for value in block.values[0]],
+                    "points": [[int_if_whole(x) for x in point] for point in measured.points.tolist()],
+                    "value": [_json_number(value, 6) for value in measured.values[0]],
                 },
                 "curve": {
                     name: [_json_number(value, 4) for value in column[row]] if np.isfinite(column[row]).any() else None
@@ -158,17 +158,14 @@ class FitResult(StoredResult):
                 },
             }
 
-        others = {name: plain(along[0, index]) for index, name in enumerate(self.parameters) if index != axis}
+        xs = [_json_number(x, 6) for x in along[:, axis]]
+        others = {name: int_if_whole(along[0, index]) for index, name in enumerate(self.parameters) if index != axis}
         return {
             "method": self.inputs["method"],
             "parameters": self.parameters,
             "labels": self.question.labels,
             "points": self.points,
-            "curve": {
-                "parameter": self.parameters[axis],
-                "x": [_json_number(x, 6) for x in along[:, axis]],
-                "at": others,
-            },
+            "curve": {"parameter": self.parameters[axis], "x": xs, "at": others},
             "models": [model(row, description) for row, description in self._ranked.items()],
             "skipped": [named(row) for row in np.flatnonzero(~self.fitted.fitted).tolist()],
             "warnings": self.warnings,

@@ -3,24 +3,17 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from simhpc.errors import InputError
 from simhpc.formats.measurements import read_measurements, write_measurements
 from simhpc.formats.measurements.experiment import Measurements, checked
-from simhpc.modeling.question import select, tidy
+from simhpc.modeling.question import VALUE_COLUMNS, select, tidy
 from simhpc.results.outputs import check_outputs
 
 NAMED = 8  # series that one warning lists
-
-
-@runtime_checkable
-class HasTable(Protocol):
-    """Such as a sweep's result."""
-
-    table: pd.DataFrame
 
 
 class FitSource(NamedTuple):
@@ -39,15 +32,14 @@ def load_source(
     """The rows of `source` with this `metric` and with the values in `where`."""
     names = [name.strip() for name in parameters.split(",")] if isinstance(parameters, str) else parameters
     paths: list[Path] = []
-    if isinstance(source, pd.DataFrame | HasTable):
-        if names:
-            raise InputError("parameters names the columns of CSV files; from a table, drop the other columns instead")
-    else:
+    if not (isinstance(source, pd.DataFrame) or hasattr(source, "table")):
         listed = list(source) if isinstance(source, Iterable) and not isinstance(source, str) else [source]
         if not listed or not all(isinstance(path, str | os.PathLike) for path in listed):
             raise InputError("fit takes one or more paths, a DataFrame, or a result that has a table")
         paths = [Path(path) for path in listed]
         source = read_measurements(paths, parameters=names)
+    elif names:
+        raise InputError("parameters names the columns of CSV files; from a table, drop the other columns instead")
     if isinstance(source, pd.DataFrame):
         table, warnings = source, []
     else:
@@ -70,22 +62,14 @@ def series_names(series: pd.DataFrame) -> str:
     return ", ".join(names) + (f" and {len(series) - NAMED} more" if len(series) > NAMED else "")
 
 
-def export_measurements(
-    source: Any,
-    path: str | Path,
-    *,
-    metric: str | Sequence[str] | None = None,
-    where: Mapping[str, Any] | None = None,
-    parameters: str | Sequence[str] | None = None,
-    overwrite: bool = False,
-) -> list[str]:
+def export_measurements(source: FitSource, path: Path, overwrite: bool) -> list[str]:
     """Write what `fit` would read as Extra-P text or JSON, or as CSV. Returns the warnings."""
-    table, paths, warnings, _ = load_source(source, metric, where, parameters)
+    table, paths, warnings, _ = source
     check_outputs([path], overwrite, inputs=paths)
-    runs = table.drop(columns=["callpath", "metric", "value"])
+    runs = table.drop(columns=list(VALUE_COLUMNS))
     numbers = list(runs.select_dtypes("number"))
     labels = [name for name in runs if name not in numbers]
-    if Path(path).suffix.lower() != ".csv":
+    if path.suffix.lower() != ".csv":
         # Extra-P wants several values of each parameter, and every series at every point.
         numbers = [name for name in numbers if runs[name].nunique() > 1] or numbers
         splitting = [name for name in labels if numbers and runs.groupby(numbers)[name].nunique().max() > 1]
