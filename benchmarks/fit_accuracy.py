@@ -19,7 +19,7 @@ from simhpc.modeling.extrap import DEFAULT_TERMS
 from simhpc.modeling.papers import CLASS_SIZES
 
 
-class Case(NamedTuple):
+class DataSet(NamedTuple):
     name: str
     table: pd.DataFrame  # the parameters, `series` and `value`
     parameters: list[str]
@@ -32,10 +32,12 @@ class Case(NamedTuple):
         return self.table[~last], actual[actual["value"] > 0]
 
 
-def _case(name: str, table: pd.DataFrame, keys: list[str], value: str, parameters: list[str], *left_out: str) -> Case:
+def _case(
+    name: str, table: pd.DataFrame, keys: list[str], value: str, parameters: list[str], *left_out: str
+) -> DataSet:
     series = table[keys].astype(str).agg("/".join, axis=1) if len(keys) > 1 else table[keys[0]]
-    tidy = table[parameters].assign(series=series, value=table[value])
-    return Case(name, tidy, parameters, list(left_out or parameters[:1]))
+    table = table[parameters].assign(series=series, value=table[value])
+    return DataSet(name, table, parameters, list(left_out or parameters[:1]))
 
 
 def _ft_sweep(data: Path) -> pd.DataFrame:
@@ -43,7 +45,7 @@ def _ft_sweep(data: Path) -> pd.DataFrame:
     return ft.groupby(["size", "iterations", "ranks", "repetition", "function"], as_index=False).sum()
 
 
-def design_cases(data: Path) -> Iterator[Case]:
+def design_cases(data: Path) -> Iterator[DataSet]:
     """The sets that were looked at while `auto` was designed."""
     sets = pd.read_csv(data / "npb-tsubame3-tau/prediction_sets.csv", comment="#")
     for name in ("run_time", "function_time", "calls"):
@@ -59,13 +61,13 @@ def design_cases(data: Path) -> Iterator[Case]:
     yield _case("LULESH, 2 parameters", lulesh, ["region"], "avg_s", ["ranks", "size"])
     yield _case("LULESH, largest run", lulesh, ["region"], "avg_s", ["ranks", "size"], "ranks", "size")
 
-    relearn = _profiles(data / "relearn-extrap/relearn_data.txt")
+    relearn = read_measurements(data / "relearn-extrap/relearn_data.txt").table
     yield _case("RELeARN, ranks", relearn, ["callpath", "n"], "value", ["p"])
     yield _case("RELeARN, 2 parameters", relearn, ["callpath"], "value", ["p", "n"])
     yield _case("RELeARN, largest run", relearn, ["callpath"], "value", ["p", "n"], "p", "n")
 
 
-def check_cases(data: Path) -> Iterator[Case]:
+def check_cases(data: Path) -> Iterator[DataSet]:
     """Series, or directions, on which no prior was tuned."""
     npb = pd.read_csv(data / "npb-tsubame3-tau/profile_mean.csv", comment="#")
     npb = npb[npb["class"].isin(list(CLASS_SIZES))].assign(size=lambda table: table["class"].map(CLASS_SIZES))
@@ -84,7 +86,7 @@ def check_cases(data: Path) -> Iterator[Case]:
     yield _case("FT time, whole sweep", ft, ["function"], "exclusive_ms", parameters)
     lulesh = pd.read_csv(data / "lulesh-quartz-caliper/regions.csv", comment="#")
     yield _case("LULESH, largest size", lulesh, ["region"], "avg_s", ["ranks", "size"], "size")
-    hatchet = _profiles(*sorted((data / "lulesh-caliper-json").glob("*.json")))
+    hatchet = read_measurements(sorted((data / "lulesh-caliper-json").glob("*.json"))).table
     yield _case("LULESH (Hatchet), ranks", hatchet, ["callpath", "metric"], "value", ["ranks"])
     imb = pd.concat(
         pd.read_csv(data / f"tables/csd3_skl_opa_imb_{name}.csv", comment="#").assign(name=name)
@@ -95,7 +97,13 @@ def check_cases(data: Path) -> Iterator[Case]:
     yield _case("Quartz alltoall, nodes", quartz, ["ranks_per_node", "doubles_per_peer"], "time_s", ["nodes"])
 
 
-def textbook_cases(_: Path) -> Iterator[Case]:
+def tidy(p: np.ndarray, values: np.ndarray) -> pd.DataFrame:
+    """The table of `values[series, point]` or `values[repetition, series, point]`."""
+    series, point = np.indices(values.shape)[-2:].reshape(2, -1)
+    return pd.DataFrame({"series": series, "p": p[point], "value": values.ravel()})
+
+
+def textbook_cases(_: Path) -> Iterator[DataSet]:
     """A constant plus one term at 4 to 64 ranks with uniform noise, and its true value at 256: Extra-P's own model."""
     p = np.array([4, 8, 16, 32, 64, 256])
     for name, terms in (("rising term", DEFAULT_TERMS), ("1/p", [(-1, 0)])):
@@ -104,16 +112,10 @@ def textbook_cases(_: Path) -> Iterator[Case]:
             i, j = np.array(terms, float)[rng.integers(len(terms), size=300)].T[..., None]
             values = (p / 32) ** i * (np.log2(p) / 5) ** j + 10 ** rng.uniform(-1.5, 0.3, (300, 1))
             values = values * (1 + noise * (p < 256) * rng.uniform(-1, 1, (repetitions, *values.shape)))
-            _run, series, point = np.indices(values.shape).reshape(3, -1)
-            table = pd.DataFrame({"p": p[point], "series": series, "value": values.ravel()})
-            yield Case(f"constant + {name}, ±{noise:.0%}, {runs}", table, ["p"], ["p"])
+            yield DataSet(f"constant + {name}, ±{noise:.0%}, {runs}", tidy(p, values), ["p"], ["p"])
 
 
-def _profiles(*paths: Path) -> pd.DataFrame:
-    return read_measurements(list(paths)).table
-
-
-def score(case: Case, method: Method, times_ranks: bool = False) -> pd.DataFrame:
+def score(case: DataSet, method: Method, times_ranks: bool = False) -> pd.DataFrame:
     """The left-out points with their `error` in percent. With `times_ranks`, value x ranks is what is fitted."""
     training, actual = case.split()
     ranks = case.parameters[0]
@@ -135,16 +137,10 @@ PEERS = {
 }
 
 
-def false_trends(method: str, noise: float, points: int = 5, series: int = 2000) -> float:
-    """The percentage of flat series with uniform noise that get a model other than a constant."""
-    values = 100 * (1 + noise * np.random.default_rng(0).uniform(-1, 1, series * points))
-    table = pd.DataFrame(
-        {
-            "series": np.repeat(np.arange(series), points),
-            "p": np.tile(4 * 2 ** np.arange(points), series),
-            "value": values,
-        }
-    )
+def false_trends(method: str, noise: float, points: int) -> float:
+    """The percentage of 2,000 flat series with uniform noise that get a model other than a constant."""
+    values = 100 * (1 + noise * np.random.default_rng(0).uniform(-1, 1, (2000, points)))
+    table = tidy(4 * 2 ** np.arange(points), values)
     near, far = fit_models(table, parameters=["p"], keys=["series"], method=method).predict([[1e3], [1e6]]).value.T
     return 100 * float(np.mean(np.abs(far / near - 1) > 1e-9))
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from fit_accuracy import design_cases
+from fit_accuracy import design_cases, tidy
 
 from simhpc.modeling import Method, SearchSpace, fit_models
 from simhpc.modeling.extrap import DEFAULT_TERMS
@@ -59,8 +59,7 @@ def synthetic(series: int) -> pd.DataFrame:
     rng, p = np.random.default_rng(1), 4.0 * 2 ** np.arange(5)
     i, j = np.array(DEFAULT_TERMS)[rng.integers(len(DEFAULT_TERMS), size=series)].T[..., None]
     values = rng.uniform(1, 100, (series, 1)) + rng.uniform(1, 100, (series, 1)) * p**i * np.log2(p) ** j
-    values *= rng.uniform(0.95, 1.05, values.shape)
-    return pd.DataFrame({"series": np.repeat(np.arange(series), 5), "p": np.tile(p, series), "value": values.ravel()})
+    return tidy(p, values * rng.uniform(0.95, 1.05, values.shape))
 
 
 def piecewise(series: int) -> pd.DataFrame:
@@ -69,8 +68,7 @@ def piecewise(series: int) -> pd.DataFrame:
     i, j = np.moveaxis(np.array(DEFAULT_TERMS)[rng.integers(len(DEFAULT_TERMS), size=(2, series, 1))], -1, 0)
     before, after = rng.uniform(1, 100, (2, series, 1)) + rng.uniform(1, 10, (2, series, 1)) * p**i * np.log2(p) ** j
     values = np.where(np.arange(10) < rng.integers(3, 14, (series, 1)), before, after)
-    values *= rng.uniform(0.98, 1.02, values.shape)
-    return pd.DataFrame({"series": np.repeat(np.arange(series), 10), "p": np.tile(p, series), "value": values.ravel()})
+    return tidy(p, values * rng.uniform(0.98, 1.02, values.shape))
 
 
 def compare(
@@ -127,7 +125,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     table = synthetic(arguments.series)
-    same, count, peer = compare(arguments.python, table, ["p"], negative=False)
+    same, count, peer = compare(arguments.python, table, ["p"])
     print(f"{count} synthetic series: the same term on {same}; Extra-P {peer:.1f} s")
     for method in ("extrap", "auto"):
         ours = seconds(table, method)
