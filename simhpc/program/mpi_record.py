@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from simhpc.machine.work import Work
 
@@ -178,6 +178,12 @@ def _is_prefix(ranks: Ranks) -> bool:
 def index(ranks: Ranks) -> Ranks | slice:
     """The quickest way to pick these ranks from an array over all."""
     return slice(len(ranks)) if _is_prefix(ranks) else ranks
+
+
+def on_ranks(values: ArrayLike, ranks: Ranks) -> NDArray:
+    """The values of some ranks, from a scalar or from an array over all."""
+    array = np.asarray(values)
+    return array[index(ranks)] if array.ndim else np.broadcast_to(array, len(ranks))
 
 
 def positions(ranks: Ranks, wanted: Ranks) -> NDArray[np.integer]:

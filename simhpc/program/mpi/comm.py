@@ -6,7 +6,7 @@ Peers, sizes, counts and masks are scalars, or arrays with one entry for every r
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -28,6 +28,7 @@ from simhpc.program.mpi_record import (
     Timed,
     Wait,
     index,
+    positions,
 )
 
 Where = ArrayLike | None
@@ -41,7 +42,7 @@ class Comm:
     def __init__(self, recorder: MpiRecorder, members: NDArray[np.int32], start: NDArray, sizes: NDArray) -> None:
         """Rank r's communicator is the `sizes[r]` world ranks from `members[start[r]]` on."""
         self._recorder, self._members, self._start, self._sizes = recorder, members, start, sizes
-        self._context = recorder.new_context()
+        self._context = next(recorder.contexts)
         self._inside = sizes > 0
         rank = np.full(recorder.size, -1)
         rank[members] = np.arange(len(members)) - start[members]
@@ -233,7 +234,17 @@ class Comm:
         return Comm(recorder, members, start, sizes)
 
     def _block(self, method: str, context: AbstractContextManager[None]) -> AbstractContextManager[None]:
-        return self._recorder.block(f"comm.{method} at {_callers_line()}", context)
+        """`context`, for the program to enter. It is a mistake if it never does."""
+        block = f"comm.{method} at {_callers_line()}"
+        self._recorder.unentered.append(block)
+
+        @contextmanager
+        def entered() -> Iterator[None]:
+            self._recorder.unentered.remove(block)
+            with context:
+                yield
+
+        return entered()
 
     def _calling(self, call: str, where: Where) -> AbstractContextManager[None]:
         if len(self._members) < self._recorder.size:
@@ -277,10 +288,12 @@ class Comm:
     def _collective(self, call: str, nbytes: ArrayLike, root: ArrayLike, where: Where) -> None:
         recorder = self._recorder
         with self._calling(call, where):
+            ranks = recorder.ranks()
+            all_sizes = recorder.sizes(call, nbytes, ranks)
+            all_roots = recorder.integers(f"{call}: a root", root, ranks)
             for members in self._callers():
-                ranks = members.ravel()
-                sizes = recorder.sizes(call, nbytes, ranks, rising=False).reshape(members.shape)
-                roots = recorder.integers(f"{call}: a root", root, ranks, rising=False).reshape(members.shape)
+                places = positions(ranks, members)
+                sizes, roots = all_sizes[places], all_roots[places]
                 for name, given in ("size", sizes), ("root", roots):
                     if len(differing := np.argwhere(given != given[:, :1])):
                         row, column = differing[0]

@@ -1,8 +1,9 @@
 """Where an MPI program is while it is being recorded, and the checks on the arrays that it passes."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import cache
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from simhpc.errors import InputError
 from simhpc.program.mpi.matching import Matcher
-from simhpc.program.mpi_record import MAX_BYTES, Operation, Program, Ranks, Region, Repeat, Timed, index
+from simhpc.program.mpi_record import MAX_BYTES, Operation, Program, Ranks, Region, Repeat, Timed, on_ranks
 
 MAX_AMOUNT = 1e30
 
@@ -21,22 +22,20 @@ class MpiRecorder:
         self.shortcuts: list[str] = []
         self.everyone = np.arange(size, dtype=np.int32)
         self.matcher = Matcher()
+        self.contexts = count()  # numbers the communicators
+        self.unentered: list[str] = []  # blocks that the program has made, and not entered with `with`
         self.function = "main"
         self._main = Region(self.function, self.everyone, np.broadcast_to(1.0, size))
         self._body = self._main.body
         self._active, self._ranks = np.ones(size, bool), self.everyone  # who runs this code, as a mask and as a list
         self._repeated = cache(np.broadcast_to)  # most sizes and counts are one of a few scalars
         self._arrays: dict[bytes, bytes] = {}
-        self._unentered: list[str] = []
-        self._contexts = 0
         self._steps: int | None = None
         self._timed = self._in_loop = False
 
     def finish(self) -> Program:
-        if self._unentered:
-            raise InputError(
-                f"{self._unentered[0]} does nothing by itself; write `with` before it, and indent its body"
-            )
+        if self.unentered:
+            raise InputError(f"{self.unentered[0]} does nothing by itself; write `with` before it, and indent its body")
         self.matcher.check_closed("by the end of the program")
         if self.asked_steps and self._steps is None:
             raise InputError("--steps needs a main loop, and this program has none; write it as `with comm.steps(n):`")
@@ -44,22 +43,6 @@ class MpiRecorder:
 
     def add(self, operation: Operation) -> None:
         self._body.append(operation)
-
-    def block(self, what: str, context: AbstractContextManager[None]) -> AbstractContextManager[None]:
-        """`context`, for the program to enter. It is a mistake if it never does."""
-        self._unentered.append(what)
-
-        @contextmanager
-        def entered() -> Iterator[None]:
-            self._unentered.remove(what)
-            with context:
-                yield
-
-        return entered()
-
-    def new_context(self) -> int:
-        self._contexts += 1
-        return self._contexts - 1
 
     @contextmanager
     def masked(self, where: ArrayLike | None) -> Iterator[None]:
@@ -123,21 +106,19 @@ class MpiRecorder:
         content = array.tobytes()
         return np.frombuffer(self._arrays.setdefault(content, content), array.dtype)
 
-    def integers(self, name: str, values: ArrayLike, ranks: Ranks, rising: bool = True) -> NDArray[np.int64]:
-        array = self._per_rank(name, values, "biu", "a whole number").astype(np.int64, copy=False)
-        return _pick(array, ranks, rising)
+    def integers(self, name: str, values: ArrayLike, ranks: Ranks) -> NDArray[np.int64]:
+        return on_ranks(self._per_rank(name, values, "biu", "a whole number").astype(np.int64, copy=False), ranks)
 
     def amounts(self, name: str, values: ArrayLike, ranks: Ranks) -> NDArray[np.float64]:
         if isinstance(values, int | float) and 0 <= values < MAX_AMOUNT:
             return self._repeated(float(values), len(ranks))
-        return self.interned(self._bounded(name, values, ranks, MAX_AMOUNT, rising=True).astype(np.float64))
+        return self.interned(self._bounded(name, values, ranks, MAX_AMOUNT).astype(np.float64))
 
-    def sizes(self, call: str, values: ArrayLike, ranks: Ranks, rising: bool = True) -> NDArray[np.int64]:
-        nbytes = self._bounded(f"{call}: a size", values, ranks, MAX_BYTES, rising)
-        return self.interned(np.rint(nbytes).astype(np.int64))
+    def sizes(self, call: str, values: ArrayLike, ranks: Ranks) -> NDArray[np.int64]:
+        return self.interned(np.rint(self._bounded(f"{call}: a size", values, ranks, MAX_BYTES)).astype(np.int64))
 
-    def _bounded(self, name: str, values: ArrayLike, ranks: Ranks, limit: float, rising: bool) -> NDArray:
-        array = _pick(self._per_rank(name, values, "biuf", "a number"), ranks, rising)
+    def _bounded(self, name: str, values: ArrayLike, ranks: Ranks, limit: float) -> NDArray:
+        array = on_ranks(self._per_rank(name, values, "biuf", "a number"), ranks)
         if len(array) and not 0 <= array.min() <= array.max() < limit:
             first = np.argmin((array >= 0) & (array < limit))
             raise InputError(f"{name} must be from 0 to {limit:.3g}, and rank {ranks[first]} gives {array[first]:g}")
@@ -150,10 +131,3 @@ class MpiRecorder:
         if array.shape not in ((), (self.size,)):
             raise InputError(f"{name} has shape {array.shape}; give one value, or one for each of {self.size} ranks")
         return array
-
-
-def _pick(array: NDArray, ranks: Ranks, rising: bool) -> NDArray:
-    """The values of some ranks, from a scalar or from an array over all."""
-    if not array.ndim:
-        return np.broadcast_to(array, len(ranks))
-    return array[index(ranks) if rising else ranks]

@@ -7,13 +7,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import pandas as pd
+
 from simhpc.program.mpi import Comm, record
 from simhpc.program.mpi_record import count
 from simhpc.runtime.job import Job
-from simhpc.runtime.mpi.accounting import FunctionCounts
 from simhpc.runtime.mpi.plan import ProgramPlan
 from simhpc.runtime.mpi.segments import SegmentRunner
-from simhpc.runtime.profile import Profile
+from simhpc.runtime.profile import FUNCTION_COLUMNS, Profile
 
 CUT = "Simulated the program in parts, whose messages do not compete for links with those of another part."
 
@@ -27,23 +28,22 @@ def run_mpi(job: Job, mpi: Callable[[Comm, Any], object], settings: Any) -> Prof
     segment = runner.run()
 
     steps = program.steps or 1
-    time_s = runner.elapsed([section for section in plan.sections if plan.is_measured(section)])
-    main_loop = [section for section in plan.sections if section.main]
+    time_s = runner.elapsed(plan.is_measured)
     window = runner.ledger.window(time_s, steps)
     if plan.accesses.any():
         window = replace(window, cache_misses=plan.l1_misses, cache_accesses=plan.accesses)
-    counts = {
-        name: FunctionCounts(counted.calls.sum(), counted.bytes_sent.sum(), plan.misses_of(name))
-        for name, counted in count(program).items()
-    }
+    functions = [
+        (name, round(calls.sum()), runner.ledger.seconds[name], round(bytes_sent.sum()), *plan.misses_of(name))
+        for name, (calls, bytes_sent, _) in count(program).items()
+    ]
     return Profile(
         time_s=time_s,
-        total_s=max(runner.elapsed(plan.sections), time_s),
-        step_s=runner.elapsed(main_loop) / steps if main_loop else time_s,
+        total_s=max(runner.elapsed(lambda section: True), time_s),
+        step_s=runner.elapsed(lambda section: section.main) / steps if program.steps else time_s,
         steps=steps,
         simulated_steps=plan.simulated_steps,
         window=window,
-        functions=runner.ledger.function_table(counts),
+        functions=pd.DataFrame(functions, columns=FUNCTION_COLUMNS),
         graph=segment.graph,
         outcome=segment.outcome,
         shortcuts=(*plan.shortcuts, CUT) if runner.was_cut else plan.shortcuts,

@@ -5,13 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from simhpc.machine.allocation import Allocation
 from simhpc.pics.window import Entries, Objects, Window
 from simhpc.program.mpi_record import Ranks, Selection
-from simhpc.runtime.profile import FUNCTION_COLUMNS
 
 IDLE = "wait"  # stands in the table of functions for time that no call waited
 
@@ -31,22 +29,6 @@ class TaskTimes(NamedTuple):
     @property
     def occupied(self) -> Seconds:
         return self.received + self.busy + self.sent
-
-
-class TaskFunctions(NamedTuple):
-    """The functions of a group of tasks, each of which runs several."""
-
-    waits: Calls
-    work: Mapping[str, float]  # they share the busy time in these proportions
-    sends: Calls
-
-
-class FunctionCounts(NamedTuple):
-    """What is known of a function without simulating it, summed over ranks."""
-
-    calls: float
-    bytes_sent: float
-    misses: Sequence[float] = (0.0, 0.0, 0.0)  # at each level of cache
 
 
 class Ledger:
@@ -88,11 +70,8 @@ class Ledger:
         np.minimum.at(self._smallest, receivers, sizes)
         self._keep_largest(self._largest, self._largest_id, functions, receivers, sizes)
 
-    def add_tasks(
-        self, functions: TaskFunctions | Numbers, ranks: Ranks | slice, times: TaskTimes, entries: NDArray
-    ) -> None:
+    def add_tasks(self, ranks: Ranks | slice, times: TaskTimes, entries: NDArray) -> None:
         """`entries` is how many pieces of work each task stands for."""
-        self._charge_functions(functions, times, entries)
         occupied = times.occupied
         _add(self.occupied, ranks, occupied)
         if self.measuring:
@@ -100,21 +79,24 @@ class Ledger:
             _add(self._overhead, ranks, times.received + times.sent)
             _add(self._entries, ranks, entries)
 
-    def _charge_functions(self, functions: TaskFunctions | Numbers, times: TaskTimes, entries: NDArray) -> None:
-        if isinstance(functions, TaskFunctions):
-            # Waiting goes to a task's first blocking call, receiving to its last, and sending to its first send.
-            self._charge_first(functions.waits, times.waited)
-            self._charge_first(functions.waits[::-1], times.received)
-            self._charge_first(functions.sends, times.sent)
-            total = sum(functions.work.values())
-            for function, share in functions.work.items():
-                self.seconds[function] += times.busy.sum() * share / total if share else 0.0
-        else:
-            # A task with one function gives it all its time, except that no function is to blame for waiting to work.
-            own = np.bincount(functions, times.occupied + np.where(entries, 0.0, times.waited))
-            for function, seconds in zip(self._numbers, own.tolist(), strict=False):
-                self.seconds[function] += seconds
-            self.seconds[IDLE] += times.waited[entries > 0].sum()
+    def charge_operations(self, times: TaskTimes, functions: Numbers, is_work: NDArray[np.bool_]) -> None:
+        """A task with one function gives it all its time, except that no function is to blame for waiting to work."""
+        own = np.bincount(functions, times.occupied + np.where(is_work, 0.0, times.waited))
+        for function, seconds in zip(self._numbers, own.tolist(), strict=False):
+            self.seconds[function] += seconds
+        self.seconds[IDLE] += times.waited[is_work].sum()
+
+    def charge_steps(self, times: TaskTimes, waits: Calls, work: Mapping[str, float], sends: Calls) -> None:
+        """For tasks with several functions. Those that `work` share the busy time in its proportions.
+
+        Waiting goes to a task's first blocking call, receiving to its last, and sending to its first send.
+        """
+        self._charge_first(waits, times.waited)
+        self._charge_first(waits[::-1], times.received)
+        self._charge_first(sends, times.sent)
+        total = sum(work.values())
+        for function, share in work.items():
+            self.seconds[function] += times.busy.sum() * share / total if share else 0.0
 
     def _charge_first(self, calls: Calls, seconds: Seconds) -> None:
         """Each task's seconds go to the first of the calls that it makes."""
@@ -137,13 +119,6 @@ class Ledger:
             ids[ranks[is_largest]] = functions[is_largest]
         elif len(larger):
             ids[ranks[larger]] = self._numbers.setdefault(functions, len(self._numbers))
-
-    def function_table(self, counts: Mapping[str, FunctionCounts]) -> pd.DataFrame:
-        rows = [
-            (name, round(calls), self.seconds[name], round(bytes_sent), *misses)
-            for name, (calls, bytes_sent, misses) in counts.items()
-        ]
-        return pd.DataFrame(rows, columns=FUNCTION_COLUMNS)
 
     def window(self, wall: float, steps: int, busy: Seconds | None = None) -> Window:
         """A rank is one object, and its work between two MPI calls is an entry.

@@ -17,8 +17,8 @@ from simhpc.program.graph import Graph, TaskLoop, Tasks
 from simhpc.program.mpi.steps import Busy, MessageLoop, OffloadedCollective, SampledAlltoall, Step, with_noise
 from simhpc.program.mpi_record import Post, Ranks, Receive, Send, Wait, index
 from simhpc.runtime.mpi.messages import SegmentMessages, describe, index_in
-from simhpc.runtime.mpi.order import LoopScope, ProgramOrder
-from simhpc.runtime.mpi.protocol import RECEIVE_START, SEND_END
+from simhpc.runtime.mpi.order import ProgramOrder
+from simhpc.runtime.mpi.protocol import Stage
 from simhpc.runtime.profile import LATE_START
 
 # How far a rank's open task has come. Waiting for a send costs no core time, so another wait may follow it.
@@ -49,62 +49,31 @@ class TaskSteps:
         return " + ".join(names if len(names) <= NAMES_SHOWN else [*names[:NAMES_SHOWN], "..."])
 
 
-class SampledLoop(NamedTuple):
-    around: TaskLoop  # the instances of the scope that the loop is in
-    weights: NDArray[np.float64]
-    groups: list[Tasks]
-
-
-class SampledRounds(NamedTuple):
-    """The steady rounds of an all-to-all."""
-
-    weight: float
-    groups: list[Tasks]
-
-
-@dataclass
 class ProgramSegment:
-    """A graph, with what is needed to read its outcome."""
-
-    graph: Graph
-    steps_of: dict[Tasks, TaskSteps] = field(default_factory=dict)  # in program order
-    loops: list[SampledLoop] = field(default_factory=list)
-    alltoalls: list[SampledRounds] = field(default_factory=list)
-
-
-class SegmentBuilder:
     def __init__(self, allocation: Allocation, weight: float, *, noise: float, cold: bool) -> None:
         """The segment counts `weight` times. Its work meets `noise`, and its messages may find the caches `cold`."""
-        self._graph = Graph(allocation.pes)
-        self._segment = ProgramSegment(self._graph)
-        self._order = ProgramOrder(self._graph)
-        self._messages = SegmentMessages(self._graph, allocation, cold)
+        self.graph = Graph(allocation.pes)
+        self.steps_of: dict[Tasks, TaskSteps] = {}  # in program order
+        # The groups of each sampled loop, its weights, and the instances of the scope around it.
+        self.loops: list[tuple[list[Tasks], NDArray[np.float64], TaskLoop]] = []
+        self.alltoalls: list[tuple[list[Tasks], float]] = []  # the groups of steady rounds, and their weight
+        self._order = ProgramOrder(self.graph, weight)
+        self._messages = SegmentMessages(self.graph, allocation, cold)
         self._noise = noise
         self._everyone = np.arange(allocation.pes, dtype=np.int32)
-        self._scope = LoopScope(TaskLoop(np.array([weight])))
         # The open tasks: their steps, and for each rank how far its task has come and how long it works.
         self._open = TaskSteps()
         self._reached = np.zeros(allocation.pes, np.int8)
         self._seconds = np.zeros(allocation.pes)
 
-    def build(self, steps: Sequence[Step], delays: NDArray[np.float64]) -> ProgramSegment:
+    def build(self, steps: Sequence[Step], delays: NDArray[np.float64]) -> None:
         """Each rank starts after its delay, in seconds."""
         late = self._everyone[delays > 0]
         if len(late):
-            tasks = self._graph.add_tasks(LATE_START, late, delays[late], loop=self._scope.loop)
-            self._order.append(tasks, self._scope)
-        self._add_body(steps, self._scope)
-        self._messages.connect()
-        return self._segment
-
-    def _add_body(self, steps: Sequence[Step], scope: LoopScope) -> list[Tasks]:
-        """Add steps in a scope, while no task is open, and leave none open. Returns their groups."""
-        outer, first = self._scope, len(self._graph.tasks)
-        self._scope = scope
+            self._order.append(self.graph.add_tasks(LATE_START, late, delays[late], loop=self._order.scope.loop))
         self._add_steps(steps)
         self._close_tasks()
-        self._scope = outer
-        return [tasks for tasks in self._graph.tasks[first:] if tasks in self._segment.steps_of]
+        self._messages.connect()
 
     def _add_steps(self, steps: Sequence[Step]) -> None:
         for step in steps:
@@ -116,7 +85,7 @@ class SegmentBuilder:
                 case Send():
                     self._add_post(step, step.ranks)
                 case Receive():  # an eager message doesn't care when its receive is posted
-                    self._add_post(step, self._messages.ranks_at(RECEIVE_START, step))
+                    self._add_post(step, self._messages.ranks_at(Stage.RECEIVE_START, step))
                 case OffloadedCollective():
                     self._add_offloaded(step)
                 case MessageLoop():
@@ -141,7 +110,7 @@ class SegmentBuilder:
         """Those of the waiting ranks whose request is not complete from the start, as an eager send is."""
         if isinstance(post, Receive):
             return waiting
-        unfinished = self._messages.ranks_at(SEND_END, post)
+        unfinished = self._messages.ranks_at(Stage.SEND_END, post)
         return unfinished if len(waiting) == len(post.ranks) else np.intersect1d(unfinished, waiting)
 
     def _add_work(self, busy: Busy) -> None:
@@ -164,30 +133,34 @@ class SegmentBuilder:
         self._advance(entering, SENT)
         self._open.names.append(call)
         self._close_tasks()
-        before = self._graph.tasks[-1]
+        before = self.graph.tasks[-1]
         name = f"{call} in the network"
-        routers = self._graph.add_tasks(name, 0, collective.seconds, loop=before.loop, on_core=False)
-        self._graph.add_edges(before, routers, index_in(before, entering), np.zeros_like(entering))
+        routers = self.graph.add_tasks(name, 0, collective.seconds, loop=before.loop, on_core=False)
+        self.graph.add_edges(before, routers, index_in(before, entering), np.zeros_like(entering))
         self._advance(leaving, WAITED)
         self._open.waits.append(Blocked(call, leaving, routers))
 
     def _add_loop(self, loop: MessageLoop) -> None:
-        self._close_tasks()
-        sampled = loop.weights is not None
-        weights = np.ones(loop.count) if loop.weights is None else loop.weights
-        scope = self._scope.nested(weights, sampled)
-        with self._order.repeating(scope):
-            groups = self._add_body(loop.body, scope)
-        if sampled and groups:
-            self._segment.loops.append(SampledLoop(self._scope.loop, weights, groups))
+        if loop.weights is None:
+            self._add_iterations(loop.body, np.ones(loop.count))
+        elif groups := self._add_iterations(loop.body, loop.weights, sampled=True):
+            self.loops.append((groups, loop.weights, self._order.scope.loop))
 
     def _add_alltoall(self, alltoall: SampledAlltoall) -> None:
         self._add_steps(alltoall.first)
         if alltoall.steady:
-            self._close_tasks()
-            groups = self._add_body(alltoall.steady, self._scope.nested(np.array([alltoall.weight])))
-            self._segment.alltoalls.append(SampledRounds(alltoall.weight, groups))
+            groups = self._add_iterations(alltoall.steady, np.array([alltoall.weight]))
+            self.alltoalls.append((groups, alltoall.weight))
         self._add_steps(alltoall.last)
+
+    def _add_iterations(self, body: Sequence[Step], weights: NDArray[np.float64], sampled: bool = False) -> list[Tasks]:
+        """Add steps that run once for each weight, in tasks of their own. Returns the groups of those."""
+        self._close_tasks()
+        first = len(self.graph.tasks)
+        with self._order.loop(weights, sampled):
+            self._add_steps(body)
+            self._close_tasks()
+        return [tasks for tasks in self.graph.tasks[first:] if tasks in self.steps_of]
 
     def _is_past(self, point: int, ranks: Ranks) -> bool:
         return bool(self._reached[index(ranks)].max() > point)
@@ -203,23 +176,23 @@ class SegmentBuilder:
         ranks = self._everyone if self._reached.all() else self._everyone[self._reached > EMPTY]
         seconds = self._seconds[index(ranks)]
         jitter = steps.work[0].jitter if steps.work else 0.0
-        tasks = self._graph.add_tasks(
+        tasks = self.graph.add_tasks(
             steps.name,
             ranks,
             seconds[0] if seconds.min() == seconds.max() else seconds.copy(),
-            loop=self._scope.loop,
+            loop=self._order.scope.loop,
             jitter=with_noise(jitter, float(seconds.mean()), self._noise),
-            watched=self._scope.sampled,
+            watched=self._order.scope.sampled,
         )
-        self._segment.steps_of[tasks] = steps
-        self._order.append(tasks, self._scope)
+        self.steps_of[tasks] = steps
+        self._order.append(tasks)
         for post in steps.posts:
             self._messages.started_in[post] = tasks
         for _, waiting, awaited in steps.waits:
             if isinstance(awaited, Post):
                 self._messages.completed_in[awaited].append((tasks, waiting))
             else:
-                self._graph.add_edges(awaited, tasks, np.zeros_like(waiting), index_in(tasks, waiting))
+                self.graph.add_edges(awaited, tasks, np.zeros_like(waiting), index_in(tasks, waiting))
         self._open = TaskSteps()
         self._reached[index(ranks)] = EMPTY
         self._seconds[index(ranks)] = 0.0

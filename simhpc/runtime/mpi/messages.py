@@ -10,19 +10,7 @@ from numpy.typing import NDArray
 from simhpc.machine.allocation import Allocation
 from simhpc.program.graph import Graph, Tasks
 from simhpc.program.mpi_record import ALL, Match, Post, Ranks, Receive, Selection, Send, positions
-from simhpc.runtime.mpi.protocol import (
-    INTERFACE_STAGES,
-    RECEIVE_END,
-    RECEIVE_START,
-    SEND_END,
-    SEND_START,
-    Leg,
-    Legs,
-    Protocols,
-    Stage,
-    has_stage,
-    needs_rendezvous,
-)
+from simhpc.runtime.mpi.protocol import INTERFACE_STAGES, Leg, Legs, Protocols, Stage, has_stage, needs_rendezvous
 
 POINT_TO_POINT = "MPI_Send", "MPI_Isend", "MPI_Sendrecv"
 
@@ -66,7 +54,7 @@ class SegmentMessages:
         for post in self.started_in:
             for batch in self._batches_of(post):
                 for leg in batch.legs:
-                    if post is (batch.receive if leg.source is RECEIVE_START else batch.send):
+                    if post is (batch.receive if leg.source is Stage.RECEIVE_START else batch.send):
                         self._add_edges(batch, leg)
 
     def _batches_of(self, post: Post) -> Iterator[MessageBatch]:
@@ -102,13 +90,13 @@ class SegmentMessages:
     def _tasks_at(self, stage: Stage, batch: MessageBatch) -> list[tuple[Tasks, Selection]]:
         """The groups that hold the tasks of a stage, each with the messages that it has tasks for."""
         post, ranks = batch.send if stage.at_sender else batch.receive, batch.ranks_at(stage)
-        if stage in (SEND_START, RECEIVE_START):
+        if stage in (Stage.SEND_START, Stage.RECEIVE_START):
             return [(self.started_in[post], ALL)]
-        if stage in (SEND_END, RECEIVE_END):
+        if stage in (Stage.SEND_END, Stage.RECEIVE_END):
             waits = self.completed_in[post]  # the ranks may complete one request in different calls
             return [(tasks, ALL if len(waits) == 1 else np.flatnonzero(np.isin(ranks, own))) for tasks, own in waits]
         if stage not in batch.interface_tasks:
-            name, loop = stage.name.format(describe(batch.send)), self.started_in[batch.send].loop
+            name, loop = INTERFACE_STAGES[stage].format(describe(batch.send)), self.started_in[batch.send].loop
             batch.interface_tasks[stage] = self._graph.add_tasks(name, ranks, loop=loop, on_core=False)
         return [(batch.interface_tasks[stage], ALL)]
 

@@ -22,27 +22,20 @@ class LoopScope:
     enclosing: tuple["LoopScope", ...] = ()  # the outermost first
     sampled: bool = False  # whether this loop or one around it leaves iterations out
 
-    @property
-    def iterations(self) -> int:
-        return self.loop.count // self.enclosing[-1].loop.count
-
-    def nested(self, weights: NDArray[np.float64], sampled: bool = False) -> "LoopScope":
-        loop = TaskLoop(np.outer(self.loop.weights, weights).ravel())
-        return LoopScope(loop, (*self.enclosing, self), self.sampled or sampled)
-
 
 class ProgramOrder:
     """Groups of tasks are known here by their index in the graph."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, weight: float) -> None:
+        self.scope = LoopScope(TaskLoop(np.array([weight])))  # where the next tasks go
         self._graph = graph
         self._scope_of: dict[int, LoopScope] = {}
         self._latest = np.full(graph.pes, NONE, np.int32)  # each rank's latest group
         self._loop_starts: list[NDArray[np.int32]] = []  # its first group in each of the loops that are being built
         self._following = cache(_following)  # many groups of edges share one table
 
-    def append(self, tasks: Tasks, scope: LoopScope) -> None:
-        self._scope_of[tasks.index] = scope
+    def append(self, tasks: Tasks) -> None:
+        self._scope_of[tasks.index] = self.scope
         self._follow_latest(tasks.pe, tasks, None)
         self._latest[index(tasks.pe)] = tasks.index
         for first in self._loop_starts:
@@ -50,16 +43,20 @@ class ProgramOrder:
             first[tasks.pe[new]] = tasks.index
 
     @contextmanager
-    def repeating(self, scope: LoopScope) -> Iterator[None]:
+    def loop(self, weights: NDArray[np.float64], sampled: bool) -> Iterator[None]:
         """Of the tasks appended in this block, a rank's first follows its last of the iteration before."""
+        outer = self.scope
+        instances = TaskLoop(np.outer(outer.loop.weights, weights).ravel())
+        self.scope = LoopScope(instances, (*outer.enclosing, outer), outer.sampled or sampled)
         first = np.full(self._graph.pes, NONE, np.int32)
         self._loop_starts.append(first)
         yield
         self._loop_starts.pop()
-        if scope.iterations > 1:
+        if len(weights) > 1:
             for group in _distinct(first):
                 ranks = np.flatnonzero(first == group).astype(np.int32)
-                self._follow_latest(ranks, self._graph.tasks[group], scope)
+                self._follow_latest(ranks, self._graph.tasks[group], self.scope)
+        self.scope = outer
 
     def _follow_latest(self, ranks: Ranks, target: Tasks, repeated: LoopScope | None) -> None:
         latest = self._latest[index(ranks)]
@@ -84,8 +81,9 @@ def _following(source: LoopScope, target: LoopScope, repeated: LoopScope | None)
     count = (repeated or around_both[-1]).loop.count
     firsts = np.arange(count) * (target.loop.count // count)
     if repeated:
+        iterations = count // repeated.enclosing[-1].loop.count
         firsts = np.roll(firsts, -1)
-        firsts[repeated.iterations - 1 :: repeated.iterations] = NONE  # the last iteration has no next
+        firsts[iterations - 1 :: iterations] = NONE  # the last iteration has no next
     to = np.full((count, source.loop.count // count), NONE, np.int32)
     to[:, -1] = firsts
     return to.ravel()

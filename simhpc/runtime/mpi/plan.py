@@ -8,7 +8,6 @@ from functools import cache
 import numpy as np
 
 from simhpc.errors import InputError
-from simhpc.machine.work import Size
 from simhpc.program.collectives import Library
 from simhpc.program.mpi.steps import Busy, MessageLoop, OffloadedCollective, SampledAlltoall, Step, nested
 from simhpc.program.mpi_record import (
@@ -18,7 +17,6 @@ from simhpc.program.mpi_record import (
     Operation,
     Post,
     Program,
-    Ranks,
     Receive,
     Region,
     Repeat,
@@ -26,6 +24,7 @@ from simhpc.program.mpi_record import (
     Timed,
     Wait,
     index,
+    on_ranks,
     walk,
 )
 from simhpc.runtime.job import Job
@@ -60,7 +59,7 @@ class ProgramPlan:
         self._library = Library(job.allocation, job.shortcuts, lambda messages: job.check_fits(messages / 2, messages))
         self._cost = cache(job.cost)
         self._eager_limit = lowest_eager_limit(job.allocation.machine)
-        self._lower(program.main, "", 1, 1, None)
+        self._lower([program.main], "", 1, 1, None)
         # A program that only spends stated seconds, as a benchmark does, meets no noise and keeps its caches warm.
         self.has_real_work = bool(self._misses)
         self.noise = job.allocation.machine.mpi.noise if self.has_real_work else 0.0
@@ -113,47 +112,47 @@ class ProgramPlan:
                     total += self.size(step.body)
         return total
 
-    def _lower(self, operation: Operation, function: str, times: int, folded: int, into: list[Step] | None) -> None:
-        """Append an operation's steps to the loop body `into`, or else to the current section.
+    def _lower(self, body: list[Operation], function: str, times: int, folded: int, into: list[Step] | None) -> None:
+        """Append the steps of some operations to the loop body `into`, or else to the current section.
 
-        It runs so many `times`. Of those, a factor `folded` comes from loops without messages, which become one step.
+        They run so many `times`. Of those, a factor `folded` comes from loops without messages, which become one step.
         """
-        steps = self.sections[-1].steps if into is None else into
-        match operation:
-            case Compute():
-                steps += self._costed(operation, function, times, folded)
-            case Send() | Receive() if len(operation.ranks):
-                steps.append(operation)
-            case Wait(_, completes) if completes:
-                steps += _in_batches(operation)
-            case Collective() if self._stays_whole and self._stays_whole(operation):
-                steps.append(operation)
-            case Collective():
-                steps += self._library.steps(operation)
-            case Align(call, ranks):
-                steps.append(OffloadedCollective(call, ranks, ranks, 0.0))
-            case Region(name, _, _, body):
-                for inner in body:
-                    self._lower(inner, name, times, folded, into)
-            case Timed(body):
-                self.sections.append(ProgramSection(timed=True))
-                for inner in body:
-                    self._lower(inner, function, times, folded, into)
-                self.sections.append(ProgramSection())
-            case Repeat(count, main, extend, body):
-                if main:
+        for operation in body:
+            steps = self.sections[-1].steps if into is None else into
+            match operation:
+                case Compute():
+                    steps += self._costed(operation, function, times, folded)
+                case Send() | Receive() if len(operation.ranks):
+                    steps.append(operation)
+                case Wait(_, completes) if completes:
+                    steps += _in_batches(operation)
+                case Collective() if self._stays_whole and self._stays_whole(operation):
+                    steps.append(operation)
+                case Collective():
+                    steps += self._library.steps(operation)
+                case Align(call, ranks):
+                    steps.append(OffloadedCollective(call, ranks, ranks, 0.0))
+                case Region():
+                    self._lower(operation.body, operation.name, times, folded, into)
+                case Timed():
+                    self.sections.append(ProgramSection(timed=True))
+                    self._lower(operation.body, function, times, folded, into)
+                    self.sections.append(ProgramSection())
+                case Repeat(main=True):
                     self.sections.append(ProgramSection(self.sections[-1].timed, main=True))
-                    steps = self.sections[-1].steps
-                if any(isinstance(visit.operation, Post | Collective | Align) for visit in walk(operation)):
-                    loop = MessageLoop("the main loop" if main else f"a loop in {function}", count, [], extend)
-                    steps.append(loop)
-                    steps = loop.body
-                else:
-                    folded *= count
-                for inner in body:
-                    self._lower(inner, function, times * count, folded, steps)
-                if main:
+                    self._lower_loop(operation, function, times, folded, self.sections[-1].steps)
                     self.sections.append(ProgramSection(self.sections[-1].timed))
+                case Repeat():
+                    self._lower_loop(operation, function, times, folded, steps)
+
+    def _lower_loop(self, repeat: Repeat, function: str, times: int, folded: int, into: list[Step]) -> None:
+        if any(isinstance(visit.operation, Post | Collective | Align) for visit in walk(repeat)):
+            name = "the main loop" if repeat.main else f"a loop in {function}"
+            loop = MessageLoop(name, repeat.count, [], repeat.extend)
+            into.append(loop)
+            self._lower(repeat.body, function, times * repeat.count, folded, loop.body)
+        else:
+            self._lower(repeat.body, function, times * repeat.count, folded * repeat.count, into)
 
     def _costed(self, compute: Compute, function: str, times: int, folded: int) -> list[Busy]:
         """The step of the ranks that take any time, if there are any. Their cache misses are counted here."""
@@ -162,12 +161,12 @@ class ProgramPlan:
             cost, runs, pes = self._cost(compute.work), compute.times * float(times), self._job.pes
             if np.shape(cost.seconds) not in ((), (pes,)):
                 raise InputError(f"the Work in {function} has {np.size(cost.seconds)} sizes for {pes} ranks")
-            seconds = seconds + _on_ranks(cost.seconds, ranks)
+            seconds = seconds + on_ranks(cost.seconds, ranks)
             for level, misses in cost.misses.items():
-                self._misses[function][level] += float(np.sum(_on_ranks(misses, ranks) * runs))
+                self._misses[function][level] += float(np.sum(on_ranks(misses, ranks) * runs))
             if self.is_measured(self.sections[-1]):
-                self.l1_misses[index(ranks)] += _on_ranks(cost.misses["l1"], ranks) * runs
-                self.accesses[index(ranks)] += _on_ranks(cost.accesses, ranks) * runs
+                self.l1_misses[index(ranks)] += on_ranks(cost.misses["l1"], ranks) * runs
+                self.accesses[index(ranks)] += on_ranks(cost.accesses, ranks) * runs
         seconds = seconds * compute.times * float(folded)
         if not seconds.all():
             ranks, seconds = ranks[seconds > 0], seconds[seconds > 0]
@@ -218,10 +217,6 @@ def _is_wavefront(loop: MessageLoop) -> bool:
     """Whether ranks wait for a message before they send any."""
     first = next((step for step in loop.body if isinstance(step, Send | Wait | MessageLoop)), None)
     return isinstance(first, Wait)
-
-
-def _on_ranks(values: Size, ranks: Ranks) -> Size:
-    return values[index(ranks)] if isinstance(values, np.ndarray) and values.ndim else values
 
 
 def _weights(count: int, kept: int, period: int) -> np.ndarray:

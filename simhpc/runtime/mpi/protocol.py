@@ -4,7 +4,7 @@ A message goes through *stages*, each of which is a task. Its protocol is a list
 those tasks. A front end finds the task of each stage, and adds an edge for each leg.
 """
 
-from dataclasses import dataclass
+from enum import Enum
 from typing import NamedTuple
 
 import numpy as np
@@ -18,19 +18,18 @@ from simhpc.program.mpi_record import Ranks
 WAIT_BATCH = 6  # receives that one task completes: a task for each would triple the cost of simulating a halo
 
 
-@dataclass(frozen=True, eq=False)
-class Stage:
-    at_sender: bool
-    name: str = "{}"  # of its tasks, around the name of the call
+class Stage(Enum):
+    # A rank's own tasks start a send or a receive, and later complete it.
+    SEND_START, SEND_END, RECEIVE_START, RECEIVE_END = range(4)
+    # The network interfaces carry out a rendezvous, so it progresses while both ranks compute.
+    ANSWER, DATA = range(4, 6)
+
+    @property
+    def at_sender(self) -> bool:
+        return self in (Stage.SEND_START, Stage.SEND_END, Stage.DATA)
 
 
-# A rank's own tasks start a send or a receive, and later complete it.
-SEND_START, SEND_END = Stage(at_sender=True), Stage(at_sender=True)
-RECEIVE_START, RECEIVE_END = Stage(at_sender=False), Stage(at_sender=False)
-# The network interfaces carry out a rendezvous, so it progresses while both ranks compute.
-ANSWER = Stage(at_sender=False, name="the answer to {}")
-DATA = Stage(at_sender=True, name="the data of {}")
-INTERFACE_STAGES = ANSWER, DATA
+INTERFACE_STAGES = {Stage.ANSWER: "the answer to {}", Stage.DATA: "the data of {}"}  # with the names of their tasks
 
 
 class Leg(NamedTuple):
@@ -72,30 +71,66 @@ class Protocols(NamedTuple):
 
     def legs(self, *, rendezvous: bool) -> Legs:
         if not rendezvous:
-            return (Leg(SEND_START, RECEIVE_END, self.eager, has_payload=True),)
+            return (Leg(Stage.SEND_START, Stage.RECEIVE_END, self.eager, has_payload=True),)
         # The sender asks, the receiver's interface answers once the receive is posted, and the data follows.
         return (
-            Leg(SEND_START, ANSWER, self.request),
-            Leg(RECEIVE_START, ANSWER),
-            Leg(ANSWER, DATA, self.clear),
-            Leg(DATA, RECEIVE_END, self.data, has_payload=True),
-            Leg(DATA, SEND_END, after_send=True),
+            Leg(Stage.SEND_START, Stage.ANSWER, self.request),
+            Leg(Stage.RECEIVE_START, Stage.ANSWER),
+            Leg(Stage.ANSWER, Stage.DATA, self.clear),
+            Leg(Stage.DATA, Stage.RECEIVE_END, self.data, has_payload=True),
+            Leg(Stage.DATA, Stage.SEND_END, after_send=True),
         )
 
     @classmethod
     def of(cls, machine: Machine, *, cold: bool = False, collective: bool = False) -> "Protocols":
         """The caches are `cold` when work has pushed the library and the buffers out of them, as no ping-pong does."""
-        warm = _warm_protocols(machine)
-        if not cold:
-            return warm
+        mpi = machine.mpi
         # The messages of a collective follow each other closely, so only their data is cold.
-        call = 0.0 if collective else machine.mpi.cold_overhead
-        byte = 1 / machine.mpi.cold_bandwidth
-        return warm._replace(
-            eager=_slowed(warm.eager, send=call, receive=call, local_byte=byte, remote_byte=byte),
-            request=_slowed(warm.request, send=call),
-            data=_slowed(warm.data, receive=call, local_byte=byte),  # between nodes, the adapter moves the data
+        cold_call = mpi.cold_overhead if cold and not collective else 0.0
+        cold_byte = 1 / mpi.cold_bandwidth if cold else 0.0
+        copy, extra = 1 / mpi.copy_bandwidth, mpi.rendezvous_overhead
+
+        # Within a node, a few bytes share a cache line with their header. More go into a buffer, which is another miss.
+        local = mpi.local_overhead + cold_call
+        local_with_miss = mpi.local_overhead + machine.shared_memory.latency + cold_call
+        to_itself = Tier(np.inf, local, copy, local, copy, queued=False)
+        inline = Tier(machine.node.l1.line // 2, send=local, receive=local, receive_per_byte=cold_byte, queued=False)
+        buffered = Tier(send=local, send_per_byte=copy, receive=local_with_miss, receive_per_byte=cold_byte)
+
+        local_extra = extra if mpi.local_rendezvous_overhead is None else mpi.local_rendezvous_overhead
+        local_rendezvous = mpi.local_overhead + local_extra + cold_call
+        local_request = (Tier(send=local_rendezvous, queued=False),)
+        remote_request = (Tier(send=mpi.send_overhead + extra + cold_call, queued=False),)
+        clear = (Tier(queued=False),)
+        # Between nodes the adapter moves the data, so it does not matter whether that is cold.
+        pinned = Tier(receive=mpi.receive_overhead + extra + cold_call, receive_per_byte=1 / mpi.pinning_bandwidth)
+        return cls(
+            eager=Protocol((to_itself,), (inline, buffered), _eager_tiers(machine, cold_call, cold_byte)),
+            request=Protocol(local_request, local_request, remote_request, counted=False),
+            clear=Protocol(clear, clear, clear, counted=False),
+            data=Protocol(
+                same_pe=(Tier(receive=local_rendezvous, receive_per_byte=copy),),
+                same_node=(Tier(receive=local_rendezvous, receive_per_byte=cold_byte),),
+                network=(pinned,),
+            ),
         )
+
+
+def _eager_tiers(machine: Machine, cold_call: float, cold_byte: float) -> tuple[Tier, ...]:
+    """Between nodes, a message travels in its header, or in one fragment, or in a pipeline of fragments."""
+    mpi, network = machine.mpi, machine.network
+    send, receive, copy = mpi.send_overhead, mpi.receive_overhead, 1 / mpi.copy_bandwidth
+    short = Tier(mpi.short_limit, send + cold_call, 0.0, receive + cold_call, cold_byte)
+    send, receive = send + mpi.eager_overhead, receive + mpi.eager_overhead
+    fragment = max(mpi.fragment, mpi.short_limit)
+    whole = Tier(fragment, send + cold_call, copy, receive + cold_call, copy + cold_byte)
+    if fragment >= mpi.eager_limit:
+        return short, whole._replace(limit=np.inf)
+    # The wire hides all copies but the first and the last, unless copying a byte takes longer than sending it.
+    lag = max(copy - 1 / min(network.link_payload_bandwidth, network.injection_bandwidth), 0)
+    extra = mpi.fragment_overhead + fragment * copy
+    pipelined = Tier(np.inf, send + extra - fragment * lag + cold_call, lag, receive + extra + cold_call, cold_byte)
+    return short, whole, pipelined
 
 
 def core_seconds(legs: Legs, nbytes: NDArray[np.int64], remote: NDArray[np.bool_]) -> NDArray[np.float64]:
@@ -108,64 +143,8 @@ def core_seconds(legs: Legs, nbytes: NDArray[np.int64], remote: NDArray[np.bool_
             sizes = nbytes[chosen] if has_payload else 0
             table = np.array(tiers)
             tier = Tier(*table[np.searchsorted(table[:, 0], sizes)].T)  # each field has a value for each message
-            if source is SEND_START:
+            if source is Stage.SEND_START:
                 seconds[0, chosen] += tier.send + tier.send_per_byte * sizes
-            if target is RECEIVE_END:
+            if target is Stage.RECEIVE_END:
                 seconds[1, chosen] += tier.receive + tier.receive_per_byte * sizes
     return seconds
-
-
-def _warm_protocols(machine: Machine) -> Protocols:
-    mpi = machine.mpi
-    copy, local, extra = 1 / mpi.copy_bandwidth, mpi.local_overhead, mpi.rendezvous_overhead
-    local_rendezvous = local + (extra if mpi.local_rendezvous_overhead is None else mpi.local_rendezvous_overhead)
-    to_itself = Tier(np.inf, local, copy, local, copy, queued=False)
-    # A few bytes share a cache line with their header. More go into a buffer, whose first line is another miss.
-    inline = Tier(machine.node.l1.line // 2, send=local, receive=local, queued=False)
-    buffered = Tier(send=local, send_per_byte=copy, receive=local + machine.shared_memory.latency)
-    request, clear = (Tier(send=local_rendezvous, queued=False),), (Tier(queued=False),)
-    return Protocols(
-        eager=Protocol((to_itself,), (inline, buffered), _eager_tiers(machine)),
-        request=Protocol(request, request, (Tier(send=mpi.send_overhead + extra, queued=False),), counted=False),
-        clear=Protocol(clear, clear, clear, counted=False),
-        data=Protocol(
-            same_pe=(Tier(receive=local_rendezvous, receive_per_byte=copy),),
-            same_node=(Tier(receive=local_rendezvous),),
-            network=(Tier(receive=mpi.receive_overhead + extra, receive_per_byte=1 / mpi.pinning_bandwidth),),
-        ),
-    )
-
-
-def _eager_tiers(machine: Machine) -> tuple[Tier, ...]:
-    """Between nodes, a message travels in its header, or in one fragment, or in a pipeline of fragments."""
-    mpi, network = machine.mpi, machine.network
-    send, receive, copy = mpi.send_overhead, mpi.receive_overhead, 1 / mpi.copy_bandwidth
-    fragment = max(mpi.fragment, mpi.short_limit)
-    short = Tier(mpi.short_limit, send=send, receive=receive)
-    whole = Tier(fragment, send + mpi.eager_overhead, copy, receive + mpi.eager_overhead, copy)
-    if fragment >= mpi.eager_limit:
-        return short, whole._replace(limit=np.inf)
-    # The wire hides all copies but the first and the last, unless copying a byte takes longer than sending it.
-    lag = max(copy - 1 / min(network.link_payload_bandwidth, network.injection_bandwidth), 0)
-    extra = mpi.fragment_overhead + fragment * copy
-    return short, whole, Tier(np.inf, whole.send + extra - fragment * lag, lag, whole.receive + extra)
-
-
-def _slowed(
-    protocol: Protocol, send: float = 0, receive: float = 0, local_byte: float = 0, remote_byte: float = 0
-) -> Protocol:
-    """With further seconds at each end, and for each byte that is received from the same node or from another."""
-
-    def slower(tiers: tuple[Tier, ...], byte: float) -> tuple[Tier, ...]:
-        return tuple(
-            tier._replace(
-                send=tier.send + send, receive=tier.receive + receive, receive_per_byte=tier.receive_per_byte + byte
-            )
-            for tier in tiers
-        )
-
-    return protocol._replace(
-        same_pe=slower(protocol.same_pe, 0),
-        same_node=slower(protocol.same_node, local_byte),
-        network=slower(protocol.network, remote_byte),
-    )

@@ -1,7 +1,7 @@
 """Simulating an MPI program as a sequence of segments, each of which fits in memory."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +12,8 @@ from simhpc.program.graph import PICOSECONDS, Graph, Tasks
 from simhpc.program.mpi.steps import MessageLoop, Step
 from simhpc.program.mpi_record import ALL, Post, Ranks, Selection, Send, Wait, index, positions
 from simhpc.runtime.job import Job
-from simhpc.runtime.mpi.accounting import Ledger, TaskFunctions, TaskTimes
-from simhpc.runtime.mpi.graph import ProgramSegment, SegmentBuilder, TaskSteps
+from simhpc.runtime.mpi.accounting import Ledger, TaskTimes
+from simhpc.runtime.mpi.graph import ProgramSegment, TaskSteps
 from simhpc.runtime.mpi.plan import ProgramPlan, ProgramSection
 
 SEGMENT_SIZE = 8_000_000  # tasks and messages: about 1 GB
@@ -50,25 +50,24 @@ class SegmentRunner:
         self._main: SimulatedSegment | None = None
         self._effort_done = 0.0
         self._effort = max(sum(plan.size(section.steps, unrolled=True) for section in plan.sections), 1)
-        self._starts: dict[ProgramSection, TimerReading] = {}
-        self._ends: dict[ProgramSection, TimerReading] = {}
+        self._readings: list[TimerReading] = []  # before each section, and after the last
 
     def run(self) -> SimulatedSegment:
         """Simulate the whole program. Returns the longest of the measured segments, which the profile keeps."""
-        reading = self._read_timers()
+        self._read_timers()
         for section in self._plan.sections:
-            self._starts[section] = reading
             self.ledger.measuring = self._plan.is_measured(section)
             self._run_steps(section.steps, 1.0)
-            reading = self._ends[section] = self._read_timers()
+            self._read_timers()
         return self._main or self._simulate([], 1.0)
 
-    def elapsed(self, sections: Sequence[ProgramSection]) -> float:
-        """The seconds from the start of the first of these sections to the end of the last."""
-        return self._ends[sections[-1]].since(self._starts[sections[0]])
+    def elapsed(self, chosen: Callable[[ProgramSection], bool]) -> float:
+        """The seconds from the start of the first of the chosen sections to the end of the last."""
+        numbers = [number for number, section in enumerate(self._plan.sections) if chosen(section)]
+        return self._readings[numbers[-1] + 1].since(self._readings[numbers[0]])
 
-    def _read_timers(self) -> TimerReading:
-        return TimerReading(self._clock, self._omitted, self.ledger.occupied.copy())
+    def _read_timers(self) -> None:
+        self._readings.append(TimerReading(self._clock, self._omitted, self.ledger.occupied.copy()))
 
     def _run_steps(self, steps: Sequence[Step], weight: float) -> None:
         """Simulate steps that count `weight` times, in as few segments as hold them."""
@@ -108,8 +107,8 @@ class SegmentRunner:
         size, effort = plan.size(steps), plan.size(steps, unrolled=True)
         job.check_fits(size / 2, 2 * size, _loop_instances(steps))
         start = self._clock.min()
-        delays = self._clock - start
-        segment = SegmentBuilder(job.allocation, weight, noise=plan.noise, cold=plan.has_real_work).build(steps, delays)
+        segment = ProgramSegment(job.allocation, weight, noise=plan.noise, cold=plan.has_real_work)
+        segment.build(steps, delays=self._clock - start)
 
         def progress(stage: str, done: float) -> None:
             job.progress(stage, (self._effort_done + done * effort) / self._effort)
@@ -148,12 +147,12 @@ def _loop_instances(steps: Sequence[Step]) -> int:
 def _omitted_seconds(segment: ProgramSegment, outcome: Outcome) -> float:
     """What the iterations and rounds that a segment leaves out would have taken."""
     omitted = 0.0
-    for around, weights, groups in segment.loops:
+    for groups, weights, around in segment.loops:
         # An iteration lasts from when the last rank ends the one before until the last rank ends this one.
         shape = around.count, len(weights), -1
         ends = np.max([outcome.watched[tasks.index].reshape(shape).max(axis=2) for tasks in groups], axis=0)
         omitted += around.weights @ np.diff(ends) @ (weights[1:] - 1)
-    for weight, groups in segment.alltoalls:
+    for groups, weight in segment.alltoalls:
         # All ranks of an all-to-all keep one pace, and their mean shows it with far less noise than the last.
         spent = sum(outcome.tally[part][tasks.span].sum() for tasks in groups for part in TaskTimes._fields)
         omitted += spent / segment.graph.pes * (1 - 1 / weight)
@@ -175,10 +174,11 @@ def _account(ledger: Ledger, segment: ProgramSegment, outcome: Outcome) -> None:
                 ledger.add_messages(post.call, index(post.ranks), post.peer, post.nbytes, repeats)
         tally = outcome.tally[tasks.span]
         times = TaskTimes(*(tally[part] / PICOSECONDS for part in TaskTimes._fields))
-        ledger.add_tasks(_functions(tasks, steps), index(tasks.pe), times, entries=repeats * (times.busy > 0))
+        ledger.add_tasks(index(tasks.pe), times, entries=repeats * (times.busy > 0))
+        _charge_functions(ledger, tasks, steps, times)
 
 
-def _functions(tasks: Tasks, steps: TaskSteps) -> TaskFunctions:
+def _charge_functions(ledger: Ledger, tasks: Tasks, steps: TaskSteps, times: TaskTimes) -> None:
     def tasks_of(ranks: Ranks) -> Selection:
         return ALL if len(ranks) == len(tasks) else positions(tasks.pe, ranks)
 
@@ -187,4 +187,4 @@ def _functions(tasks: Tasks, steps: TaskSteps) -> TaskFunctions:
         work[busy.function] += float(np.broadcast_to(busy.seconds, len(busy.ranks)).sum())
     waits = [(wait.call, tasks_of(wait.ranks)) for wait in steps.waits]
     sends = [(post.call, tasks_of(post.ranks)) for post in steps.posts if isinstance(post, Send)]
-    return TaskFunctions(waits, work, sends)
+    ledger.charge_steps(times, waits, work, sends)

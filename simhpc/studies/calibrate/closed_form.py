@@ -9,8 +9,7 @@ from simhpc.machine.allocation import allocate
 from simhpc.machine.description import Machine
 from simhpc.machine.routes import route
 from simhpc.program.graph import Tier
-from simhpc.runtime.mpi.messages import Protocols
-from simhpc.runtime.mpi.plan import WAIT_BATCH
+from simhpc.runtime.mpi.protocol import WAIT_BATCH, Protocols
 from simhpc.studies.calibrate.loops import BenchmarkLoop
 from simhpc.studies.calibrate.solver import Array
 

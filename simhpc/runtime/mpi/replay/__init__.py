@@ -13,11 +13,11 @@ from simhpc.program.graph import CLOCK_LIMIT, PICOSECONDS, Graph
 from simhpc.program.trace import CALC, FLOPS, Trace
 from simhpc.program.trace.steps import expand_collectives
 from simhpc.runtime.job import BYTES_PER_TASK, Job, check_memory
-from simhpc.runtime.mpi.accounting import IDLE, FunctionCounts, Ledger, TaskTimes
+from simhpc.runtime.mpi.accounting import IDLE, Ledger, TaskTimes
 from simhpc.runtime.mpi.replay.graph import Index, TraceGraphBuilder
 from simhpc.runtime.mpi.replay.layout import PeLayout, lay_out
 from simhpc.runtime.mpi.replay.messages import TraceMessages
-from simhpc.runtime.profile import Profile
+from simhpc.runtime.profile import FUNCTION_COLUMNS, Profile
 
 BYTES_PER_OPERATION = 450  # besides the engine's own
 
@@ -90,14 +90,15 @@ def _account(
     ledger = Ledger(job.allocation, names)
     ledger.add_work(function, rank, work)
     ledger.add_messages(function[sends], rank[sends], rank[messages.receives], messages.nbytes)
-    ledger.add_tasks(function, rank, times, entries=(work > 0).astype(np.float64))
+    ledger.add_tasks(rank, times, entries=(work > 0).astype(np.float64))
+    ledger.charge_operations(times, function, is_work=work > 0)
 
     calls = np.bincount(function, rows["is_call"], len(names))
     sent = np.bincount(function[sends], messages.nbytes, len(names))
-    counts = {
-        name: FunctionCounts(calls[number], sent[number])
+    functions = [
+        (name, round(calls[number]), ledger.seconds[name], round(sent[number]), 0.0, 0.0, 0.0)
         for number, name in enumerate(names)
         if calls[number] or ledger.seconds[name]
-    }
+    ]
     busy = np.bincount(rank, np.minimum(work * share, times.busy), trace.ranks).astype(np.float64)
-    return ledger.function_table(counts), ledger.window(outcome.end / PICOSECONDS, 1, busy)
+    return pd.DataFrame(functions, columns=FUNCTION_COLUMNS), ledger.window(outcome.end / PICOSECONDS, 1, busy)

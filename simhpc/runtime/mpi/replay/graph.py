@@ -14,26 +14,15 @@ from numpy.typing import NDArray
 from simhpc.program.graph import Graph, Protocol
 from simhpc.program.sorting import grouped
 from simhpc.program.trace import CALC, HUB, RECV, WAIT, Trace
-from simhpc.runtime.mpi.protocol import (
-    DATA,
-    INTERFACE_STAGES,
-    RECEIVE_END,
-    RECEIVE_START,
-    SEND_END,
-    SEND_START,
-    WAIT_BATCH,
-    Leg,
-    Stage,
-    has_stage,
-)
+from simhpc.runtime.mpi.protocol import INTERFACE_STAGES, WAIT_BATCH, Leg, Stage, has_stage
 from simhpc.runtime.mpi.replay.layout import PeLayout
 from simhpc.runtime.mpi.replay.messages import TraceMessages
 
 Index = NDArray[np.integer]
 
-# A task's role gives its name, around that of its function. Only the first role takes a core.
-ROLES = ["{}", "the start of {}", *(stage.name for stage in INTERFACE_STAGES)]
+# A task's role gives its name, around that of its function. The roles after these two are the stages on interfaces.
 ON_CORE, POSTED = 0, 1
+ROLES = ["{}", "the start of {}", *INTERFACE_STAGES.values()]
 NONE = -1
 
 
@@ -113,39 +102,37 @@ class TraceGraphBuilder:
 
     def _add_messages(self, receiving: Index) -> None:
         """Find each message's task for each stage of its protocol, and add an edge for each leg."""
-        messages, nic = self._messages, self._rows["nic"]
+        messages, core, port, nic = self._messages, self._layout.core, self._layout.port, self._rows["nic"]
         sends, receives = messages.sends, messages.receives
-        tasks = {SEND_START: sends.copy(), RECEIVE_START: receives, RECEIVE_END: receiving}
+        tasks = {Stage.SEND_START: sends, Stage.RECEIVE_START: receives, Stage.RECEIVE_END: receiving}
         for stage in INTERFACE_STAGES:
             staged = np.any([used for legs, used in messages.protocols if has_stage(legs, stage)], axis=0)
-            pes = self._layout.core[sends if stage.at_sender else receives]
-            tasks[stage] = self._add_stage(stage, staged, sends, pes)
+            tasks[stage] = self._add_stage(stage, staged, sends, core[sends if stage.at_sender else receives])
         # If a message names another NIC than its core's, its payload makes a detour through a task on each NIC's PE.
         detoured = messages.remote & ((nic[sends] > 0) | (nic[receives] > 0))
-        leaving = self._add_stage(DATA, detoured, sends, self._layout.port[sends])
-        landing = self._add_stage(DATA, detoured, receives, self._layout.port[receives])
+        leaving = self._add_stage(Stage.DATA, detoured, sends, port[sends])
+        landing = self._add_stage(Stage.DATA, detoured, receives, port[receives])
 
         for legs, used in messages.protocols:
             for leg in legs:
-                sources = tasks[leg.source]
-                if leg.target is SEND_END:  # it needs no task: the operations that wait for the send come next
-                    self._end[sends[used]] = sources[used]
+                if leg.target is Stage.SEND_END:  # it needs no task: a send ends with the one that its payload leaves
+                    self._end[sends[used]] = np.where(detoured, leaving, tasks[leg.source])[used]
                     self._ends_after_send[sends[used]] = leg.after_send
                 elif leg.has_payload:
-                    targets, direct, indirect = tasks[leg.target], used & ~detoured, used & detoured
-                    self._add_leg(leg, sources[direct], targets[direct], messages.nbytes[direct])
-                    self._add_detours(leg, indirect, [sources, leaving, landing, targets])
-                    sources[indirect] = leaving[indirect]  # later legs start where the payload leaves
+                    self._add_leg(leg, used & ~detoured, tasks)
+                    self._add_detours(leg, used & detoured, [tasks[leg.source], leaving, landing, tasks[leg.target]])
                 else:
-                    self._add_leg(leg, sources[used], tasks[leg.target][used])
+                    self._add_leg(leg, used, tasks)
 
     def _add_stage(self, stage: Stage, chosen: NDArray[np.bool_], operations: Index, pes: Index) -> Index:
         """Add a task for each chosen message. The arguments and the result have one value for every message."""
         tasks = np.full(len(chosen), NONE, np.int32)
-        tasks[chosen] = self._add_tasks(operations[chosen], ROLES.index(stage.name), pes[chosen])
+        tasks[chosen] = self._add_tasks(operations[chosen], ROLES.index(INTERFACE_STAGES[stage]), pes[chosen])
         return tasks
 
-    def _add_leg(self, leg: Leg, sources: Index, targets: Index, nbytes: Index | None = None) -> None:
+    def _add_leg(self, leg: Leg, chosen: NDArray[np.bool_], tasks: dict[Stage, Index]) -> None:
+        sources, targets = tasks[leg.source][chosen], tasks[leg.target][chosen]
+        nbytes = self._messages.nbytes[chosen] if leg.has_payload else None
         self._edges.append(FlatEdges(sources, targets, leg.protocol, nbytes, leg.after_send))
 
     def _add_detours(self, leg: Leg, chosen: NDArray[np.bool_], path: list[Index]) -> None:
@@ -156,7 +143,7 @@ class TraceGraphBuilder:
             FlatEdges(leaving, landing, Protocol(), self._messages.nbytes[chosen]),
             FlatEdges(landing, target),
         ]
-        if leg.source is SEND_START:
+        if leg.source is Stage.SEND_START:
             self._seconds.append((source, self._messages.send_seconds[chosen]))
         self._seconds.append((target, self._messages.receive_seconds[chosen]))
 

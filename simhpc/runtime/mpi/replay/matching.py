@@ -5,6 +5,7 @@ contention and matches as MPI does. It also finds what can never finish.
 """
 
 import heapq
+from graphlib import CycleError, TopologicalSorter
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -181,17 +182,11 @@ def _explain(trace: Trace, keys: NDArray, unmatched: NDArray[np.bool_], started:
 def _dependency_cycle(trace: Trace, started: NDArray[np.bool_]) -> list[int]:
     """Operations that require each other, if there are any."""
     links = trace.dependencies[~started[trace.dependencies["before"]]]
-    cause = np.full(len(started), NONE)
-    cause[links["after"]] = links["before"]
-    seen: dict[int, int] = {}
-    for origin in np.flatnonzero(~started).tolist():
-        row, path = origin, []
-        while row != NONE and row not in seen:
-            seen[row] = origin
-            path.append(row)
-            row = int(cause[row])
-        if row != NONE and seen[row] == origin and path:
-            return path[path.index(row) :]
+    if (links["before"] >= links["after"]).any():  # without a link that leads back, there is no need to search
+        try:
+            TopologicalSorter({after: [before] for before, after, _ in links.tolist()}).prepare()
+        except CycleError as error:
+            return error.args[1][1:]  # its first operation is also its last
     return []
 
 
