@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -18,6 +17,9 @@ from simhpc.runtime.job import Job
 from simhpc.runtime.mpi.replay import run_trace
 from simhpc.runtime.profile import Profile
 from simhpc.text import count
+
+# By its path and digest, so that checking a case and running it need not both parse the trace.
+_last_read: dict[tuple[str, str], Trace] = {}
 
 
 class TraceFile(Description):
@@ -46,17 +48,10 @@ def peak_rate(machine: Machine) -> float:
     return machine.node.clock * machine.node.flops_per_cycle
 
 
-@lru_cache(maxsize=1)
-def _cache(path: str) -> dict[str, Trace]:
-    """The trace that was read last, by its digest: checking a case and running it need not both parse it."""
-    return {}
-
-
 def _read(path: Path) -> tuple[Trace, str]:
+    _last_read.clear()
     trace, digest = read_trace(path)
-    cache = _cache(os.path.abspath(path))
-    cache.clear()
-    cache[digest] = trace
+    _last_read[os.path.abspath(path), digest] = trace
     return trace, digest
 
 
@@ -100,7 +95,7 @@ def replay(job: Job, settings: Settings) -> Profile:
     source = TraceFile.model_validate(settings.source)
     if not os.path.isfile(source.path):
         raise InputError(f"the trace {source.path} is not there; put it back, or give rerun its path with --workload")
-    if not (trace := _cache(source.path).get(source.sha256)):
+    if not (trace := _last_read.get((source.path, source.sha256))):
         job.progress("reading the trace", 0.0)
         trace, digest = _read(Path(source.path))
         if digest != source.sha256:

@@ -12,7 +12,7 @@ import pandas as pd
 from simhpc.case import Case, make_case
 from simhpc.case.trace import peak_rate
 from simhpc.case.workload import Workload
-from simhpc.errors import InputError, unknown
+from simhpc.errors import InputError, check_known
 from simhpc.files import write_atomic
 from simhpc.formats.traces import export_comment
 from simhpc.formats.traces.goal import goal_text
@@ -64,8 +64,8 @@ def export(
 
     For SimGrid, `out` is the index, and the trace, the platform and the hosts go in a folder beside it.
     """
-    if (format := format.strip().lower()) not in FORMATS:
-        raise unknown("format", format, FORMATS)
+    format = format.strip().lower()
+    check_known("format", [format], FORMATS)
     files = [Path(out)]
     if format == "simgrid":
         files += [Path(f"{Path(out)}_files", name) for name in SIMGRID_FILES]

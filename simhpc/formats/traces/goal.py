@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from io import StringIO
 
 from simhpc.errors import InputError
-from simhpc.formats.traces.tables import MAX_OPERATIONS, MAX_RANKS, TOO_MANY_OPERATIONS, GrowingTable
+from simhpc.formats.traces.tables import MAX_RANKS, GrowingTable
 from simhpc.program.trace import CALC, DEPENDENCY, OPERATION, RECV, SEND, WAIT, Trace
 
 FUNCTIONS = {CALC: "calc", SEND: "send", RECV: "recv", WAIT: "wait"}  # by the kind of operation
@@ -131,8 +131,6 @@ class _GoalParser:
         function = _FUNCTION_NUMBERS[kind]
         other = self._rank(peer) if peer else 0
         row = self.operations.add((kind, function, True, self.rank, 0, line, amount, other, int(tag or 0), 0, *units))
-        if row >= MAX_OPERATIONS:
-            raise InputError(TOO_MANY_OPERATIONS)
         if label and self.labels.setdefault(label, row) != row:
             raise InputError(f"rank {self.rank} has the label {label[:60]} already; rename one")
 

@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from simhpc.errors import InputError
+from simhpc.program.trace import OPERATION
+
 MAX_OPERATIONS = 20_000_000
-TOO_MANY_OPERATIONS = f"a trace may have {MAX_OPERATIONS:,} operations; record fewer steps"
 MAX_RANKS = 1 << 20
 CHUNK = 1 << 16  # rows
 
@@ -23,6 +25,8 @@ class GrowingTable:
     def add(self, row: tuple) -> int:
         self._pending.append(row)
         self.count += 1
+        if self.count > MAX_OPERATIONS and self._dtype is OPERATION:
+            raise InputError(f"a trace may have {MAX_OPERATIONS:,} operations; record fewer steps")
         if self.count % CHUNK == 0:
             self._chunks.append(np.array(self._pending, self._dtype))
             self._pending = []

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,32 +25,20 @@ from simhpc.program.trace import (
     dependencies_of,
 )
 
-
-class TracePiece(NamedTuple):
-    operations: NDArray[Any]
-    dependencies: NDArray[Any]
-
-    def repeated(self, times: int) -> "TracePiece":
-        dependencies = np.tile(self.dependencies, times)
-        shift = np.repeat(np.arange(times) * len(self.operations), len(self.dependencies))
-        dependencies["before"] += shift
-        dependencies["after"] += shift
-        return TracePiece(np.tile(self.operations, times), dependencies)
+Tables = tuple[NDArray[Any], NDArray[Any]]  # operations, and the dependencies among them
 
 
-class PieceBuilder:
-    """Operations and pieces, one after another."""
-
+class _TableBuilder:
     def __init__(self) -> None:
         self.count = 0
         self.operations = [np.zeros(0, OPERATION)]
         self.dependencies = [np.zeros(0, DEPENDENCY)]
 
-    def add(self, piece: TracePiece) -> None:
-        links = piece.dependencies
-        self.link(links["before"] + self.count, links["after"] + self.count)
-        self.operations.append(piece.operations)
-        self.count += len(piece.operations)
+    def add_copies(self, operations: NDArray[Any], dependencies: NDArray[Any], times: int = 1) -> None:
+        starts = self.count + len(operations) * np.arange(times)[:, None]
+        self.link((starts + dependencies["before"]).ravel(), (starts + dependencies["after"]).ravel())
+        self.operations.append(np.tile(operations, times) if times > 1 else operations)
+        self.count += len(operations) * times
 
     def add_rows(self, kind: int, ranks: Ranks, **fields: Any) -> NDArray[np.int64]:
         rows = np.zeros(len(ranks), OPERATION)
@@ -63,8 +51,8 @@ class PieceBuilder:
     def link(self, before: NDArray, after: NDArray) -> None:
         self.dependencies.append(dependencies_of(*np.broadcast_arrays(before, after)))
 
-    def finish(self) -> TracePiece:
-        return TracePiece(np.concatenate(self.operations), np.concatenate(self.dependencies))
+    def finish(self) -> Tables:
+        return np.concatenate(self.operations), np.concatenate(self.dependencies)
 
 
 def operation_count(steps: Sequence[Step]) -> int:
@@ -93,7 +81,7 @@ def _waiting(wait: Wait) -> Ranks:
 def unroll(steps: Sequence[Step], ranks: int, seed: int, noise: float) -> Trace:
     """Every iteration is written out, with its own draw of its jitter and of the machine's noise."""
     unroller = _Unroller(noise)
-    operations, dependencies = unroller.piece(steps)
+    operations, dependencies = unroller.tables(steps)
     jitter = np.array(list(unroller.jitters))[operations["function"]]
     operations["amount"] *= 1 + jitter * np.random.default_rng(seed).uniform(-1, 1, len(operations))
     operations["function"] = 0
@@ -119,8 +107,8 @@ class _Unroller:
         self.collectives: list[Collective] = []
         self.jitters = {0.0: 0}  # until the times are drawn, a row's `function` is the number of its jitter
 
-    def piece(self, steps: Sequence[Step]) -> TracePiece:
-        builder = PieceBuilder()
+    def tables(self, steps: Sequence[Step]) -> Tables:
+        builder = _TableBuilder()
         posted: dict[Post, NDArray[np.int64]] = {}
         for step in _merged(steps):
             match step:
@@ -144,9 +132,9 @@ class _Unroller:
                     builder.link(entries, hub)
                     builder.link(hub, builder.add_rows(WAIT, step.leaving))
                 case MessageLoop():
-                    builder.add(self.piece(step.body).repeated(step.count))
+                    builder.add_copies(*self.tables(step.body), step.count)
                 case SampledAlltoall():
-                    builder.add(self.piece(step.body))
+                    builder.add_copies(*self.tables(step.body))
                 case Collective():
                     builder.add_rows(COLLECTIVE, step.members.ravel(), peer=len(self.collectives))
                     self.collectives.append(step)
@@ -161,20 +149,18 @@ def expand_collectives(trace: Trace, library: Library) -> Trace:
     calls = np.flatnonzero(operations["kind"] == COLLECTIVE)
     calls = calls[np.lexsort((operations["rank"][calls], operations["peer"][calls]))]
     operations["kind"][calls] = WAIT
-    builder = PieceBuilder()
+    builder = _TableBuilder()
     origins = [np.arange(len(operations))]  # for each new row, the old one that it is or follows
-    builder.add(TracePiece(operations, trace.dependencies))
+    builder.add_copies(operations, trace.dependencies)
     parts = np.split(calls, np.flatnonzero(np.diff(operations["peer"][calls])) + 1)
     for collective, own in zip(trace.collectives, parts, strict=True):
-        piece = _Unroller().piece(library.steps(collective))
+        rows, links = _Unroller().tables(library.steps(collective))
         times = len(own) // trace.ranks
-        library.reserve(builder.count + times * len(piece.operations))
-        origin = own.reshape(trace.ranks, times).T[:, piece.operations["rank"]].ravel()
-        piece = piece.repeated(times)
-        for name in "function", "file", "line":
-            piece.operations[name] = operations[name][origin]
-        builder.add(piece)
-        origins.append(origin)
-    operations, dependencies = builder.finish()
-    expanded = replace(trace, operations=operations, dependencies=dependencies, collectives=())
-    return expanded.reordered(np.argsort(np.concatenate(origins), kind="stable"))
+        library.reserve(builder.count + times * len(rows))
+        builder.add_copies(rows, links, times)
+        origins.append(own.reshape(trace.ranks, times).T[:, rows["rank"]].ravel())
+    origin = np.concatenate(origins)
+    rows, links = builder.finish()
+    for name in "function", "file", "line":
+        rows[name] = operations[name][origin]
+    return replace(trace, operations=rows, dependencies=links, collectives=()).reordered(origin.argsort(kind="stable"))

@@ -4,7 +4,7 @@ import os
 import re
 from collections import defaultdict, deque
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from io import StringIO
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ from simhpc.formats.traces.simgrid.actions import (
     common_action,
     parse_action,
 )
-from simhpc.formats.traces.tables import MAX_OPERATIONS, MAX_RANKS, TOO_MANY_OPERATIONS, GrowingTable
+from simhpc.formats.traces.tables import MAX_RANKS, GrowingTable
 from simhpc.program.mpi_record import Collective
 from simhpc.program.trace import (
     ANY,
@@ -46,6 +46,7 @@ _FIRST_LINE = re.compile(r"^[ \t]*([^#\s].*)", re.MULTILINE)
 # Where the MPI call that is simulated, or the function in the profile, is not the action's name after "MPI_".
 _ALGORITHMS = {"exscan": "MPI_Scan", "allgatherv": "MPI_Allgather", "reducescatter": "MPI_Reduce_scatter_block"}
 _NAMES = {"compute": "compute", "sleep": "sleep", "reducescatter": "MPI_Reduce_scatter"}
+_LINEAR = "gatherv", "scatterv"  # their messages go straight, as in MPICH, since only the root knows the sizes
 
 RequestKey = tuple[int, int, int]  # source, destination and tag
 
@@ -97,11 +98,8 @@ def parse_simgrid(texts: Mapping[str, str]) -> Trace:
 
 
 class _CollectiveCall(NamedTuple):
-    """A rank's call of a collective."""
-
     action: Action
     row: int
-    place: tuple[int, int]  # file and line
 
 
 @dataclass
@@ -156,8 +154,6 @@ class _SimgridParser:
     def _add(self, kind: int, amount: float = 0.0, peer: int = 0, tag: int = 0, context: int = 0) -> int:
         place = self.rank, self.file, self.line
         row = self.operations.add((kind, self.function, self.is_call, *place, amount, peer, tag, context, 0, 0))
-        if row >= MAX_OPERATIONS:
-            raise InputError(TOO_MANY_OPERATIONS)
         self.is_call = False
         return row
 
@@ -215,10 +211,10 @@ class _SimgridParser:
     def _collective(self, action: Action, state: _RankState) -> None:
         if action.name == "reducescatter" and not any(action.sizes):
             raise InputError("SMPI records no sizes for MPI_Reduce_scatter_block; call MPI_Reduce_scatter instead")
-        is_linear = action.name in ("gatherv", "scatterv")
+        is_linear = action.name in _LINEAR
         row = self._add(WAIT if is_linear else COLLECTIVE)
-        state.collectives.append(_CollectiveCall(action, row, state.last_place))
-        if is_linear:  # as in MPICH, since only the root knows the sizes
+        state.collectives.append(_CollectiveCall(action, row))
+        if is_linear:
             gathers = action.name == "gatherv"
             if self.rank == action.root:
                 posts = [(RECV if gathers else SEND, size, peer) for peer, size in enumerate(action.sizes)]
@@ -236,59 +232,54 @@ class _SimgridParser:
                 self.file, self.line = state.last_place
                 self._call("finalize")
                 self._wait_all(state)
-        operations = self.operations.array()
-        collectives = self._collectives(operations)
-        _drop_null_receives(operations, self.size)
         names = [_NAMES.get(name, f"MPI_{name.capitalize()}") for name in self.functions]
-        return Trace(self.size, operations, self.dependencies.array(), names, True, collectives, self.files)
+        tables = self.operations.array(), self.dependencies.array()
+        trace = Trace(self.size, *tables, names, in_order=True, files=self.files)
+        _drop_null_receives(trace.operations, self.size)
+        return _with_collectives(trace, [self.ranks[rank].collectives for rank in range(self.size)])
 
-    def _collectives(self, operations: NDArray[Any]) -> list[Collective]:
-        """The distinct collectives. Each rank's call is given the number of its own."""
-        by_rank = [self.ranks[rank].collectives for rank in range(self.size)]
-        lengths = [len(own) for own in by_rank]
-        world = np.arange(self.size, dtype=np.int32)[None, :]
-        numbers: dict[tuple, int] = {}
-        collectives: list[Collective] = []
-        for calls in zip(*by_rank, strict=False):
-            name, root, size = self._agreed(calls)
-            if name in ("gatherv", "scatterv"):
-                continue
-            if (name, root, size) not in numbers:
-                numbers[name, root, size] = len(collectives)
-                nbytes = np.array(size) if isinstance(size, tuple) else size
-                collectives.append(Collective(_ALGORITHMS.get(name, f"MPI_{name.capitalize()}"), world, nbytes, root))
-            operations["peer"][[call.row for call in calls]] = numbers[name, root, size]
-        if min(lengths) < max(lengths):
-            ahead, behind = lengths.index(max(lengths)), lengths.index(min(lengths))
-            call = by_rank[ahead][min(lengths)]
+
+def _with_collectives(trace: Trace, by_rank: list[list[_CollectiveCall]]) -> Trace:
+    """Add the distinct collectives, and give each rank's call the number of its own."""
+    numbers: dict[tuple[str, int, Any], int] = {}
+    for calls in zip(*by_rank, strict=False):
+        name, root, size = _agreed(trace, calls)
+        if name not in _LINEAR:
+            rows = [call.row for call in calls]
+            trace.operations["peer"][rows] = numbers.setdefault((name, root, size), len(numbers))
+    lengths = [len(own) for own in by_rank]
+    if min(lengths) < max(lengths):
+        ahead, behind = lengths.index(max(lengths)), lengths.index(min(lengths))
+        action, row = by_rank[ahead][min(lengths)]
+        raise InputError(
+            f"{trace.place(row)}: rank {ahead} calls {action.name}, and rank {behind} never does; "
+            "a trace can hold only collectives of all ranks"
+        )
+    world, collectives = np.arange(trace.ranks, dtype=np.int32)[None, :], []
+    for name, root, size in numbers:
+        nbytes = np.array(size) if isinstance(size, tuple) else size
+        collectives.append(Collective(_ALGORITHMS.get(name, f"MPI_{name.capitalize()}"), world, nbytes, root))
+    return replace(trace, collectives=collectives)
+
+
+def _agreed(trace: Trace, calls: tuple[_CollectiveCall, ...]) -> tuple[str, int, Any]:
+    """A collective's name, root and block. A size of 0 agrees with any, as MPI ignores some arguments."""
+    sizes = [_block_bytes(call.action) for call in calls]
+    leader = sizes.index(max(sizes))
+    first = calls[leader].action
+
+    def describe(rank: int) -> str:
+        action = calls[rank].action
+        return f"rank {rank} calls {action.name} with {sizes[rank]:,} B and root {action.root}"
+
+    for rank, (action, row) in enumerate(calls):
+        if (action.name, action.root) != (first.name, first.root) or sizes[rank] not in (0, sizes[leader]):
             raise InputError(
-                f"{self._place(call)}: rank {ahead} calls {call.action.name}, and rank {behind} never does; "
-                "a trace can hold only collectives of all ranks"
+                f"{trace.place(row)}: {describe(rank)}, but {describe(leader)} "
+                f"({trace.place(calls[leader].row)}); a trace can hold only collectives of all ranks, in one order"
             )
-        return collectives
-
-    def _agreed(self, calls: tuple[_CollectiveCall, ...]) -> tuple[str, int, Any]:
-        """A collective's name, root and block. A size of 0 agrees with any, as MPI ignores some arguments."""
-        sizes = [_block_bytes(call.action) for call in calls]
-        leader = sizes.index(max(sizes))
-        first = calls[leader].action
-
-        def describe(rank: int) -> str:
-            action = calls[rank].action
-            return f"rank {rank} calls {action.name} with {sizes[rank]:,} B and root {action.root}"
-
-        for rank, (action, _, _) in enumerate(calls):
-            if (action.name, action.root) != (first.name, first.root) or sizes[rank] not in (0, sizes[leader]):
-                raise InputError(
-                    f"{self._place(calls[rank])}: {describe(rank)}, but {describe(leader)} "
-                    f"({self._place(calls[leader])}); a trace can hold only collectives of all ranks, in one order"
-                )
-        table = tuple(call.action.sizes for call in calls) if first.name == "alltoallv" else None
-        return first.name, first.root, table or sizes[leader]
-
-    def _place(self, call: _CollectiveCall) -> str:
-        file, line = call.place
-        return f"{self.files[file]}, line {line}"
+    table = tuple(call.action.sizes for call in calls) if first.name == "alltoallv" else None
+    return first.name, first.root, table or sizes[leader]
 
 
 def _oldest(state: _RankState, key: RequestKey) -> int | None:
