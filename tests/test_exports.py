@@ -3,6 +3,9 @@
 import ast
 from pathlib import Path
 
+import grimp
+import networkx as nx
+
 import simhpc
 
 ROOT = Path(__file__).parents[1]
@@ -13,6 +16,12 @@ def test_every_export_is_needed_by_a_shipped_workload():
     nodes = (node for path in ROOT.glob("simhpc/apps/**/*.py") for node in ast.walk(ast.parse(path.read_text())))
     imports = (node for node in nodes if isinstance(node, ast.ImportFrom) and node.module == "simhpc")
     assert {alias.name for node in imports for alias in node.names} == set(simhpc.__all__) - VERBS
+
+
+def test_no_imports_go_in_a_circle():
+    imports = grimp.build_graph("simhpc", cache_dir=None)
+    graph = nx.DiGraph({module: imports.find_modules_directly_imported_by(module) for module in imports.modules})
+    assert graph.number_of_edges() > 500 and list(nx.simple_cycles(graph)) == []
 
 
 def test_every_export_is_described():

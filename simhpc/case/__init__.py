@@ -19,7 +19,7 @@ from simhpc.machine.allocation import Allocation, allocate
 from simhpc.machine.description import PREFIX, Machine, load_machine
 from simhpc.pics.points import plain
 from simhpc.program.mpi import record
-from simhpc.program.mpi_record import Program
+from simhpc.program.mpi_record import MpiProgram
 from simhpc.runtime.charm import Steering, run_charm
 from simhpc.runtime.job import Job, Progress, no_progress
 from simhpc.runtime.mpi import run_mpi
@@ -28,7 +28,7 @@ from simhpc.runtime.profile import Profile
 MAX_STEPS = 10**9
 
 
-class _Options(Description):
+class _CaseOptions(Description):
     cores: int
     ranks_per_node: int | None = None
     steps: int | None = Field(default=None, ge=1, le=MAX_STEPS)
@@ -62,7 +62,7 @@ class Case:
     def allocation(self) -> Allocation:
         given = {**self.workload.values, **self.overrides}.get("ranks_per_node", "auto")
         options = {"cores": self.cores, "ranks_per_node": None if given == "auto" else given}
-        return allocate(self.machine, self.cores, checked(_Options, options, "--set").ranks_per_node)
+        return allocate(self.machine, self.cores, checked(_CaseOptions, options, "--set").ranks_per_node)
 
     @cached_property
     def settings(self) -> BaseModel:
@@ -110,7 +110,7 @@ class Case:
     def job(self, progress: Progress = no_progress, traced: Sequence[int] = ()) -> Job:
         return Job(self.allocation, self.seed, self.steps, self.engine, self.shortcuts, traced, progress)
 
-    def mpi_program(self) -> Program:
+    def mpi_program(self) -> MpiProgram:
         """What the ranks of an MPI workload do, recorded without simulating it."""
         app = self.workload.app
         if not app.mpi:
@@ -150,7 +150,7 @@ def make_case(
     engine: str = "fast",
 ) -> Case:
     """A case whose every part has been checked, so that bad input is refused before any long work."""
-    options = checked(_Options, {"cores": cores, "steps": steps, "seed": seed}, "options", prefix="--")
+    options = checked(_CaseOptions, {"cores": cores, "steps": steps, "seed": seed}, "options", prefix="--")
     check_known("engine", [engine], ENGINES)
     overrides = lower_keys(settings)
     found = load_workload(workload, overrides)

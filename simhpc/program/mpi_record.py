@@ -120,7 +120,7 @@ Operation = Compute | Send | Receive | Wait | Collective | Align | Region | Repe
 
 
 @dataclass(frozen=True)
-class Program:
+class MpiProgram:
     size: int
     main: Region
     steps: int | None  # None without a main loop
@@ -154,7 +154,7 @@ class Counts(NamedTuple):
     bytes_posted: NDArray[np.float64]  # the sizes of its receive buffers
 
 
-def count(program: Program) -> dict[str, Counts]:
+def count(program: MpiProgram) -> dict[str, Counts]:
     """Calls and bytes by function, in the order of first calls. They are exact, whatever a simulation leaves out."""
     counts: dict[str, Counts] = defaultdict(lambda: Counts(*np.zeros((3, program.size))))
     for operation, _, times in walk(program.main):

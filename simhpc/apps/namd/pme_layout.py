@@ -14,7 +14,7 @@ SEARCH_STEPS = [base << power for power in range(14) for base in (2, 3)]  # 2, 3
 SMALLEST_USEFUL_TRANSPOSE = 300  # bytes; below this PICS calls a message small, and its overhead outweighs its data
 
 
-class Stage(NamedTuple):
+class FftStage(NamedTuple):
     """One kind of pencil or slab, with a value for each of them."""
 
     name: str
@@ -46,7 +46,7 @@ class PmeLayout:
     def transpose_bytes(self) -> int:
         return 8 * math.prod(self.block)
 
-    def stages(self) -> list[Stage]:
+    def stages(self) -> list[FftStage]:
         """Z, Y and X pencils, numbered x * by + y, x * bz + z and y * bz + z; or the two sets of slabs."""
         x, y, z = (
             np.minimum(side, lines - side * np.arange(n))
@@ -61,7 +61,7 @@ class PmeLayout:
             ]
         else:
             held = [("grid slab", x * ky * z.sum(), ky * kz), ("transposed slab", y * kx * z.sum(), kx)]
-        return [Stage(name, points, 5 * points * math.log2(length)) for name, points, length in held]
+        return [FftStage(name, points, 5 * points * math.log2(length)) for name, points, length in held]
 
     def transposes(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """The sender and the receiver of every message from each of `stages` to the next. The way back swaps them."""

@@ -7,14 +7,14 @@ import numpy as np
 
 from simhpc.program.mpi.comm import Comm
 from simhpc.program.mpi.recorder import MpiRecorder
-from simhpc.program.mpi_record import Program
+from simhpc.program.mpi_record import MpiProgram
 
 __all__ = ["Comm", "record"]
 
 
 def record(
     mpi: Callable[[Comm, Any], object], settings: Any, size: int, steps: int | None = None, shortcuts: bool = True
-) -> Program:
+) -> MpiProgram:
     """Run `mpi(comm, settings)` for `size` ranks. `steps` replaces the count of its main loop."""
     recorder = MpiRecorder(size, steps, shortcuts)
     mpi(Comm(recorder, recorder.everyone, np.zeros(size, np.int64), np.full(size, size)), settings)

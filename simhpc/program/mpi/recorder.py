@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from simhpc.errors import InputError
 from simhpc.program.mpi.matching import Matcher
-from simhpc.program.mpi_record import MAX_BYTES, Operation, Program, Ranks, Region, Repeat, Timed, on_ranks
+from simhpc.program.mpi_record import MAX_BYTES, MpiProgram, Operation, Ranks, Region, Repeat, Timed, on_ranks
 
 MAX_AMOUNT = 1e30
 
@@ -33,13 +33,13 @@ class MpiRecorder:
         self._steps: int | None = None
         self._timed = self._in_loop = False
 
-    def finish(self) -> Program:
+    def finish(self) -> MpiProgram:
         if self.unentered:
             raise InputError(f"{self.unentered[0]} does nothing by itself; write `with` before it, and indent its body")
         self.matcher.check_closed("by the end of the program")
         if self.asked_steps and self._steps is None:
             raise InputError("--steps needs a main loop, and this program has none; write it as `with comm.steps(n):`")
-        return Program(self.size, self._main, self._steps, self._timed, tuple(self.shortcuts))
+        return MpiProgram(self.size, self._main, self._steps, self._timed, tuple(self.shortcuts))
 
     def add(self, operation: Operation) -> None:
         self._body.append(operation)

@@ -14,9 +14,9 @@ from simhpc.program.mpi_record import (
     Align,
     Collective,
     Compute,
+    MpiProgram,
     Operation,
     Post,
-    Program,
     Receive,
     Region,
     Repeat,
@@ -50,7 +50,7 @@ class ProgramSection:
 
 
 class ProgramPlan:
-    def __init__(self, program: Program, job: Job, stays_whole: Callable[[Collective], bool] | None = None) -> None:
+    def __init__(self, program: MpiProgram, job: Job, stays_whole: Callable[[Collective], bool] | None = None) -> None:
         """Collectives become their messages, except those for which `stays_whole` holds."""
         self.sections = [ProgramSection()]
         self.l1_misses, self.accesses = np.zeros((2, job.pes))  # in the measured sections

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from simhpc.compiled import kernel
 from simhpc.engine.model import TRACE_LIMIT, Hardware, wire_bytes
 from simhpc.machine.allocation import Allocation
-from simhpc.machine.routes import Topology, route
+from simhpc.machine.routes import Topology, link_ends, route
 from simhpc.pics import Window
 from simhpc.program.graph import PICOSECONDS, Graph
 from simhpc.runtime.profile import LATE_START, Profile
@@ -112,8 +112,6 @@ def across_pes(window: Window) -> dict[str, Any]:
 
 def links(profile: Profile, allocation: Allocation) -> dict[str, Any] | None:
     """The share of the kept segment for which links carry data, and the busiest by name."""
-    from simhpc.machine.graphs import link_ends
-
     nbytes, messages = link_loads(profile.graph, allocation)
     if not (used := int(np.count_nonzero(messages))):
         return None

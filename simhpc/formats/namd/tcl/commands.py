@@ -11,7 +11,7 @@ from simhpc.errors import InputError
 from simhpc.formats.namd.tcl.expr import apply
 from simhpc.formats.namd.tcl.interpreter import Frame, Interpreter, Jump, ScriptRun, read_script
 from simhpc.formats.namd.tcl.library import PURE_COMMANDS, matches
-from simhpc.formats.namd.tcl.syntax import Parser, Script, TclError, Unknown, Value, join_list, split_list
+from simhpc.formats.namd.tcl.syntax import Parser, TclError, TclScript, Unknown, Value, join_list, split_list
 
 # None of these is run. Their results are unknown, and so is whatever they may assign.
 _NOT_RUN = "exec open close read eof flush seek tell socket glob clock pid package load after fconfigure string"
@@ -340,7 +340,7 @@ def _source(tcl: Interpreter, arguments: list[Value]) -> Value:
         return tcl.skip_code(f"sources a file that was not read ({error})")
     tcl.count_steps(len(text) // 20)
     tcl.result.sourced_files.add(str(path))
-    parser = Parser(Script(text, str(path)))
+    parser = Parser(TclScript(text, str(path)))
     outer, tcl.script_name = tcl.script_name, name
     try:
         _until_return(tcl, partial(tcl.execute_all, iter(parser.command, None)))

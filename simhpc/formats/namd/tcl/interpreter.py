@@ -20,8 +20,8 @@ from simhpc.formats.namd.tcl.syntax import (
     Command,
     Parser,
     Part,
-    Script,
     TclError,
+    TclScript,
     Unknown,
     Value,
     Variable,
@@ -46,7 +46,7 @@ class HostCall(NamedTuple):
 class ScriptRun:
     """What a script did, up to the first command that ends its start-up."""
 
-    script: Script
+    script: TclScript
     folder: Path  # where relative paths start
     calls: list[HostCall] = field(default_factory=list)
     sourced_files: set[str] = field(default_factory=set)
@@ -86,7 +86,7 @@ class Interpreter:
     def __init__(
         self, path: Path, text: str, builtins: dict[str, Callable[..., Value]], stop_at: Collection[str]
     ) -> None:
-        self.result = ScriptRun(Script(text, str(path)), path.parent)
+        self.result = ScriptRun(TclScript(text, str(path)), path.parent)
         self.builtins = builtins
         self.stop_at = stop_at
         self.script_name = path.name
@@ -98,8 +98,8 @@ class Interpreter:
         self.command: Command | None = None
         self._top_level_command: Command | None = None
         self._steps = self._depth = 0
-        self._scripts: dict[tuple[Script, int], list[Command]] = {}
-        self._expressions: dict[tuple[Script, int], Expression] = {}
+        self._scripts: dict[tuple[TclScript, int], list[Command]] = {}
+        self._expressions: dict[tuple[TclScript, int], Expression] = {}
 
     def run(self) -> ScriptRun:
         parser = Parser(self.result.script)
@@ -199,7 +199,7 @@ class Interpreter:
     def _parser(self, text: str) -> Parser:
         if isinstance(text, BracedWord):
             return Parser(text.script, text.start, text.end)
-        return Parser(Script(text, self.where, computed=True))
+        return Parser(TclScript(text, self.where, computed=True))
 
     def execute_all(self, commands: Iterable[Command]) -> Value:
         if self._depth >= MAX_DEPTH:

@@ -28,7 +28,7 @@ class Unknown:
 Value = str | Unknown
 
 
-class Script:
+class TclScript:
     """The text of a script. Line ends become plain without moving any character, so offsets fit the original."""
 
     def __init__(self, text: str, name: str, *, computed: bool = False):
@@ -49,7 +49,7 @@ class Script:
 class BracedWord(str):
     """The value of a {word}, which keeps its place in case it is run as a script."""
 
-    script: Script
+    script: TclScript
     start: int
     end: int
 
@@ -68,7 +68,7 @@ class Word(NamedTuple):
 
 class Command(NamedTuple):
     words: list[Word]
-    script: Script
+    script: TclScript
 
     @property
     def where(self) -> str:
@@ -111,7 +111,7 @@ def _closing_brace(text: str, start: int, end: int) -> int:
 class Parser:
     """Reads a script, or the part of it between two offsets, one command at a time."""
 
-    def __init__(self, script: Script, start: int = 0, end: int | None = None):
+    def __init__(self, script: TclScript, start: int = 0, end: int | None = None):
         self.script = script
         self.text = script.text
         self.offset = start
