@@ -124,9 +124,11 @@ class Problem:
         prior_sds = np.array([constant.prior_sd for constant in free], dtype=np.float64)  # None becomes NaN
 
         def residuals(scaled: Array) -> Array:
-            errors = np.log(np.maximum(self.predict(_values(free, scaled, choices)), 1e-15) / self.measured)
-            if self.whiten is not None:
-                errors = self.noise * (self.whiten @ errors)
+            times = np.maximum(self.predict(_values(free, scaled, choices)), 1e-15)
+            if self.whiten is None:
+                errors = np.log(times / self.measured)
+            else:  # slopes magnify rounding, so another form of this would make `rerun` find stored results changed
+                errors = self.noise * (self.whiten @ (np.log(self.measured) - np.log(times)))
             weak = WEAK_PRIOR * np.arcsinh((scaled - priors) / (np.abs(priors) + 0.1))
             return np.append(errors, np.where(np.isnan(prior_sds), weak, self.noise * (scaled - priors) / prior_sds))
 
