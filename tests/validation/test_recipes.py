@@ -21,8 +21,9 @@ def test_the_constants_of_messages(source):
     assert_refits_as_shipped(recipe._replace(starts=[far_off]), tolerance=0.02)
 
 
-def test_the_shares_of_a_kernel():
-    assert_refits_as_shipped(npb.share_recipe("ft", Bench()), tolerance=0.02)
+@pytest.mark.parametrize("kernel", ["ft", "is"])  # IS has a second, wider minimum
+def test_the_shares_of_a_kernel(kernel):
+    assert_refits_as_shipped(npb.share_recipe(kernel, Bench()), tolerance=0.02)
 
 
 def test_the_shares_follow_a_change_of_the_machine():

@@ -5,6 +5,7 @@ The errors that the shares leave, under `--set`, are how values for the constant
 
 from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -23,10 +24,11 @@ SHARES = [
     log_constant("flop_share", 0.1, bounds=(1e-4, 1), prior_sd=1.0),
     log_constant("bandwidth_share", 1.0, bounds=(1e-4, 1), prior_sd=1.0),
 ]
-# Either share alone can explain the times, which makes a local minimum for each.
+# Either share alone can explain the times, which makes a local minimum for each. And a search can step over the best
+# `flop_share`, to where the arithmetic is hidden and has no slope, so it starts from many.
 STARTS = [
     {share.key: share.scaled(value) for share, value in zip(SHARES, values, strict=True)}
-    for values in [(0.1, 0.9), (0.01, 0.9), (0.5, 0.2)]
+    for values in product([0.005, 0.01, 0.02, 0.05, 0.1, 0.5], [0.2, 0.9])
 ]
 MPI_CALLS = r"MPI_(?:Wait|Send|Isend|Irecv|Recv|Alltoall)"
 SHORTEST_PROFILE_S = 2  # a profile includes the set-up, whose waiting would swamp a shorter run's
