@@ -16,10 +16,11 @@ COMMANDS = {
     **{name: f"run npb-{name} --machine bgq --cores 65536 --set class=E" for name in ("cg", "mg", "ft")},
 }
 
-for name in sys.argv[1:] or COMMANDS:
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "simhpc", *COMMANDS[name].split()], stdout=sys.stderr)
-    _, status, usage = os.wait4(process.pid, 0)
-    wall, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
-    outcome = "FAILED" if status else f"{wall:.3g} s, {cpu:.3g} CPU s, {usage.ru_maxrss * 1024 / 1e9:.2f} GB"
-    print(f"simhpc {COMMANDS[name]}: {outcome}", flush=True)
+if __name__ == "__main__":
+    for name in sys.argv[1:] or COMMANDS:
+        start = time.perf_counter()
+        process = subprocess.Popen([sys.executable, "-m", "simhpc", *COMMANDS[name].split()], stdout=sys.stderr)
+        _, status, usage = os.wait4(process.pid, 0)
+        wall, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+        outcome = "FAILED" if status else f"{wall:.3g} s, {cpu:.3g} CPU s, {usage.ru_maxrss * 1024 / 1e9:.2f} GB"
+        print(f"simhpc {COMMANDS[name]}: {outcome}", flush=True)

@@ -64,11 +64,16 @@ Frequency = Annotated[float, _field("frequency"), Field(ge=1e3, le=1e15), "frequ
 
 def readable(model: type[BaseModel], values: Mapping[str, Any]) -> dict[str, str]:
     """A description's values by dotted key, with quantities in their units."""
-    kinds = {key: _kind([*field.metadata, field.annotation]) for key, field in keys_of(model).items()}
+    kinds = quantity_kinds(model)
     return {
         key: format_quantity(kinds[key], value) if kinds.get(key) and isinstance(value, int | float) else setting(value)
         for key, value in values.items()
     }
+
+
+def quantity_kinds(model: type[BaseModel]) -> dict[str, str]:
+    """By dotted key. A field that has no unit has an empty kind."""
+    return {key: _kind([*field.metadata, field.annotation]) for key, field in keys_of(model).items()}
 
 
 def _kind(annotations: Any) -> str:

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from simhpc.checking import keys_of, read_toml
+from simhpc.checking import read_toml
 from simhpc.machine.description import FORMAT, Machine, shipped_machines
-from simhpc.studies.calibrate.result import CalibratedConstant, with_unit
+from simhpc.studies.calibrate.result import CalibratedConstant
 from simhpc.text import printable
+from simhpc.units import format_quantity, quantity_kinds
 
 
 def machine_file(
@@ -32,12 +33,13 @@ def machine_file(
         entries[constant.key] = constant.value, "; ".join(filter(None, details))
 
     tables: dict[str, list[str]] = {"": head}
-    for key in (key for key in keys_of(Machine) if key in entries):
-        value, comment = entries[key]
-        table, _, name = key.rpartition(".")
-        line = f"{name} = {_toml(with_unit(key, value) or value)}"
-        # A file's name must not be able to end the comment.
-        tables.setdefault(table, [f"[{table}]"]).append(f"{line:35} # {printable(comment)}")
+    for key, kind in quantity_kinds(Machine).items():
+        if key in entries:
+            value, comment = entries[key]
+            table, _, name = key.rpartition(".")
+            line = f"{name} = {_toml(format_quantity(kind, value) if kind else value)}"
+            # A file's name must not be able to end the comment.
+            tables.setdefault(table, [f"[{table}]"]).append(f"{line:35} # {printable(comment)}")
     return "\n\n".join("\n".join(lines) for lines in tables.values()) + "\n"
 
 

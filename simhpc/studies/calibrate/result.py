@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from simhpc.checking import keys_of
 from simhpc.machine.description import Machine
 from simhpc.text import count
-from simhpc.units import UNITS, format_quantity
+from simhpc.units import readable
 
 SWITCHED_OFF = None, 1e18, 1 << 50  # the defaults that turn a mechanism off
 
@@ -92,12 +91,4 @@ class Calibration:
 
 
 def _as_text(key: str, value: Any) -> str:
-    return "none" if value in SWITCHED_OFF else with_unit(key, value) or f"{value:g}"
-
-
-def with_unit(key: str, value: Any) -> str | None:
-    """A field's value as a machine file states it, or None if the field has no unit."""
-    for item in keys_of(Machine)[key].metadata:
-        if isinstance(item, str) and item in UNITS:
-            return format_quantity(item, value)
-    return format_quantity("time", value) if key.endswith("_overhead") else None  # an optional field hides its kind
+    return "none" if value in SWITCHED_OFF else readable(Machine, {key: value})[key]
