@@ -1,9 +1,11 @@
+"""`simhpc analyze`."""
+
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from simhpc.cli.options import Json, pairs
+from simhpc.cli.options import Json, Thresholds, Trees, pairs
 from simhpc.cli.output import print_json, print_table, say, warn
 from simhpc.text import MISSING, printable
 
@@ -16,12 +18,8 @@ def command(
     window: Annotated[
         int | None, typer.Option(help="The analysis of a .pics file to explain; default: the last.")
     ] = None,
-    tree: Annotated[
-        list[Path] | None, typer.Option(metavar="FILE", help="Your own decision tree; repeat, highest rank first.")
-    ] = None,
-    threshold: Annotated[
-        list[str] | None, typer.Option(metavar="CONDITION=VALUE", help="Another limit, such as High_Idle=0.2.")
-    ] = None,
+    tree: Trees = None,
+    threshold: Thresholds = None,
     as_json: Json = False,
 ) -> None:
     """Diagnose measurements from a real run."""

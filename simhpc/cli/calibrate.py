@@ -1,3 +1,5 @@
+"""`simhpc calibrate`."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -5,6 +7,7 @@ import typer
 
 from simhpc.cli.options import AllowPython, Json, Machine, Overwrite, pairs
 from simhpc.cli.output import print_json, print_table, say, warn
+from simhpc.cli.progress import showing_progress
 from simhpc.text import duration, printable
 
 if TYPE_CHECKING:
@@ -39,7 +42,6 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Fit a machine file to your cluster's benchmarks or runs."""
-    from simhpc.cli.progress import showing_progress
     from simhpc.studies.calibrate import calibrate
 
     with showing_progress() as progress:

@@ -8,6 +8,7 @@ import typer
 from simhpc.cli import options
 from simhpc.cli.options import pairs
 from simhpc.cli.output import print_json, say, warn
+from simhpc.cli.progress import showing_progress
 
 
 def command(
@@ -25,7 +26,6 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Write an MPI workload as a trace for LogGOPSim or SimGrid."""
-    from simhpc.cli.progress import showing_progress
     from simhpc.studies.export import export
 
     with showing_progress() as progress:

@@ -1,3 +1,5 @@
+"""`simhpc predict`."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -5,6 +7,7 @@ import typer
 
 from simhpc.cli import options
 from simhpc.cli.output import print_json, print_table, say, warn
+from simhpc.cli.progress import showing_progress
 from simhpc.errors import InputError
 from simhpc.text import count, duration
 
@@ -21,7 +24,6 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Calibrate on a few measured runs, and simulate a larger one."""
-    from simhpc.cli.progress import showing_progress
     from simhpc.studies.predict import predict
 
     numbers = [text.strip() for text in cores.split(",")]

@@ -7,6 +7,7 @@ import typer
 
 from simhpc.cli import options
 from simhpc.cli.output import print_json, print_table, say, warn
+from simhpc.cli.progress import showing_progress
 from simhpc.text import printable
 
 SHOWN = 12
@@ -21,7 +22,6 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Compute a result again from its record; exit with 1 if the numbers differ."""
-    from simhpc.cli.progress import showing_progress
     from simhpc.studies.rerun import rerun
 
     with showing_progress() as progress:

@@ -8,6 +8,7 @@ import typer
 from simhpc.cli import options
 from simhpc.cli.options import pairs
 from simhpc.cli.output import print_json, print_table, say, say_wrapped, short, warn
+from simhpc.cli.progress import showing_progress
 from simhpc.errors import InputError
 from simhpc.text import count, duration, printable, setting
 
@@ -42,7 +43,6 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Simulate a workload, and print its time, profile and diagnosis."""
-    from simhpc.cli.progress import showing_progress
     from simhpc.results.folders import paths_in
     from simhpc.results.outputs import check_outputs
     from simhpc.studies.run import run

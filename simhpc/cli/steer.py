@@ -8,6 +8,7 @@ import typer
 from simhpc.cli import options
 from simhpc.cli.options import pairs
 from simhpc.cli.output import INTERRUPTED, print_json, say, say_wrapped, warn
+from simhpc.cli.progress import showing_progress
 from simhpc.text import printable
 
 if TYPE_CHECKING:
@@ -44,7 +45,6 @@ def command(
 ) -> None:
     """Let PICS search a workload's control points for the fastest settings."""
     from simhpc.case.workload import load_workload
-    from simhpc.cli.progress import showing_progress
     from simhpc.formats.namd.write import config_inputs
     from simhpc.results.folders import paths_in
     from simhpc.results.outputs import check_outputs

@@ -8,6 +8,7 @@ import typer
 
 from simhpc.cli import options
 from simhpc.cli.output import INTERRUPTED, print_json, print_table, say, say_wrapped, warn
+from simhpc.cli.progress import showing_progress
 from simhpc.text import count, duration, pairs
 
 if TYPE_CHECKING:
@@ -44,7 +45,6 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Simulate every combination of core counts and settings, for a table that `fit` reads."""
-    from simhpc.cli.progress import showing_progress
     from simhpc.studies.sweep import FailedPoints, SweepInterrupted, sweep
 
     try:

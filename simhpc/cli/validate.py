@@ -7,6 +7,7 @@ import typer
 
 from simhpc.cli import options
 from simhpc.cli.output import print_json, print_table, say, say_wrapped, warn
+from simhpc.cli.progress import showing_progress
 
 if TYPE_CHECKING:
     from simhpc.studies.validate import ValidateResult
@@ -42,7 +43,6 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Compare simulated with measured; exit with 1 if a study misses its tolerance."""
-    from simhpc.cli.progress import showing_progress
     from simhpc.results.folders import paths_in
     from simhpc.results.outputs import check_outputs
     from simhpc.studies.validate import OWN, choose_studies, file_names, validate

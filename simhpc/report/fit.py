@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from simhpc.report.plots import BAND, BLUE, GREY, INK, RED, SERIES, Plot, fit_scale, plot
-from simhpc.results.folders import Record
+from simhpc.results.folders import ResultRecord
 from simhpc.results.verdicts import Json, ModelGroup, model_groups
 from simhpc.text import count, pairs
 
@@ -16,7 +16,7 @@ MOST_ROWS = 300  # of each group
 CURVES = 5  # drawn singly for the first group; the later ones get one each
 
 
-def view(record: Record) -> dict[str, Any]:
+def view(record: ResultRecord) -> dict[str, Any]:
     result = record.result
     groups = model_groups(result)
     return {

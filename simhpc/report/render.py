@@ -22,7 +22,7 @@ class Report(NamedTuple):
     answer: str  # the sentence that the page leads with
 
 
-def fragment(record: folders.Record) -> str:
+def fragment(record: folders.ResultRecord) -> str:
     """The page's body, for a notebook. Its styles reach nothing else."""
     return _render(record, _view(record), standalone=False)
 
@@ -42,11 +42,11 @@ def write_report(folder: str | Path, *, out: str | Path | None = None, overwrite
     return Report(path, view["answer"])
 
 
-def _view(record: folders.Record) -> dict[str, Any]:
+def _view(record: folders.ResultRecord) -> dict[str, Any]:
     return VIEWS[record.kind](record) | {"answer": VERDICTS[record.kind](record.result)}
 
 
-def _render(record: folders.Record, view: dict[str, Any], standalone: bool) -> str:
+def _render(record: folders.ResultRecord, view: dict[str, Any], standalone: bool) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("simhpc.report"),
         autoescape=True,

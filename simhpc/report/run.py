@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from simhpc.machine.description import Machine
 from simhpc.report.diagnosis import explained
 from simhpc.report.plots import BLUE, INK, ORANGE, PALE, SHARES, Plot, as_percent, fit_scale, plot, whole_numbers
-from simhpc.results.folders import Record
+from simhpc.results.folders import ResultRecord
 from simhpc.results.verdicts import case_title
 from simhpc.text import count, percent, setting, time_unit
 from simhpc.units import readable
@@ -22,7 +22,7 @@ _SHOWN_ELSEWHERE = {
 }
 
 
-def case_view(record: Record) -> dict[str, Any]:
+def case_view(record: ResultRecord) -> dict[str, Any]:
     """What the pages of `run` and `steer` share."""
     return {
         "title": case_title(record.result),
@@ -31,7 +31,7 @@ def case_view(record: Record) -> dict[str, Any]:
     }
 
 
-def view(record: Record) -> dict[str, Any]:
+def view(record: ResultRecord) -> dict[str, Any]:
     result, observed = record.result, record.observations or {}
     functions, links = result["functions"], observed.get("links")
     total = sum(function["exclusive_s"] for function in functions) or 1.0

@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from simhpc.report.diagnosis import explained
 from simhpc.report.plots import BLUE, GREEN, GREY, SHARES, Plot, plot, whole_numbers
 from simhpc.report.run import case_view
-from simhpc.results.folders import Record
+from simhpc.results.folders import ResultRecord
 from simhpc.text import setting, time_unit
 
 
-def view(record: Record) -> dict[str, Any]:
+def view(record: ResultRecord) -> dict[str, Any]:
     result = record.result
     refused, best = {trial["trial"]: trial for trial in result["refused"]}, result["best"]
     # Moves such as "back to trial 3" count the configurations that could not run.

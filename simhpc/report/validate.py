@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from simhpc.report.plots import BAND, GREY, SERIES, Plot, as_percent, fit_scale, plot, styled, whole_numbers
-from simhpc.results.folders import Record
+from simhpc.results.folders import ResultRecord
 from simhpc.text import number, printable
 
 _OPTIONAL = dict.fromkeys(["description", "source", "baseline", "baseline_error_pct", "unit", "misses", "aside"])
@@ -18,7 +18,7 @@ _ERROR = "simulated / measured − 1"
 _MOST_IN_LEGEND = 14
 
 
-def view(record: Record) -> dict[str, Any]:
+def view(record: ResultRecord) -> dict[str, Any]:
     return {"title": "Simulated against measured", "studies": [_study(study) for study in record.result["studies"]]}
 
 

@@ -18,7 +18,7 @@ REPORT_MARK = '<meta name="generator" content="simhpc">'
 KINDS = ("run", "steer", "fit", "validate")
 
 
-class Record(NamedTuple):
+class ResultRecord(NamedTuple):
     kind: str  # the verb that made it
     inputs: dict[str, Any]  # resolved, and enough to rerun
     result: dict[str, Any]  # what --json prints
@@ -48,7 +48,12 @@ def paths_in(folder: str | Path | None, names: Iterable[str]) -> list[Path]:
 
 
 def save(
-    folder: str | Path, record: Record, files: Mapping[str, str | bytes], *, overwrite: bool = False, inputs: Paths = ()
+    folder: str | Path,
+    record: ResultRecord,
+    files: Mapping[str, str | bytes],
+    *,
+    overwrite: bool = False,
+    inputs: Paths = (),
 ) -> None:
     """Keep a record, with tables beside it. What was made from an earlier record goes with it, but for `inputs`."""
     folder, spared = Path(folder), [os.path.realpath(path) for path in inputs if path]
@@ -85,7 +90,7 @@ def record_path(folder: str | Path) -> Path:
     return Path(folder) if os.path.isfile(folder) else Path(folder) / RECORD
 
 
-def load(folder: str | Path) -> Record:
+def load(folder: str | Path) -> ResultRecord:
     path = record_path(folder)
     if not os.path.exists(path):
         raise InputError(f"{folder} holds no {RECORD}; make one with --out on run, steer, fit or validate")
@@ -94,6 +99,6 @@ def load(folder: str | Path) -> Record:
         if stored["kind"] not in KINDS:
             raise ValueError
         observations = dict(stored.get("observations") or {}) or None
-        return Record(
+        return ResultRecord(
             stored["kind"], dict(stored["inputs"]), dict(stored["result"]), observations, str(stored["version"])
         )

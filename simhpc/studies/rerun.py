@@ -34,7 +34,7 @@ class Difference(NamedTuple):
 
 @dataclass(frozen=True)
 class RerunResult:
-    stored: folders.Record
+    stored: folders.ResultRecord
     result: Any  # what `run`, `steer`, `fit` or `validate` returned
     compared: int
     differences: list[Difference]
@@ -86,7 +86,7 @@ def rerun(
 
 
 def _simulate_again(
-    stored: folders.Record, path: Path, own: str | Path | Workload | None, progress: Progress, warnings: list[str]
+    stored: folders.ResultRecord, path: Path, own: str | Path | Workload | None, progress: Progress, warnings: list[str]
 ) -> StoredResult:
     with folders.FORMAT.reading(path):
         identity = Identity.model_validate(stored.inputs)
@@ -104,7 +104,7 @@ def _simulate_again(
     return steer_case(case, options, trees, progress=progress)
 
 
-def _compute_again(stored: folders.Record, progress: Progress) -> StoredResult:
+def _compute_again(stored: folders.ResultRecord, progress: Progress) -> StoredResult:
     """These verbs are imported only here, as that takes time."""
     if stored.kind == "fit":
         from simhpc.studies.fit import fit_again

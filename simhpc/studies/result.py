@@ -24,9 +24,9 @@ class StoredResult(ABC):
     def files(self) -> Mapping[str, str | bytes]:
         """The tables and plots that are saved beside the record, by name."""
 
-    def record(self) -> folders.Record:
+    def record(self) -> folders.ResultRecord:
         """All that `report` and `rerun` need."""
-        return folders.Record(self.kind, self.inputs, self.to_json())
+        return folders.ResultRecord(self.kind, self.inputs, self.to_json())
 
     def input_files(self) -> Paths:
         """The user's files that saving could otherwise replace."""

@@ -61,8 +61,8 @@ class ValidateResult(StoredResult):
     def to_json(self) -> dict[str, Any]:
         return {"studies": [finding.to_json() for finding in self.findings.values()]}
 
-    def record(self) -> folders.Record:
-        return folders.Record(self.kind, self.inputs, self.to_json())
+    def record(self) -> folders.ResultRecord:
+        return folders.ResultRecord(self.kind, self.inputs, self.to_json())
 
     def files(self) -> dict[str, str | bytes]:
         from simhpc.report.validate import picture  # Matplotlib takes time to import

@@ -143,10 +143,10 @@ def test_overwriting_removes_nothing_outside_the_folder(tmp_path):
 
 
 def test_a_failed_save_keeps_the_earlier_result(tmp_path):
-    folders.save(tmp_path, folders.Record("run", {}, {"time_s": 1}), {"a.csv": "old"})
+    folders.save(tmp_path, folders.ResultRecord("run", {}, {"time_s": 1}), {"a.csv": "old"})
     with pytest.raises(simhpc.InputError, match="cannot write"):
         folders.save(
-            tmp_path, folders.Record("run", {}, {"time_s": 2}), {"a.csv": "new", "no/b.csv": ""}, overwrite=True
+            tmp_path, folders.ResultRecord("run", {}, {"time_s": 2}), {"a.csv": "new", "no/b.csv": ""}, overwrite=True
         )
     assert folders.load(tmp_path).result == {"time_s": 1} and (tmp_path / "a.csv").read_text() == "old"
     assert len(list(tmp_path.iterdir())) == 2

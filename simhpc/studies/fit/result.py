@@ -177,6 +177,6 @@ class FitResult(StoredResult):
     def input_files(self) -> list[str]:
         return list(self.inputs["source"])
 
-    def record(self) -> folders.Record:
+    def record(self) -> folders.ResultRecord:
         table = self.given.astype(object).where(self.given.notna() & ~self.given.isin([np.inf, -np.inf]), None)
-        return folders.Record(self.kind, self.inputs | {"measurements": table.to_dict("list")}, self.to_json())
+        return folders.ResultRecord(self.kind, self.inputs | {"measurements": table.to_dict("list")}, self.to_json())

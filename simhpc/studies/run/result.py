@@ -101,8 +101,8 @@ class RunResult(StoredResult):
             "functions": self.functions.to_dict("records"),
         }
 
-    def record(self) -> folders.Record:
-        return folders.Record(self.kind, self.inputs, self.to_json(), self.observations)
+    def record(self) -> folders.ResultRecord:
+        return folders.ResultRecord(self.kind, self.inputs, self.to_json(), self.observations)
 
     def files(self) -> dict[str, str]:
         return {TABLE: table_text(self.functions)}
