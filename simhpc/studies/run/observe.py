@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from simhpc.compiled import kernel
-from simhpc.engine.model import TRACE_LIMIT, Hardware, wire_bytes
+from simhpc.engine.model import TRACE_LIMIT
 from simhpc.machine.allocation import Allocation
-from simhpc.machine.routes import Topology, link_ends, route
+from simhpc.machine.routes import link_ends
 from simhpc.pics import Window
 from simhpc.program.graph import PICOSECONDS, Graph
 from simhpc.runtime.profile import LATE_START, Profile
+from simhpc.runtime.resources import loads
 
 SAMPLE = 64  # PEs
 BINS = 256
@@ -112,7 +112,7 @@ def across_pes(window: Window) -> dict[str, Any]:
 
 def links(profile: Profile, allocation: Allocation) -> dict[str, Any] | None:
     """The share of the kept segment for which links carry data, and the busiest by name."""
-    nbytes, messages = link_loads(profile.graph, allocation)
+    _, nbytes, messages = loads(profile.graph, allocation)["link"]
     if not (used := int(np.count_nonzero(messages))):
         return None
     share = nbytes / allocation.machine.network.link_bandwidth / (profile.outcome.end / PICOSECONDS)
@@ -133,53 +133,6 @@ def links(profile: Profile, allocation: Allocation) -> dict[str, Any] | None:
             for link in order[:BUSIEST].tolist()
         ],
     }
-
-
-def link_loads(graph: Graph, allocation: Allocation) -> NDArray[np.float64]:
-    """For each link, the bytes that one segment puts on it, packet overhead included, and the messages."""
-    topology, hardware, adapter_of = allocation.topology, Hardware.of(allocation), allocation.adapter_of
-    loads = np.zeros((2, topology.links))
-    if allocation.nodes == 1:
-        return loads
-    for edges in graph.edges:
-        if not (edges.protocol and any(tier.queued for tier in edges.protocol.network)):
-            continue
-        scale = np.ones(edges.source.loop.count) if edges.scale is None else edges.scale
-        scales, repeats = np.unique(scale if edges.to is None else scale[edges.to >= 0], return_counts=True)
-        tiers = np.array([(tier.limit, tier.queued) for tier in edges.protocol.network], np.float64)
-        sources, targets = adapter_of[edges.source.pe[edges.sources]], adapter_of[edges.target.pe[edges.targets]]
-        _add_routes(topology, hardware, tiers, sources, targets, edges.nbytes.copy(), scales, repeats, loads)
-    return loads
-
-
-@kernel
-def _add_routes(
-    topology: Topology,
-    hardware: Hardware,
-    tiers: NDArray[np.float64],
-    sources: NDArray[np.int32],
-    targets: NDArray[np.int32],
-    nbytes: NDArray[np.int64],
-    scales: NDArray[np.float64],
-    repeats: NDArray[np.intp],
-    loads: NDArray[np.float64],
-) -> None:
-    path = np.empty(topology.longest_route, np.int64)
-    for edge in range(len(sources)):
-        source, target = np.int64(sources[edge]), np.int64(targets[edge])
-        if source // topology.ports == target // topology.ports:
-            continue
-        wire = messages = 0.0
-        for kind in range(len(scales)):
-            size, tier = int(nbytes[edge] * scales[kind]), 0
-            while size > tiers[tier, 0]:
-                tier += 1
-            if tiers[tier, 1]:
-                wire += float(wire_bytes(hardware, size)) * repeats[kind]
-                messages += repeats[kind]
-        for hop in range(route(topology, source, target, path)):  # type: ignore[arg-type]
-            loads[0, path[hop]] += wire
-            loads[1, path[hop]] += messages
 
 
 def _rounded(shares: NDArray[np.float64]) -> list[float]:

@@ -12,7 +12,8 @@ from simhpc.pics import ControlPoint, Groups, Summary, balancing_period, summari
 from simhpc.pics.tuner import Constraint
 from simhpc.program.graph import PICOSECONDS
 from simhpc.runtime.profile import Balancing, Profile
-from simhpc.studies.run.observe import link_loads, time_shares
+from simhpc.runtime.resources import loads
+from simhpc.studies.run.observe import time_shares
 
 Points = dict[str, Any]  # a value for each control point
 Strategy = str | Mapping[str, str] | None  # for all points, or by name, where "*" is all the others
@@ -44,7 +45,7 @@ class Space:
         window, allocation = profile.window, self.case.allocation
         # Reading the links' counters means routing every message again, and only compression depends on them.
         if any(point.effect == "COMPRESSION" for point in self.points):
-            link_bytes, _ = link_loads(profile.graph, allocation)
+            link_bytes = loads(profile.graph, allocation)["link"].nbytes
             busiest_s = link_bytes.max(initial=0) / allocation.machine.network.link_bandwidth
             window = replace(window, link_busy=np.multiply(window.wall, busiest_s * PICOSECONDS / profile.outcome.end))
         summary = groups.summary(window) if groups and groups.measured < groups.pes else summarize(window)

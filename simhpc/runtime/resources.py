@@ -1,0 +1,111 @@
+"""What a graph's messages ask of the resources that they queue for. The sums don't depend on timing."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simhpc.compiled import as_int64, kernel
+from simhpc.engine.model import Hardware, wire_bytes
+from simhpc.machine.allocation import Allocation
+from simhpc.machine.routes import Topology, route
+from simhpc.program.graph import PICOSECONDS, Edges, Graph, Tier
+
+KINDS = "link", "injection", "copy", "socket"  # as in the `Transport` of engine/reference.py
+
+
+class Load(NamedTuple):
+    """For each resource of a kind. A link's bytes include the overhead of packets."""
+
+    seconds: NDArray[np.float64]
+    nbytes: NDArray[np.float64]
+    messages: NDArray[np.float64]
+
+
+def busy_seconds(graph: Graph, allocation: Allocation, *, weighted: bool = False) -> dict[str, NDArray[np.float64]]:
+    """For each of `KINDS`, the time that each resource is busy. No run of the graph is shorter than any."""
+    return {kind: load.seconds for kind, load in loads(graph, allocation, weighted=weighted).items()}
+
+
+def loads(graph: Graph, allocation: Allocation, *, weighted: bool = False) -> dict[str, Load]:
+    """By kind: links by their numbers, injection by adapter, copies by the receiving PE, and sockets.
+
+    With `weighted`, a message counts for as many iterations as the instance that sends it stands for.
+    """
+    topology, hardware, nodes = allocation.topology, Hardware.of(allocation), allocation.nodes
+    sizes = topology.links, nodes * topology.ports, allocation.pes, nodes * allocation.machine.node.sockets
+    sums = tuple(np.zeros((size, len(Load._fields))) for size in sizes)
+    places = allocation.node_of, allocation.adapter_of, allocation.socket_of
+    for edges in graph.edges:
+        if edges.protocol:
+            pes = edges.source.pe[edges.sources], edges.target.pe[edges.targets]
+            tiers = _queued(edges.protocol.same_node), _queued(edges.protocol.network)
+            _add(topology, hardware, places, pes, tiers, edges.nbytes.copy(), _scales(edges, weighted), sums)
+    return {
+        kind: Load(table[:, 0] / PICOSECONDS, table[:, 1], table[:, 2]) for kind, table in zip(KINDS, sums, strict=True)
+    }
+
+
+def _queued(tiers: tuple[Tier, ...]) -> NDArray[np.float64]:
+    return np.array([(tier.limit, tier.queued) for tier in tiers], np.float64)
+
+
+def _scales(edges: Edges, weighted: bool) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """The different factors on the size of these messages, and how often each applies."""
+    loop = edges.source.loop
+    counts = (edges.target_instances >= 0) * (loop.weights if weighted else 1.0)
+    if edges.scale is None:
+        return np.ones(1), counts.sum(keepdims=True)
+    scales, which = np.unique(edges.scale, return_inverse=True)
+    return scales, np.bincount(which, counts).astype(np.float64)
+
+
+@kernel
+def _add(
+    topology: Topology,
+    hardware: Hardware,
+    places: tuple[NDArray[np.int32], ...],
+    pes: tuple[NDArray[np.int32], ...],
+    tiers: tuple[NDArray[np.float64], ...],
+    nbytes: NDArray[np.int64],
+    repeats: tuple[NDArray[np.float64], ...],
+    sums: tuple[NDArray[np.float64], ...],
+) -> None:
+    node_of, adapter_of, socket_of = places
+    scales, counts = repeats
+    links, adapters, copies, sockets = sums
+    path = np.empty(topology.longest_route, np.int64)
+    for edge in range(len(nbytes)):
+        source, target = pes[0][edge], pes[1][edge]
+        if source == target:
+            continue
+        remote = node_of[source] != node_of[target]
+        limits = tiers[1] if remote else tiers[0]
+        # A message takes its own adapter or copy, and the links or the socket that it shares with others.
+        own_time = shared_time = payload = shared_bytes = messages = 0.0
+        for index in range(len(scales)):
+            size, tier, count = int(nbytes[edge] * scales[index]), 0, counts[index]
+            while size > limits[tier, 0]:
+                tier += 1
+            if limits[tier, 1]:
+                carried = wire_bytes(hardware, size) if remote else size
+                own_time += count * int(size * (hardware.injection if remote else hardware.copy))
+                shared_time += count * int(carried * (hardware.link if remote else hardware.socket))
+                payload += count * size
+                shared_bytes += count * carried
+                messages += count
+        if messages == 0:
+            continue
+        for column, amount in enumerate((own_time, payload, messages)):
+            if remote:
+                adapters[adapter_of[source], column] += amount
+            else:
+                copies[target, column] += amount
+        hops, shared = 1, sockets
+        path[0] = socket_of[target]
+        if remote:
+            hops, shared = route(topology, as_int64(adapter_of[source]), as_int64(adapter_of[target]), path), links
+        for hop in range(hops):
+            shared[path[hop], 0] += shared_time
+            shared[path[hop], 1] += shared_bytes
+            shared[path[hop], 2] += messages
