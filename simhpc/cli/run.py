@@ -112,6 +112,8 @@ def _write(
 
 
 def _show(result: "RunResult", top: int) -> None:
+    from simhpc.results.verdicts import busiest_sentence
+
     case, profile = result.case, result.profile
     say_wrapped(result.verdict)
     say(
@@ -119,6 +121,7 @@ def _show(result: "RunResult", top: int) -> None:
         f"and {duration(result.total_s)} in all"
     )
     say(f"{result.utilization:.1%} busy, {result.idle:.1%} idle, {result.overhead:.1%} overhead")
+    say_wrapped(busiest_sentence(result.usage.to_json()["busiest_resource"]))
     for key, value in profile.details.items():
         say(f"{key.replace('_', ' ')}: {f'{value:,}' if type(value) is int else setting(value)}")
 

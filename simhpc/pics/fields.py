@@ -47,6 +47,8 @@ EXTRA_FIELDS = (
     "AVG_NumMsgPerActivePE",  # over the PEs that take any part, so that unused PEs make no receiver look hot
     "AVG_StepTime",
     "AVG_BusiestLinkShare",  # of the time for which the busiest link carries data, from the network's counters
+    "AVG_BusiestQueueShare",  # the same for whichever is busiest of the links, the adapters and the copying of messages
+    "AVG_BusiestMemoryShare",  # the same for a socket's memory, without what a PE moves beyond the mean
 )
 NUMBER = {name: number for number, name in enumerate(FIELDS + EXTRA_FIELDS)}
 

@@ -10,6 +10,10 @@ from simhpc.pics.fields import EFFECTS, MAXIMA, NUMBER
 from simhpc.pics.metrics import Summary
 from simhpc.pics.tree import COMPARISONS, OPERATORS, ROOT, Condition, Tree
 
+# While a shared resource sets the pace, no other division of the work would shorten the step.
+SATURATED = ("Bandwidth_Bound", "Memory_Bound")
+WORK_FIELDS = ("MAX_LoadPer", "MAX_EntryMethodDuration", "MAX_CriticalPathLength")  # how their names begin
+
 
 @dataclass(frozen=True)
 class Advice:
@@ -45,6 +49,14 @@ class TreeResult(NamedTuple):
 
 
 def walk(summary: Summary, trees: Sequence[Tree]) -> list[TreeResult]:
+    levels = _walk(summary, trees)
+    if any(node.name in SATURATED for level in levels for node, _ in level.conditions):
+        others = {name: value for name, value in summary.values.items() if not name.startswith(WORK_FIELDS)}
+        return _walk(replace(summary, values=others), trees)
+    return levels
+
+
+def _walk(summary: Summary, trees: Sequence[Tree]) -> list[TreeResult]:
     levels: list[TreeResult] = []
     for rank, tree in enumerate(trees):
         settled = {effect for higher in levels for effect in higher.advice}

@@ -59,6 +59,7 @@ class Window:
     link_busy: ArrayLike | None = None  # for how long the network's busiest link carried data
     cache_misses: ArrayLike | None = None
     cache_accesses: ArrayLike | None = None
+    memory_bytes: ArrayLike | None = None  # read from memory and written to it
     app_time: ArrayLike | None = None
     critical_path: ArrayLike | None = None  # the longest chain of work that ends on the PE
     compress_time: ArrayLike | None = None

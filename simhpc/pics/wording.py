@@ -18,6 +18,8 @@ _FACTS = {
     "AVG_CacheMissRate": "{v} of memory accesses miss the L1 cache",
     "AVG_ExternalBytePerPE": "A PE receives {v} a step from other nodes",
     "AVG_BusiestLinkShare": "The busiest link carries data for {v} of the time",
+    "AVG_BusiestQueueShare": "Messages keep {who} in use for {v} of the time",
+    "AVG_BusiestMemoryShare": "A socket's memory is in use for at least {v} of the time",
     "MAX_EntryMethodDuration": "The longest {kind}task ({who}) lasts {v}",
     "MAX_LoadPerObject": "The heaviest object ({who}) works {v} a step",
     "MAX_LoadPerPE": "The busiest PE ({who}) works {v} a step",
@@ -35,6 +37,7 @@ _REFERENCES = {
     "AVG_BytesPerObject": "the mean object's",
     "AVG_BytesMsgRecv": "all that it receives",
 }
+_QUEUE_OVER_WORK = "AVG_BusiestQueueShare", "SUB", "MAX_UtilizationPercentage", "GT"
 _COMPARISONS = {"GT": "above", "LT": "below", "NGT": "at most", "NLT": "at least", "IS": "exactly", "NOTIS": "not"}
 _REMEDIES = {  # for down, then up
     "GRAINSIZE": ("Split the {kind}work into smaller pieces", "Merge the {kind}work into fewer, larger pieces"),
@@ -48,6 +51,7 @@ _REMEDIES = {  # for down, then up
 # With one object to a PE, as in MPI, there is nothing to merge or to migrate.
 _RANK_REMEDIES = {
     "UP GRAINSIZE": "Do more work between messages, as with a larger problem or fewer PEs.",
+    "UP COMPRESSION": "Send fewer bytes, as by compressing messages.",
     "UP LDBFREQUENCY": "Divide the work more evenly between the PEs.",
     "Down GRAINSIZE": "Split the work into smaller pieces, which can be shared out and overlapped with messages.",
 }
@@ -93,7 +97,11 @@ def describe(node: Condition, summary: Summary) -> str:
     owned = node.field in MAXIMA
     template = _FACTS.get(base, node.field + (" ({who}) is {v}" if owned else " is {v}"))
     value = _with_unit(node.field, summary[node.field])
-    fact = template.format(v=value, kind=kind, who=_owner(node.field, summary) if owned else "")
+    who = _owner(node.field, summary) if owned else summary.labels.get(node.field, "one resource")
+    fact = template.format(v=value, kind=kind, who=who)
+    if (node.field, node.op, node.other, node.cmp) == _QUEUE_OVER_WORK and node.limit >= 0:
+        working = _with_unit(node.field, summary["MAX_UtilizationPercentage"])
+        return f"That is longer than any PE works ({working}), so bandwidth is the tighter limit."
     if node.other is None and node.op == "SUB":
         return f"{fact} ({_COMPARISONS[node.cmp]} {_with_unit(node.field, node.limit).replace('.0%', '%')})."
     if node.other and node.op == "DIV":

@@ -59,6 +59,7 @@ class Entry:
     owner: NDArray[np.int32] | None  # each task's object, if not the one at its own position
     when: NDArray[np.bool_]  # in which of `Program.steps` it runs
     cache_counts: dict[str, float]  # accesses, and misses by level, of all tasks in one step
+    memory_bytes: ArrayLike = 0.0  # of each PE in one step
 
     def __len__(self) -> int:
         return len(self.tasks)
@@ -109,11 +110,13 @@ class Program:
         if any(np.shape(value) not in ((), pe.shape) for value in per_object):
             raise InputError(f"{chares.name}::{name}: give one number, or one for each of its {len(pe)} objects")
         cache_counts = {}
+        memory_bytes: ArrayLike = 0.0
         if isinstance(work, Work):
             cost = self._cost(work, pe)
             for counter, count in {"accesses": cost.accesses, **cost.misses}.items():
                 cache_counts[counter] = float(np.broadcast_to(np.multiply(count, times), pe.shape).sum())
-            work = cost.seconds
+            moved = np.broadcast_to(np.multiply(cost.memory_bytes, times), pe.shape)
+            work, memory_bytes = cost.seconds, np.bincount(pe, moved, self.graph.pes)
         when = self._mask(when)
         loop = self._loops.setdefault(when.tobytes(), TaskLoop(self.weights[when]))
         tasks = self.graph.add_tasks(
@@ -128,7 +131,7 @@ class Program:
             priority_offset=np.flatnonzero(when) * STEP_PRIORITY,
             watched=not background,
         )
-        self.entries.append(Entry(tasks, chares, owners, when, cache_counts))
+        self.entries.append(Entry(tasks, chares, owners, when, cache_counts, memory_bytes))
         return self.entries[-1]
 
     def after(

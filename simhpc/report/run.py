@@ -10,7 +10,7 @@ from simhpc.machine.description import Machine
 from simhpc.report.diagnosis import explained
 from simhpc.report.plots import BLUE, INK, ORANGE, PALE, SHARES, Plot, as_percent, fit_scale, plot, whole_numbers
 from simhpc.results.folders import ResultRecord
-from simhpc.results.verdicts import case_title
+from simhpc.results.verdicts import busiest_sentence, case_title
 from simhpc.text import count, percent, setting, time_unit
 from simhpc.units import readable
 
@@ -18,7 +18,7 @@ MOST_FUNCTIONS = 1000
 _SHOWN_ELSEWHERE = {
     *("workload", "machine", "cores", "nodes", "time_s", "step_ms", "total_s", "utilization", "idle", "overhead"),
     *("steps", "simulated_steps", "simulated_messages", "engine_wall_s", "shortcuts", "settings"),
-    *("diagnosis", "functions"),
+    *("busiest_resource", "resources", "diagnosis", "functions"),
 }
 
 
@@ -48,6 +48,7 @@ def view(record: ResultRecord) -> dict[str, Any]:
         "functions": [function | {"share": function["exclusive_s"] / total} for function in functions[:MOST_FUNCTIONS]],
         "levels": [level for level in ("l1", "l2", "l3") if any(row.get(f"{level}_misses") for row in functions)],
         "utilization": utilization,
+        "busiest": busiest_sentence(result["busiest_resource"]) if "busiest_resource" in result else None,
         "links": links,
         "link_plot": _links(links) if links else None,
     }

@@ -8,7 +8,7 @@ from itertools import groupby
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from simhpc.text import count, duration, number, pairs, percent
+from simhpc.text import count, duration, number, pairs, percent, size
 
 NAME_WIDTH = 80
 NAME_DEPTH = 4  # the most functions of a call path that go into a model's name
@@ -29,6 +29,15 @@ def run_verdict(result: Json) -> str:
     return (
         f"{case_title(result)} takes {duration(result['step_ms'] / 1e3)} a step, with its cores busy for "
         f"{percent(result['utilization'])} of the time and {lost}."
+    )
+
+
+def busiest_sentence(resource: Json | None) -> str:
+    if not resource:
+        return "No link, adapter or socket is in use."
+    return (
+        f"The busiest resource is {resource['name']}, in use for {percent(resource['share'])} of the time "
+        f"at {size(resource['bandwidth'])}/s ({resource['field']})."
     )
 
 

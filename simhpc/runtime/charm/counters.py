@@ -70,6 +70,7 @@ def pics_window(
         objects=Objects(np.concatenate([chares.pe for chares in arrays]), objects[0] / PICOSECONDS, *objects[1:]),
         cache_misses=shared_by_work("l1"),
         cache_accesses=shared_by_work("accesses"),
+        memory_bytes=sum(np.multiply(entry.memory_bytes, _repeats(entry)) for entry in entries),
         entry_names=[group.name for group in graph.tasks],
         object_names=object_name,
         class_names=class_names,
@@ -101,7 +102,12 @@ def _class_entries(segment: Segment, pics_class: int) -> Entries | None:
 
 def _cache_count(entry: Entry, counter: str) -> float:
     """Accesses, or the misses of a level, over the whole segment."""
-    return entry.cache_counts.get(counter, 0.0) * float((entry.tasks.loop.weights * _or_one(entry.tasks.scale)).sum())
+    return entry.cache_counts.get(counter, 0.0) * _repeats(entry)
+
+
+def _repeats(entry: Entry) -> float:
+    """How many times one step's work an entry does in the whole segment."""
+    return float((entry.tasks.loop.weights * _or_one(entry.tasks.scale)).sum())
 
 
 def _or_one(scale: NDArray[np.float64] | None) -> NDArray[np.float64] | float:

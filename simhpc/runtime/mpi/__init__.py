@@ -31,7 +31,9 @@ def run_mpi(job: Job, mpi: Callable[[Comm, Any], object], settings: Any) -> Prof
     time_s = runner.elapsed(plan.is_measured)
     window = runner.ledger.window(time_s, steps)
     if plan.accesses.any():
-        window = replace(window, cache_misses=plan.l1_misses, cache_accesses=plan.accesses)
+        window = replace(
+            window, cache_misses=plan.l1_misses, cache_accesses=plan.accesses, memory_bytes=plan.memory_bytes
+        )
     functions = [
         (name, round(calls.sum()), runner.ledger.seconds[name], round(bytes_sent.sum()), *plan.misses_of(name))
         for name, (calls, bytes_sent, _) in count(program).items()

@@ -53,7 +53,7 @@ class ProgramPlan:
     def __init__(self, program: MpiProgram, job: Job, stays_whole: Callable[[Collective], bool] | None = None) -> None:
         """Collectives become their messages, except those for which `stays_whole` holds."""
         self.sections = [ProgramSection()]
-        self.l1_misses, self.accesses = np.zeros((2, job.pes))  # in the measured sections
+        self.l1_misses, self.accesses, self.memory_bytes = np.zeros((3, job.pes))  # in the measured sections
         self._program, self._job, self._stays_whole = program, job, stays_whole
         self._misses: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))  # by function and level
         self._library = Library(job.allocation, job.shortcuts, lambda messages: job.check_fits(messages / 2, messages))
@@ -167,6 +167,7 @@ class ProgramPlan:
             if self.is_measured(self.sections[-1]):
                 self.l1_misses[index(ranks)] += on_ranks(cost.misses["l1"], ranks) * runs
                 self.accesses[index(ranks)] += on_ranks(cost.accesses, ranks) * runs
+                self.memory_bytes[index(ranks)] += on_ranks(cost.memory_bytes, ranks) * runs
         seconds = seconds * compute.times * float(folded)
         if not seconds.all():
             ranks, seconds = ranks[seconds > 0], seconds[seconds > 0]

@@ -8,10 +8,12 @@ from simhpc.case import Case, make_case
 from simhpc.case.workload import Workload
 from simhpc.machine.description import Machine
 from simhpc.pics import Tree, diagnose, load_trees
+from simhpc.pics.metrics import summarize
 from simhpc.runtime.job import Progress, no_progress
 from simhpc.studies.run.observe import SAMPLE, spread_pes
 from simhpc.studies.run.result import RunResult
 from simhpc.studies.run.timeline import parse_pes
+from simhpc.studies.run.usage import usage_of
 
 
 def run(
@@ -51,5 +53,8 @@ def run_case(
     sampled = spread_pes(case.cores, max(sample, 0))
     job = case.job(progress, sorted({*traced, *sampled}))
     profile = case.simulate(job)
-    diagnosis = diagnose(profile.window, trees=trees)
-    return RunResult(case, profile, diagnosis, job.simulated_messages, job.engine_wall_s, inputs, traced, sampled)
+    usage = usage_of(profile, case.allocation)
+    diagnosis = diagnose(usage.added_to(summarize(profile.window)), trees=trees)
+    return RunResult(
+        case, profile, usage, diagnosis, job.simulated_messages, job.engine_wall_s, inputs, traced, sampled
+    )

@@ -21,6 +21,7 @@ from simhpc.studies.result import StoredResult
 from simhpc.studies.run.observe import observations_of, time_shares
 from simhpc.studies.run.projections import SUMMARY_NAME, SummaryFiles, summaries
 from simhpc.studies.run.timeline import timeline_text
+from simhpc.studies.run.usage import Resource, Usage
 
 TABLE = "functions.csv"
 
@@ -31,6 +32,7 @@ class RunResult(StoredResult):
 
     case: Case
     profile: Profile
+    usage: Usage
     diagnosis: Diagnosis
     simulated_messages: int
     engine_wall_s: float
@@ -74,10 +76,15 @@ class RunResult(StoredResult):
     def overhead(self) -> float:
         return time_shares(self.profile)["overhead"]
 
+    @property
+    def busiest_resource(self) -> Resource | None:
+        """The link, adapter or socket that is in use for the largest share of the time."""
+        return next(iter(self.usage.resources), None)
+
     @cached_property
     def observations(self) -> dict[str, Any]:
         """Utilisation over time and across PEs, and the load on the links."""
-        return observations_of(self.profile, self.case.allocation, list(self.sample))
+        return observations_of(self.profile, self.case.allocation, self.usage, list(self.sample))
 
     def to_json(self) -> dict[str, Any]:
         profile = self.profile
@@ -90,6 +97,7 @@ class RunResult(StoredResult):
             "step_ms": self.step_ms,
             "total_s": self.total_s,
             **time_shares(profile),
+            **self.usage.to_json(),
             "steps": profile.steps,
             "simulated_steps": profile.simulated_steps,
             "simulated_messages": self.simulated_messages,

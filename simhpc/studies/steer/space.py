@@ -10,10 +10,9 @@ from simhpc.case import Case, lower_keys
 from simhpc.errors import InputError, check_known
 from simhpc.pics import ControlPoint, Groups, Summary, balancing_period, summarize
 from simhpc.pics.tuner import Constraint
-from simhpc.program.graph import PICOSECONDS
 from simhpc.runtime.profile import Balancing, Profile
-from simhpc.runtime.resources import loads
 from simhpc.studies.run.observe import time_shares
+from simhpc.studies.run.usage import usage_of
 
 Points = dict[str, Any]  # a value for each control point
 Strategy = str | Mapping[str, str] | None  # for all points, or by name, where "*" is all the others
@@ -42,13 +41,12 @@ class Space:
     def measure(self, profile: Profile, groups: Groups | None = None) -> TrialMeasurement:
         if not profile.step_s > 0:
             raise InputError(f"a step of {self.case.workload.name} takes no time, so there is nothing to steer")
-        window, allocation = profile.window, self.case.allocation
-        # Reading the links' counters means routing every message again, and only compression depends on them.
+        window, usage = profile.window, usage_of(profile, self.case.allocation)
         if any(point.effect == "COMPRESSION" for point in self.points):
-            link_bytes = loads(profile.graph, allocation)["link"].nbytes
-            busiest_s = link_bytes.max(initial=0) / allocation.machine.network.link_bandwidth
-            window = replace(window, link_busy=np.multiply(window.wall, busiest_s * PICOSECONDS / profile.outcome.end))
-        summary = groups.summary(window) if groups and groups.measured < groups.pes else summarize(window)
+            window = replace(window, link_busy=np.multiply(window.wall, usage.share("link")))
+        summary = usage.added_to(
+            groups.summary(window) if groups and groups.measured < groups.pes else summarize(window)
+        )
         return TrialMeasurement(profile.step_s, time_shares(profile), summary, profile.balancing, profile.shortcuts)
 
     def proposals(self, values: Mapping[str, Any], measured: TrialMeasurement) -> dict[str, tuple[Any, str]]:

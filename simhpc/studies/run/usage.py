@@ -1,0 +1,101 @@
+"""How busy a run keeps the resources that its PEs share: links, adapters, and the copies and memory of sockets."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simhpc.machine.allocation import Allocation
+from simhpc.machine.routes import link_ends
+from simhpc.pics.metrics import Summary
+from simhpc.program.graph import PICOSECONDS
+from simhpc.runtime.profile import Profile
+from simhpc.runtime.resources import Load, loads
+
+# Each kind of resource, with the field of the machine that gives its rate.
+RATES = {
+    "link": "network.link_bandwidth",
+    "adapter": "network.injection_bandwidth",
+    "copy": "shared_memory.copy_bandwidth",
+    "socket": "shared_memory.socket_bandwidth",
+    "memory": "node.memory.bandwidth",
+}
+
+
+class Resource(NamedTuple):
+    kind: str
+    name: str
+    share: float  # of the time for which it is in use
+    field: str
+    bandwidth: float
+
+
+@dataclass(frozen=True)
+class Usage:
+    resources: tuple[Resource, ...]  # the busiest of each kind that is in use, the busiest first
+    links: Load
+    seconds: float  # that the loads of the links are over
+    balanced_memory: float  # the share of the busiest memory, had no PE moved more data than the mean
+
+    def share(self, kind: str) -> float:
+        return next((resource.share for resource in self.resources if resource.kind == kind), 0.0)
+
+    def added_to(self, summary: Summary) -> Summary:
+        """The summary with what the hardware's counters would show."""
+        values, labels = dict(summary.values), dict(summary.labels)
+        if queue := next((resource for resource in self.resources if resource.kind != "memory"), None):
+            values["AVG_BusiestQueueShare"], labels["AVG_BusiestQueueShare"] = queue.share, queue.name
+        if self.balanced_memory:
+            values["AVG_BusiestMemoryShare"] = self.balanced_memory
+        return replace(summary, values=values, labels=labels)
+
+    def to_json(self) -> dict[str, Any]:
+        resources = [resource._asdict() for resource in self.resources]
+        return {"busiest_resource": resources[0] if resources else None, "resources": resources}
+
+
+def usage_of(profile: Profile, allocation: Allocation) -> Usage:
+    """Messages are those of the profile's segment, with the iterations that it stands for."""
+    wall = float(np.max(profile.window.wall))
+    seconds = min(_weighted_seconds(profile), wall) or wall
+    queues, rates = loads(profile.graph, allocation, weighted=True), allocation.machine.values()
+    queues["adapter"] = queues.pop("injection")
+    shares = {kind: load.seconds / seconds for kind, load in queues.items()}
+    moved = np.broadcast_to(0.0 if profile.window.memory_bytes is None else profile.window.memory_bytes, allocation.pes)
+    capacity = rates[RATES["memory"]] * wall
+    shares["memory"] = np.bincount(allocation.socket_of, moved) / capacity
+    balanced = np.bincount(allocation.socket_of, np.minimum(moved, moved.mean())).max() / capacity
+    resources = [
+        Resource(kind, _name(kind, int(share.argmax()), allocation), _at_most_1(share), RATES[kind], rates[RATES[kind]])
+        for kind, share in shares.items()
+        if share.any()
+    ]
+    resources.sort(key=lambda resource: -shares[resource.kind].max())
+    return Usage(tuple(resources), queues["link"], seconds, min(float(balanced), 1.0))
+
+
+def _at_most_1(shares: NDArray[np.float64]) -> float:
+    """Messages that nothing waits for may outlast the steps."""
+    return min(float(shares.max()), 1.0)
+
+
+def _weighted_seconds(profile: Profile) -> float:
+    """How long the profile's segment lasts, with each iteration counted by its weight."""
+    graph, outcome = profile.graph, profile.outcome
+    spent = sum(outcome.tally[part] for part in outcome.tally.dtype.names)
+    pe = np.concatenate([np.zeros(0, np.int32), *(group.pe for group in graph.tasks)])
+    return float((np.bincount(pe, spent, graph.pes) + (outcome.end - outcome.free)).max()) / PICOSECONDS
+
+
+def _name(kind: str, number: int, allocation: Allocation) -> str:
+    if kind == "link":
+        return "the link from {} to {}".format(*link_ends(allocation.topology, number) or ())
+    if kind == "adapter":
+        node, port = divmod(number, allocation.topology.ports)
+        return f"adapter {port} of node {node}" if allocation.topology.ports > 1 else f"the adapter of node {node}"
+    if kind == "copy":
+        return f"the copy path into PE {number}"
+    node, socket = divmod(number, allocation.machine.node.sockets)
+    what = "the memory of" if kind == "memory" else "the copy path into"
+    return f"{what} socket {socket} of node {node}"
