@@ -44,12 +44,14 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Let PICS search a workload's control points for the fastest settings."""
+    from simhpc.case import make_case
     from simhpc.case.workload import load_workload
     from simhpc.formats.namd.write import config_inputs
     from simhpc.results.folders import paths_in
     from simhpc.results.outputs import check_outputs
     from simhpc.studies.steer import steer
-    from simhpc.studies.steer.result import TABLE, namd_source
+    from simhpc.studies.steer.namd_file import check_before_search, namd_source
+    from simhpc.studies.steer.result import TABLE
     from simhpc.studies.steer.space import starting_settings
 
     given, fixed = starting_settings(pairs("--set", settings), pairs("--fix", fix))
@@ -60,7 +62,9 @@ def command(
     if write_config:
         inputs += config_inputs(namd_source(loaded))
     check_outputs([*paths_in(out, [TABLE]), write_config], overwrite, inputs=inputs, updated=[state])
-    strategies = [text if "=" in text else f"*={text}" for text in strategy or ()]
+    strategies = pairs("--strategy", [text if "=" in text else f"*={text}" for text in strategy or ()]) or None
+    if write_config:
+        check_before_search(make_case(loaded, machine, cores, given), fixed, strategies)
 
     with showing_progress() as progress:
         result = steer(
@@ -73,7 +77,7 @@ def command(
             seed=seed,
             shortcuts=not full,
             budget=budget,
-            strategy=pairs("--strategy", strategies) or None,
+            strategy=strategies,
             group_size=group_size,
             collection=collection,
             trees=tree,

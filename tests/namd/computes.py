@@ -8,5 +8,5 @@ def compute_count(settings, pes):
     grid = patch_grid(settings, pes)
     reach = np.where(grid.periodic, grid.shape, np.maximum(0, grid.shape - abs(half_shell(grid))))
     nonbonded = int(reach.prod(axis=1).sum())
-    base_pes = min(grid.count, usable_pes(pes))
+    base_pes = min(grid.count, usable_pes(settings, pes))
     return nonbonded + (BONDED_KINDS + settings.pme) * grid.count + BONDED_KINDS * base_pes

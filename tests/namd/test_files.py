@@ -20,7 +20,7 @@ BASE = "structure box.psf\nextendedSystem box.xsc\ncutoff 12\nPME on\nPMEGridSpa
 # What the real configurations need in place of the large files that they name.
 REAL_CONFIGS = {
     "apoa1.namd": {"atoms": 92224},
-    "apoa1_tcl.namd": {"atoms": 92224},
+    "apoa1_tcl.namd": {"atoms": 92224, "without": "gpu"},
     "jac.namd": {"atoms": 23558},
     "jac_amberlike.namd": {"atoms": 23558},
     "stmv.namd": {"atoms": 1066628},
@@ -222,8 +222,13 @@ TUNED_LINE = re.compile(rb"^(twoAway[XYZ]|PMEPencils|ldbPeriod|firstLdbStep) .*\
 def test_real_configurations_rewritten_and_read_again(data, tmp_path, name):
     source = data / "namd" / name
     original = source.read_bytes()
-    assert load_namd(source, REAL_CONFIGS[name]).notes == []
+    notes = load_namd(source, REAL_CONFIGS[name]).notes
+    assert ["GPU" in note for note in notes] == ([True] if name in ("apoa1_tcl.namd", "jac.namd") else [])
     assert {path.name for path in source.parent.glob("*.namd")} == set(REAL_CONFIGS)
+    if "without" in REAL_CONFIGS[name]:  # A file for GPUs is not tuned, so this is its version for CPUs.
+        source = tmp_path / "cpu" / name
+        source.parent.mkdir()
+        source.write_bytes(original := original.replace(b"\nCUDASOAintegrate", b"\n#CUDASOAintegrate"))
     for turn, (away, pencils, cycles) in enumerate([(2, 8, 2), (0, 0, 30), (3, "auto", 200)]):
         period = cycles * load_namd(source, REAL_CONFIGS[name]).settings.steps_per_cycle
         points = {"decomp_away": away, "pme_pencils": pencils, "ldb_period": period}
@@ -308,7 +313,7 @@ def test_the_period_and_the_first_pass(config):
 
 def test_a_copy_beside_the_original_gives_the_tuned_run(folder):
     tuned = load_namd(folder / "box.namd", {"two_away_z": "yes", "pme_pencils_x": 4, "unload_pme": "on"}).settings
-    assert len(write_config(folder / "box.namd", folder / "tuned.namd", tuned, 64)) == 1  # compression
+    assert write_config(folder / "box.namd", folder / "tuned.namd", tuned, 64) == []
     assert resolve(load_namd(folder / "tuned.namd").settings, 64) == resolve(tuned, 64)
     other = load_namd(folder / "box.namd", {"cutoff": 10}).settings
     assert write_config(folder / "box.namd", folder / "tuned.namd", other, 64, overwrite=True)[-1].endswith(": cutoff")

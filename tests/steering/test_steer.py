@@ -191,7 +191,7 @@ def test_write_config_gives_a_file_that_runs_at_the_best(cli, tmp_path):
     outcome = cli("steer", source, *where, "--set", "decomp_away=0", "--budget", 2, "--write-config", tuned)
     assert outcome.json["best"]["points"] != outcome.json["history"][0]["points"]
     assert cli("run", tuned, *where).json["step_ms"] == outcome.json["best"]["step_ms"]
-    assert "has no NAMD keyword and was not written" in outcome.err
+    assert set(outcome.json["best"]["points"]) == {"decomp_away", "pme_pencils"}
     for arguments in ((source, tuned), (source, source, "--overwrite"), ("dhfr", tmp_path / "new.namd")):
         refused = cli("steer", arguments[0], *where, "--write-config", *arguments[1:])
         assert (refused.code, "measured" in refused.err) == (2, False)

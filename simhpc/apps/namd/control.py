@@ -14,8 +14,11 @@ LONGEST_PERIOD = 10_000  # steps
 def control_points(settings: NamdSettings, pes: int) -> list[ControlPoint]:
     """`settings` are resolved."""
     away = "auto" if settings.decomp_away is None else settings.decomp_away
-    points = [ControlPoint("decomp_away", away, values=range(4), effect="GRAINSIZE_1", direction=-1)]
-    if layout := pme_layout(settings, pes):
+    points = []
+    if settings.obeys_two_away:
+        points.append(ControlPoint("decomp_away", away, values=range(4), effect="GRAINSIZE_1", direction=-1))
+    layout = pme_layout(settings, pes)
+    if layout and settings.obeys_pencils:
         pencils = "auto" if settings.pme_pencils is None else settings.pme_pencils
         near = math.prod(layout.counts) ** (1 / 3) if layout.pencils else 0
         # In the order of their grain, slabs (0) come after the cuts that make fewer pencils than there are slabs.

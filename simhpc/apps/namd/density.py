@@ -13,6 +13,7 @@ VOXEL = 3.0  # Å, about one water molecule
 TILE = 256.0  # Å; a longer cell repeats one tile, as the large STMV benchmarks do
 SOLUTE_SMOOTHING = 12.0  # Å, which makes the solute contiguous
 DIHEDRALS_PER_SOLUTE_ATOM = 2.7  # DHFR's protein; water has none
+CONDENSED = 0.1  # atoms per Å³, in water and in a protein
 # These two are matched to the spread of atoms per patch in DHFR and to the fullest patches of the benchmarks.
 SOLUTE_EXCESS = 0.11  # how much denser than water the solute is
 FACE_SPILL = 0.33  # the part of a voxel's atoms that lies across each of its faces
@@ -25,10 +26,15 @@ class PatchContents(NamedTuple):
 
 def patch_contents(settings: NamdSettings, grid: PatchGrid, seed: int = 0) -> PatchContents:
     """Add up one density field over the patches of `grid`."""
-    repeats = [math.ceil(length / TILE) for length in settings.cell]
-    voxels = [max(2, round(length / n / VOXEL)) for length, n in zip(settings.cell, repeats, strict=True)]
+    # Without explicit solvent around them, the atoms don't spread over their box.
+    free = [settings.gbis or axis not in settings.periodic for axis in "xyz"]
+    repeats = [1 if alone else math.ceil(length / TILE) for length, alone in zip(settings.cell, free, strict=True)]
+    voxels = [max(2, round(min(length / n, TILE) / VOXEL)) for length, n in zip(settings.cell, repeats, strict=True)]
     fraction = min(1.0, settings.dihedrals / DIHEDRALS_PER_SOLUTE_ATOM / settings.atoms)
     density, solute = _fields(voxels, fraction, np.random.default_rng(seed))
+    if any(free):
+        inside = _droplet(voxels, free, settings.atoms / (CONDENSED * settings.volume))
+        density, solute = np.where(inside, np.maximum(density, 0.1), 0), solute * inside
     x, y, z = (_coverage(*axis) for axis in zip(grid.shape, voxels, repeats, strict=True))
 
     def shares(field: np.ndarray) -> np.ndarray:
@@ -50,6 +56,14 @@ def _fields(voxels: list[int], fraction: float, rng: np.random.Generator) -> tup
         across = FACE_SPILL * rng.standard_normal(voxels)
         density += across - np.roll(across, 1, axis)
     return density, solute
+
+
+def _droplet(voxels: list[int], free: list[bool], share: float) -> np.ndarray:
+    """This share of the voxels, in the middle of the free axes: an ellipsoid, a cylinder or a slab."""
+    axes = (np.linspace(-1, 1, n) if is_free else np.zeros(n) for n, is_free in zip(voxels, free, strict=True))
+    x, y, z = np.ix_(*axes)
+    distance = x**2 + y**2 + z**2
+    return distance <= np.quantile(distance, min(share, 1))
 
 
 def _coverage(patches: int, voxels: int, repeats: int) -> np.ndarray:

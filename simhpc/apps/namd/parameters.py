@@ -13,6 +13,7 @@ from simhpc import Description
 MAX_ONE_AWAY_PATCHES = 2_000_000  # four times the 224-million-atom STMV benchmark
 MAX_DENSITY = 1.0  # atoms per Å³; water has 0.1
 TERMS_PER_ATOM = {"bonds": 0.72, "angles": 0.57, "dihedrals": 0.42, "impropers": 0.024}  # as in F1-ATPase and STMV
+SASA_PATCH = 16.2  # Å, the narrowest patch that the surface area can be computed with
 DECOMPOSITIONS = ((1, 1, 1), (2, 1, 1), (2, 2, 1), (2, 2, 2))  # away numbers by decomp_away
 TWO_AWAY = ("two_away_x", "two_away_y", "two_away_z")
 PENCIL_AXES = ("pme_pencils_x", "pme_pencils_y", "pme_pencils_z")
@@ -73,6 +74,8 @@ class NamdSettings(Description):
     dihedrals: int = Field(0, ge=0, le=10**11, description="Dihedral terms; auto is 0.42 per atom")
     impropers: int = Field(0, ge=0, le=10**11, description="Improper terms; auto is 0.024 per atom")
     crossterms: int = Field(0, ge=0, le=10**11, description="CMAP cross-terms")
+    fixed_atoms: int = Field(0, ge=0, le=2_000_000_000, description="Atoms between which no forces are computed")
+    without: str = Field("none", description="Unmodelled features of a file to go on without, as in gpu+drude, or all")
 
     cutoff: float = Field(12.0, ge=1, le=1000, description="Nonbonded cutoff")
     pairlistdist: float = Field(0.0, ge=1, le=1000, description="Reach of the pair lists; auto is the cutoff")
@@ -80,6 +83,9 @@ class NamdSettings(Description):
     margin: float = Field(0.0, ge=0, le=1000, description="Extra patch width; under a barostat 0 means 3% or 6%")
     barostat: Literal["none", "langevin", "berendsen"] = Field("none", description="Pressure control")
     flexible_cell: bool = Field(False, description="The barostat scales each axis separately")
+    gbis: bool = Field(False, description="Generalized Born implicit solvent, which makes three passes over the pairs")
+    alpha_cutoff: float = Field(15.0, ge=1, le=1000, description="Cutoff of the Born radii under GBIS")
+    sasa: bool = Field(False, description="Forces from the solvent-accessible surface area; they rule out 2-away")
 
     pair_flops: float = Field(60.0, gt=0, le=1e6, description="Cost of an atom pair inside the cutoff")
     # Calibrated, with three constants of the machine, by validation/recipes/namd.py.
@@ -105,6 +111,10 @@ class NamdSettings(Description):
         None, ge=0.1, le=10, description="Coarsest PME spacing; auto allows 1.5 in a given grid and builds one with 1"
     )
     pme_order: int = Field(4, ge=2, le=16, description="PME interpolation order")
+    pme_grids: int = Field(
+        1, ge=1, le=255, description="Grids that PME transforms, as under alchemy; 2 or more need slabs"
+    )
+    alch_decouple: bool = Field(False, description="Two of those grids hold only the perturbed atoms")
     pme_pencils: AutoInt = Field(
         None, ge=0, le=16384, description="Pencils along each axis; 0 is slabs, 1 is pencils in NAMD's own counts"
     )
@@ -115,6 +125,13 @@ class NamdSettings(Description):
     pme_min_points: int = Field(10_000, ge=1, le=10**9, description="Fewest grid points in an automatic pencil")
     pme_min_slices: int = Field(2, ge=1, le=16384, description="Fewest grid planes in a slab")
     unload_pme: bool = Field(False, description="Keep movable work off the PEs that hold slabs or pencils")
+    pes_without_patches: int = Field(
+        0, ge=0, le=2, description="The first PEs hold no patches; large runs spare 1 or 2"
+    )
+    pes_without_load: int = Field(
+        0, ge=0, le=2, description="The first PEs get no movable work; large runs spare 1 or 2"
+    )
+    proxy_tree: AutoBool = Field(None, description="Send positions through a tree; auto does from 4 PEs for each patch")
 
     balancer: Literal["none", "central", "hybrid"] = Field("central", description="Load balancer")
     hybrid_group_size: int = Field(512, ge=2, le=10**9, description="PEs in a group of the hybrid balancer")
@@ -137,7 +154,7 @@ class NamdSettings(Description):
             if key not in cls.model_fields or str(value).strip().lower() != "auto"
         }
 
-    @field_validator("periodic", "barostat", "balancer", mode="before")
+    @field_validator("periodic", "barostat", "balancer", "without", mode="before")
     @classmethod
     def _fold_case(cls, value: Any) -> Any:
         return value.strip().lower() if isinstance(value, str) else value
@@ -159,6 +176,7 @@ class NamdSettings(Description):
             filled["first_ldb_step"] = (self.ldb_period - 1) // cycle * cycle
         self._check_geometry()
         self._check_frequencies()
+        self._check_features()
         if self.pme:
             spacing = self.pme_grid_spacing or 1.0
             filled["pme_grid"] = tuple(
@@ -191,6 +209,14 @@ class NamdSettings(Description):
             raise ValueError(
                 f"nonbonded_frequency ({self.nonbonded_frequency}) must divide pme_frequency ({self.pme_frequency})"
             )
+
+    def _check_features(self) -> None:
+        if self.gbis and (self.pme or self.pme_grids > 1):
+            raise ValueError("NAMD refuses GBIS together with PME or alchemy; turn one of them off")
+        if self.sasa and self.periodic == "xyz":
+            raise ValueError("NAMD refuses SASA in a periodic cell; turn it off, or set periodic=none")
+        if self.fixed_atoms > self.atoms:
+            raise ValueError(f"fixed_atoms ({self.fixed_atoms:,}) is more than atoms ({self.atoms:,}); lower it")
 
     def _check_pme(self) -> None:
         if self.periodic != "xyz":
@@ -228,4 +254,14 @@ class NamdSettings(Description):
     @property
     def patch_size(self) -> float:
         """The least width of a 1-away patch."""
-        return self.pairlistdist + self.hgroup_cutoff + self.effective_margin
+        return max(
+            self.pairlistdist + self.hgroup_cutoff + self.effective_margin, self.alpha_cutoff if self.gbis else 0
+        )
+
+    @property
+    def obeys_two_away(self) -> bool:
+        return not self.sasa or self.patch_size >= 2 * SASA_PATCH
+
+    @property
+    def obeys_pencils(self) -> bool:
+        return self.pme and self.pme_grids == 1

@@ -62,9 +62,15 @@ class NonbondedComputes(NamedTuple):
     offset: np.ndarray  # row of `half_shell`
 
 
-def usable_pes(pes: int) -> int:
+def unloaded_pes(settings: NamdSettings, pes: int) -> int:
+    """How many of the first PEs get no movable work."""
+    return min(max(settings.pes_without_load, (pes > 128) + (pes > 512)), pes - 1)
+
+
+def usable_pes(settings: NamdSettings, pes: int) -> int:
     """PEs that may hold patches: large runs spare the first one or two."""
-    return pes - (pes > 64) - (pes > 256)
+    spared = max(settings.pes_without_patches, settings.pes_without_load, (pes > 64) + (pes > 256))
+    return max(pes - spared, 1)
 
 
 def patch_grid(settings: NamdSettings, pes: int) -> PatchGrid:
@@ -74,8 +80,10 @@ def patch_grid(settings: NamdSettings, pes: int) -> PatchGrid:
     asked = [settings.two_away_x, settings.two_away_y, settings.two_away_z]
     if settings.decomp_away is not None:
         asked = [number == 2 for number in DECOMPOSITIONS[settings.decomp_away]]
+    if not settings.obeys_two_away:
+        asked = [False] * 3
 
-    usable = usable_pes(pes)
+    usable = usable_pes(settings, pes)
     cap = math.inf
     if settings.max_patches:
         cap = settings.max_patches

@@ -82,10 +82,11 @@ def pme_layout(settings: NamdSettings, pes: int) -> PmeLayout | None:
     if not settings.pme:
         return None
     grid = settings.pme_grid
-    allowed = min(pes, settings.pme_processors or pes)
+    allowed = _allowed_pes(settings, pes)
     most_slabs = [min(math.ceil(lines / settings.pme_min_slices), allowed) for lines in grid[:2]]
     automatic = settings.pme_pencils is None
-    if settings.pme_pencils == 0 or (automatic and _most_pencils(settings, pes) <= 3 * most_slabs[0]):
+    few_pencils = automatic and _most_pencils(settings, pes) <= 3 * most_slabs[0]
+    if settings.pme_pencils == 0 or few_pencils or not settings.obeys_pencils:
         x, y = (allowed, allowed) if settings.pme_processors else most_slabs
         return PmeLayout(grid, False, _without_empty_blocks(grid, (x, y, 1)))
 
@@ -101,7 +102,7 @@ def pme_layout(settings: NamdSettings, pes: int) -> PmeLayout | None:
 def requested_pencils(settings: NamdSettings, pes: int) -> tuple[int, int, int]:
     """Pencils along each axis before empty ones are dropped. Like NAMD, ignore a count that the PEs cannot hold."""
     asked = settings.pme_pencils or 1
-    if asked > 1 and asked * asked <= pes:
+    if asked > 1 and asked * asked <= _allowed_pes(settings, pes):
         return asked, asked, asked
     most = _most_pencils(settings, pes)
     x = z = math.isqrt(most)
@@ -116,7 +117,7 @@ def pencil_choices(settings: NamdSettings, pes: int) -> list[int]:
     layouts: dict[PmeLayout, int] = {}
     for n in SEARCH_STEPS:
         layout = PmeLayout(settings.pme_grid, True, _without_empty_blocks(settings.pme_grid, (n, n, n)))
-        if n * n <= pes and layout.transpose_bytes >= SMALLEST_USEFUL_TRANSPOSE:
+        if n * n <= _allowed_pes(settings, pes) and layout.transpose_bytes >= SMALLEST_USEFUL_TRANSPOSE:
             layouts[layout] = n
     return [0, *layouts.values()]
 
@@ -154,8 +155,12 @@ def _lines_touched(patches: int, lines: int, side: int, stray: float, order: int
     return np.add.reduceat(touched, np.arange(0, lines, side), axis=1, dtype=np.int64)
 
 
+def _allowed_pes(settings: NamdSettings, pes: int) -> int:
+    return min(pes, settings.pme_processors or pes)
+
+
 def _most_pencils(settings: NamdSettings, pes: int) -> int:
-    return max(1, min(math.prod(settings.pme_grid) // settings.pme_min_points, pes, settings.pme_processors or pes))
+    return max(1, min(math.prod(settings.pme_grid) // settings.pme_min_points, _allowed_pes(settings, pes)))
 
 
 def _complex_grid(grid: tuple[int, ...]) -> tuple[int, ...]:

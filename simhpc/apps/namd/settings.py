@@ -34,7 +34,7 @@ def resolve(settings: NamdSettings, pes: int) -> NamdSettings:
     if layout is None or not layout.pencils:
         return _validate(values | _pencil_settings(0))
     x, y, z = requested_pencils(settings, pes)
-    if x == y == z and x * x <= pes:
+    if x == y == z and x * x <= min(pes, settings.pme_processors or pes):
         values |= _pencil_settings(x, per_axis=1 if x == 1 else "auto")
     elif settings.pme_pencils not in (None, 1):  # too many for the PEs, so NAMD has used its own counts
         values |= _pencil_settings("auto")

@@ -14,6 +14,7 @@ from simhpc.apps.namd.system import LONG_RANGE, SHORT_RANGE, System
 # Priorities: lower runs first. Those of short-range work add a number from 1 to 251 that follows the patch.
 SPREAD, GRID, TRANSPOSE, POSITIONS = 512, 513, 514, 768
 REMOTE_COMPUTE, FORCES, POTENTIAL, HOME_COMPUTE = 3072, 3328, 3584, 3840
+BORN_COMPUTE, BORN_SUMS, BORN_PASS = 1024, 1280, 1024  # of GBIS's first pass, and what each later pass adds
 PROXY_FAN_OUT = 4  # of the tree that carries a patch's positions
 
 
@@ -71,12 +72,15 @@ class StepWriter:
         receive = program.entry(proxies, "receive positions", priority=POSITIONS + patch_priority)
         reply = program.entry(proxies, "send forces", priority=POSITIONS)
         codec = system.codec if system.settings.compress_short else None
+        tree = system.settings.proxy_tree
+        if tree is None:
+            tree = system.grid.count <= system.pes / 4
         program.multicast(
             publish,
             receive,
             proxy.datum,
             nbytes=HEADER_BYTES + costs.POSITION_BYTES * system.atoms,
-            fan_out=PROXY_FAN_OUT if system.grid.count <= system.pes / 4 else None,
+            fan_out=PROXY_FAN_OUT if tree else None,
             scale=np.where(kind.migration, costs.MIGRATING_POSITION_BYTES / costs.POSITION_BYTES, 1),
             codec=codec,
         )
@@ -123,6 +127,9 @@ class StepWriter:
         ):
             program.after(receive, entry, read, index)
             program.after(entry, reply, index, read)
+        if system.settings.gbis:
+            pair_reads = (None, of_first[:count]), (pair, of_second)
+            self._born_passes(receive, reply, proxies, proxy.datum, pair_reads, priority[:count])
 
         atoms = system.atoms[proxy.datum]
         program.send(
@@ -139,11 +146,49 @@ class StepWriter:
             codec=codec,
         )
 
+    def _born_passes(
+        self, arrived: Entry, reply: Entry, proxies: Chares, patch: np.ndarray, reads: tuple, priority: np.ndarray
+    ) -> None:
+        """GBIS's passes over the pairs. Before the second and third, each patch needs the sums of all its proxies.
+
+        `patch` is that of each proxy, and `reads` pair nonbonded computes with their proxies.
+        """
+        system, program, computes, when = self.system, self.program, self.system.computes, self.kind.nonbonded
+        nbytes = HEADER_BYTES + costs.BORN_BYTES * system.atoms
+        slow = program.steps % system.settings.pme_frequency == 0  # in other steps the third pass is empty
+        for number, name in enumerate(("Born radii", "Born energies", "Born derivatives")):
+            last, later = number == 2, number * BORN_PASS
+            compute = program.entry(
+                computes.chares,
+                name,
+                self.kernels.pairs,
+                times=(costs.COMPUTE_FLOPS + computes.born[number]) / MEGA,
+                owner=np.arange(computes.nonbonded),
+                when=when,
+                scale=slow.astype(float) if last else None,
+                priority=priority - REMOTE_COMPUTE + BORN_COMPUTE + later,
+            )
+            done = reply if last else program.entry(proxies, "send Born sums", when=when, priority=POSITIONS)
+            for index, read in reads:
+                program.after(arrived, compute, read, index)
+                program.after(compute, done, index, read)
+            if last:
+                return
+            program.after(arrived, done)  # a proxy that only bonded terms read answers too
+            times = system.atoms * costs.BORN_ATOM_FLOPS / MEGA
+            add_up = program.entry(system.patches, "add Born sums", self.kernels.atoms, times=times, when=when)
+            program.send(done, add_up, None, patch, nbytes=nbytes[patch], priority=BORN_SUMS + later)
+            arrived = program.entry(proxies, "receive Born values", when=when, priority=POSITIONS + later)
+            program.multicast(add_up, arrived, patch, nbytes=nbytes, fan_out=None)
+
     def _long_range(self, integrate: Entry, publish: Entry) -> None:
         """Charges go to the grid, through the transposes and back, and return as potential."""
         system, program, when = self.system, self.program, self.kind.pme
         assert system.layout
+        grids = system.settings.pme_grids
+        filled = max(grids - 2, 1) if system.settings.alch_decouple else grids  # the others hold only a few atoms
         splines = system.atoms * (costs.SPLINE_FLOPS + costs.SPLINE_POINT_FLOPS * system.settings.pme_order**3) / MEGA
+        splines *= filled
         charges = Chares("PME compute", system.patches.pe, pics_class=LONG_RANGE)
         spread = program.entry(charges, "spread", self.kernels.atoms, times=splines, when=when, priority=SPREAD)
         gather = program.entry(
@@ -163,11 +208,11 @@ class StepWriter:
         stages = system.layout.stages()
         messages = data_copies(overlaps.pencil, host[overlaps.patch])
         whole = 2 * stages[0].points[messages.datum]  # real points in the receiver
-        points = np.minimum(np.bincount(messages.of_read, overlaps.points), whole)
-        nbytes = HEADER_BYTES + np.minimum(np.bincount(messages.of_read, overlaps.bytes), 4 * whole)
+        points = filled * np.minimum(np.bincount(messages.of_read, overlaps.points), whole)
+        nbytes = HEADER_BYTES + filled * np.minimum(np.bincount(messages.of_read, overlaps.bytes), 4 * whole)
 
         def fft(chares: Chares, name: str, flops: np.ndarray) -> Entry:
-            return program.entry(chares, name, self.kernels.grid, times=flops / MEGA, when=when, priority=GRID)
+            return program.entry(chares, name, self.kernels.grid, times=grids * flops / MEGA, when=when, priority=GRID)
 
         outer = list(zip(system.pme[:-1], stages[:-1], strict=True))
         forward = [fft(chares, "forward FFT", stage.fft_flops) for chares, stage in outer]
@@ -179,7 +224,7 @@ class StepWriter:
         backward.append(convolve)
         self._send_points(submit, forward[0], (messages.pe, messages.datum), nbytes, points, GRID)
         self._send_points(backward[0], collect, (messages.datum, messages.pe), nbytes, points, POTENTIAL)
-        size = HEADER_BYTES + system.layout.transpose_bytes, system.layout.transpose_bytes / 4
+        size = HEADER_BYTES + grids * system.layout.transpose_bytes, grids * system.layout.transpose_bytes / 4
         for stage, ends in enumerate(system.layout.transposes()):
             self._send_points(forward[stage], forward[stage + 1], ends, *size, TRANSPOSE)
             self._send_points(backward[stage + 1], backward[stage], ends[::-1], *size, TRANSPOSE)

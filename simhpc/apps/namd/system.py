@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from simhpc import Chares, Codec, Runtime, bisection_order, partition
 from simhpc.apps.namd import costs
-from simhpc.apps.namd.density import patch_contents
+from simhpc.apps.namd.density import CONDENSED, patch_contents
 from simhpc.apps.namd.parameters import NamdSettings
-from simhpc.apps.namd.patches import BONDED_KINDS, UPSTREAM, nonbonded_computes, patch_grid, usable_pes
+from simhpc.apps.namd.patches import BONDED_KINDS, UPSTREAM, nonbonded_computes, patch_grid, unloaded_pes, usable_pes
 from simhpc.apps.namd.pme_layout import pme_layout
 
 SHORT_RANGE, LONG_RANGE = 1, 2  # classes of PICS's metrics
@@ -27,6 +27,7 @@ class Computes:
     divisible: NDArray[np.float32]  # flops that splitting shares out
     fixed: NDArray[np.float32]  # flops that each piece pays again
     nonbonded: int
+    born: NDArray[np.float32]  # (passes, nonbonded): flops of GBIS's three passes, or no rows
 
 
 class System:
@@ -40,7 +41,7 @@ class System:
 
         # Large runs keep the first PE or two for the controller and the balancer.
         pes = runtime.pes_by_locality()
-        usable = pes[pes >= self.pes - usable_pes(self.pes)]
+        usable = pes[pes >= self.pes - usable_pes(settings, self.pes)]
         place = partition(bisection_order(self.grid.coordinates(), self.grid.edges), self.atoms + 10, len(usable))
         self.patches = Chares("patch", usable[place], pics_class=SHORT_RANGE)
         # A patch's computes start on its base PE, which is halfway to the next patch where PEs are plentiful.
@@ -78,13 +79,33 @@ class System:
         read = atoms[nonbonded.a] + np.where(is_self, 0, atoms[nonbonded.b])
         pe = np.where(is_self, self.patches.pe[nonbonded.a], self.base[nonbonded.base])
         reading = np.concatenate([self.settings.atom_flops * read, np.zeros(len(own))], dtype=np.float32)
+        flops = nonbonded.pairs * (self.settings.pair_flops * self._moving_share())
+        if self.settings.sasa:
+            flops[is_self] += costs.SASA_FLOPS * atoms
         return Computes(
             Chares("compute", np.concatenate([pe, self.patches.pe[own]]), pics_class=SHORT_RANGE),
             np.column_stack([np.concatenate([nonbonded.a, own]), np.concatenate([nonbonded.b, own])]),
-            np.concatenate([nonbonded.pairs * self.settings.pair_flops, terms.ravel()], dtype=np.float32),
+            np.concatenate([flops, terms.ravel()], dtype=np.float32),
             costs.COMPUTE_FLOPS + reading,
             len(nonbonded.a),
+            self._born_flops(nonbonded.pairs),
         )
+
+    def _moving_share(self) -> float:
+        """Of all pairs, those with an atom that moves. The fixed atoms are taken to form a sphere."""
+        settings = self.settings
+        if not settings.fixed_atoms:
+            return 1.0
+        reach = min(settings.cutoff / (3 * settings.fixed_atoms / CONDENSED / (4 * math.pi)) ** (1 / 3), 2)
+        among_themselves = 1 - 9 / 16 * reach + reach**3 / 32  # the share of their neighbours that lies in the sphere
+        return 1 - settings.fixed_atoms / settings.atoms * among_themselves
+
+    def _born_flops(self, pairs: NDArray[np.float32]) -> NDArray[np.float32]:
+        if not self.settings.gbis:
+            return np.empty((0, len(pairs)), np.float32)
+        screening = nonbonded_computes(self.grid, self.atoms, self.settings.alpha_cutoff).pairs
+        radii = costs.GBIS_LIST_FLOPS * np.maximum(pairs, screening) + costs.BORN_RADIUS_FLOPS * screening
+        return np.array([radii, costs.BORN_ENERGY_FLOPS * pairs, costs.BORN_CHAIN_FLOPS * screening], np.float32)
 
     def split(self, load: NDArray[np.float64], mean_pe_load: float) -> NDArray[np.float64]:
         """Cut the heavy nonbonded computes by NAMD's rule, and return the load that each piece is taken to have."""
@@ -92,12 +113,14 @@ class System:
         limit = max(mean_pe_load / 10, 2 * load.mean())
         pieces = np.clip(np.ceil(load / limit), 1, MAX_PIECES).astype(np.int32)
         pieces[old.nonbonded :] = 1
+        of_nonbonded = pieces[: old.nonbonded]
         self.computes = Computes(
             Chares("compute", np.repeat(old.chares.pe, pieces), pics_class=SHORT_RANGE),
             np.repeat(old.reads, pieces, axis=0),
             np.repeat(old.divisible / pieces.astype(np.float32), pieces),
             np.repeat(old.fixed, pieces),
-            int(pieces[: old.nonbonded].sum()),
+            int(of_nonbonded.sum()),
+            np.repeat(old.born / of_nonbonded.astype(np.float32), of_nonbonded, axis=1),
         )
         return np.repeat(load / pieces, pieces)
 
@@ -109,11 +132,11 @@ class System:
 
     def allowed_pes(self) -> NDArray[np.bool_]:
         """The PEs that the balancer may give work. Large runs spare the first one or two."""
-        allowed = np.arange(self.pes) >= (self.pes > 128) + (self.pes > 512)
-        if self.settings.unload_pme:
-            for stage in self.pme:
-                allowed[stage.pe] = False
-        return allowed
+        allowed = np.arange(self.pes) >= unloaded_pes(self.settings, self.pes)
+        spared = allowed.copy()
+        for stage in self.pme:
+            spared[stage.pe] = False
+        return spared if self.settings.unload_pme and spared.any() else allowed  # as NAMD, which needs one PE
 
     def drift(self, step: float) -> NDArray[np.float64]:
         """Each patch's nonbonded load at a step, over what its atoms alone would give. Waves of load cross the cell."""

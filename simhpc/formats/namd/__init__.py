@@ -7,6 +7,7 @@ from simhpc.formats.namd.input import NamdInput
 from simhpc.formats.namd.log import is_log, read_log
 
 
-def read_namd(path: str | Path) -> NamdInput:
+def read_namd(path: str | Path, text: str | None = None) -> NamdInput:
+    """`text` stands in for a configuration's own."""
     path = Path(path)
-    return read_log(path) if is_log(path) else read_config(path)
+    return read_log(path) if is_log(path) else read_config(path, text)

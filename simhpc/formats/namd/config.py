@@ -5,21 +5,29 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from simhpc.errors import InputError
+from simhpc.formats.namd import features, structure
 from simhpc.formats.namd.input import NamdInput, cell_settings
-from simhpc.formats.namd.structure import pdb_extent, read_parm, read_pdb, read_psf, read_xsc
 from simhpc.formats.namd.tcl.commands import run_script
 from simhpc.formats.namd.tcl.expr import BOOLEANS, DECIMAL
-from simhpc.formats.namd.tcl.interpreter import HostCall, read_script, resolve_name
+from simhpc.formats.namd.tcl.interpreter import HostCall, Interpreter, read_script, resolve_name
 from simhpc.formats.namd.tcl.syntax import Unknown, Value
 
-# NAMD starts up at the first of these, and takes no start-up keyword after it.
-_STARTUP_COMMANDS = {"run", "minimize", "startup", "reinitvels", "rescalevels", "reinitatoms", "reloadCharges"}
-_STARTUP_COMMANDS |= {"output", "measure", "checkpoint", "coorfile", "move", "moveallby"}
+# NAMD starts up at the first of these, and takes no start-up keyword after it (ScriptTcl.C: all that call initcheck).
+_STARTUP_COMMANDS = """
+    run minimize startup reinitvels rescalevels reinitatoms reloadCharges output measure coorfile move moveallby
+    checkpoint revert checkpointStore checkpointLoad checkpointSwap checkpointFree cv colvarbias colvarvalue colvarfreq
+    replicaAtomSend replicaAtomRecv replicaAtomSendrecv replicaDcdFile dumpbench consForceConfig reloadGridforceGrid
+    updateGridScale
+""".split()  # noqa: SIM905
+# NAMD's other commands set no keyword, and give what only a real run knows.
+_RUN_TIME_COMMANDS = {"numPes", "numNodes", "numPhysicalNodes", "numReplicas", "myReplica", "callback", "stdout"}
+_RUN_TIME_COMMANDS |= {f"replica{verb}" for verb in ("Eval", "Yield", "Send", "Recv", "Sendrecv", "Barrier")}
 
 _NUMBER = f"[-+]?{DECIMAL}"
 
@@ -74,6 +82,7 @@ _DIRECT: dict[str, tuple[str, Callable[[str], Any]]] = {
     "stepspercycle": ("steps_per_cycle", integer),
     "pairlistsPerCycle": ("pairlists_per_cycle", integer),
     "nonbondedFreq": ("nonbonded_frequency", integer),
+    "fmaFrequency": ("pme_frequency", _auto_below(1)),  # the older name, which gives way to the next
     "fullElectFrequency": ("pme_frequency", _auto_below(1)),
     **{f"twoAway{axis}": (f"two_away_{axis.lower()}", boolean) for axis in "XYZ"},
     "minAtomsPerPatch": ("min_atoms_per_patch", integer),
@@ -91,9 +100,15 @@ _DIRECT: dict[str, tuple[str, Callable[[str], Any]]] = {
     "hybridGroupSize": ("hybrid_group_size", integer),
     "firstLdbStep": ("first_ldb_step", integer),
     "ldbPeriod": ("ldb_period", integer),
+    "proxySendSpanningTree": ("proxy_tree", lambda text: "auto" if integer(text) == -1 else integer(text) == 1),
+    "GBIS": ("gbis", boolean),
+    "alphaCutoff": ("alpha_cutoff", _real),
+    "SASA": ("sasa", boolean),
 }
 _COMBINED = ["structure", "parmfile", "coordinates", "extendedSystem", "cwd", "splitPatch", "langevinPiston"]
 _COMBINED += ["BerendsenPressure", *(f"PMEGridSize{a}" for a in "XYZ"), *(f"cellBasisVector{n}" for n in "123")]
+_COMBINED += ["ambercoor", "grocoorfile", "fixedAtoms", "alch", "alchType", "alchDecouple", "alchElecLambdaStart"]
+_COMBINED += ["les", "lesFactor", "noPatchesOnZero", "noPatchesOnOne", "ldbUnloadZero", "ldbUnloadOne"]
 KEYWORDS = {keyword.lower(): keyword for keyword in (*_DIRECT, *_COMBINED)}
 
 
@@ -112,12 +127,8 @@ class NamdConfig:
     def __init__(self, path: Path, text: str):
         self.path = path
         self.text = text
-        self.run = run_script(path, text, _STARTUP_COMMANDS)
         self.assignments: dict[str, list[Assignment]] = {}
-        for call in self.run.calls:
-            name, value = _split(call.words)
-            if value != "":  # without a value it is a query
-                self.assignments.setdefault(name, []).append(Assignment(value, call))
+        self.run = run_script(path, text, _STARTUP_COMMANDS, self._answer)
         for name, keyword in KEYWORDS.items():
             calls = (assignment.call for assignment in self.assignments.get(name, []))
             certain = [call.command.where for call in calls if not (call.unknown_condition or call.may_follow_startup)]
@@ -132,6 +143,35 @@ class NamdConfig:
                 f"{path} is not a NAMD log, and sets none of a NAMD configuration's keywords, "
                 f"such as structure or cutoff{hint}; `simhpc run --help` names the other kinds of workload"
             )
+
+    def _answer(self, tcl: Interpreter, call: HostCall) -> Value | None:
+        """Carry out a command as NAMD does before it starts up."""
+        command, *arguments = call.words
+        if command in _RUN_TIME_COMMANDS:
+            return Unknown(f"{tcl.where} uses {command}, which only a real run can answer", may_fail=False)
+        words = arguments if command in ("param", "isset", "istrue") else call.words
+        if not words or isinstance(words[0], Unknown):
+            return tcl.skip_code("names a keyword that could not be worked out") if command == "param" else None
+        name, value = _split(words)
+        if value != "":
+            self.assignments.setdefault(name, []).append(Assignment(value, call))
+            return Unknown(f"{tcl.where} uses a command that only a real run can answer", may_fail=False)
+
+        # Without a value it is a question.
+        found = self.assignment(name)
+        if found and found.call.unknown_condition:
+            return tcl.unknown(
+                f"asks for a keyword that depends on a condition ({found.call.unknown_condition.reason})"
+            )
+        if not found and tcl.result.skipped_code:
+            return tcl.unknown(f"asks for a keyword that may be set elsewhere ({tcl.result.skipped_code[0][:500]})")
+        if command == "isset":
+            return "1" if found else "0"
+        if not found:
+            return tcl.failure("asks for a keyword that is not set")
+        if command == "istrue":
+            return tcl.compute("istrue", lambda text: int(boolean(text)), [found.value])
+        return found.value
 
     def assignment(self, keyword: str) -> Assignment | None:
         """The one that counts. If one is certain to run, a run that works skips the others."""
@@ -153,6 +193,15 @@ class NamdConfig:
         except ValueError as expected:
             raise Undetermined(f"{call.command.where} should give {keyword} {expected}") from None
 
+    def switched_on(self, keywords: str) -> str | None:
+        """Which line turns one of these keywords on, or may do so."""
+        for keyword in keywords.split():
+            for value, call in self.assignments.get(keyword.lower(), []):
+                if isinstance(value, Unknown) or BOOLEANS.get(value.lower(), True):
+                    verb = "may set" if isinstance(value, Unknown) or call.unknown_condition else "sets"
+                    return f"{call.command.where} {verb} {keyword}"
+        return None
+
     def file(self, keyword: str) -> Path | None:
         name = self.get(keyword)
         return name and resolve_name(resolve_name(self.run.folder, self.get("cwd") or "."), name)
@@ -172,8 +221,9 @@ def _split(words: list[Value]) -> tuple[str, Value]:
     return name.lower(), value if equals else value.removeprefix("=").strip()
 
 
-def read_config(path: Path) -> NamdInput:
-    config = NamdConfig(path, read_script(path))
+def read_config(path: Path, text: str | None = None) -> NamdInput:
+    """`text` stands in for the file's own."""
+    config = NamdConfig(path, read_script(path) if text is None else text)
     result = NamdInput(path)
     settings = result.settings
 
@@ -203,16 +253,77 @@ def read_config(path: Path) -> NamdInput:
             settings["hgroup_cutoff"] = 0.0
     with working_out("pme_grid"):
         settings |= _pme_grid(config)
+    with working_out("pme_grids"):
+        settings |= _perturbation(config)
+    with working_out("fixed_atoms"):
+        settings["fixed_atoms"] = _fixed_atoms(config)
+    for name, keyword in (("pes_without_patches", "noPatchesOn"), ("pes_without_load", "ldbUnload")):
+        with working_out(name):
+            settings[name] = (
+                2 if config.get(f"{keyword}One", boolean) else int(bool(config.get(f"{keyword}Zero", boolean)))
+            )
     _apply_defaults(result, config.run.skipped_code)
-    # NAMD has hundreds of keywords that do not matter here, so only a near miss can be told from one of them.
-    for name, (first, *_) in islice(config.assignments.items(), 1000):
-        if name not in KEYWORDS and (near := get_close_matches(name[:40], KEYWORDS, n=1, cutoff=0.92)):
-            result.notes.append(f"{first.call.command.where} is ignored; is it a misspelling of {KEYWORDS[near[0]]}?")
+    _note_the_rest(config, result)
     return result
 
 
+def _note_the_rest(config: NamdConfig, result: NamdInput) -> None:
+    """What the file asks for and the model lacks."""
+    for key, feature in features.UNMODELLED.items():
+        if line := config.switched_on(feature.keywords):
+            result.unmodelled[key] = line
+    extras = [feature.name for feature in features.EXTRAS if config.switched_on(feature.keywords)]
+    periods = (config.assignment(keyword) for keyword in features.OUTPUT_KEYWORDS.split())
+    if {found.value for found in periods if found} & set(map(str, range(1, features.SELDOM))):
+        extras.append("frequent output")
+    if config.assignment("langevinPistonBarrier") and not config.switched_on("langevinPistonBarrier"):
+        extras.append("the saving from langevinPistonBarrier off")
+    result.note_extras(extras)
+    if "gpu" not in result.unmodelled and (line := config.switched_on(features.GPU_OPTIONS)):
+        result.notes.append(f"{line}, which only a GPU build reads; the times are those of the CPU build")
+    if config.run.stopped_by == "minimize" and not re.search(
+        r"^[^#\n]*\b(?:run|source)\b", config.run.script.text, re.M
+    ):
+        result.notes.append("the file only minimizes, but the times are those of dynamics with the same keywords")
+
+    listed = [feature.keywords for feature in (*features.UNMODELLED.values(), *features.EXTRAS)]
+    known = " ".join([*listed, features.GPU_OPTIONS, features.HARMLESS_SWITCHES]).lower().split()
+    for name, (first, *_) in islice(config.assignments.items(), 1000):
+        if name in KEYWORDS or any(fnmatchcase(name, pattern) for pattern in known):
+            continue
+        # NAMD has hundreds of other keywords, so only a near miss or a switch can be told from one of them.
+        if near := get_close_matches(name[:40], KEYWORDS, n=1, cutoff=0.92):
+            result.notes.append(f"{first.call.command.where} is ignored; is it a misspelling of {KEYWORDS[near[0]]}?")
+        elif str(first.value).lower() in ("on", "yes", "true"):
+            result.notes.append(f"{first.call.command.where} is ignored, as it is no switch of NAMD 3.0")
+
+
+def _perturbation(config: NamdConfig) -> dict[str, Any]:
+    """The PME grids of a run that follows several versions of its system at once."""
+    if config.get("alch", boolean):
+        decoupled, start = bool(config.get("alchDecouple", boolean)), config.get("alchElecLambdaStart", _real)
+        integrating = config.get("alchType", str.lower) != "fep"
+        grids = features.alchemy_grids(integrating, decoupled, 0.5 if start is None else start)
+        return {"pme_grids": grids, "alch_decouple": decoupled}
+    if config.get("les", boolean):
+        return {"pme_grids": config.get("lesFactor", integer) or 1}
+    if config.get("pairInteraction", boolean) and not config.get("pairInteractionSelf", boolean):
+        return {"pme_grids": 3}
+    return {}
+
+
+def _fixed_atoms(config: NamdConfig) -> int:
+    """Those between which NAMD computes no forces."""
+    if not config.get("fixedAtoms", boolean) or config.get("fixedAtomsForces", boolean):
+        return 0
+    if not (path := config.file("fixedAtomsFile") or config.file("coordinates")):
+        raise Undetermined("fixedAtoms is on, and no PDB file marks them")
+    return structure.marked_atoms(path, config.get("fixedAtomsCol", _one_of(*"xyzob")) or "o")
+
+
 def _atoms(config: NamdConfig) -> dict[str, Any]:
-    readers = {"structure": read_psf, "parmfile": read_parm, "coordinates": read_pdb}
+    readers = {"structure": structure.read_psf, "parmfile": structure.read_parm, "coordinates": structure.read_pdb}
+    readers |= dict.fromkeys(("ambercoor", "grocoorfile"), structure.read_atom_count)
     problems = []
     for keyword, read in readers.items():
         try:
@@ -225,7 +336,7 @@ def _atoms(config: NamdConfig) -> dict[str, Any]:
 
 def _add_cell(config: NamdConfig, settings: dict[str, Any]) -> None:
     if path := config.file("extendedSystem"):
-        vectors = read_xsc(path)
+        vectors = structure.read_xsc(path)
     else:
         vectors = [config.get(f"cellBasisVector{n}", _vector) or [0, 0, 0] for n in "123"]
     if all(map(any, vectors)):
@@ -236,12 +347,22 @@ def _add_cell(config: NamdConfig, settings: dict[str, Any]) -> None:
     if config.get("PME", boolean):
         raise Undetermined("PME is on, but there are not three cell basis vectors")
     try:
-        if not (path := config.file("coordinates")):
-            raise Undetermined("coordinates is not given")
-        settings |= cell_settings(vectors, pdb_extent(path))
+        settings |= cell_settings(vectors, _extent(config))
     except InputError as problem:
         settings["periodic"] = cell_settings(vectors)["periodic"]  # It holds for a cell that the user gives.
         raise Undetermined(f"an open axis needs the atoms' extent, and {problem}") from None
+
+
+def _extent(config: NamdConfig) -> list[float]:
+    readers = {
+        "coordinates": structure.pdb_extent,
+        "ambercoor": structure.amber_extent,
+        "grocoorfile": structure.gro_extent,
+    }
+    for keyword, read in readers.items():
+        if path := config.file(keyword):
+            return read(path)
+    raise Undetermined("coordinates is not given")
 
 
 def _pme_grid(config: NamdConfig) -> dict[str, Any]:

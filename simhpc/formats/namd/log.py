@@ -1,12 +1,14 @@
-"""NAMD's log: the `Info:` lines that it prints while starting up."""
+"""NAMD's log: the `Info:` lines that it prints while starting up, and the time that its steps took."""
 
 import re
 from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from simhpc.errors import InputError
+from simhpc.formats.namd.features import EXTRAS, SELDOM, UNMODELLED, alchemy_grids
 from simhpc.formats.namd.input import NamdInput, cell_settings
 from simhpc.formats.reading import first_block, text_blocks
 
@@ -33,6 +35,9 @@ _SETTINGS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "hybrid_group_size": (f"HYBRIDLB GROUP SIZE {_INT}", int),
     "first_ldb_step": (f"FIRST LDB TIMESTEP {_INT}", int),
     "ldb_period": (f"LDB PERIOD {_INT} steps", int),
+    "alpha_cutoff": (f"GBIS BORN RADIUS CUTOFF: {_REAL} Ang", float),
+    "fixed_atoms": (f"{_INT} FIXED ATOMS", int),
+    "pme_grids": (f"LOCAL ENHANCEMENT FACTOR IS {_INT}", int),
 }
 _OBSERVED = {
     "patch_grid": "PATCH GRID IS " + " BY ".join([rf"{_INT}(?: \(PERIODIC\))?"] * 3),
@@ -41,21 +46,26 @@ _OBSERVED = {
     "pencils": f"PME using {_INT} x {_INT} x {_INT} pencil grid.*",
 }
 # A launcher may put its own label, such as a rank, before each line.
-_INFO = re.compile(r"^[^#\n]{0,40}?\bInfo:(.*)", re.MULTILINE | re.IGNORECASE)
+_LINE = re.compile(r"^[^#\n]{0,40}?\b(?:Info:|(?=TIMING:|TCL: (?:Running|Minimizing)))(.*)", re.M | re.I)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
-def _info_lines(block: bytes) -> list[str]:
-    return [" ".join(line.split()) for line in _INFO.findall(_COLOUR.sub("", block.decode(errors="replace")))]
+def _lines(block: bytes) -> list[str]:
+    """The `Info:` lines without that word, and those that time steps or start them."""
+    return [" ".join(line.split()) for line in _LINE.findall(_COLOUR.sub("", block.decode(errors="replace")))]
+
+
+def starts_log(head: bytes) -> bool:
+    starts = r"NAMD |Running on [0-9]+ processors|STEPS PER CYCLE|PATCH GRID IS"
+    return any(re.match(starts, line, re.IGNORECASE) for line in _lines(head))
 
 
 def is_log(path: Path) -> bool:
-    starts = ("NAMD ", "RUNNING ON ", "STEPS PER CYCLE", "PATCH GRID IS")
-    return any(line.upper().startswith(starts) for line in _info_lines(first_block(path)))
+    return starts_log(first_block(path))
 
 
 def read_log(path: Path) -> NamdInput:
-    text = "\n".join(line for block in islice(text_blocks(path), HEAD_MB) for line in _info_lines(block))
+    text = "\n".join(line for block in islice(text_blocks(path), HEAD_MB) for line in _lines(block))
     # A job that restarts appends to its log: read the first run alone.
     banners = [match.start() for match in re.finditer(r"^NAMD \S+ for ", text, re.MULTILINE)]
     text = text[: banners[1]] if len(banners) > 1 else text
@@ -73,6 +83,8 @@ def read_log(path: Path) -> NamdInput:
         if (value := find_one(pattern, convert)) is not None:
             settings[name] = value
     result.pes = find_one(f"Running on {_INT} processors.*", int) or None
+    result.nodes = find_one(f"Running on .* {_INT} physical nodes.*", int) or None
+    result.step_s = _step_seconds(text, settings)
     result.observed = {name: values for name, pattern in _OBSERVED.items() if (values := find(pattern, int))}
     if computes := find(f"CREATING {_INT} COMPUTE OBJECTS", int):
         result.observed["computes"] = computes[0]
@@ -100,6 +112,30 @@ def read_log(path: Path) -> NamdInput:
         settings["pme_grid"] = grid
     else:
         result.missing["pme_grid"] = "the log has no PME GRID DIMENSIONS line"
+    settings["gbis"] = bool(find("GBIS GENERALIZED BORN IMPLICIT SOLVENT ACTIVE"))
+    settings["sasa"] = bool(find("SASA SURFACE TENSION.*"))
+    if find("FORCES BETWEEN FIXED ATOMS ARE CALCULATED"):
+        settings.pop("fixed_atoms", None)
+    if (integrating := find(r"THERMODYNAMIC INTEGRATION \(TI\) ON")) or find("ALCHEMICAL FEP ON"):
+        # The log says RETAINED where the keyword alchDecouple is on.
+        settings["alch_decouple"] = bool(find(".* INTRA-ALCHEMICAL NON-BONDED INTERACTIONS WILL BE RETAINED"))
+        start = find(f"FEP ELEC. ACTIVE FOR EXNIHILATED PARTICLES BETWEEN LAMBDA = {_REAL} .*", float) or (0.5,)
+        settings["pme_grids"] = alchemy_grids(bool(integrating), settings["alch_decouple"], start[0])
+    for name, line in (("pes_without_patches", "PATCHES FROM PROCESSOR"), ("pes_without_load", "LOAD FROM NODE")):
+        settings[name] = sum(bool(find(f"REMOVING {line} {pe}")) for pe in (0, 1))
+
+    for key, feature in UNMODELLED.items():
+        if feature.logged and find(f"(?:{feature.logged}).*"):
+            result.unmodelled[key] = "the log shows it"
+    extras = [feature.name for feature in EXTRAS if feature.logged and find(f"(?:{feature.logged}).*")]
+    periods = re.findall(f"^(?:(?:VELOCITY |FORCE )?DCD|RESTART) FREQUENCY {_INT}$", text, re.MULTILINE)
+    if any(0 < int(steps) < SELDOM for steps in periods):
+        extras.append("frequent output")
+    result.note_extras(extras)
+    processes = find_one(f"Running on [0-9]+ processors, {_INT} nodes.*", int)
+    if result.nodes and result.pes and processes and 1 < result.nodes <= processes < result.pes:
+        result.notes.append("the log is of an SMP build, but each PE is simulated as a process of its own")
+
     if "atoms" not in settings:
         result.missing["atoms"] = "the log has no structure summary"
 
@@ -113,3 +149,20 @@ def read_log(path: Path) -> NamdInput:
         settings |= cell_settings(vectors, [(patches - 0.5) * patch_size / away for patches, away in axes])
         result.notes.append("the atoms' extent along open axes is estimated from the patch grid")
     return result
+
+
+def _step_seconds(text: str, settings: dict[str, Any]) -> float | None:
+    """The median of NAMD's own benchmarks, or else of its TIMING lines after the first balancing passes."""
+    # A step of minimization does other work than one of dynamics.
+    parts = re.split(r"^(?=TCL: )", text, flags=re.MULTILINE)
+    dynamics = "".join(part for part in parts if not part.startswith("TCL: Minimizing"))
+    times = re.findall(f"^Benchmark time: [0-9]+ CPUs {_REAL} s/step", dynamics, re.MULTILINE)
+    if not times:
+        first = re.search(f"^FIRST TIMESTEP {_INT}$", text, re.MULTILINE)
+        balanced = int(first[1] if first else 0)
+        if settings.get("balancer") != "none":
+            balanced += 3 * settings.get("first_ldb_step", 100)
+        timings = re.findall(f"^TIMING: {_INT} .* Wall: [^ ]+, {_REAL}/step", dynamics, re.MULTILINE)
+        times = [seconds for step, seconds in timings if int(step) > balanced]
+    positive = [seconds for seconds in map(float, times) if seconds > 0]
+    return median(positive) if positive else None

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,15 @@ _PSF_SECTIONS = {
 }
 _PSF_HEADING = re.compile(b"!(" + b"|".join(_PSF_SECTIONS) + rb")\b")
 _PDB_POSITION = re.compile(rb"^(?:ATOM.{26}|HETATM.{24})(.{24})", re.MULTILINE)
+_PDB_COLUMNS = {
+    "x": (30, 8),
+    "y": (38, 8),
+    "z": (46, 8),
+    "o": (54, 6),
+    "b": (60, 6),
+}  # where each starts, and its width
+_GRO_POSITION = re.compile(rb"^.{20}((?:[ 0-9-]{4}\.[0-9]{3}){3})", re.MULTILINE)
+_AMBER_NUMBER = re.compile(rb"-?[0-9]{1,4}\.[0-9]{7}")
 
 
 def read_psf(path: Path) -> dict[str, int]:
@@ -54,13 +64,49 @@ def read_pdb(path: Path) -> dict[str, int]:
     return {"atoms": atoms}
 
 
+def marked_atoms(path: Path, column: str) -> int:
+    """The atoms of a PDB file with a value other than 0 in a column."""
+    start, width = _PDB_COLUMNS[column]
+    field = re.compile(rb"^(?=ATOM|HETATM).{%d}(.{1,%d})" % (start, width), re.MULTILINE)
+    return sum(bool(value.strip(b" +-.0")) for block in text_blocks(path) for value in field.findall(block))
+
+
+def read_atom_count(path: Path) -> dict[str, int]:
+    """Amber's and GROMACS's coordinate files give it under their title."""
+    count = re.match(rb".*\n *([0-9]{1,12})\b", first_block(path))
+    if not count:
+        raise InputError(f"{path} has no number of atoms on its second line")
+    return {"atoms": int(count[1])}
+
+
 def pdb_extent(path: Path) -> list[float]:
-    """How far the atoms reach along x, y and z."""
+    """How far the atoms reach along x, y and z, in Å."""
+    return _extent(path, (np.frombuffer(b"".join(_PDB_POSITION.findall(block)), "S8") for block in text_blocks(path)))
+
+
+def gro_extent(path: Path) -> list[float]:
+    columns = (np.frombuffer(b"".join(_GRO_POSITION.findall(block)), "S8") for block in text_blocks(path))
+    return [round(10 * nanometres, 3) for nanometres in _extent(path, columns)]
+
+
+def amber_extent(path: Path) -> list[float]:
+    def positions() -> Iterable[np.ndarray]:
+        left = 3 * read_atom_count(path)["atoms"]  # Velocities and a box may follow.
+        for number, block in enumerate(text_blocks(path)):
+            found = _AMBER_NUMBER.findall(block if number else b"".join(block.split(b"\n", 2)[2:]))[:left]
+            left -= len(found)
+            yield np.array(found, "S16")
+
+    return _extent(path, positions())
+
+
+def _extent(path: Path, blocks: Iterable[np.ndarray]) -> list[float]:
+    """Each block has the x, y and z of some atoms, as text."""
     corners = []
-    for block in text_blocks(path):
-        if columns := b"".join(_PDB_POSITION.findall(block)):
+    for texts in blocks:
+        if len(texts):
             try:
-                positions = np.frombuffer(columns, "S8").astype(float).reshape(-1, 3)
+                positions = texts.astype(float).reshape(-1, 3)
             except ValueError:
                 raise InputError(f"{path} has a coordinate that is not a number") from None
             corners += [positions.min(axis=0), positions.max(axis=0)]

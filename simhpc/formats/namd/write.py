@@ -12,7 +12,8 @@ from simhpc.formats.namd.log import is_log
 from simhpc.formats.namd.tcl.interpreter import read_script
 from simhpc.formats.namd.tcl.syntax import Command
 
-Keywords = dict[str, bool | int]
+KeywordValue = bool | int | float | str
+Keywords = dict[str, KeywordValue]
 
 
 class Rewritten(NamedTuple):
@@ -35,17 +36,17 @@ def config_inputs(path: str | Path) -> set[str]:
     return {str(path), *config.run.sourced_files, *named}
 
 
-def rewrite_config(path: str | Path, tuned: Mapping[str, Any]) -> Rewritten:
+def rewrite_config(path: str | Path, tuned: Mapping[str, Any], keywords: Keywords | None = None) -> Rewritten:
     """The file at `path` with the control points in `tuned`, which has the form of resolved settings.
 
-    A key that is absent from `tuned` is left as it is. Nothing is written to disk.
+    A key that is absent from `tuned` is left as it is. `keywords` are set too. Nothing is written to disk.
     """
     path = Path(path)
     config = _open_config(path)
     notes: list[str] = []
-    wanted = _decomposition(tuned) | _pencils(config, tuned) | _balancing(config, tuned, notes)
-    if compressed := [name for name in ("compress_short", "compress_long") if name in tuned]:
-        states = ", ".join(f"{name} {'on' if tuned[name] else 'off'}" for name in compressed)
+    wanted = (keywords or {}) | _decomposition(tuned) | _pencils(config, tuned) | _balancing(config, tuned, notes)
+    if compressed := [name for name in ("compress_short", "compress_long") if tuned.get(name)]:
+        states = ", ".join(f"{name} on" for name in compressed)
         notes.append(f"compression ({states}) has no NAMD keyword and was not written")
     spelled = {keyword: _spell(value) for keyword, value in wanted.items()}
 
@@ -88,14 +89,15 @@ def rewrite_config(path: str | Path, tuned: Mapping[str, Any]) -> Rewritten:
     return Rewritten(text.encode(errors="surrogateescape"), spelled, notes)
 
 
-def _spell(value: bool | int) -> str:
+def _spell(value: KeywordValue) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     return str(value)
 
 
-def _has_value(config: NamdConfig, keyword: str, value: bool | int) -> bool:
-    return _current(config, keyword, boolean if isinstance(value, bool) else integer) == value
+def _has_value(config: NamdConfig, keyword: str, value: KeywordValue) -> bool:
+    convert: dict[type, Callable[[str], Any]] = {bool: boolean, int: integer, float: float, str: str.lower}
+    return _current(config, keyword, convert[type(value)]) == value
 
 
 def _current(config: NamdConfig, keyword: str, convert: Callable[[str], Any], default: Any = None) -> Any:
@@ -160,7 +162,7 @@ def _value_span(command: Command, keyword: str) -> tuple[int, int] | None:
     comment = next((index for index, word in enumerate(words) if text[word.start] == "#"), len(words))
     end = words[comment - 1].end
     gap = r"(?:[ \t]|\\\n)"
-    head = re.compile(rf"{keyword}(?:{gap}*={gap}*|{gap}+)", re.I).match(text, words[0].start, end)
+    head = re.compile(rf"(?:param{gap}+)?{keyword}(?:{gap}*={gap}*|{gap}+)", re.I).match(text, words[0].start, end)
     return (head.end(), end) if head else None
 
 

@@ -20,6 +20,7 @@ from simhpc.results.checkpoint import Checkpoint
 from simhpc.results.documents import digest
 from simhpc.results.outputs import check_outputs
 from simhpc.runtime.job import Progress, no_progress
+from simhpc.studies.steer.namd_file import held_points
 from simhpc.studies.steer.result import MeasuredTrial, SteerResult
 from simhpc.studies.steer.search import OnTrial, SteeringLoop, StoredTrial
 from simhpc.studies.steer.space import Points, Strategy, make_space, starting_settings
@@ -37,6 +38,7 @@ class SteerOptions:
     budget: int | None = None
     strategy: Strategy = None
     restarts: Sequence[int] = ()  # trials that start the program anew even if it could go on, as a resumed one did
+    held: Sequence[str] = ()  # points that stay as they are, though the user didn't fix them
 
 
 def steer(
@@ -69,7 +71,7 @@ def steer(
     """
     given, fixed = starting_settings(settings, fix)
     case = make_case(workload, machine, cores, given, steps, seed, shortcuts)
-    options = SteerOptions(fixed, group_size, collection.lower(), budget, strategy)
+    options = SteerOptions(fixed, group_size, collection.lower(), budget, strategy, held=held_points(case, strategy))
     return steer_case(case, options, load_trees(trees, thresholds), state, progress, on_trial)
 
 
@@ -81,7 +83,7 @@ def steer_case(
     progress: Progress = no_progress,
     on_trial: OnTrial = lambda trial: None,
 ) -> SteerResult:
-    space = make_space(case, options.fix, options.strategy)
+    space = make_space(case, [*options.fix, *options.held], options.strategy)
     groups = Groups(case.cores, options.group_size, options.collection)
     if groups.collection == "partial" and options.group_size is None:
         raise InputError("partial collection measures the first group of PEs; give its size with --group-size")

@@ -7,12 +7,10 @@ from typing import Any
 import pandas as pd
 
 from simhpc.case import Case
-from simhpc.case.application import NAMD
-from simhpc.case.workload import Workload
-from simhpc.errors import InputError
 from simhpc.formats.tables.write import table_text
 from simhpc.pics import ControlPoint, Diagnosis
 from simhpc.studies.result import StoredResult
+from simhpc.studies.steer.namd_file import namd_source
 from simhpc.studies.steer.space import Points, TrialMeasurement
 from simhpc.text import count, duration
 
@@ -146,16 +144,8 @@ class SteerResult(StoredResult):
 
     def write_config(self, path: str | Path, *, overwrite: bool = False) -> list[str]:
         """Write a copy of the steered NAMD configuration with the best settings. Returns notes for the user."""
-        from simhpc.apps.namd.inputs import write_config
+        from simhpc.apps.namd.inputs import check_writable, write_config
 
         settings: Any = self.best.case.settings
+        check_writable(namd_source(self.case.workload), settings, self.case.cores)
         return write_config(namd_source(self.case.workload), path, settings, self.case.cores, overwrite=overwrite)
-
-
-def namd_source(workload: Workload) -> Path:
-    """The user's NAMD file that a workload was read from."""
-    if workload.app.name != NAMD or not workload.path or workload.path.suffix.lower() == ".toml":
-        raise InputError(
-            f"--write-config copies a NAMD configuration, and {workload.name} is none; steer your own file"
-        )
-    return workload.path

@@ -1,6 +1,6 @@
 """What can be steered in a case, and what a runtime measures of one configuration."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -71,7 +71,7 @@ def starting_settings(settings: Mapping[str, Any] | None, fix: Mapping[str, Any]
     return given | fixed, fixed
 
 
-def make_space(case: Case, fixed: Mapping[str, Any], strategy: Strategy = None) -> Space:
+def make_space(case: Case, fixed: Collection[str], strategy: Strategy = None) -> Space:
     app, name, current = case.workload.app, case.workload.name, case.resolved()
     points = _declared(case, "control_points", app.control_points)
     if not points:

@@ -9,20 +9,21 @@ from pathlib import Path
 
 from simhpc.errors import InputError
 from simhpc.formats.namd.tcl.expr import apply
-from simhpc.formats.namd.tcl.interpreter import Frame, Interpreter, Jump, ScriptRun, read_script
+from simhpc.formats.namd.tcl.files import FILE_COMMANDS, charmm_variables
+from simhpc.formats.namd.tcl.interpreter import Frame, Host, Interpreter, Jump, ScriptRun, read_script
 from simhpc.formats.namd.tcl.library import PURE_COMMANDS, matches
 from simhpc.formats.namd.tcl.syntax import Parser, TclError, TclScript, Unknown, Value, join_list, split_list
 
 # None of these is run. Their results are unknown, and so is whatever they may assign.
-_NOT_RUN = "exec open close read eof flush seek tell socket glob clock pid package load after fconfigure string"
+_NOT_RUN = "flush tell socket glob clock pid package load after fconfigure string"
 _NOT_RUN += " subst lsearch lsort lreplace linsert lreverse lrepeat encoding"
-_NOT_RUN_BUT_ASSIGN = "gets regexp regsub scan binary dict lset variable"
+_NOT_RUN_BUT_ASSIGN = "regexp regsub scan binary dict lset variable"
 _MAY_RUN_SCRIPTS = "uplevel apply try time namespace interp rename lmap python"
 
 
-def run_script(path: Path, text: str, stop_at: Collection[str] = ()) -> ScriptRun:
+def run_script(path: Path, text: str, stop_at: Collection[str] = (), host: Host = lambda tcl, call: None) -> ScriptRun:
     """Follow `text`, the script at `path`, until its end or a command in `stop_at`."""
-    return Interpreter(path, text, _BUILTINS, {"exit", *stop_at}).run()
+    return Interpreter(path, text, _BUILTINS, {"exit", *stop_at}, host).run()
 
 
 def _check_arity(name: str, arguments: list[Value], least: int, most: float = float("inf")) -> None:
@@ -309,6 +310,7 @@ def _catch(tcl: Interpreter, arguments: list[Value]) -> Value:
     _check_arity("catch", arguments, 1, 3)
     before = tcl.unknown_count
     code: Value
+    tcl.catching += 1
     try:
         code, result = "0", tcl.evaluate(arguments[0])
     except TclError:
@@ -317,7 +319,9 @@ def _catch(tcl: Interpreter, arguments: list[Value]) -> Value:
         if jump.kind == "stop":
             raise
         code, result = {"return": "2", "break": "3", "continue": "4"}[jump.kind], jump.value
-    if code == "0" and (tcl.unknown_count > before or isinstance(result, Unknown)):
+    finally:
+        tcl.catching -= 1
+    if code == "0" and (tcl.unknown_count > before or (isinstance(result, Unknown) and result.may_fail)):
         code = tcl.unknown("depends on whether a command fails in a real run")
     if len(arguments) > 1:
         _assign(tcl, arguments[1], result)
@@ -335,7 +339,10 @@ def _source(tcl: Interpreter, arguments: list[Value]) -> Value:
     tcl.count_steps(50)
     path = tcl.path(name)
     try:
-        text = read_script(path)
+        if stream := tcl.converted.get(path):
+            path, text = stream, charmm_variables(read_script(stream))
+        else:
+            text = read_script(path)
     except InputError as error:
         return tcl.skip_code(f"sources a file that was not read ({error})")
     tcl.count_steps(len(text) // 20)
@@ -346,7 +353,7 @@ def _source(tcl: Interpreter, arguments: list[Value]) -> Value:
         _until_return(tcl, partial(tcl.execute_all, iter(parser.command, None)))
     finally:
         tcl.script_name = outer
-    return Unknown(f"{tcl.where} uses the result of source")
+    return Unknown(f"{tcl.where} uses the result of source", may_fail=False)
 
 
 def _info(tcl: Interpreter, arguments: list[Value]) -> Value:
@@ -399,6 +406,13 @@ def _not_run_but_assigns(name: str, tcl: Interpreter, arguments: list[Value]) ->
     return unknown
 
 
+def _if_possible(name: str, tcl: Interpreter, arguments: list[Value]) -> Value:
+    answer = FILE_COMMANDS[name](tcl, arguments)
+    if answer is not None:
+        return answer
+    return _not_run_but_assigns(name, tcl, arguments[1:]) if name == "gets" else _not_run(name, tcl, arguments)
+
+
 def _may_run_scripts(name: str, tcl: Interpreter, arguments: list[Value]) -> Value:
     return tcl.skip_code(f"uses {name}, which is outside the Tcl subset")
 
@@ -430,6 +444,7 @@ _BUILTINS: dict[str, Callable[..., Value]] = {
     **dict.fromkeys(("puts", "print"), lambda tcl, arguments: ""),
     **dict.fromkeys(("error", "abort"), _error),
     **{kind: partial(_jump, kind) for kind in ("return", "break", "continue")},
+    **{name: partial(_if_possible, name) for name in FILE_COMMANDS},
     **{name: partial(_not_run, name) for name in _NOT_RUN.split()},
     **{name: partial(_not_run_but_assigns, name) for name in _NOT_RUN_BUT_ASSIGN.split()},
     **{name: partial(_may_run_scripts, name) for name in _MAY_RUN_SCRIPTS.split()},

@@ -5,7 +5,9 @@ unknown, every branch is run, and the variables that a branch changes are unknow
 """
 
 import contextlib
+import itertools
 import re
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -49,9 +51,13 @@ class ScriptRun:
     script: TclScript
     folder: Path  # where relative paths start
     calls: list[HostCall] = field(default_factory=list)
-    sourced_files: set[str] = field(default_factory=set)
+    sourced_files: set[str] = field(default_factory=set)  # with all others that it read
     skipped_code: list[str] = field(default_factory=list)  # where and why; such code may set anything
     startup_end: Command | None = None  # the first top-level command within which it may end
+    stopped_by: str = ""  # the command that ended it
+
+
+Host = Callable[["Interpreter", HostCall], Value | None]  # gives a command's result, if it knows it
 
 
 class Jump(Exception):
@@ -84,11 +90,16 @@ def read_script(path: Path) -> str:
 
 class Interpreter:
     def __init__(
-        self, path: Path, text: str, builtins: dict[str, Callable[..., Value]], stop_at: Collection[str]
+        self, path: Path, text: str, builtins: dict[str, Callable[..., Value]], stop_at: Collection[str], host: Host
     ) -> None:
         self.result = ScriptRun(TclScript(text, str(path)), path.parent)
         self.builtins = builtins
         self.stop_at = stop_at
+        self.host = host
+        self.channels: dict[str, deque[str]] = {}  # the lines left in each open file
+        self.channel_numbers = itertools.count(3)
+        self.converted: dict[Path, Path] = {}  # Tcl files that a real run makes, each from a stream file of CHARMM
+        self.catching = 0  # the `catch` commands around the current one
         self.script_name = path.name
         self.frames = [Frame()]
         self.procedures: dict[str, Callable[..., Value]] = {}
@@ -109,8 +120,9 @@ class Interpreter:
                 self._execute(command)
                 if self.unknown_conditions["return"]:
                     self.mark_startup_end()
-        except Jump:
+        except Jump as jump:
             self.mark_startup_end()
+            self.result.stopped_by = str(jump.value) if jump.kind == "stop" else ""
         except TclError as error:
             raise InputError(f"{error.where or self.where}: {error}") from None
         except RecursionError:
@@ -132,6 +144,12 @@ class Interpreter:
     def unknown(self, reason: str) -> Unknown:
         self.unknown_count += 1
         return Unknown(f"{self.where} {reason}")
+
+    def failure(self, reason: str) -> Unknown:
+        """An error that the script may be testing for. Otherwise it may not happen where the script really runs."""
+        if self.catching:
+            raise TclError(reason)
+        return self.unknown(reason)
 
     def skip_code(self, reason: str) -> Unknown:
         unknown = self.unknown(reason)
@@ -167,7 +185,8 @@ class Interpreter:
             return scope[name]
         if name.startswith("env("):
             return self.unknown(f"uses ${name[:60]}, and the environment is not read")
-        return self.unknown(f"uses ${name[:60]}, which is not set")
+        cause = f", perhaps because {self.result.skipped_code[0]}" if self.result.skipped_code else ""
+        return self.unknown(f"uses ${name[:60]}, which is not set{cause[:500]}")
 
     def set(self, name: str, value: Value) -> Value:
         if isinstance(value, str):
@@ -262,7 +281,7 @@ class Interpreter:
         if name in self.procedures:
             return self.procedures[name](*arguments)
         if name in self.stop_at:
-            raise Jump("stop")
+            raise Jump("stop", name)
         if name in PURE_COMMANDS:
             return self.compute(name, PURE_COMMANDS[name], arguments)
         if name in ("string", "file") and arguments and (subcommand := PURE_COMMANDS.get(f"{name} {arguments[0]}")):
@@ -270,8 +289,10 @@ class Interpreter:
         if name in self.builtins:
             return self.builtins[name](self, arguments)
         may_follow_startup = self.result.startup_end is not None
-        self.result.calls.append(HostCall([name, *arguments], command, self.unknown_condition, may_follow_startup))
-        return self.unknown("uses a command that only a real run can answer")
+        call = HostCall([name, *arguments], command, self.unknown_condition, may_follow_startup)
+        self.result.calls.append(call)
+        answer = self.host(self, call)
+        return self.unknown("uses a command that only a real run can answer") if answer is None else answer
 
     def compute(self, name: str, function: Callable[..., str | int], arguments: Sequence[Value]) -> Value:
         """Call a function of known values. The result is unknown if an argument is, or if the function fails."""

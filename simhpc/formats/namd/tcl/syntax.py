@@ -23,6 +23,7 @@ class Unknown:
     """A value that only a real run could tell."""
 
     reason: str
+    may_fail: bool = True  # whether the command that gives it may raise an error instead
 
 
 Value = str | Unknown
