@@ -92,8 +92,10 @@ class Transport:
         Returns when the PE is done with the message, when it has left, when it arrives, and the receiver's overhead.
         """
         allocation, hardware = self.allocation, self.hardware
+        links: list[int] = []
+        uses: dict[tuple[str, int], float] = {}  # how long it takes of each resource
         if source == target:
-            tiers, latency, uses = protocol.same_pe, 0, {}
+            tiers, latency = protocol.same_pe, 0
         elif allocation.node_of[source] == allocation.node_of[target]:
             tiers, latency = protocol.same_node, hardware.local_latency
             uses = {("copy", target): nbytes * hardware.copy}
@@ -102,10 +104,13 @@ class Transport:
             adapter = int(allocation.adapter_of[source])
             links = self.route(adapter, int(allocation.adapter_of[target]))
             tiers, latency = protocol.network, hardware.latency + len(links) * hardware.hop_latency
-            uses = dict.fromkeys([("link", link) for link in links], wire_bytes(hardware, nbytes) * hardware.link)
-            uses["injection", adapter] = nbytes * hardware.injection
 
         tier = next(tier for tier in tiers if nbytes <= tier.limit)
+        if links:
+            booked = links[:-1] if tier.streamed and len(links) > 1 else links
+            wire = int(wire_bytes(hardware, nbytes) * hardware.link) + ps(tier.gap)
+            uses = {("link", link): wire for link in booked}
+            uses["injection", adapter] = nbytes * hardware.injection
         overhead = ps(tier.send) + int(nbytes * (tier.send_per_byte * PICOSECONDS))
         departure = left = clock + overhead
         if tier.queued:
@@ -114,6 +119,9 @@ class Transport:
                 self.free[resource] = max(self.free[resource], now) + int(duration)
                 left = max(left, departure + int(duration), self.free[resource] + overhead)
         arrival = left + (1 + 2 * tier.round_trips) * latency
+        if tier.streamed:
+            longest = int(max(uses.values(), default=0)) if tier.queued else 0
+            arrival -= longest + overhead - ps(tier.send)
         return departure, left, arrival, ps(tier.receive) + int(nbytes * (tier.receive_per_byte * PICOSECONDS))
 
 

@@ -39,7 +39,15 @@ CHANNEL = np.dtype([("first_firing", u32), ("kind", u32), ("counted", u32), ("fi
 # What a group of edges does at one instance of its source.
 FIRING = record_type(scale=f64, to=i64)
 TIER = record_type(
-    limit=f64, send=i64, send_per_byte=f64, receive=i64, receive_per_byte=f64, crossings=i64, queued=np.bool_
+    limit=f64,
+    send=i64,
+    send_per_byte=f64,
+    receive=i64,
+    receive_per_byte=f64,
+    crossings=i64,
+    gap=i64,
+    queued=np.bool_,
+    streamed=np.bool_,
 )
 MESSAGE_EDGE, SIGNAL_EDGE, AFTER_SEND_EDGE = range(3)
 
@@ -180,7 +188,9 @@ def _tiers(protocol: Protocol, distance: int) -> list[tuple]:
             picoseconds(tier.receive),
             tier.receive_per_byte * PICOSECONDS,
             1 + 2 * tier.round_trips,
+            picoseconds(tier.gap),
             tier.queued,
+            tier.streamed,
         )
         for tier in tiers
     ]

@@ -57,9 +57,10 @@ def send(
         latency = hardware.latency + hops * hardware.hop_latency
         if tier.queued:
             injection, wire = int(nbytes * hardware.injection), int(wire_bytes(hardware, nbytes) * hardware.link)
+            wire += tier.gap
             longest = max(injection, wire)
             served = _book(fabric.injection_free, adapter, now, injection)
-            for hop in range(hops):
+            for hop in range(hops - 1 if tier.streamed and hops > 1 else hops):
                 served = max(served, _book(fabric.link_free, fabric.path[hop], now, wire))
     elif distance == SAME_NODE:
         latency = hardware.local_latency
@@ -71,7 +72,10 @@ def send(
 
     overhead = tier.send + int(nbytes * tier.send_per_byte)
     left = max(clock + longest, served) + overhead
-    return clock + overhead, left, left + tier.crossings * latency, tier.receive + int(nbytes * tier.receive_per_byte)
+    arrival = left + tier.crossings * latency
+    if tier.streamed:
+        arrival -= longest + overhead - tier.send
+    return clock + overhead, left, arrival, tier.receive + int(nbytes * tier.receive_per_byte)
 
 
 @jit_inline

@@ -61,7 +61,7 @@ class FatTree(Description):
     nodes: int = Field(ge=1, le=MAX_NODES, description="Nodes in the machine")
     ports: int = Field(1, ge=1, le=64, description="Adapters in a node; a rank uses one")
     rails: int = Field(1, ge=1, le=64, description="Leaf switches that a node's adapters are spread over")
-    leaf_nodes: Count = Field(18, description="Nodes under a leaf switch")
+    leaf_nodes: int = Field(18, ge=1, le=MAX_NODES, description="Nodes under a leaf switch")
     leaf_uplinks: Count = Field(18, description="Links from a leaf switch to the second level")
     pod_leaves: Count = Field(24, description="Leaf switches under a second-level switch")
     pod_uplinks: Count = Field(24, description="Links from a second-level switch to the third level")

@@ -28,6 +28,12 @@ class Offload(Description):
     reduce_bandwidth: Bandwidth = Field(description="Rate at which a reduction passes through the nodes")
 
 
+class Onload(Description):
+    """The receiver's core takes in each message as it arrives, even before its receive is posted, as in LogGOPS."""
+
+    gap: Seconds = Field(description="Least time between two messages of one byte through an adapter")
+
+
 class Mpi(Description):
     send_overhead: Seconds = Field(description="Core time to send a short message to another node")
     receive_overhead: Seconds = Field(description="Core time to match and receive it")
@@ -49,6 +55,7 @@ class Mpi(Description):
     noise: Seconds = Field(0, description="Variance of the time of a rank's work, over that time")
     collectives: Collectives = Collectives.model_validate({})
     offload: Offload | None = None
+    onload: Onload | None = None
 
 
 class Charm(Description):

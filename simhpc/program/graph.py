@@ -28,6 +28,9 @@ class Tier(NamedTuple):
     receive_per_byte: float = 0.0
     round_trips: int = 0  # handshakes between the two adapters before the data leaves
     queued: bool = True  # whether it takes its turn on the links; if not, it pays their latency only
+    gap: float = 0.0  # further time on each link between nodes
+    # Whether it arrives with its first byte. The receiver then reads the rest off the last link, in its own time.
+    streamed: bool = False
 
 
 class Protocol(NamedTuple):

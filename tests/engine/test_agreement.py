@@ -21,7 +21,16 @@ BGQ, TSUBAME = load_machine("bgq"), load_machine("tsubame3")
 times = st.sampled_from([0.0, 1e-6, 2e-6, 3.3e-6, 1e-3])
 rates = st.sampled_from([1e8, 1e9, 3.7e9])
 tiers = st.builds(
-    Tier, st.just(np.inf), times, st.sampled_from([0, 3e-10]), times, st.just(1e-10), st.integers(0, 1), st.booleans()
+    Tier,
+    st.just(np.inf),
+    times,
+    st.sampled_from([0, 3e-10]),
+    times,
+    st.just(1e-10),
+    st.integers(0, 1),
+    st.booleans(),
+    gap=times,
+    streamed=st.booleans(),
 )
 tier_lists = st.one_of(st.tuples(tiers), st.tuples(tiers.map(lambda tier: tier._replace(limit=1000)), tiers))
 protocols = st.builds(Protocol, tier_lists, tier_lists, tier_lists)
@@ -146,7 +155,12 @@ def test_every_message_arrives_once_and_no_sooner_than_its_route_allows(problem)
 
     pe, hardware = np.concatenate([group.pe for group in graph.tasks]), Hardware.of(allocation)
     starts = {(run.task, run.instance): run.start for run in outcome.runs}
-    always_queued = all(tier.queued for edges in graph.edges if edges.protocol for tier in edges.protocol.network)
+    remote_tiers = [tier for edges in graph.edges if edges.protocol for tier in edges.protocol.network]
+    arrives_whole = all(tier.queued and not tier.streamed for tier in remote_tiers)
+    every_tier = [
+        tier for edges in graph.edges if edges.protocol for tiers in edges.protocol.by_distance for tier in tiers
+    ]
+    copying = max((tier.send_per_byte for tier in every_tier if tier.streamed), default=0)
     links = np.empty(allocation.topology.longest_route, np.int64)
     for message in outcome.sends[:100]:
         source, target = pe[message.source], pe[message.target]
@@ -154,8 +168,9 @@ def test_every_message_arrives_once_and_no_sooner_than_its_route_allows(problem)
         if allocation.node_of[source] != allocation.node_of[target]:
             adapters = int(allocation.adapter_of[source]), int(allocation.adapter_of[target])
             least = hardware.latency + route(allocation.topology, *adapters, links) * hardware.hop_latency
-            least += int(message.bytes * hardware.link) * always_queued
-        assert message.arrival >= message.departure + least
+            least += int(message.bytes * hardware.link) * arrives_whole
+        # A streamed message's first byte may arrive while its sender still copies the rest.
+        assert message.arrival >= message.departure + least - int(message.bytes * (copying * 1e12))
         assert starts.get((message.target, message.target_instance), message.arrival) >= message.arrival
 
 

@@ -4,6 +4,7 @@ import pytest
 
 import simhpc
 from simhpc.errors import InputError
+from simhpc.machine.description import load_machine
 
 PIPELINE = Path(__file__).parent / "fixtures" / "pipeline.goal"
 
@@ -60,10 +61,10 @@ def test_nics_send_side_by_side(ns, size):
     assert two(0) == near(lone + 996 + 6 * size)
 
 
-@pytest.mark.parametrize(("size", "waits"), [(65_535, False), (65_536, True)])
-def test_only_a_long_send_waits_for_its_receive(ns, size, waits):
+@pytest.mark.parametrize(("size", "expected"), [(65_535, 2_001_500), (65_536, 3_000_000)])
+def test_only_a_long_send_waits_for_its_receive(ns, size, expected):
     late = f"a: calc 1000000; b: recv {size}b from 0; b requires a"
-    assert (ns(f"a: send {size}b to 1; b: calc 2000000; b requires a", late) > 3e6) == waits
+    assert ns(f"a: send {size}b to 1; b: calc 2000000; b requires a", late) == near(expected)
 
 
 def test_any_source_takes_the_earlier_message(ns):
@@ -83,7 +84,9 @@ def test_receives_can_be_paid_in_their_wait(ns):
         "send 1b to 0",
         "a: calc 10000; b: send 1b to 0; b requires a",
     )
-    assert (ns(*ranks), ns(*ranks, receives="wait")) == (near(15_500), near(17_000))
+    where = {"machine": "tsubame3", "ranks_per_node": 1, "caches": "warm"}
+    overhead = load_machine("tsubame3").mpi.receive_overhead * 1e9
+    assert ns(*ranks, **where, receives="wait") - ns(*ranks, **where) == near(overhead)
 
 
 def test_both_engines_agree(replay):
@@ -161,4 +164,4 @@ def test_a_sweep_varies_the_machine():
     settings = {"machine.network.latency": "1us,2us"}
     table = simhpc.sweep(PIPELINE, machine="loggops", cores=3, settings=settings, workers=1).table
     first, second = table[table.metric == "run_time"].value
-    assert second - first == near(4e-6)  # a request, its answer, the data and the last message
+    assert second - first == near(2e-6)  # two messages, one after the other

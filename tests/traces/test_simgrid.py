@@ -67,7 +67,8 @@ def test_only_the_last_test_of_a_request_waits(us):
 
 def test_a_synchronous_send_waits_for_its_receive(us):
     late = "sleep 1e-3; recv 0 0 1"
-    assert us("Ssend 1 0 1; sleep 1e-3", late) > 2000 > us("send 1 0 1; sleep 1e-3", late)
+    assert us("Ssend 1 0 1; sleep 1e-3", late) == near(2000)
+    assert us("send 1 0 1; sleep 1e-3", late) == near(1001.5)
 
 
 def test_the_null_process_is_told_from_any_source(us):

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from simhpc.machine.allocation import Allocation
 from simhpc.machine.description import Machine
+from simhpc.machine.network import Network
+from simhpc.machine.software import Onload
 from simhpc.program.graph import Protocol, Tier
 from simhpc.program.mpi_record import Ranks
 
@@ -68,10 +70,19 @@ class Protocols(NamedTuple):
     request: Protocol
     clear: Protocol
     data: Protocol
+    onload: bool = False
 
     def legs(self, *, rendezvous: bool) -> Legs:
+        at_once = Leg(Stage.SEND_START, Stage.RECEIVE_END, self.eager, has_payload=True)
         if not rendezvous:
-            return (Leg(Stage.SEND_START, Stage.RECEIVE_END, self.eager, has_payload=True),)
+            return (at_once,)
+        if self.onload:  # The data leaves at once, but the send lasts until its first byte has met the receive.
+            return (
+                at_once,
+                Leg(Stage.SEND_START, Stage.ANSWER, self.clear),
+                Leg(Stage.RECEIVE_START, Stage.ANSWER),
+                Leg(Stage.ANSWER, Stage.SEND_END),
+            )
         # The sender asks, the receiver's interface answers once the receive is posted, and the data follows.
         return (
             Leg(Stage.SEND_START, Stage.ANSWER, self.request),
@@ -104,8 +115,12 @@ class Protocols(NamedTuple):
         clear = (Tier(queued=False),)
         # Between nodes the adapter moves the data, so it does not matter whether that is cold.
         pinned = Tier(receive=mpi.receive_overhead + extra + cold_call, receive_per_byte=1 / mpi.pinning_bandwidth)
+        eager = Protocol((to_itself,), (inline, buffered), _eager_tiers(machine, cold_call, cold_byte))
+        if mpi.onload:  # A message to the sender itself also goes through its adapter.
+            streamed = tuple(_streamed(tier, machine.network, mpi.onload) for tier in eager.network)
+            eager = eager._replace(same_pe=streamed, network=streamed)
         return cls(
-            eager=Protocol((to_itself,), (inline, buffered), _eager_tiers(machine, cold_call, cold_byte)),
+            eager=eager,
             request=Protocol(local_request, local_request, remote_request, counted=False),
             clear=Protocol(clear, clear, clear, counted=False),
             data=Protocol(
@@ -113,6 +128,7 @@ class Protocols(NamedTuple):
                 same_node=(Tier(receive=local_rendezvous, receive_per_byte=cold_byte),),
                 network=(pinned,),
             ),
+            onload=mpi.onload is not None,
         )
 
 
@@ -127,10 +143,28 @@ def _eager_tiers(machine: Machine, cold_call: float, cold_byte: float) -> tuple[
     if fragment >= mpi.eager_limit:
         return short, whole._replace(limit=np.inf)
     # The wire hides all copies but the first and the last, unless copying a byte takes longer than sending it.
-    lag = max(copy - 1 / min(network.link_payload_bandwidth, network.injection_bandwidth), 0)
+    lag = max(copy - byte_seconds(network), 0)
     extra = mpi.fragment_overhead + fragment * copy
     pipelined = Tier(np.inf, send + extra - fragment * lag + cold_call, lag, receive + extra + cold_call, cold_byte)
     return short, whole, pipelined
+
+
+def byte_seconds(network: Network) -> float:
+    """The time for which each byte of a long message holds an adapter, which is G in LogGOPS."""
+    return 1 / min(network.link_payload_bandwidth, network.injection_bandwidth)
+
+
+def _streamed(tier: Tier, network: Network, onload: Onload) -> Tier:
+    """The receiver's core reads no faster than the bytes come. The overheads and the gap include the first byte."""
+    byte = byte_seconds(network)
+    reading = max(tier.receive_per_byte, byte)
+    return tier._replace(
+        send=max(tier.send - tier.send_per_byte, 0),
+        receive=max(tier.receive - reading, 0),
+        receive_per_byte=reading,
+        gap=max(onload.gap - byte, 0),
+        streamed=True,
+    )
 
 
 def core_seconds(legs: Legs, nbytes: NDArray[np.int64], remote: NDArray[np.bool_]) -> NDArray[np.float64]:

@@ -34,7 +34,7 @@ def run_trace(job: Job, trace: Trace, flop_rate: float) -> Profile:
     check_fits(len(trace.operations))
     trace = expand_collectives(_in_seconds(trace, flop_rate), Library(job.allocation, False, check_fits)).linked()
     layout = lay_out(trace, job.allocation)
-    messages = TraceMessages(trace, job.allocation, layout.core)
+    messages = TraceMessages(trace, job.allocation, layout)
     graph, operation_of_task = TraceGraphBuilder(trace, layout, messages).build()
     job.check_fits(graph.task_count, graph.edge_count)
     outcome = job.simulate_on(layout.allocation, graph, layout.pe_of_rank[list(job.traced)].tolist(), job.progress)
@@ -83,7 +83,7 @@ def _account(
     names = list(dict.fromkeys([*trace.functions, IDLE]))
     work = np.where(trace.in_function("MPI_"), 0.0, trace.work_seconds())
     # A rank with several CPUs counts as their mean, so that its shares of the time add up.
-    share = 1 / np.bincount(layout.rank_of_pe[np.unique(layout.core)])[rank]
+    share = 1 / np.bincount(layout.rank_of_pe[np.union1d(layout.core, messages.receiving_core)])[rank]
     tallies = (np.bincount(operation_of_task, outcome.tally[part], len(rows)) for part in TaskTimes._fields)
     times = TaskTimes(*(picoseconds / PICOSECONDS * share for picoseconds in tallies))
 

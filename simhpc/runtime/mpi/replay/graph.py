@@ -11,18 +11,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.program.graph import Graph, Protocol
+from simhpc.program.graph import Graph, Protocol, Tier
 from simhpc.program.sorting import grouped
 from simhpc.program.trace import CALC, HUB, RECV, WAIT, Trace
 from simhpc.runtime.mpi.protocol import INTERFACE_STAGES, WAIT_BATCH, Leg, Stage, has_stage
 from simhpc.runtime.mpi.replay.layout import PeLayout
 from simhpc.runtime.mpi.replay.messages import TraceMessages
+from simhpc.runtime.mpi.replay.onload import Timetable
 
 Index = NDArray[np.integer]
 
-# A task's role gives its name, around that of its function. The roles after these two are the stages on interfaces.
-ON_CORE, POSTED = 0, 1
-ROLES = ["{}", "the start of {}", *INTERFACE_STAGES.values()]
+# A task's role gives its name, around that of its function. The roles after these are the stages on interfaces.
+ON_CORE, POSTED, COMPLETED, TURN = range(4)
+ROLES = ["{}", "the start of {}", "the end of {}", "the turn of {}", *INTERFACE_STAGES.values()]
 NONE = -1
 
 
@@ -55,7 +56,12 @@ class TraceGraphBuilder:
         on_start, on_end = dependencies[dependencies["at_start"]], dependencies[~dependencies["at_start"]]
         self._edges.append(FlatEdges(on_start["before"], on_start["after"]))
         urgent = self._add_work(np.unique(on_start["before"]))
-        self._add_messages(self._receiving_tasks(on_end))
+        if timetable := self._messages.timetable:
+            receiving = self._add_arrivals()
+            self._add_messages(receiving)
+            self._follow(timetable, receiving)
+        else:
+            self._add_messages(self._receiving_tasks(on_end))
         for after_send in True, False:
             chosen = on_end[self._ends_after_send[on_end["before"]] == after_send]
             self._edges.append(FlatEdges(self._end[chosen["before"]], chosen["after"], after_send=after_send))
@@ -68,9 +74,9 @@ class TraceGraphBuilder:
         self._task_count += len(operations)
         return np.arange(self._task_count - len(operations), self._task_count)
 
-    def _add_ends(self, operations: Index) -> Index:
+    def _add_ends(self, operations: Index, role: int = ON_CORE) -> Index:
         """Give these operations a second task, which follows the first and ends them."""
-        self._end[operations] = ends = self._add_tasks(operations, ON_CORE)
+        self._end[operations] = ends = self._add_tasks(operations, role)
         self._edges.append(FlatEdges(operations, ends))
         return ends
 
@@ -100,13 +106,31 @@ class TraceGraphBuilder:
         task_of[on_arrival] = self._add_ends(on_arrival)
         return task_of[receives]
 
+    def _add_arrivals(self) -> Index:
+        """With onload, the task that pays for each message doesn't wait for the receive, which ends after both."""
+        receives = self._messages.receives
+        arrivals = self._add_tasks(receives, ON_CORE, self._messages.receiving_core)
+        self._edges.append(FlatEdges(arrivals, self._add_ends(receives, COMPLETED)))
+        return arrivals
+
+    def _follow(self, timetable: Timetable, arrivals: Index) -> None:
+        """No task on a core starts before its time, and those that have the same time keep their order."""
+        rows, messages, order = np.arange(len(self._rows)), self._messages, timetable.order
+        tasks, start = np.concatenate([rows, arrivals])[order], timetable.start[order]
+        pes = np.concatenate([self._layout.core, messages.receiving_core])[order]
+        turns = self._add_tasks(np.concatenate([rows, messages.receives])[order], TURN, pes)
+        self._seconds.append((turns, start))
+        by_pe = np.argsort(pes, kind="stable")
+        tied = np.flatnonzero((np.diff(pes[by_pe]) == 0) & (np.diff(start[by_pe]) == 0))
+        self._edges += [FlatEdges(turns, tasks), FlatEdges(tasks[by_pe[tied]], tasks[by_pe[tied + 1]])]
+
     def _add_messages(self, receiving: Index) -> None:
         """Find each message's task for each stage of its protocol, and add an edge for each leg."""
         messages, core, port, nic = self._messages, self._layout.core, self._layout.port, self._rows["nic"]
         sends, receives = messages.sends, messages.receives
         tasks = {Stage.SEND_START: sends, Stage.RECEIVE_START: receives, Stage.RECEIVE_END: receiving}
         for stage in INTERFACE_STAGES:
-            staged = np.any([used for legs, used in messages.protocols if has_stage(legs, stage)], axis=0)
+            staged = np.any([used & has_stage(legs, stage) for legs, used in messages.protocols], axis=0)
             tasks[stage] = self._add_stage(stage, staged, sends, core[sends if stage.at_sender else receives])
         # If a message names another NIC than its core's, its payload makes a detour through a task on each NIC's PE.
         detoured = messages.remote & ((nic[sends] > 0) | (nic[receives] > 0))
@@ -115,8 +139,8 @@ class TraceGraphBuilder:
 
         for legs, used in messages.protocols:
             for leg in legs:
-                if leg.target is Stage.SEND_END:  # it needs no task: a send ends with the one that its payload leaves
-                    self._end[sends[used]] = np.where(detoured, leaving, tasks[leg.source])[used]
+                if leg.target is Stage.SEND_END:  # it needs no task: a send ends with the one that the leg leaves
+                    self._end[sends[used]] = np.where(detoured & leg.after_send, leaving, tasks[leg.source])[used]
                     self._ends_after_send[sends[used]] = leg.after_send
                 elif leg.has_payload:
                     self._add_leg(leg, used & ~detoured, tasks)
@@ -138,9 +162,11 @@ class TraceGraphBuilder:
     def _add_detours(self, leg: Leg, chosen: NDArray[np.bool_], path: list[Index]) -> None:
         """Only the edge between the NICs is a message, so the core time is added to the tasks at both ends."""
         source, leaving, landing, target = (tasks[chosen] for tasks in path)
+        assert leg.protocol
+        wire = Tier(gap=leg.protocol.network[0].gap, streamed=leg.protocol.network[0].streamed)
         self._edges += [
             FlatEdges(source, leaving),
-            FlatEdges(leaving, landing, Protocol(), self._messages.nbytes[chosen]),
+            FlatEdges(leaving, landing, Protocol(network=(wire,)), self._messages.nbytes[chosen]),
             FlatEdges(landing, target),
         ]
         if leg.source is Stage.SEND_START:

@@ -46,5 +46,6 @@ def lay_out(trace: Trace, allocation: Allocation) -> PeLayout:
     core = pe_of_rank[rank] + np.searchsorted(cpus, rows["cpu"]).astype(np.int32) * block
     port = node[rank] * per_node + len(cpus) * block + (place[rank] + rows["nic"]) % ports
     rank_of_pe = np.zeros(allocation.nodes * per_node, np.int32)
-    rank_of_pe[core] = rank_of_pe[port] = rank
+    rank_of_pe[pe_of_rank + block * np.arange(len(cpus))[:, None]] = ranks
+    rank_of_pe[port] = rank
     return PeLayout(Allocation(machine, len(rank_of_pe), per_node), pe_of_rank, rank_of_pe, core, port)

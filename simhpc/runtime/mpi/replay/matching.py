@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from simhpc.compiled import kernel
+from simhpc.compiled import as_int64, kernel
 from simhpc.engine.deadlock import SHOWN, Deadlock
 from simhpc.errors import InputError
 from simhpc.program.trace import ANY, COLLECTIVE_CONTEXT, HUB, RECV, SEND, Trace
@@ -33,7 +33,7 @@ class Estimates(NamedTuple):
     rendezvous: NDArray[np.bool_]
 
 
-class _Successors(NamedTuple):
+class Successors(NamedTuple):
     """What follows each operation. Slot 2 i is the start of operation i, and slot 2 i + 1 is its end."""
 
     first: NDArray[np.int64]  # where each slot's part of `after` begins
@@ -42,18 +42,41 @@ class _Successors(NamedTuple):
     ready: NDArray[np.float64]  # and when the last of the others was met
 
 
-def match(trace: Trace, estimates: Estimates) -> NDArray[np.int64]:
-    """For each send its receive, and for each receive its send."""
+class Queues(NamedTuple):
+    """The state of MPI's matching. Each key has a linked list for POSTED and one for UNEXPECTED."""
+
+    keys: NDArray[np.int64]  # of each operation. An entry of a list is row * width + column of these.
+    head: NDArray[np.int32]
+    tail: NDArray[np.int32]
+    following: NDArray[np.int32]
+    turn: NDArray[np.int64]  # when each operation joined its queues
+    partner: NDArray[np.int64]  # for each send its receive, and for each receive its send
+
+
+def before_matching(trace: Trace) -> tuple[Successors, Queues]:
     rows, links = trace.operations, trace.dependencies
     slot = 2 * links["before"] + np.where(links["at_start"], 0, 1)
-    successors = _Successors(
+    successors = Successors(
         np.concatenate([[0], np.cumsum(np.bincount(slot, minlength=2 * len(rows)))]),
         links["after"][np.argsort(slot, kind="stable")],
         np.bincount(links["after"], minlength=len(rows)),
         np.zeros(len(rows)),
     )
     keys = _keys(rows, trace.ranks)
-    partner = _first_pass(rows["kind"].copy(), keys, estimates, successors)
+    head, tail = np.full((2, 2, keys.max() + 1), NONE, np.int32)
+    following = np.full(keys.size, NONE, np.int32)
+    return successors, Queues(keys, head, tail, following, np.zeros(len(rows), np.int64), np.full(len(rows), NONE))
+
+
+def match(trace: Trace, estimates: Estimates) -> NDArray[np.int64]:
+    successors, queues = before_matching(trace)
+    _first_pass(trace.operations["kind"].copy(), estimates, successors, queues)
+    return checked_partners(trace, successors, queues)
+
+
+def checked_partners(trace: Trace, successors: Successors, queues: Queues) -> NDArray[np.int64]:
+    """After a pass, each operation's partner, or else the reason why the trace can't finish."""
+    rows, keys, partner = trace.operations, queues.keys, queues.partner
     unmatched = (partner == NONE) & np.isin(rows["kind"], (SEND, RECV))
     if unmatched.any() or successors.missing.any():
         raise _explain(trace, keys, unmatched, successors.missing == 0)
@@ -87,73 +110,82 @@ def _keys(rows: NDArray[Any], ranks: int) -> NDArray[np.int64]:
 
 
 @kernel
-def _release(successors: _Successors, slot: int, time: float, events: list[tuple[float, int, int]]) -> None:
-    for link in range(successors.first[slot], successors.first[slot + 1]):
-        after = np.int64(successors.after[link])
-        successors.ready[after] = max(successors.ready[after], time)
-        successors.missing[after] -= 1
-        if successors.missing[after] == 0:
-            heapq.heappush(events, (successors.ready[after], 0, int(after)))
+def find_partner(queues: Queues, row: int, is_message: bool, turn: int) -> int:
+    """A receive or a message takes the oldest partner in the other queue. If there is NONE, it joins its own."""
+    keys, head, tail, following, partner = queues.keys, queues.head, queues.tail, queues.following, queues.partner
+    width = keys.shape[1]
+    own, opposite, columns = (UNEXPECTED, POSTED, width) if is_message else (POSTED, UNEXPECTED, 1)
+    other = NONE
+    for key in keys[row, :columns]:
+        # Entries that have found a partner under another key drop out.
+        while head[opposite, key] != NONE and partner[head[opposite, key] // width] != NONE:
+            head[opposite, key] = following[head[opposite, key]]
+        if head[opposite, key] != NONE:
+            candidate = head[opposite, key] // width
+            if other == NONE or queues.turn[candidate] < queues.turn[other]:
+                other = candidate
+    if other != NONE:
+        partner[row], partner[other] = other, row
+        return other
+    queues.turn[row] = turn
+    for column in range(columns):
+        key, entry = keys[row, column], row * width + column
+        if head[own, key] == NONE:
+            head[own, key] = entry
+        else:
+            following[tail[own, key]] = entry
+        tail[own, key] = entry
+    return NONE
 
 
 @kernel
-def _first_pass(kind: NDArray, keys: NDArray, estimates: Estimates, successors: _Successors) -> NDArray[np.int64]:
+def release(successors: Successors, slot: int, time: float, freed: list[int]) -> None:
+    """Meet the dependencies on a slot, and add the operations that have no other left to `freed`."""
+    for link in range(successors.first[slot], successors.first[slot + 1]):
+        after = successors.after[link]
+        successors.ready[after] = max(successors.ready[after], time)
+        successors.missing[after] -= 1
+        if successors.missing[after] == 0:
+            freed.append(as_int64(after))
+
+
+@kernel
+def _first_pass(kind: NDArray, estimates: Estimates, successors: Successors, queues: Queues) -> None:
     """An event is (time, 0, an operation that is ready), or (time, a rising number, a send whose envelope arrives)."""
-    operations, width = keys.shape
-    partner = np.full(operations, NONE, np.int64)
-    queued_turn, arrived = np.zeros(operations, np.int64), np.zeros(operations)
-    # Each key has a linked list for POSTED and one for UNEXPECTED. An entry is row * width + column of `keys`.
-    head = np.full((2, keys.max() + 1), NONE, np.int32)
-    tail, following = head.copy(), np.full(operations * width, NONE, np.int32)
-    core_free = np.zeros(estimates.core.max() + 1)
-    events = [(0.0, 0, row) for row in range(operations) if successors.missing[row] == 0]
+    arrived, core_free = np.zeros(len(kind)), np.zeros(estimates.core.max() + 1)
+    events = [(0.0, 0, row) for row in range(len(kind)) if successors.missing[row] == 0]
+    freed = [row for row in range(0)]  # an empty list whose type Numba knows
     turn = 0
-    while events:
-        now, is_envelope, row = heapq.heappop(events)
+    while events or freed:
+        while freed:
+            row = freed.pop()
+            heapq.heappush(events, (successors.ready[row], 0, row))
+        now, envelope, row = heapq.heappop(events)
         turn += 1
-        if not is_envelope:
+        if not envelope:
             start = now
             if kind[row] != RECV and kind[row] != HUB:
                 start = max(now, core_free[estimates.core[row]])
                 core_free[estimates.core[row]] = start + estimates.busy[row]
             end = start + estimates.busy[row]
-            _release(successors, 2 * row, start, events)
+            release(successors, 2 * row, start, freed)
             if kind[row] == SEND:
                 heapq.heappush(events, (end + estimates.latency[row], turn, row))
             if kind[row] != RECV:
                 if not estimates.rendezvous[row]:
-                    _release(successors, 2 * row + 1, end, events)
+                    release(successors, 2 * row + 1, end, freed)
                 continue
 
-        # A receive or an envelope takes the oldest partner in the other queue. Entries that have one already drop out.
-        own, opposite, columns = (UNEXPECTED, POSTED, width) if is_envelope else (POSTED, UNEXPECTED, 1)
-        arrived[row], queued_turn[row] = now, turn
-        other = NONE
-        for key in keys[row, :columns]:
-            while head[opposite, key] != NONE and partner[head[opposite, key] // width] != NONE:
-                head[opposite, key] = following[head[opposite, key]]
-            if head[opposite, key] != NONE:
-                candidate = head[opposite, key] // width
-                if other == NONE or queued_turn[candidate] < queued_turn[other]:
-                    other = candidate
+        arrived[row] = now
+        other = find_partner(queues, row, envelope > 0, turn)
         if other == NONE:
-            for column in range(columns):
-                key, entry = keys[row, column], row * width + column
-                if head[own, key] == NONE:
-                    head[own, key] = entry
-                else:
-                    following[tail[own, key]] = entry
-                tail[own, key] = entry
             continue
-
-        partner[row], partner[other] = other, row
-        send, receive = (row, other) if is_envelope else (other, row)
+        send, receive = (row, other) if envelope else (other, row)
         transfer_start = now if estimates.rendezvous[send] else arrived[send]
         end = max(now, transfer_start + estimates.transfer[send])
-        _release(successors, 2 * receive + 1, end, events)
+        release(successors, 2 * receive + 1, end, freed)
         if estimates.rendezvous[send]:
-            _release(successors, 2 * send + 1, end, events)
-    return partner
+            release(successors, 2 * send + 1, end, freed)
 
 
 def _explain(trace: Trace, keys: NDArray, unmatched: NDArray[np.bool_], started: NDArray[np.bool_]) -> InputError:

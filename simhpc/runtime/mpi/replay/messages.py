@@ -8,19 +8,23 @@ from numpy.typing import NDArray
 from simhpc.machine.allocation import Allocation
 from simhpc.machine.description import Machine
 from simhpc.program.trace import COLLECTIVE_CONTEXT, SEND, Trace
-from simhpc.runtime.mpi.protocol import Legs, Protocols, core_seconds, needs_rendezvous
+from simhpc.runtime.mpi.protocol import Legs, Protocols, byte_seconds, core_seconds, needs_rendezvous
+from simhpc.runtime.mpi.replay.layout import PeLayout
 from simhpc.runtime.mpi.replay.matching import Estimates, match
+from simhpc.runtime.mpi.replay.onload import NO_GATE, Items, Timetable, timetable
 
 
 class TraceMessages:
     """Each array has one value a message. `sends` and `receives` are rows of the trace."""
 
-    def __init__(self, trace: Trace, allocation: Allocation, core: NDArray[np.int32]) -> None:
-        rows = trace.operations
+    def __init__(self, trace: Trace, allocation: Allocation, layout: PeLayout) -> None:
+        rows, machine = trace.operations, allocation.machine
         self.sends = np.flatnonzero(rows["kind"] == SEND)
         senders, receivers = rows["rank"][self.sends], rows["peer"][self.sends]
         self.nbytes = rows["amount"][self.sends].astype(np.int64)
         self.remote = allocation.node_of[senders] != allocation.node_of[receivers]
+        # With onload, a message to the sender itself goes through its adapter too.
+        self._by_adapter = self.remote | (senders == receivers) if machine.mpi.onload else self.remote
         is_long = needs_rendezvous(allocation, senders, receivers, self.nbytes)
         self._rendezvous = is_long | trace.in_function("MPI_Ssend")[self.sends]
         in_collective = rows["context"][self.sends] == COLLECTIVE_CONTEXT
@@ -28,11 +32,24 @@ class TraceMessages:
         self.protocols: list[tuple[Legs, NDArray[np.bool_]]] = []  # each with the messages that use it
         self.send_seconds, self.receive_seconds = seconds = np.zeros((2, len(self.sends)))  # of core time
         for collective, rendezvous in product((False, True), repeat=2):
-            legs = Protocols.of(allocation.machine, cold=trace.cold, collective=collective).legs(rendezvous=rendezvous)
+            legs = Protocols.of(machine, cold=trace.cold, collective=collective).legs(rendezvous=rendezvous)
             chosen = (in_collective == collective) & (self._rendezvous == rendezvous)
             self.protocols.append((legs, chosen))
-            seconds[:, chosen] = core_seconds(legs, self.nbytes[chosen], self.remote[chosen])
-        self.receives = match(trace, self._estimates(trace, allocation.machine, core))[self.sends]
+            seconds[:, chosen] = core_seconds(legs, self.nbytes[chosen], self._by_adapter[chosen])
+
+        self.timetable: Timetable | None = None
+        if machine.mpi.onload:
+            # A message is taken in before its receive is known, by the CPU that has the number of its send's.
+            self.receiving_core = layout.core[self.sends] + layout.pe_of_rank[receivers] - layout.pe_of_rank[senders]
+            self.timetable = timetable(trace, self._items(trace, allocation, layout.core, machine.mpi.onload.gap))
+            self.receives = self.timetable.partner[self.sends]
+        else:
+            self.receives = match(trace, self._estimates(trace, machine, layout.core))[self.sends]
+            self.receiving_core = layout.core[self.receives]
+
+    def _latency(self, machine: Machine) -> NDArray[np.float64]:
+        network = machine.network
+        return np.where(self._by_adapter, network.latency + 2 * network.hop_latency, machine.shared_memory.latency)
 
     def _estimates(self, trace: Trace, machine: Machine, core: NDArray[np.int32]) -> Estimates:
         network, shared, sends = machine.network, machine.shared_memory, self.sends
@@ -40,8 +57,27 @@ class TraceMessages:
         latency, transfer = np.zeros((2, len(busy)))
         rendezvous = np.zeros(len(busy), bool)
         busy[sends] = self.send_seconds
-        latency[sends] = np.where(self.remote, network.latency + 2 * network.hop_latency, shared.latency)
+        latency[sends] = self._latency(machine)
         bandwidth = np.where(self.remote, network.link_bandwidth, shared.copy_bandwidth)
         transfer[sends] = self.nbytes / bandwidth + self.receive_seconds
         rendezvous[sends] = self._rendezvous
         return Estimates(core, busy, latency, transfer, rendezvous)
+
+    def _items(self, trace: Trace, allocation: Allocation, core: NDArray[np.int32], least_gap: float) -> Items:
+        machine, ports, sends = allocation.machine, allocation.topology.ports, self.sends
+        rows = trace.operations[sends]
+        messages = len(core) + np.arange(len(sends))
+        busy = np.concatenate([trace.work_seconds(), self.receive_seconds])
+        busy[sends] = self.send_seconds
+        gate, rendezvous = np.zeros(len(busy), np.int64), np.zeros(len(busy), bool)
+        gap, flight = np.zeros((2, len(busy)))
+        further_bytes = self.nbytes - 1
+        for way, (items, ranks) in enumerate([(sends, rows["rank"]), (messages, rows["peer"])], start=1):
+            adapter = allocation.node_of[ranks] * ports + (allocation.adapter_of[ranks] + rows["nic"]) % ports
+            gate[items] = np.where(self._by_adapter, 2 * adapter + way, NO_GATE)
+            gap[items] = np.where(self._by_adapter, least_gap + further_bytes * byte_seconds(machine.network), 0)
+        overhead = np.where(self._by_adapter, machine.mpi.send_overhead, machine.mpi.local_overhead)
+        flight[messages] = overhead + self._latency(machine)
+        rendezvous[sends] = self._rendezvous
+        busy, gap, flight = (np.rint(seconds * 1e9) for seconds in (busy, gap, flight))
+        return Items(np.concatenate([core, self.receiving_core]), busy, gate, gap, flight, rendezvous)
