@@ -151,10 +151,15 @@ def _instance(tables: Tables, task: int, instance: int) -> Any:
 @jit_inline
 def _duration(state: EngineState, task: int, instance: int) -> int:
     record, scale = state.tables.tasks[task], _instance(state.tables, task, instance).scale
-    jitter = state.tables.groups[record.group].jitter
-    if jitter:
-        scale *= 1 + jitter * uniform_draw(state.status[0].seed, task, instance)
-    return int(record.cost * scale)
+    group = state.tables.groups[record.group]
+    first = group.first_variation + as_int64(group.stride) * task
+    chance, number = 0.0, 0
+    for row in range(first, first + as_int64(group.variations)):
+        variation = state.tables.variations[row]
+        for _ in range(variation.draws):
+            chance += variation.share * uniform_draw(state.status[0].seed, task, instance, number)
+            number += 1
+    return int(record.cost * (scale * (1 + chance)))
 
 
 @jit_inline

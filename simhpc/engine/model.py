@@ -71,9 +71,13 @@ def wire_bytes(hardware: Hardware, nbytes: int) -> int:
 
 
 @inline_kernel
-def uniform_draw(seed: int, task: int, instance: int) -> float:
-    """A number in [-1, 1). It is a hash (SplitMix64's mixer), so it does not depend on the order of events."""
-    state = np.uint64(seed) * np.uint64(0x9E3779B97F4A7C15) + (np.uint64(task) << np.uint64(32) | np.uint64(instance))
+def uniform_draw(seed: int, task: int, instance: int, number: int) -> float:
+    """An instance's draw of this `number`, in [-1, 1).
+
+    It is a hash (SplitMix64's mixer), so it does not depend on the order of events.
+    """
+    stream = np.uint64(seed) + np.uint64(number) * np.uint64(0xD1B54A32D192ED03)
+    state = stream * np.uint64(0x9E3779B97F4A7C15) + (np.uint64(task) << np.uint64(32) | np.uint64(instance))
     state = (state ^ state >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     state = (state ^ state >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
     return float((state ^ state >> np.uint64(31)) >> np.uint64(11)) / 2.0**52 - 1.0

@@ -56,6 +56,7 @@ class Task:
     pe: int
     cost: int
     priority: int
+    shares: list[float] = field(default_factory=list)  # of its time, for each draw
     edges: list[tuple[Edges, "Task", int]] = field(default_factory=list)
     inputs: list[Counter[int]] = field(default_factory=list)  # for each edge, its arrivals at each instance
 
@@ -171,9 +172,10 @@ class Simulation:
     def duration(self, task: Task, instance: int) -> int:
         group = task.group
         scale = 1.0 if group.scale is None else group.scale[instance]
-        if group.jitter:
-            scale *= 1 + group.jitter * uniform_draw(self.options.seed, task.number, instance)
-        return int(task.cost * scale)
+        chance = 0.0
+        for number, share in enumerate(task.shares):
+            chance += share * uniform_draw(self.options.seed, task.number, instance, number)
+        return int(task.cost * (scale * (1 + chance)))
 
     def release(self, task: Task, instance: int) -> int:
         """Follow the edges of an instance that ends now. Returns when its last message is handed over."""
@@ -241,6 +243,11 @@ def _tasks_of(graph: Graph) -> list[Task]:
         for group in graph.tasks
         for index in range(len(group))
     ]
+    for group in graph.tasks:
+        for variation in group.variations:
+            shares, draws = (np.broadcast_to(values, len(group)).tolist() for values in variation)
+            for task, share, count in zip(tasks[group.span], shares, draws, strict=True):
+                task.shares += [share] * count
     for edges in graph.edges:
         arrivals = Counter(edges.target_instances.tolist())
         for source, target, nbytes in zip(edges.sources, edges.targets, edges.nbytes.tolist(), strict=True):
@@ -253,7 +260,7 @@ def _tasks_of(graph: Graph) -> list[Task]:
 def run(graph: Graph, allocation: Allocation, options: Options) -> Outcome:
     simulation = Simulation(graph, allocation, options)
     # Load the compiled functions before the timing starts.
-    uniform_draw(0, 0, 0)
+    uniform_draw(0, 0, 0, 0)
     wire_bytes(simulation.transport.hardware, 0)
     simulation.transport.route(0, 0)
     env, instances = simulation.env, graph.instances

@@ -32,7 +32,9 @@ TASK = record_type(
     group=u32,
 )
 EDGE = record_type(bytes=i64, target=u32, channel=u32)
-GROUP = record_type(overhead=i64, jitter=f64, first_instance=u32, on_core=np.bool_)
+# A task has `variations` rows of that table, from `first_variation + stride * task` on. Alike tasks share theirs.
+GROUP = record_type(overhead=i64, first_variation=i64, variations=u32, stride=u32, first_instance=u32, on_core=np.bool_)
+VARIATION = record_type(share=f64, draws=i64)
 INSTANCE = record_type(weight=f64, scale=f64, priority=i64, end=i64)
 # What a group of edges shares. `first_tier` is by distance: the same PE, the same node, the network.
 CHANNEL = np.dtype([("first_firing", u32), ("kind", u32), ("counted", u32), ("first_tier", u32, 3)], align=True)
@@ -57,6 +59,7 @@ class Tables(NamedTuple):
     edges: Any
     groups: Any
     instances: Any
+    variations: Any
     channels: Any
     firings: Any
     tiers: Any
@@ -96,11 +99,14 @@ def pack(graph: Graph) -> tuple[Tables, NDArray[np.int64]]:
 
     tasks, groups = records(TASK, graph.task_count), records(GROUP, len(graph.tasks))
     instances, inputs = _InternedTable(INSTANCE), _InternedTable(np.dtype(i32))
-    starts = [np.zeros((0, 2), i64)]
+    variations, starts = _InternedTable(VARIATION), [np.zeros((0, 2), i64)]
     for group in graph.tasks:
         key = group.index if group.watched else (id(group.loop), id(group.scale), id(group.priority_offset))
         first_instance = instances.add(key, _instances, group)
-        groups[group.index] = picoseconds(group.overhead), group.jitter, first_instance, group.on_core
+        rows = _variations(group)
+        stride = len(group.variations) if len(rows) > 1 else 0
+        own_rows = variations.add(group.index, rows.ravel) - stride * group.first, len(group.variations), stride
+        groups[group.index] = picoseconds(group.overhead), *own_rows, first_instance, group.on_core
         pattern, needed = _inputs(group, incoming[group.index])
         first_input = inputs.add(needed.tobytes(), needed.ravel) + pattern * group.loop.count
         columns = picoseconds(group.seconds), first_input, np.array(group.pe), np.array(group.priority)
@@ -117,7 +123,7 @@ def pack(graph: Graph) -> tuple[Tables, NDArray[np.int64]]:
         task_numbers = edges.sources + edges.source.first, edges.targets + edges.target.first
         _fill_edges(packed, first_edge, channel, *task_numbers, np.array(edges.nbytes))
     tasks.end_edge = first_edge[:-1]  # Filling has moved each task's first edge to its end.
-    interned = (table.array() for table in (instances, channels, firings, tiers, inputs))
+    interned = (table.array() for table in (instances, variations, channels, firings, tiers, inputs))
     return Tables(tasks, packed, groups, *interned), np.concatenate(starts)
 
 
@@ -158,6 +164,15 @@ def _instances(group: Tasks) -> Any:
     rows.weight = group.loop.weights
     rows.scale = 1 if group.scale is None else group.scale
     rows.priority = 0 if group.priority_offset is None else group.priority_offset
+    return rows
+
+
+def _variations(group: Tasks) -> NDArray:
+    """A row for each task, or one for all, with a column for each of the group's variations."""
+    alike = all(np.ndim(values) == 0 for variation in group.variations for values in variation)
+    rows = np.empty((1 if alike else len(group), len(group.variations)), VARIATION)
+    for column, (share, draws) in enumerate(group.variations):
+        rows["share"][:, column], rows["draws"][:, column] = share, draws
     return rows
 
 

@@ -4,6 +4,7 @@ Loops are never unrolled. A task stands for all its iterations, which are called
 instance of its target follows each instance of its source. Nested loops number their instances in one flat sequence.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from simhpc.errors import InputError
+from simhpc.program.randomness import Variation
 
 PICOSECONDS = 10**12
 CLOCK_LIMIT = 106 * 86_400 * PICOSECONDS  # just under 2**63
@@ -73,7 +75,7 @@ class Tasks:
     priority: NDArray[np.int32]
     overhead: float
     on_core: bool
-    jitter: float
+    variations: Sequence[Variation]
     scale: NDArray[np.float64] | None
     priority_offset: NDArray[np.int64] | None
     watched: bool
@@ -149,7 +151,7 @@ class Graph:
         priority: ArrayLike = 0,
         overhead: float = 0.0,
         on_core: bool = True,
-        jitter: float = 0.0,
+        variations: Sequence[Variation] = (),
         scale: ArrayLike | None = None,
         priority_offset: ArrayLike | None = None,
         watched: bool = False,
@@ -158,16 +160,18 @@ class Graph:
 
         `seconds` and `priority` (lower runs first) are scalars or one value a task; `overhead` is the cost of
         scheduling an instance. A task that is not `on_core` runs on its PE's network interface: it queues for nothing,
-        and with no `seconds` it is a pure join. Each instance's time is drawn within a share `jitter` of `seconds`.
+        and with no `seconds` it is a pure join. Each instance draws its own `variations` of that time.
         `scale` multiplies the time and `priority_offset` adds to the priority, with one value an instance. For a
         `watched` group the engine records when the last task ends each instance.
         """
         pe = checked_indices(pe, self.pes, f"{name}: PEs")
         seconds = np.asarray(seconds, dtype=np.float64)
-        if not np.all(seconds >= 0) or not 0 <= jitter <= 1:
-            raise InputError(f"{name}: a time must be a number that is not negative, with a jitter from 0 to 1")
+        if not np.all(seconds >= 0):
+            raise InputError(f"{name}: a time must be a number that is not negative")
         scale = _per_instance(scale, loop, np.float64)
-        longest = seconds.max(initial=0) * (1 + jitter) * (1 if scale is None else max(scale.max(initial=0), 1))
+        longest = (
+            seconds.max(initial=0) * (2 if variations else 1) * (1 if scale is None else max(scale.max(initial=0), 1))
+        )
         if (longest + overhead) * PICOSECONDS >= CLOCK_LIMIT:
             raise InputError(f"{name}: {CLOCK_MESSAGE}")
         group = Tasks(
@@ -180,7 +184,7 @@ class Graph:
             priority=np.broadcast_to(np.asarray(priority, dtype=np.int32), pe.shape),
             overhead=overhead,
             on_core=on_core,
-            jitter=jitter,
+            variations=variations,
             scale=scale,
             priority_offset=_per_instance(priority_offset, loop, np.int64),
             watched=watched,

@@ -12,6 +12,7 @@ from simhpc.machine.allocation import Allocation
 from simhpc.machine.node import Cost
 from simhpc.machine.work import Work
 from simhpc.program.graph import Graph, Protocol, TaskLoop, Tasks, Tier, checked_indices
+from simhpc.program.randomness import check_jitter, from_jitter
 from simhpc.program.sorting import grouped
 
 STEP_PRIORITY = 1 << 31  # an earlier step goes first, whatever the entries' own priorities
@@ -109,6 +110,7 @@ class Program:
         per_object = (times, priority) if isinstance(work, Work) else (times, priority, work)
         if any(np.shape(value) not in ((), pe.shape) for value in per_object):
             raise InputError(f"{chares.name}::{name}: give one number, or one for each of its {len(pe)} objects")
+        check_jitter(jitter)
         cache_counts = {}
         memory_bytes: ArrayLike = 0.0
         if isinstance(work, Work):
@@ -126,7 +128,7 @@ class Program:
             loop=loop,
             priority=priority,
             overhead=self._overhead,
-            jitter=jitter,
+            variations=[from_jitter(jitter, times)] if jitter else [],
             scale=None if scale is None else self._per_step(scale)[when],
             priority_offset=np.flatnonzero(when) * STEP_PRIORITY,
             watched=not background,

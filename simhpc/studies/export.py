@@ -111,7 +111,7 @@ def _trace(case: Case, for_simgrid: bool) -> tuple[Trace, list[str]]:
         raise InputError(f"this trace would have {size:,} operations, and the limit is {MAX_OPERATIONS:,}; use {cure}")
     if not size:
         raise InputError(f"{case.workload.name} neither works nor communicates, so there is nothing to export")
-    trace = replace(unroll(plan.steps, case.cores, case.seed, plan.noise), cold=plan.has_real_work)
+    trace = replace(unroll(plan.steps, case.cores, case.seed, plan.noise), cold=plan.has_work)
     _one_communicator(trace)
 
     notes = list(case.workload.notes)

@@ -15,6 +15,7 @@ from simhpc.machine.allocation import allocate
 from simhpc.machine.description import load_machine
 from simhpc.machine.routes import route
 from simhpc.program.graph import Graph, Protocol, TaskLoop, Tier
+from simhpc.program.randomness import Variation
 
 BGQ, TSUBAME = load_machine("bgq"), load_machine("tsubame3")
 # Few values, and zero among them, so that ties are common.
@@ -71,6 +72,7 @@ def problems(draw, weighted=True):
     loop = TaskLoop(rng.choice([0.0, 1.0, 2.5], count)) if weighted else loop_of(count)
     for number in range(draw(st.integers(1, 5))):
         size = draw(st.integers(1, 30))
+        own_variation = Variation(rng.random(size) / 6, rng.integers(4, size=size))
         graph.add_tasks(
             f"group {number}",
             rng.integers(allocation.pes, size=size),
@@ -79,7 +81,7 @@ def problems(draw, weighted=True):
             priority=rng.integers(3, size=size),
             overhead=draw(times),
             on_core=draw(st.integers(0, 3)) > 0,
-            jitter=draw(st.sampled_from([0, 0, 0.3])),
+            variations=draw(st.lists(st.sampled_from([Variation(0.3), own_variation]), max_size=2)),
             scale=draw(st.sampled_from([None, rng.random(count)])),
             priority_offset=draw(st.sampled_from([None, np.arange(count)])),
             watched=draw(st.booleans()),
@@ -182,7 +184,7 @@ def test_a_seed_gives_the_same_bytes(problem, seed):
 
 def test_jitter_is_uniform_and_follows_the_seed():
     graph = Graph(1000)
-    graph.add_tasks("work", np.arange(1000), 1e-4, jitter=0.1)
+    graph.add_tasks("work", np.arange(1000), 1e-4, variations=[Variation(0.1)])
     first, second = (simulate(graph, allocate(BGQ, 1000), Options(seed)).free / 1e8 for seed in (1, 2))
     assert np.allclose(np.quantile(first, [0, 0.25, 0.5, 0.75, 1]), [0.9, 0.95, 1, 1.05, 1.1], atol=0.01)
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.1

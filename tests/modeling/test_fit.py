@@ -76,7 +76,7 @@ def test_it_says_when_the_data_cannot_decide(cli, grid, tmp_path):
     curves = {"a\x1b[31m": lambda ranks: [3, 9, 4, 11, 7], "b": lambda ranks: [8, 3, 10, 5, 7]}
     grid(curves, ranks=RANKS).to_csv(tmp_path / "wild.csv", index=False)
     out = cli("fit", tmp_path / "wild.csv", "--predict", "ranks=4096").out
-    assert "the data can't rule out" in out
+    assert "the data can't rule out" in " ".join(out.split())
     assert "?  The data can't decide" in out
     assert "\x1b" not in out
 

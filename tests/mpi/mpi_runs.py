@@ -6,6 +6,7 @@ from simhpc.runtime.job import Job
 from simhpc.runtime.mpi import run_mpi
 
 US = 1e-6
+QUIET = {"mpi.noise": 0, "mpi.cold_overhead": 0, "mpi.cold_bandwidth": 1e18}
 # Between nodes a short message takes 1 + 10 + 2 us and 1 ns a byte. Eager copies and reductions are free.
 ROUND = {
     "network.latency": "10 us",
@@ -27,6 +28,7 @@ ROUND = {
     "mpi.local_overhead": "0.25 us",
     "mpi.copy_bandwidth": 1e18,
     "mpi.eager_limit": 100_000,
+    **QUIET,
 }
 
 

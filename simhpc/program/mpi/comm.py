@@ -30,6 +30,7 @@ from simhpc.program.mpi_record import (
     index,
     positions,
 )
+from simhpc.program.randomness import check_jitter
 
 Where = ArrayLike | None
 
@@ -96,11 +97,10 @@ class Comm:
         times: ArrayLike = 1,
         where: Where = None,
     ) -> None:
-        """Do `work`, or be busy for `seconds`, so many `times`. The time is drawn within a share `jitter` of that."""
+        """Do `work`, or be busy for `seconds`, so many `times`. Each of them varies by up to the share `jitter`."""
         if not isinstance(work, Work | None):
             raise InputError(f"compute takes a Work, not {work!r:.40}; for a time, write compute(seconds=...)")
-        if np.ndim(jitter) or not 0 <= jitter <= 1:
-            raise InputError(f"jitter must be one number from 0 to 1, not {jitter!r:.40}")
+        check_jitter(jitter)
         recorder = self._recorder
         ranks = recorder.ranks(where)
         seconds, times = recorder.amounts("seconds", seconds, ranks), recorder.amounts("times", times, ranks)

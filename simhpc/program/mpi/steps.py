@@ -1,13 +1,16 @@
 """An MPI program on one machine: work has become seconds, and collectives have become messages."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.program.mpi_record import Collective, Ranks, Receive, Send, Wait
+from simhpc.program.mpi_record import Collective, Ranks, Receive, Send, Wait, positions
+from simhpc.program.randomness import Variation, from_jitter, from_noise
+
+TINY = np.finfo(np.float64).tiny  # keeps a rank without work from dividing by zero
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,6 +19,7 @@ class Busy:
     ranks: Ranks
     seconds: float | NDArray[np.float64]
     jitter: float = 0.0
+    times: float | NDArray[np.float64] = 1.0  # the pieces that make up its seconds, each with its own jitter
     library: bool = False  # MPI's own work, which is overhead
 
 
@@ -77,9 +81,24 @@ def nested(steps: Sequence[Step]) -> Iterator[Step]:
             yield from nested(step.body)
 
 
-def with_noise(jitter: float, seconds: float, noise: float) -> float:
-    """The jitter of work that takes `seconds`, once the machine's noise is added to its own.
+def variations_of(work: Sequence[Busy], ranks: Ranks, seconds: Any, noise: float) -> list[Variation]:
+    """Of one stretch of `work` between MPI calls, in which the `ranks` take so many `seconds` in all."""
 
-    Disturbances come at random, so their variance grows as the time. A uniform draw's variance is a third of jitter².
-    """
-    return min(math.sqrt(jitter**2 + 3 * noise / seconds), 1.0) if noise and seconds else jitter
+    def on_all_ranks(busy: Busy, values: Any) -> Any:
+        if len(busy.ranks) == len(ranks):
+            return values
+        spread = np.zeros(len(ranks))
+        spread[positions(ranks, busy.ranks)] = values
+        return spread
+
+    variations = [
+        from_jitter(busy.jitter * on_all_ranks(busy, busy.seconds) / (seconds + TINY), on_all_ranks(busy, busy.times))
+        for busy in work
+        if busy.jitter
+    ]
+    return [*variations, from_noise(noise, seconds, variations)] if noise and work else variations
+
+
+def compact(values: NDArray[np.float64]) -> float | NDArray[np.float64]:
+    """One number, if all are the same."""
+    return float(values[0]) if values.min() == values.max() else values

@@ -3,14 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simhpc.program.collectives import Library
-from simhpc.program.mpi.steps import Busy, MessageLoop, OffloadedCollective, SampledAlltoall, Step, with_noise
+from simhpc.program.mpi.steps import Busy, MessageLoop, OffloadedCollective, SampledAlltoall, Step, variations_of
 from simhpc.program.mpi_record import Collective, Post, Ranks, Send, Wait
+from simhpc.program.randomness import Variation
+from simhpc.program.sorting import grouped
 from simhpc.program.trace import (
     CALC,
     COLLECTIVE,
@@ -82,40 +84,54 @@ def unroll(steps: Sequence[Step], ranks: int, seed: int, noise: float) -> Trace:
     """Every iteration is written out, with its own draw of its jitter and of the machine's noise."""
     unroller = _Unroller(noise)
     operations, dependencies = unroller.tables(steps)
-    jitter = np.array(list(unroller.jitters))[operations["function"]]
-    operations["amount"] *= 1 + jitter * np.random.default_rng(seed).uniform(-1, 1, len(operations))
+    random = np.random.default_rng(seed)
+    starts, order = grouped(operations["function"].astype(np.int32), len(unroller.stretches))
+    for number, (working, variations) in enumerate(unroller.stretches):
+        rows = order[starts[number] : starts[number + 1]]
+        own, chance = np.searchsorted(working, operations["rank"][rows]), np.zeros(len(rows))
+        for variation in variations:
+            share, draws = (np.broadcast_to(values, len(working))[own] for values in variation)
+            for draw in range(draws.max()):
+                chance += np.where(draw < draws, share, 0) * random.uniform(-1, 1, len(rows))
+        operations["amount"][rows] *= 1 + chance
     operations["function"] = 0
     return Trace(ranks, operations, dependencies, ["main"], True, unroller.collectives)
 
 
-def _merged(steps: Sequence[Step]) -> Iterator[Step]:
+class _Stretch(NamedTuple):
     """Work that follows work is one piece, as in a simulation."""
-    for jitter, run in groupby(steps, lambda step: step.jitter if isinstance(step, Busy) else None):
-        alike = list(run)
-        work = [step for step in alike if isinstance(step, Busy)]
-        if jitter is None or len(work) == 1:
-            yield from alike
+
+    work: list[Busy]
+    ranks: Ranks
+    seconds: NDArray[Any]
+
+
+def _merged(steps: Sequence[Step]) -> Iterator[Step | _Stretch]:
+    for is_work, run in groupby(steps, lambda step: isinstance(step, Busy)):
+        if not is_work:
+            yield from run
             continue
+        work = [step for step in run if isinstance(step, Busy)]
         ranks, place = np.unique(np.concatenate([busy.ranks for busy in work]), return_inverse=True)
         seconds = np.concatenate([np.broadcast_to(busy.seconds, len(busy.ranks)) for busy in work])
-        yield Busy(work[0].function, ranks, np.bincount(place, seconds).astype(np.float64), jitter)
+        yield _Stretch(work, ranks, np.bincount(place, seconds))
 
 
 class _Unroller:
     def __init__(self, noise: float = 0.0) -> None:
         self.noise = noise
         self.collectives: list[Collective] = []
-        self.jitters = {0.0: 0}  # until the times are drawn, a row's `function` is the number of its jitter
+        # The ranks and variations of each stretch of work. Until the times are drawn, a row's `function` says which.
+        self.stretches: list[tuple[Ranks, list[Variation]]] = [(np.zeros(0, np.int32), [])]
 
     def tables(self, steps: Sequence[Step]) -> Tables:
         builder = _TableBuilder()
         posted: dict[Post, NDArray[np.int64]] = {}
         for step in _merged(steps):
             match step:
-                case Busy():
-                    jitter = with_noise(step.jitter, float(np.mean(step.seconds)), self.noise)
-                    number = self.jitters.setdefault(jitter, len(self.jitters))
-                    builder.add_rows(CALC, step.ranks, amount=step.seconds, function=number)
+                case _Stretch(work, ranks, seconds):
+                    builder.add_rows(CALC, ranks, amount=seconds, function=len(self.stretches))
+                    self.stretches.append((ranks, variations_of(work, ranks, seconds, self.noise)))
                 case Post():
                     context = step.context if step.line else COLLECTIVE_CONTEXT  # the library's posts have no line
                     fields = {"amount": step.nbytes, "peer": step.peer, "tag": step.tag, "context": context}

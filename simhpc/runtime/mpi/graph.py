@@ -14,7 +14,15 @@ from numpy.typing import NDArray
 
 from simhpc.machine.allocation import Allocation
 from simhpc.program.graph import Graph, TaskLoop, Tasks
-from simhpc.program.mpi.steps import Busy, MessageLoop, OffloadedCollective, SampledAlltoall, Step, with_noise
+from simhpc.program.mpi.steps import (
+    Busy,
+    MessageLoop,
+    OffloadedCollective,
+    SampledAlltoall,
+    Step,
+    compact,
+    variations_of,
+)
 from simhpc.program.mpi_record import Post, Ranks, Receive, Send, Wait, index
 from simhpc.runtime.mpi.messages import SegmentMessages, describe, index_in
 from simhpc.runtime.mpi.order import ProgramOrder
@@ -114,8 +122,7 @@ class ProgramSegment:
         return unfinished if len(waiting) == len(post.ranks) else np.intersect1d(unfinished, waiting)
 
     def _add_work(self, busy: Busy) -> None:
-        other_jitter = self._open.work and self._open.work[0].jitter != busy.jitter
-        if other_jitter or self._is_past(WORKED, busy.ranks):
+        if self._is_past(WORKED, busy.ranks):
             self._close_tasks()
         self._advance(busy.ranks, WORKED)
         self._seconds[index(busy.ranks)] += busy.seconds
@@ -174,14 +181,13 @@ class ProgramSegment:
             return
         steps = self._open
         ranks = self._everyone if self._reached.all() else self._everyone[self._reached > EMPTY]
-        seconds = self._seconds[index(ranks)]
-        jitter = steps.work[0].jitter if steps.work else 0.0
+        seconds = compact(self._seconds[index(ranks)].copy())
         tasks = self.graph.add_tasks(
             steps.name,
             ranks,
-            seconds[0] if seconds.min() == seconds.max() else seconds.copy(),
+            seconds,
             loop=self._order.scope.loop,
-            jitter=with_noise(jitter, float(seconds.mean()), self._noise),
+            variations=variations_of(steps.work, ranks, seconds, self._noise),
             watched=self._order.scope.sampled,
         )
         self.steps_of[tasks] = steps

@@ -9,7 +9,7 @@ import numpy as np
 
 from simhpc.errors import InputError
 from simhpc.program.collectives import Library
-from simhpc.program.mpi.steps import Busy, MessageLoop, OffloadedCollective, SampledAlltoall, Step, nested
+from simhpc.program.mpi.steps import Busy, MessageLoop, OffloadedCollective, SampledAlltoall, Step, compact, nested
 from simhpc.program.mpi_record import (
     Align,
     Collective,
@@ -59,10 +59,10 @@ class ProgramPlan:
         self._library = Library(job.allocation, job.shortcuts, lambda messages: job.check_fits(messages / 2, messages))
         self._cost = cache(job.cost)
         self._eager_limit = lowest_eager_limit(job.allocation.machine)
+        # A program that only communicates, as a benchmark does, meets no noise and keeps its caches warm.
+        self.has_work = False
         self._lower([program.main], "", 1, 1, None)
-        # A program that only spends stated seconds, as a benchmark does, meets no noise and keeps its caches warm.
-        self.has_real_work = bool(self._misses)
-        self.noise = job.allocation.machine.mpi.noise if self.has_real_work else 0.0
+        self.noise = job.allocation.machine.mpi.noise if self.has_work else 0.0
         if job.shortcuts:
             for section in self.sections:
                 self._sample_loops(section.steps, LOOP_EFFORT)
@@ -168,14 +168,14 @@ class ProgramPlan:
                 self.l1_misses[index(ranks)] += on_ranks(cost.misses["l1"], ranks) * runs
                 self.accesses[index(ranks)] += on_ranks(cost.accesses, ranks) * runs
                 self.memory_bytes[index(ranks)] += on_ranks(cost.memory_bytes, ranks) * runs
+        pieces = compute.times * float(folded)
         seconds = seconds * compute.times * float(folded)
         if not seconds.all():
-            ranks, seconds = ranks[seconds > 0], seconds[seconds > 0]
+            ranks, pieces, seconds = ranks[seconds > 0], pieces[seconds > 0], seconds[seconds > 0]
         if not len(ranks):
             return []
-        # The sum of many draws has the variance of one with this jitter.
-        jitter = compute.jitter / folded**0.5
-        return [Busy(function, ranks, float(seconds[0]) if seconds.min() == seconds.max() else seconds, jitter)]
+        self.has_work = True
+        return [Busy(function, ranks, compact(seconds), compute.jitter, compact(pieces) if compute.jitter else 1.0)]
 
     def _sample_loops(self, steps: Sequence[Step], effort: float) -> None:
         """Give weights to the loops among these steps that would take more than `effort`."""

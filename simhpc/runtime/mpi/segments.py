@@ -107,7 +107,7 @@ class SegmentRunner:
         size, effort = plan.size(steps), plan.size(steps, unrolled=True)
         job.check_fits(size / 2, 2 * size, _loop_instances(steps))
         start = self._clock.min()
-        segment = ProgramSegment(job.allocation, weight, noise=plan.noise, cold=plan.has_real_work)
+        segment = ProgramSegment(job.allocation, weight, noise=plan.noise, cold=plan.has_work)
         segment.build(steps, delays=self._clock - start)
 
         def progress(stage: str, done: float) -> None:
