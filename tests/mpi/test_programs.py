@@ -24,7 +24,7 @@ UNCONTENDED = dict.fromkeys(
     ["network.link_bandwidth", "network.injection_bandwidth"]
     + [f"shared_memory.{part}_bandwidth" for part in ("copy", "socket")],
     1e18,
-)
+) | {"mpi.noise": 0}
 
 
 def play(comm, body, jitter=0.0, unroll=False):
