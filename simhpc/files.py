@@ -2,12 +2,15 @@
 
 import hashlib
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
 from simhpc.errors import InputError
+from simhpc.guard import note_inputs, note_outputs
 
 MB = 1 << 20
 
@@ -19,6 +22,7 @@ def open_regular(path: Path, mode: str = "rb", encoding: str | None = None) -> I
         if path.exists() and not path.is_file():
             raise InputError(f"{path} is not a regular file")
         with path.open(mode, encoding=encoding) as file:
+            note_inputs([path])
             yield file
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
@@ -36,7 +40,8 @@ def read_text(path: str | Path, limit_mb: int = 256) -> str:
 
 
 def check_new(path: str | Path, overwrite: bool) -> None:
-    """Refuse a path that holds something already."""
+    """Refuse a path that holds something already, and an input in any case."""
+    note_outputs([path])
     if os.path.lexists(path) and not overwrite:
         raise InputError(f"{path} exists already; choose another name or pass --overwrite")
 
@@ -60,3 +65,21 @@ def write_atomic(path: str | Path, content: str | bytes, *, overwrite: bool = Fa
 def file_sha256(path: str | Path) -> str:
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def current_sha256(path: str | Path) -> str | None:
+    """None for a file that is gone or can't be read. A large one is hashed again only once it has been written to."""
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            return None
+        if status.st_size < MB:  # a quick edit may leave the time stamp as it was
+            return file_sha256(path)
+        return _remembered_sha256(os.path.realpath(path), status.st_size, status.st_ctime_ns)
+    except OSError:
+        return None
+
+
+@cache
+def _remembered_sha256(path: str, size: int, changed_ns: int) -> str:
+    return file_sha256(path)

@@ -5,17 +5,19 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from pydantic import BaseModel, create_model
 
-from simhpc.case.script import Script, imports_digest
+from simhpc.case.script import Script
 from simhpc.checking import Description
 from simhpc.errors import InputError
 from simhpc.pics import ControlPoint
 from simhpc.pics.tuner import Constraint
 from simhpc.program.mpi import Comm
+from simhpc.results.documents import digest
 from simhpc.runtime.charm import Runtime
 from simhpc.runtime.job import Job
 from simhpc.runtime.profile import Profile
@@ -44,9 +46,22 @@ class Application:
     control_points: Callable[[Any, int], Iterable[ControlPoint]] | None = None
     constraints: Callable[[Any, int], Iterable[Constraint]] | None = None
     in_flight: frozenset[str] = frozenset()
-    # Where the code is the user's own: their file, and a digest of their modules that it imports.
-    script: Script | None = None
-    imports: str | None = None
+    script: Script | None = None  # where the code is the user's own
+
+    @property
+    def home(self) -> Path:
+        """The folder from which `files` are named."""
+        return self.script.files.home if self.script else Path()
+
+    @property
+    def files(self) -> dict[str, str]:
+        """The SHA-256 of each of the user's modules and data files that this code has read so far."""
+        return self.script.files.read if self.script else {}
+
+    @property
+    def imports(self) -> str | None:
+        """A digest of `files`, if there are any."""
+        return digest(*sorted(self.files.values())) if self.files else None
 
     def blame(self) -> AbstractContextManager[None]:
         """Call this code within it, so that a user's mistakes are reported with their line."""
@@ -55,7 +70,7 @@ class Application:
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker process loads the code anew."""
         if self.script:
-            return script_application, (Script(self.script.path.resolve(), self.script.text),)
+            return script_application, (self.script,)
         return shipped_application, (self.name,)
 
 
@@ -77,7 +92,7 @@ def shipped_application(name: str) -> Application:
 
 def script_application(script: Script) -> Application:
     module = script.run()
-    app = _from_module(module, str(script.path), script=script, imports=imports_digest(module))
+    app = _from_module(module, str(script.path), script=script)
     if bool(app.mpi) == bool(app.charm):
         raise InputError(f"{script.path} must define one function: mpi(comm, settings) or charm(runtime, settings)")
     return app

@@ -14,7 +14,7 @@ class Identity(BaseModel):
     workload: str
     app: str
     sha256: str | None  # of the user's workload file
-    imports: str | None = None  # a digest of the user's modules that it imports
+    imports: str | None = None  # a digest of the user's modules and data files that it has read
     notes: list[str]
     # Steering starts from what was given, in which more is still automatic than in `settings`.
     values: dict[str, Any]

@@ -15,6 +15,7 @@ from simhpc.case.script import Script
 from simhpc.checking import Description, checked, keys_of, read_toml
 from simhpc.errors import InputError, check_known, unknown
 from simhpc.files import file_sha256, read_text
+from simhpc.guard import guarding_inputs, inputs_so_far, note_inputs
 from simhpc.machine.description import PREFIX
 
 FORMAT = 1
@@ -32,6 +33,7 @@ class Workload:
     description: str = ""
     path: Path | None = None  # of the user's own file
     notes: tuple[str, ...] = ()  # what was assumed in reading it
+    input_files: frozenset[str] = field(default_factory=inputs_so_far, compare=False)  # by the time it was read
 
     @property
     def keys(self) -> list[str]:
@@ -60,9 +62,11 @@ def shipped_workloads() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.toml"))}
 
 
+@guarding_inputs()
 def load_workload(workload: str | Path | Workload, overrides: Mapping[str, Any] | None = None) -> Workload:
     """`overrides` supply what a NAMD file leaves open."""
     if isinstance(workload, Workload):
+        note_inputs(workload.input_files)
         return workload
     shipped, path = shipped_workloads(), Path(workload)
     if isinstance(workload, str) and workload.lower() in shipped:

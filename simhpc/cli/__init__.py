@@ -40,11 +40,13 @@ for verb in VERBS:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     from simhpc.cli.interrupt import prompt_interrupts
-    from simhpc.text import printable
+    from simhpc.cli.output import spell_for_any_terminal, warn
+    from simhpc.guard import guarding_inputs
 
+    spell_for_any_terminal()
     try:
-        with prompt_interrupts():
+        with prompt_interrupts(), guarding_inputs():
             app(arguments, prog_name="simhpc")
     except InputError as error:
-        print(f"simhpc: {printable(error, keep_newlines=True)}", file=sys.stderr)
+        warn(f"simhpc: {error}")
         sys.exit(2)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from simhpc.cli import options
-from simhpc.cli.output import print_json, print_table, say, say_wrapped, warn
+from simhpc.cli.output import print_table, saving_first, say, say_wrapped, warn
 from simhpc.results.verdicts import Json, ModelGroup, group_name, model_groups
 from simhpc.text import number, pairs
 
@@ -68,15 +68,16 @@ def command(
     check_outputs([*paths_in(out, TABLES), export], overwrite, inputs=inputs)
     rows: dict[str, Any] = {"metric": metric, "where": options.pairs("--where", where), "parameters": parameters}
     cautions: list[str] = []
+    source = load_source(inputs, **rows)  # once, as the export may land in a folder that is read
     if export:
-        cautions = export_measurements(load_source(inputs, **rows), export, overwrite)
+        cautions = export_measurements(source, export, overwrite)
         for caution in cautions:
             warn(f"warning: {caution}")
         warn(f"Wrote {export}")
         if not (predict or out or as_json):
             return
     result = fit(
-        inputs,
+        source,
         predict=predict,
         method=method,
         measure=measure,
@@ -89,15 +90,9 @@ def command(
         retain_default_exponents=retain_default_exponents,
         **rows,
     )
-    if out:
-        result.save(out, overwrite=overwrite)
-    if as_json:
-        print_json(result.to_json())
-    else:
-        _print(result.to_json(), top, every_metric=bool(metric) or not top)
-    for caution in result.warnings:
-        if caution not in cautions:
-            warn(f"warning: {caution}")
+    every_metric = bool(metric) or not top
+    with saving_first(result, out, overwrite, as_json, lambda: _print(result.to_json(), top, every_metric)) as lines:
+        lines += [f"warning: {caution}" for caution in result.warnings if caution not in cautions]
 
 
 def _short(callpath: str) -> str:

@@ -1,19 +1,85 @@
 """Printing. Names from users' files are shown as text: never as markup or terminal escapes."""
 
+import codecs
+import io
 import json
+import os
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
 
+from simhpc.errors import InputError
 from simhpc.text import printable
+
+if TYPE_CHECKING:
+    from simhpc.studies.result import StoredResult
 
 INTERRUPTED = 130  # the shell's exit status for Ctrl-C
 
+_STAND_IN = "simhpc.stand_in"  # the name of the codecs' error handler
+_STAND_INS = {"µ": "u", "–": "-", "±": "+/-", "×": "x", "·": "*", "²": "^2", "³": "^3", "…": "..."}
+
+
+def spell_for_any_terminal() -> None:
+    """Let a terminal that lacks a character show a stand-in for it, as in "12 us" or "r\\xe9solution"."""
+
+    def stand_in(error: UnicodeError) -> tuple[str, int]:
+        assert isinstance(error, UnicodeEncodeError)
+        missing = error.object[error.start : error.end]
+        return "".join(_STAND_INS.get(char) or ascii(char)[1:-1] for char in missing), error.end
+
+    codecs.register_error(_STAND_IN, stand_in)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors=_STAND_IN)
+
+
+def _as_shown(value: object) -> str:
+    """With its stand-ins, so that columns are laid out in their true widths."""
+    encoding = sys.stdout.encoding or "utf-8"
+    return printable(value, keep_newlines=True).encode(encoding, _STAND_IN).decode(encoding)
+
+
+def _print(text: str, stream: TextIO) -> None:
+    """A reader that has left, as `head` does, must not stop the command from finishing its files."""
+    try:
+        print(text, file=stream, flush=True)
+    except OSError as error:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
+        if stream is sys.stdout and not isinstance(error, BrokenPipeError):
+            raise InputError(f"cannot print the result: {error.strerror}") from None
+
+
+@contextmanager
+def saving_first(
+    result: "StoredResult", out: Path | None, overwrite: bool, as_json: bool, show: Callable[[], None]
+) -> Iterator[list[str]]:
+    """Save a result in `out`, let the block write other files and add a line for each, and only then print.
+
+    So a pager that is closed costs no file, and a file that fails doesn't cost the answer.
+    """
+    lines: list[str] = []
+    try:
+        if out:
+            result.save(out, overwrite=overwrite)
+            lines.append(f"Saved the result in {out}; `simhpc report` makes a page of it")
+        yield lines
+    finally:
+        if as_json:
+            print_json(result.to_json())
+        else:
+            show()
+        for line in lines:
+            warn(line)
+
 
 def say(text: str = "") -> None:
-    print(printable(text, keep_newlines=True))
+    _print(printable(text, keep_newlines=True), sys.stdout)
 
 
 def say_wrapped(text: str, head: str = "") -> None:
@@ -28,7 +94,7 @@ def say_wrapped(text: str, head: str = "") -> None:
 
 
 def warn(text: str) -> None:
-    print(printable(text, keep_newlines=True), file=sys.stderr)
+    _print(printable(text, keep_newlines=True), sys.stderr)
 
 
 def short(count: float) -> str:
@@ -40,7 +106,7 @@ def short(count: float) -> str:
 
 
 def print_json(result: dict[str, Any]) -> None:
-    print(json.dumps(result, allow_nan=False))
+    _print(json.dumps(result, allow_nan=False), sys.stdout)
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], align: str = "") -> None:
@@ -53,8 +119,11 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], align:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
     for header, side in zip(headers, align or "l" + "r" * (len(headers) - 1), strict=True):
         justify: Any = "left" if side == "l" else "right"
-        table.add_column(Text(printable(header, keep_newlines=True)), justify=justify, overflow="fold")
+        table.add_column(Text(_as_shown(header)), justify=justify, overflow="fold")
     for row in rows:
-        table.add_row(*(Text(printable(cell, keep_newlines=True)) for cell in row))
+        table.add_row(*(Text(_as_shown(cell)) for cell in row))
     # A pipe has no width to fit, so its rows stay whole.
-    Console(width=None if sys.stdout.isatty() else 1000).print(table)
+    console = Console(width=None if sys.stdout.isatty() else 1000)
+    with console.capture() as capture:
+        console.print(table)
+    _print(capture.get().removesuffix("\n"), sys.stdout)

@@ -7,7 +7,7 @@ import typer
 
 from simhpc.cli import options
 from simhpc.cli.options import pairs
-from simhpc.cli.output import print_json, print_table, say, say_wrapped, short, warn
+from simhpc.cli.output import print_table, saving_first, say, say_wrapped, short, warn
 from simhpc.cli.progress import showing_progress
 from simhpc.errors import InputError
 from simhpc.text import count, duration, printable, setting
@@ -55,7 +55,7 @@ def command(
     if pics and pics.suffix.lower() != ".pics":
         raise InputError(f"--pics {pics}: end the name in .pics, by which `simhpc analyze` knows the format")
     outputs = [*paths_in(out, [TABLE]), timeline, pics, *summary_paths(projections)]
-    check_outputs(outputs, overwrite, inputs=[workload, machine, *(tree or ())])
+    check_outputs(outputs, overwrite)
     with showing_progress() as progress:
         result = run(
             workload,
@@ -74,19 +74,8 @@ def command(
         )
     for note in result.case.workload.notes:
         warn(note)
-    # Files come first, as a closed pipe ends the printing; and a file that fails must not cost the answer.
-    try:
-        if out:
-            result.save(out, overwrite=overwrite)
-        wrote = [f"Saved the result in {out}; `simhpc report` makes a page of it"] if out else []
-        wrote += _write(result, timeline, pics, projections, overwrite)
-    finally:
-        if as_json:
-            print_json(result.to_json())
-        else:
-            _show(result, top)
-    for line in wrote:
-        warn(line)
+    with saving_first(result, out, overwrite, as_json, lambda: _show(result, top)) as lines:
+        lines += _write(result, timeline, pics, projections, overwrite)
 
 
 def _write(

@@ -7,7 +7,7 @@ import typer
 
 from simhpc.cli import options
 from simhpc.cli.options import pairs
-from simhpc.cli.output import INTERRUPTED, print_json, say, say_wrapped, warn
+from simhpc.cli.output import INTERRUPTED, saving_first, say, say_wrapped, warn
 from simhpc.cli.progress import showing_progress
 from simhpc.text import printable
 
@@ -51,17 +51,18 @@ def command(
     from simhpc.results.outputs import check_outputs
     from simhpc.studies.steer import steer
     from simhpc.studies.steer.namd_file import check_before_search, namd_source
-    from simhpc.studies.steer.result import TABLE
+    from simhpc.studies.steer.result import TABLE, holds_interrupted_search
     from simhpc.studies.steer.space import starting_settings
 
     given, fixed = starting_settings(pairs("--set", settings), pairs("--fix", fix))
     loaded = load_workload(workload, given)
     for note in loaded.notes:
         warn(note)
-    inputs = [workload, machine, *(tree or ())]
-    if write_config:
-        inputs += config_inputs(namd_source(loaded))
-    check_outputs([*paths_in(out, [TABLE]), write_config], overwrite, inputs=inputs, updated=[state])
+    named = config_inputs(namd_source(loaded)) if write_config else ()  # NAMD reads more of them than simhpc does
+    new, updated = paths_in(out, [TABLE]), []
+    if out and holds_interrupted_search(out, make_case(loaded, machine, cores, given, steps, seed, not full)):
+        new, updated = [], new
+    check_outputs([*new, write_config], overwrite, inputs=named, updated=[*updated, state])
     strategies = pairs("--strategy", [text if "=" in text else f"*={text}" for text in strategy or ()]) or None
     if write_config:
         check_before_search(make_case(loaded, machine, cores, given), fixed, strategies)
@@ -88,20 +89,15 @@ def command(
         )
     for note in result.notes:
         warn(note)
-    if as_json:
-        print_json(result.to_json())
-    else:
-        _show(result)
-    if out:
-        result.save(out, overwrite=overwrite)
+    with saving_first(result, out, overwrite, as_json, lambda: _show(result)) as lines:
+        if result.interrupted:
+            unwritten = f", so {write_config} was not written" if write_config else ""
+            again = "starts again, and with --state FILE it could be resumed"
+            lines.append(f"Interrupted{unwritten}; the same command {'goes on from here' if state else again}.")
+        elif write_config:
+            lines += [f"wrote {write_config}", *result.write_config(write_config, overwrite=overwrite)]
     if result.interrupted:
-        rest = "the same command goes on from here" if state else "with --state FILE a search can be resumed"
-        unwritten = f", so {write_config} was not written" if write_config else ""
-        warn(f"Interrupted{unwritten}; {rest}.")
         raise typer.Exit(INTERRUPTED)
-    if write_config:
-        for note in [f"wrote {write_config}", *result.write_config(write_config, overwrite=overwrite)]:
-            warn(note)
 
 
 def _progress_line(trial: "MeasuredTrial | RefusedTrial") -> str:

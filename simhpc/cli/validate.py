@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from simhpc.cli import options
-from simhpc.cli.output import print_json, print_table, say, say_wrapped, warn
+from simhpc.cli.output import print_json, print_table, saving_first, say, say_wrapped
 from simhpc.cli.progress import showing_progress
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def command(
             print_table(keys, rows, "llll")
         return
     names = [OWN] if table else [shipped.name for shipped in chosen]
-    check_outputs(paths_in(out, file_names(names)), overwrite, inputs=[table, workload, machine])
+    check_outputs(paths_in(out, file_names(names)), overwrite)
     with showing_progress() as progress:
         result = validate(
             table,
@@ -73,14 +73,8 @@ def command(
             allow_python=allow_python,
             progress=progress,
         )
-    for line in result.warnings:
-        warn(f"warning: {line}")
-    if as_json:
-        print_json(result.to_json())
-    else:
-        _show(result)
-    if out:
-        result.save(out, overwrite=overwrite)
+    with saving_first(result, out, overwrite, as_json, lambda: _show(result)) as lines:
+        lines += [f"warning: {line}" for line in result.warnings]
     if result.failed:
         raise typer.Exit(1)
 

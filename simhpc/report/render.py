@@ -8,6 +8,7 @@ from markupsafe import Markup
 
 from simhpc.errors import InputError
 from simhpc.files import write_atomic
+from simhpc.guard import guarding_inputs
 from simhpc.report import fit, run, steer, validate
 from simhpc.results import folders
 from simhpc.results.outputs import check_outputs
@@ -27,13 +28,14 @@ def fragment(record: folders.ResultRecord) -> str:
     return _render(record, _view(record), standalone=False)
 
 
+@guarding_inputs()
 def write_report(folder: str | Path, *, out: str | Path | None = None, overwrite: bool = False) -> Report:
     """Make the page of a result folder, by default as report.html in it."""
     record, source = folders.load(folder), folders.record_path(folder)
     path = Path(out) if out else source.with_name(folders.REPORT)
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out {path}: name a file that ends in .html")
-    check_outputs([], overwrite, inputs=[source], updated=[path])
+    check_outputs([], overwrite, updated=[path])
     with folders.FORMAT.reading(source):
         view = _view(record)
         content = _render(record, view, standalone=True).encode()

@@ -2,13 +2,14 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from simhpc.errors import InputError
-from simhpc.files import read_text
+from simhpc.files import open_regular, read_text
 
 Document = dict[str, Any]
 
@@ -48,6 +49,12 @@ class Format(NamedTuple):
             raise
         except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
             raise InputError(f"{path} is damaged, or is not {self.name}; {self.cure}") from error
+
+
+def is_stored_document(path: Path) -> bool:
+    """Whether a file begins as `Format.text` begins it, or as an editor might have indented that."""
+    with open_regular(path) as file:
+        return bool(re.match(rb'\{\s*"format": ?\d+,\s*"', file.read(64)))
 
 
 def digest(*values: object) -> str:

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from simhpc import __version__
 from simhpc.errors import InputError
+from simhpc.guard import apart, inputs_so_far
 from simhpc.results.documents import Document, Format
-from simhpc.results.outputs import Paths, check_outputs
+from simhpc.results.outputs import check_outputs
 
 RECORD = "result.json"
 REPORT = "report.html"
@@ -48,16 +49,11 @@ def paths_in(folder: str | Path | None, names: Iterable[str]) -> list[Path]:
 
 
 def save(
-    folder: str | Path,
-    record: ResultRecord,
-    files: Mapping[str, str | bytes],
-    *,
-    overwrite: bool = False,
-    inputs: Paths = (),
+    folder: str | Path, record: ResultRecord, files: Mapping[str, str | bytes], *, overwrite: bool = False
 ) -> None:
-    """Keep a record, with tables beside it. What was made from an earlier record goes with it, but for `inputs`."""
-    folder, spared = Path(folder), [os.path.realpath(path) for path in inputs if path]
-    check_outputs(paths_in(folder, files), overwrite, inputs=spared)
+    """Keep a record, with tables beside it. What was made from an earlier record goes with it, but for inputs."""
+    folder, spared = Path(folder), inputs_so_far()
+    check_outputs(paths_in(folder, files), overwrite)
     contents = {**files, RECORD: FORMAT.text({**record._asdict(), "files": list(files)})}
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -66,7 +62,7 @@ def save(
             for name, content in contents.items():
                 Path(staging, name).write_bytes(content.encode() if isinstance(content, str) else content)
             if overwrite:
-                for path in _earlier_result(folder):
+                for path in result_files(folder):
                     if os.path.realpath(path) not in spared:
                         path.unlink()
             for name in contents:
@@ -75,7 +71,8 @@ def save(
         raise InputError(f"cannot write in {folder}: {error.strerror}") from None
 
 
-def _earlier_result(folder: Path) -> list[Path]:
+@apart()
+def result_files(folder: Path) -> list[Path]:
     """The record in a folder, with its tables, plots and report. Other files are the user's."""
     paths = [folder / RECORD]
     with suppress(InputError), FORMAT.reading(folder / RECORD):  # a damaged record can still be replaced

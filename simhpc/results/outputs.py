@@ -6,21 +6,21 @@ from pathlib import Path
 
 from simhpc.errors import InputError
 from simhpc.files import check_new
+from simhpc.guard import guarding_inputs, note_outputs
 
 Paths = Iterable[str | Path | None]  # None stands for an option that was not given
 
 
 def check_outputs(outputs: Paths, overwrite: bool, *, inputs: Paths = (), updated: Paths = ()) -> None:
-    """Refuse outputs that exist already, can't be written, or collide with each other or with the `inputs`.
+    """Refuse outputs that exist already, can't be written, or collide with each other or with an input.
 
-    An input is never replaced, even with `overwrite`. Outputs that are `updated`, like a checkpoint, may exist.
+    An input is any file that the running command reads, before or after this call, and any of `inputs`. It is never
+    replaced, even with `overwrite`. Outputs that are `updated`, like a checkpoint, may exist.
     """
     new = [Path(path) for path in outputs if path]
     written = [*new, *(Path(path) for path in updated if path)]
-    read = [path for path in inputs if path and os.path.exists(path)]
-    for path in written:
-        if os.path.exists(path) and any(os.path.samefile(path, source) for source in read):
-            raise InputError(f"{path} is an input of this command, and inputs are never changed; choose another name")
+    with guarding_inputs(filter(None, inputs)):
+        note_outputs(written)
     for path in new:
         check_new(path, overwrite)
     for path in written:

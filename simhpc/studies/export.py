@@ -17,6 +17,7 @@ from simhpc.files import write_atomic
 from simhpc.formats.traces import export_comment
 from simhpc.formats.traces.goal import goal_text
 from simhpc.formats.traces.simgrid.write import can_express, hosts_text, platform_text, trace_text
+from simhpc.guard import guarding_inputs
 from simhpc.machine.description import Machine
 from simhpc.program.collectives import is_offloaded
 from simhpc.program.mpi_record import Collective, walk
@@ -47,6 +48,7 @@ class ExportResult:
         return vars(self) | {"files": [str(path) for path in self.files]}
 
 
+@guarding_inputs()
 def export(
     workload: str | Path | Workload,
     *,
@@ -69,7 +71,7 @@ def export(
     files = [Path(out)]
     if format == "simgrid":
         files += [Path(f"{Path(out)}_files", name) for name in SIMGRID_FILES]
-    check_outputs(files, overwrite, inputs=[path for path in (workload, machine) if isinstance(path, str | Path)])
+    check_outputs(files, overwrite)
     case = make_case(workload, machine=machine, cores=cores, settings=settings, steps=steps, seed=seed, shortcuts=False)
     if not case.workload.app.mpi:
         raise InputError(f"{case.workload.name} is not an MPI program; only those, such as halo3d, can be exported")

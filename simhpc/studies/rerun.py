@@ -14,6 +14,7 @@ from simhpc.case import restore_case
 from simhpc.case.identity import Identity
 from simhpc.case.workload import Workload
 from simhpc.errors import InputError
+from simhpc.guard import guarding_inputs
 from simhpc.pics import parse_tree
 from simhpc.results import folders
 from simhpc.runtime.job import Progress, no_progress
@@ -62,6 +63,7 @@ class RerunResult:
         }
 
 
+@guarding_inputs()
 def rerun(
     folder: str | Path, *, workload: str | Path | Workload | None = None, progress: Progress = no_progress
 ) -> RerunResult:
@@ -97,11 +99,15 @@ def _simulate_again(
     workload = case.workload
     if own and workload.sha256 != identity.sha256:
         warnings.append(f"{workload.path or workload.name} is not the file that made this result: its hash differs")
-    if identity.imports and workload.app.imports != identity.imports:
-        warnings.append(f"a module that {workload.path or workload.name} imports has changed since this result")
+    result: StoredResult
     if stored.kind == "run":
-        return run_case(case, trees, progress=progress)
-    return steer_case(case, options, trees, progress=progress)
+        result = run_case(case, trees, progress=progress)
+    else:
+        result = steer_case(case, options, trees, progress=progress)
+    if identity.imports and workload.app.imports != identity.imports:
+        name = workload.path or workload.name
+        warnings.append(f"a module that {name} imports, or a file that it reads, has changed since this result")
+    return result
 
 
 def _compute_again(stored: folders.ResultRecord, progress: Progress) -> StoredResult:

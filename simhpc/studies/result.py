@@ -2,15 +2,23 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
+from simhpc.guard import guarding_inputs, inputs_so_far
 from simhpc.results import folders
-from simhpc.results.outputs import Paths
 from simhpc.results.verdicts import VERDICTS
 
 
-class StoredResult(ABC):
+@dataclass(frozen=True)
+class MadeFromFiles:
+    """It remembers the files that its command read, so that what it writes later can't replace them."""
+
+    input_files: frozenset[str] = field(default_factory=inputs_so_far, kw_only=True, compare=False)
+
+
+class StoredResult(MadeFromFiles, ABC):
     """A result that can be kept in a folder, and shown as a page."""
 
     kind: ClassVar[str]  # the verb
@@ -28,10 +36,6 @@ class StoredResult(ABC):
         """All that `report` and `rerun` need."""
         return folders.ResultRecord(self.kind, self.inputs, self.to_json())
 
-    def input_files(self) -> Paths:
-        """The user's files that saving could otherwise replace."""
-        return ()
-
     @property
     def verdict(self) -> str:
         """The answer in a sentence, as the terminal and the page give it."""
@@ -39,7 +43,8 @@ class StoredResult(ABC):
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Keep the result for `report` and `rerun`, with its tables as CSV."""
-        folders.save(folder, self.record(), self.files(), overwrite=overwrite, inputs=self.input_files())
+        with guarding_inputs(self.input_files):
+            folders.save(folder, self.record(), self.files(), overwrite=overwrite)
 
     def _repr_html_(self) -> str:
         from simhpc.report import fragment

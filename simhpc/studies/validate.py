@@ -14,6 +14,7 @@ from simhpc.case.measured.table import read_runs
 from simhpc.case.workload import Workload
 from simhpc.errors import InputError, unknown
 from simhpc.formats.tables.write import table_text
+from simhpc.guard import guarding_inputs
 from simhpc.machine.description import PREFIX, Machine
 from simhpc.results import folders
 from simhpc.runtime.job import Progress, no_progress
@@ -44,7 +45,6 @@ class ValidateResult(StoredResult):
     findings: dict[str, StudyResult]  # by the study's name
     inputs: dict[str, Any]
     warnings: Sequence[str] = ()
-    runs_file: str | Path | None = None  # the user's own runs
 
     def __repr__(self) -> str:
         return f"<ValidateResult: {self.verdict}>"
@@ -73,9 +73,6 @@ class ValidateResult(StoredResult):
                 files |= {f"{name}.csv": table_text(finding.table), f"{name}.png": picture(finding.to_json())}
         return files
 
-    def input_files(self) -> list[str | Path | None]:
-        return [self.runs_file]
-
 
 def file_names(studies: Sequence[str]) -> list[str]:
     """What `save` may write."""
@@ -99,6 +96,7 @@ def choose_studies(names: str | Sequence[str] = (), quick: bool = False) -> list
     return studies
 
 
+@guarding_inputs()
 def validate(
     table: str | Path | None = None,
     *,
@@ -127,7 +125,7 @@ def validate(
             raise InputError(f"--tolerance {tolerance_pct:g}: give a positive percentage, such as 15")
         read = read_runs(table, workload=workload, machine=machine, settings=settings, allow_python=allow_python)
         result = _compare(read.runs, Path(table).name, tolerance_pct or float(TOLERANCE_PCT), progress)
-        return replace(result, warnings=read.warnings, runs_file=table)
+        return replace(result, warnings=read.warnings)
     own = {"--workload": workload, "--machine": machine, "--tolerance": tolerance_pct, "--allow-python": allow_python}
     _refuse(own, "is for a table of your own runs; name that table")
     changes = lower_keys(settings)

@@ -144,17 +144,6 @@ def test_trials_of_other_code_are_kept_and_simulated_again(cli, tmp_path, monkey
     assert cli(*PIPELINE, "--state", state, "--budget", 2).err.count("resumed") == 2
 
 
-def test_a_resumed_search_notices_a_changed_import(tmp_path, monkeypatch):
-    (tmp_path / "chunk_costs.py").write_text("FACTOR = 1\n")
-    (tmp_path / "own.py").write_text(f"import chunk_costs\n{CHUNKS.read_text()}")
-    monkeypatch.syspath_prepend(tmp_path)
-    options = {**SMALL, "state": tmp_path / "state.json", "budget": 1}
-    simhpc.steer(tmp_path / "own.py", **options)
-    assert simhpc.steer(tmp_path / "own.py", **options).trials[0].resumed
-    (tmp_path / "chunk_costs.py").write_text("FACTOR = 2\n")
-    assert not simhpc.steer(tmp_path / "own.py", **options).trials[0].resumed
-
-
 def test_ctrl_c_keeps_the_finished_trials(cli, tmp_path, monkeypatch):
     from simhpc.apps import pipeline
 

@@ -10,6 +10,9 @@ from simhpc.files import open_regular
 from simhpc.formats.measurements import caliper, cube, pprof, table, tau
 from simhpc.formats.measurements.experiment import FileHead, Measurements, RunProfile
 from simhpc.formats.measurements.extrap import archive, json, text
+from simhpc.guard import apart, note_inputs
+from simhpc.results.documents import is_stored_document
+from simhpc.results.folders import RECORD, result_files
 
 HEAD_BYTES = 1 << 16
 MAX_FILES = 1_000_000
@@ -43,6 +46,7 @@ def read_inputs(paths: list[Path], parameters: Sequence[str] | None) -> dict[Pat
     inputs: dict[str, tuple[Path, str]] = {}
     for path in paths:
         for file, kind in _folder_inputs(path) if os.path.isdir(path) else [(path, _format_of(path))]:
+            note_inputs([file])
             run = tau.run_path(file) if kind == "tau" else file
             inputs.setdefault(os.path.realpath(run), (run, kind))
     return {
@@ -58,11 +62,13 @@ def _format_of(path: Path) -> str:
     return next(kind for kind, file_format in FORMATS.items() if file_format.recognizes(head))
 
 
+@apart()
 def _folder_inputs(folder: Path) -> list[tuple[Path, str]]:
     """A folder's profiles or, if it has none, its other measurement files."""
     found = [(file, kind) for file in _walk(folder) if (kind := _format_in_folder(file))]
     if not found:
-        raise InputError(f"{folder} holds no Cube, TAU or Caliper profiles, and no CSV or Extra-P files")
+        own = "; the tables of a result are read only if you name them" if (folder / RECORD).is_file() else ""
+        raise InputError(f"{folder} holds no Cube, TAU or Caliper profiles, and no CSV or Extra-P files{own}")
     return [(file, kind) for file, kind in found if FORMATS[kind].is_profile] or found
 
 
@@ -82,6 +88,7 @@ def _format_in_folder(file: Path) -> str | None:
 
 
 def _walk(folder: Path) -> Iterator[Path]:
+    """The files at any depth, without hidden ones and without simhpc's own results and checkpoints."""
     seen = set()
     count = 0
     for parent, folders, files in os.walk(folder, followlinks=True):
@@ -90,8 +97,12 @@ def _walk(folder: Path) -> Iterator[Path]:
             folders.clear()
             continue
         seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and not name.endswith(".csv.points"))
         count += len(folders) + len(files)
         if count > MAX_FILES:
             raise InputError(f"{folder} holds more than the limit of {MAX_FILES:,} files; name the runs' own folders")
-        yield from (Path(parent, name) for name in sorted(files) if not name.startswith("."))
+        paths = [Path(parent, name) for name in sorted(files) if not name.startswith(".")]
+        stored = {path for path in paths if path.suffix == ".json" and is_stored_document(path)}
+        if Path(parent, RECORD) in stored:
+            stored.update(result_files(Path(parent)))
+        yield from (path for path in paths if path not in stored)

@@ -19,6 +19,7 @@ from simhpc.case.measured.table import read_runs
 from simhpc.checking import Description, checked
 from simhpc.errors import InputError
 from simhpc.files import write_atomic
+from simhpc.guard import guarding_inputs
 from simhpc.machine.description import PREFIX, Machine, load_machine
 from simhpc.results.outputs import check_outputs
 from simhpc.runtime.job import Progress, no_progress
@@ -26,7 +27,7 @@ from simhpc.studies.calibrate import fields
 from simhpc.studies.calibrate.fields import PORTS, RAILS, changed_unchecked, free_constants
 from simhpc.studies.calibrate.inputs import Inputs, Series, StreamRun, listed
 from simhpc.studies.calibrate.linearised import fit_by_simulation
-from simhpc.studies.calibrate.machine_file import base_files, machine_file
+from simhpc.studies.calibrate.machine_file import machine_file
 from simhpc.studies.calibrate.messages import LIMITS, fit_messages
 from simhpc.studies.calibrate.result import CalibratedConstant, Calibration
 from simhpc.studies.calibrate.solver import Array, Estimate, Problem, Values
@@ -42,6 +43,7 @@ class _Placement(Description):
     ranks_per_node: int | None = Field(ge=1, le=1 << 20)
 
 
+@guarding_inputs()
 def calibrate(
     inputs: PathLike | Sequence[PathLike],
     *,
@@ -76,8 +78,7 @@ def calibrate(
         table = read_runs(path, workload=workload, machine=read.machine, allow_python=allow_python)
         runs += [(path.name, run) for run in table.runs]
         notes += [f"{path.name}: every run is taken to be on the machine that is calibrated.", *table.warnings]
-    workload_files = [run.case.workload.path for _, run in runs]
-    check_outputs([out], overwrite, inputs=[*read.files, *base_files(machine), *workload_files])
+    check_outputs([out], overwrite, inputs=read.files)
 
     fitter = _Fitter(read.machine, set(given), progress)
     fitter.streams(read.streams)

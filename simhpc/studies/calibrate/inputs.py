@@ -13,6 +13,7 @@ from simhpc.apps.microbench import COLLECTIVES, PAIRED, RINGS
 from simhpc.errors import InputError
 from simhpc.files import read_text
 from simhpc.formats.benchmarks import LIMIT_MB, Benchmark, find_benchmarks, read_benchmark
+from simhpc.guard import apart
 from simhpc.machine.description import Machine
 from simhpc.machine.node import Node
 from simhpc.studies.calibrate.loops import MEMCPY, STREAM_KERNELS, BenchmarkLoop, stream_rate
@@ -108,7 +109,8 @@ class Inputs:
         useful = any(file.resolve() in self.files for file in files)
         for file in files:
             try:
-                text = read_text(file, LIMIT_MB)
+                with apart():  # those that are used become `files`
+                    text = read_text(file, LIMIT_MB)
             except InputError:  # such as the benchmark's own executable
                 text = ""
             if not (benchmarks := find_benchmarks(text, str(file))):

@@ -2,11 +2,10 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from simhpc.checking import read_toml
 from simhpc.machine.description import FORMAT, Machine, shipped_machines
 from simhpc.studies.calibrate.result import CalibratedConstant
 from simhpc.text import printable
@@ -41,15 +40,6 @@ def machine_file(
             # A file's name must not be able to end the comment.
             tables.setdefault(table, [f"[{table}]"]).append(f"{line:35} # {printable(comment)}")
     return "\n\n".join("\n".join(lines) for lines in tables.values()) + "\n"
-
-
-def base_files(base: str | Path | Machine) -> Iterator[Path]:
-    """The file of `base`, and those that it extends."""
-    path, name = Path(), "" if isinstance(base, Machine) else str(base)
-    while name:
-        path = shipped_machines().get(name.lower(), path.parent / name)
-        yield path
-        name = str(read_toml(path, FORMAT).get("extends", ""))
 
 
 def _extended(base: str, out: str | Path | None) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from simhpc.errors import InputError
+from simhpc.guard import guarding_inputs
 from simhpc.modeling import Method, Models, SearchSpace, fit_models
 from simhpc.modeling.models import PAPER_METHODS
 from simhpc.modeling.question import Point, Question, parse_points, pose
@@ -55,6 +56,7 @@ def _cautions(question: Question, models: Models, method: Method) -> list[str]:
     return found
 
 
+@guarding_inputs()
 def fit(
     source: Any,
     *,

@@ -174,9 +174,6 @@ class FitResult(StoredResult):
     def files(self) -> dict[str, str]:
         return dict(zip(TABLES, map(table_text, (self.measurements, self.models, self.predictions)), strict=True))
 
-    def input_files(self) -> list[str]:
-        return list(self.inputs["source"])
-
     def record(self) -> folders.ResultRecord:
         table = self.given.astype(object).where(self.given.notna() & ~self.given.isin([np.inf, -np.inf]), None)
         return folders.ResultRecord(self.kind, self.inputs | {"measurements": table.to_dict("list")}, self.to_json())

@@ -11,7 +11,6 @@ from simhpc.errors import InputError
 from simhpc.formats.measurements import read_measurements, write_measurements
 from simhpc.formats.measurements.experiment import Measurements, checked
 from simhpc.modeling.question import VALUE_COLUMNS, select, tidy
-from simhpc.results.outputs import check_outputs
 
 NAMED = 8  # series that one warning lists
 
@@ -30,6 +29,8 @@ def load_source(
     parameters: str | Sequence[str] | None,
 ) -> FitSource:
     """The rows of `source` with this `metric` and with the values in `where`."""
+    if isinstance(source, FitSource):
+        return source
     names = [name.strip() for name in parameters.split(",")] if isinstance(parameters, str) else parameters
     paths: list[Path] = []
     if not (isinstance(source, pd.DataFrame) or hasattr(source, "table")):
@@ -64,8 +65,7 @@ def series_names(series: pd.DataFrame) -> str:
 
 def export_measurements(source: FitSource, path: Path, overwrite: bool) -> list[str]:
     """Write what `fit` would read as Extra-P text or JSON, or as CSV. Returns the warnings."""
-    table, paths, warnings, _ = source
-    check_outputs([path], overwrite, inputs=paths)
+    table, warnings = source.table, list(source.warnings)
     runs = table.drop(columns=list(VALUE_COLUMNS))
     numbers = list(runs.select_dtypes("number"))
     labels = [name for name in runs if name not in numbers]

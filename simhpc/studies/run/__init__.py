@@ -6,6 +6,7 @@ from typing import Any
 
 from simhpc.case import Case, make_case
 from simhpc.case.workload import Workload
+from simhpc.guard import guarding_inputs
 from simhpc.machine.description import Machine
 from simhpc.pics import Tree, diagnose, load_trees
 from simhpc.pics.metrics import summarize
@@ -16,6 +17,7 @@ from simhpc.studies.run.timeline import parse_pes
 from simhpc.studies.run.usage import usage_of
 
 
+@guarding_inputs()
 def run(
     workload: str | Path | Workload,
     *,
@@ -49,11 +51,12 @@ def run_case(
     sample: int = SAMPLE,
     progress: Progress = no_progress,
 ) -> RunResult:
-    inputs = case.identity().model_dump() | {"trees": [tree.to_text() for tree in trees]}
+    identity = case.identity()  # the workload's file may be edited while it runs
     sampled = spread_pes(case.cores, max(sample, 0))
     job = case.job(progress, sorted({*traced, *sampled}))
     profile = case.simulate(job)
     usage = usage_of(profile, case.allocation)
+    inputs = identity.model_dump() | {"imports": case.workload.app.imports, "trees": [tree.to_text() for tree in trees]}
     diagnosis = diagnose(usage.added_to(summarize(profile.window)), trees=trees)
     return RunResult(
         case, profile, usage, diagnosis, job.simulated_messages, job.engine_wall_s, inputs, traced, sampled

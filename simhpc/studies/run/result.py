@@ -14,12 +14,14 @@ from simhpc.files import write_atomic
 from simhpc.formats.pics import Analysis, write_pics
 from simhpc.formats.projections import write_summaries
 from simhpc.formats.tables.write import table_text
+from simhpc.guard import guarding_inputs
 from simhpc.pics import Diagnosis
 from simhpc.results import folders
+from simhpc.results.outputs import check_outputs
 from simhpc.runtime.profile import Profile
 from simhpc.studies.result import StoredResult
 from simhpc.studies.run.observe import observations_of, time_shares
-from simhpc.studies.run.projections import SUMMARY_NAME, SummaryFiles, summaries
+from simhpc.studies.run.projections import SUMMARY_NAME, SummaryFiles, summaries, summary_paths
 from simhpc.studies.run.timeline import timeline_text
 from simhpc.studies.run.usage import Resource, Usage
 
@@ -36,7 +38,7 @@ class RunResult(StoredResult):
     diagnosis: Diagnosis
     simulated_messages: int
     engine_wall_s: float
-    inputs: dict[str, Any]  # as they were when the run began
+    inputs: dict[str, Any]
     traced: Sequence[int]  # the PEs of the timeline
     sample: Sequence[int]  # the PEs whose utilisation over time the page shows
 
@@ -120,14 +122,17 @@ class RunResult(StoredResult):
         if not self.traced:
             raise InputError('no PE was traced; run again with some, such as traced="0-15"')
         text = timeline_text(self.case.title, self.profile, self.case.allocation, self.traced)
-        write_atomic(path, text, overwrite=overwrite)
+        with guarding_inputs(self.input_files):
+            write_atomic(path, text, overwrite=overwrite)
 
     def write_pics(self, path: str | Path, *, overwrite: bool = False) -> None:
         """The timed steps as one analysis of PICS."""
-        write_pics(path, [Analysis(1, [self.diagnosis], self.total_s, self.profile.steps)], overwrite=overwrite)
+        with guarding_inputs(self.input_files):
+            write_pics(path, [Analysis(1, [self.diagnosis], self.total_s, self.profile.steps)], overwrite=overwrite)
 
     def write_projections(self, folder: str | Path, *, overwrite: bool = False) -> SummaryFiles:
         """The timed steps of a sample of PEs as Charm++'s summary traces."""
+        check_outputs(summary_paths(Path(folder)), overwrite, inputs=self.input_files)
         written = summaries(self.profile, self.case.machine.name)
         write_summaries(folder, written.files, overwrite=overwrite)
         if overwrite:

@@ -9,10 +9,10 @@ from pydantic import ConfigDict, TypeAdapter, with_config
 from pydantic_core import to_jsonable_python
 
 from simhpc.case import Case, make_case
-from simhpc.case.identity import Identity
 from simhpc.case.workload import Workload
 from simhpc.checking import flatten
 from simhpc.errors import InputError
+from simhpc.guard import guarding_inputs
 from simhpc.machine.description import Machine
 from simhpc.pics import Groups, Tree, Tuner, load_trees
 from simhpc.pics.points import plain
@@ -41,6 +41,7 @@ class SteerOptions:
     held: Sequence[str] = ()  # points that stay as they are, though the user didn't fix them
 
 
+@guarding_inputs()
 def steer(
     workload: str | Path | Workload,
     *,
@@ -89,7 +90,7 @@ def steer_case(
         raise InputError("partial collection measures the first group of PEs; give its size with --group-size")
     tuner = Tuner(space.points, constraints=space.constraints, budget=options.budget, noise=0, seed=case.seed)
     identity, notes = case.identity(), []
-    checkpoint = _open_checkpoint(state, identity, options.fix, groups) if state else None
+    checkpoint = _open_checkpoint(state, case, options.fix, groups) if state else None
     if checkpoint and checkpoint.outdated and not checkpoint.values:
         notes.append(
             f"{state} holds {count(checkpoint.outdated, 'trial')} from before simhpc or the workload changed. "
@@ -118,12 +119,12 @@ def steer_case(
         converged=loop.tuner.converged,
         interrupted=interrupted,
         decision_s=loop.decision_s,
-        inputs=identity.model_dump() | how,
+        inputs=identity.model_dump() | how | {"imports": case.workload.app.imports, "interrupted": interrupted},
         notes=notes,
     )
 
 
-def _open_checkpoint(path: str | Path, identity: Identity, fixed: Points, groups: Groups) -> Checkpoint[StoredTrial]:
+def _open_checkpoint(path: str | Path, case: Case, fixed: Points, groups: Groups) -> Checkpoint[StoredTrial]:
     """Trees, strategies and the budget only choose among trials, so a search may resume with others."""
     check_outputs([], overwrite=False, updated=[path])
     measuring = {
@@ -131,9 +132,11 @@ def _open_checkpoint(path: str | Path, identity: Identity, fixed: Points, groups
         "--group-size": groups.size,
         "--collection": groups.collection,
     }
+    identity = case.identity()
     facts = flatten(identity.facts()) | measuring
-    checkpoint = Checkpoint(
-        path, "steering state", TypeAdapter(StoredTrial), digest(identity.digest(), measuring), facts
-    )
+    given = {"machine.name", *case.overrides, *(f"settings.{key}" for key in case.overrides)}
+    stated = [key for key in facts if key in given or not key.startswith(("machine.", "settings."))]
+    case_digest, home = digest(identity.digest(), measuring), case.workload.app.home
+    checkpoint = Checkpoint(path, "steering state", TypeAdapter(StoredTrial), case_digest, home, facts, stated)
     checkpoint.load()
     return checkpoint

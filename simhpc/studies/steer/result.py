@@ -7,8 +7,11 @@ from typing import Any
 import pandas as pd
 
 from simhpc.case import Case
+from simhpc.case.identity import Identity
 from simhpc.formats.tables.write import table_text
+from simhpc.guard import apart, guarding_inputs
 from simhpc.pics import ControlPoint, Diagnosis
+from simhpc.results import folders
 from simhpc.studies.result import StoredResult
 from simhpc.studies.steer.namd_file import namd_source
 from simhpc.studies.steer.space import Points, TrialMeasurement
@@ -142,10 +145,24 @@ class SteerResult(StoredResult):
     def files(self) -> dict[str, str]:
         return {TABLE: table_text(self.history)}
 
+    def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
+        super().save(folder, overwrite=overwrite or holds_interrupted_search(folder, self.case))
+
     def write_config(self, path: str | Path, *, overwrite: bool = False) -> list[str]:
         """Write a copy of the steered NAMD configuration with the best settings. Returns notes for the user."""
         from simhpc.apps.namd.inputs import check_writable, write_config
 
         settings: Any = self.best.case.settings
         check_writable(namd_source(self.case.workload), settings, self.case.cores)
-        return write_config(namd_source(self.case.workload), path, settings, self.case.cores, overwrite=overwrite)
+        with guarding_inputs(self.input_files):
+            return write_config(namd_source(self.case.workload), path, settings, self.case.cores, overwrite=overwrite)
+
+
+@apart()
+def holds_interrupted_search(folder: str | Path, case: Case) -> bool:
+    """Whether a folder holds what Ctrl-C left of a search of this case, which the finished search may replace."""
+    try:
+        inputs = folders.load(folder).inputs
+        return inputs.get("interrupted") is True and Identity.model_validate(inputs).facts() == case.identity().facts()
+    except ValueError:
+        return False

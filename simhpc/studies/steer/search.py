@@ -121,7 +121,7 @@ class SteeringLoop:
         self._clock = profile.total_s
         self._known.append(trial)
         if self.checkpoint:
-            self.checkpoint.add(trial)
+            self.checkpoint.add(trial, self.space.case.workload.app.files)
         self._tell(trial, resumed=False)
 
     def _tell(self, trial: StoredTrial, resumed: bool) -> None:

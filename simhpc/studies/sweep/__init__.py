@@ -14,12 +14,13 @@ from typing import Any
 from simhpc.case.workload import Workload
 from simhpc.errors import InputError
 from simhpc.formats.tables.write import table_text
+from simhpc.guard import guarding_inputs
 from simhpc.machine.description import Machine
 from simhpc.runtime.job import Progress, no_progress
 from simhpc.studies.sweep.dask import run_on_cluster
 from simhpc.studies.sweep.output import SweepOutput
 from simhpc.studies.sweep.plan import SweepPlan, plan_sweep
-from simhpc.studies.sweep.point import Rows
+from simhpc.studies.sweep.point import MeasuredPoint, Rows
 from simhpc.studies.sweep.result import SweepResult
 from simhpc.studies.workers import Failure, local_cores, warm_up
 from simhpc.studies.workers.pool import Pool
@@ -75,13 +76,13 @@ class _Collector:
         begun = sum(share * points[index].cores for index, share in shares.items() if points[index].is_mpi)
         self.progress(self._stage, min((self._finished_cores + begun) / self._total_cores, 1.0))
 
-    def finished(self, index: int, outcome: Rows | Failure) -> None:
+    def finished(self, index: int, outcome: MeasuredPoint | Failure) -> None:
         if isinstance(outcome, Failure):
             self.failed[index] = outcome
         else:
             if self.output:
                 self.output.keep(index, outcome)
-            self.measured[index] = outcome
+            self.measured[index] = outcome.rows
         self._finished_cores += self.plan.points[index].cores
         self.running({})
 
@@ -97,6 +98,7 @@ class _Collector:
         return SweepResult(self.plan, self.measured, errors, self.resumed, table, kept_in, notes)
 
 
+@guarding_inputs()
 def sweep(
     workload: str | Path | Workload,
     *,
@@ -122,7 +124,7 @@ def sweep(
     """
     budget = _check_resources(workers, memory, scheduler)
     plan = plan_sweep(workload, machine, cores, settings or {}, progress, steps=steps, seed=seed, shortcuts=shortcuts)
-    output = None if out is None else SweepOutput(Path(out), [point.digest for point in plan.points], overwrite)
+    output = None if out is None else SweepOutput(Path(out), plan, overwrite)
     collector, table = _Collector(plan, output, progress), None
     try:
         if collector.pending and scheduler:

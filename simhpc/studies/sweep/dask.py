@@ -8,7 +8,7 @@ from typing import Any
 
 from simhpc.errors import InputError
 from simhpc.results.checkpoint import code_version
-from simhpc.studies.sweep.point import Rows, SweepPoint
+from simhpc.studies.sweep.point import MeasuredPoint, SweepPoint
 from simhpc.studies.workers import Failure, Observer, warm_up
 
 CONNECT_S = 10
@@ -88,7 +88,7 @@ class _Cluster:
                 raise ConnectionError
 
 
-def _outcome(future: Any) -> Rows | Failure:
+def _outcome(future: Any) -> MeasuredPoint | Failure:
     from distributed import KilledWorker
 
     error = future.exception()
@@ -101,7 +101,7 @@ def _outcome(future: Any) -> Rows | Failure:
     return Failure(f"{type(error).__name__} on the cluster: {error}") if error else future.result()
 
 
-def _simulate(point: SweepPoint, version: str) -> Rows | Failure:
+def _simulate(point: SweepPoint, version: str) -> MeasuredPoint | Failure:
     from distributed import get_worker
 
     if (own := code_version()) != version:

@@ -9,10 +9,12 @@ from pydantic import TypeAdapter
 
 from simhpc.errors import InputError
 from simhpc.files import check_new, read_text, write_atomic
+from simhpc.guard import apart, note_inputs
 from simhpc.results.checkpoint import Checkpoint
 from simhpc.results.documents import digest
 from simhpc.results.outputs import check_outputs
-from simhpc.studies.sweep.point import Rows
+from simhpc.studies.sweep.plan import SweepPlan
+from simhpc.studies.sweep.point import MeasuredPoint, Rows
 
 SUFFIX = ".points"
 
@@ -23,16 +25,18 @@ _OUR_FILES = re.compile(r"(point|table)-[0-9a-f]{32}\.json")
 class SweepOutput:
     """Each point has a checkpoint that is named by its digest, so those of other sweeps are never taken."""
 
-    def __init__(self, table: Path, digests: list[str], overwrite: bool) -> None:
+    def __init__(self, table: Path, plan: SweepPlan, overwrite: bool) -> None:
         if os.path.isdir(table) or not table.name:
             raise InputError(f"{table} is a folder; --out takes a file, such as {table / 'runs.csv'}")
         if table.suffix.lower() != ".csv":
             raise InputError(f"--out {table}: a sweep is written as CSV; give a name that ends in .csv")
         self.table, self.folder = table, table.with_name(table.name + SUFFIX)
+        digests, self._home = [point.digest for point in plan.points], plan.home
         self._overwrite, self._receipt_prefix = overwrite, f"table-{digest(digests)[:16]}"
         self._paths = [self.folder / f"point-{point}.json" for point in digests]
         self._checkpoints = [
-            Checkpoint(path, "sweep point", _ROWS, point, {}) for path, point in zip(self._paths, digests, strict=True)
+            Checkpoint(path, "sweep point", _ROWS, point, plan.home)
+            for path, point in zip(self._paths, digests, strict=True)
         ]
         check_outputs([table], self._may_replace(), updated=[self._paths[0]])
 
@@ -43,8 +47,9 @@ class SweepOutput:
             checkpoint.load()
         return checkpoint.values[-1] if checkpoint.values else None
 
-    def keep(self, index: int, rows: Rows) -> None:
-        self._checkpoints[index].add(rows)
+    def keep(self, index: int, point: MeasuredPoint) -> None:
+        note_inputs(self._home / name for name in point.files)  # a worker has read them
+        self._checkpoints[index].add(point.rows, point.files)
 
     def write_table(self, text: str) -> None:
         replace = self._may_replace()
@@ -70,6 +75,7 @@ class SweepOutput:
         """The mark that this very sweep wrote this very table, and has not finished."""
         return self.folder / f"{self._receipt_prefix}{digest(text)[:16]}.json"
 
+    @apart()
     def _may_replace(self) -> bool:
         if self._overwrite:
             return True

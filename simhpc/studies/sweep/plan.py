@@ -38,6 +38,7 @@ class SweepPlan:
     labels: list[dict[str, Any]]  # of each point: `ranks` and the settings, as the table has them
     names: list[str]  # of each point, as the user spelt it
     notes: list[str]
+    home: Path  # from which the files that the workload reads are named
 
     @property
     def varied(self) -> list[str]:
@@ -96,7 +97,17 @@ def plan_sweep(
         for label, place in zip(labels, grid, strict=True):
             label |= {name: column[place[axis]] for name, column in columns.items()}
     ordered_points, ordered_names = [points[place] for place in grid], [names[place] for place in grid]
-    return SweepPlan(case.workload.name, base.name, case.seed, axes, ordered_points, labels, ordered_names, notes)
+    return SweepPlan(
+        case.workload.name,
+        base.name,
+        case.seed,
+        axes,
+        ordered_points,
+        labels,
+        ordered_names,
+        notes,
+        case.workload.app.home,
+    )
 
 
 def _listed(option: str, given: Any) -> list[Any]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from simhpc.case import Case
 from simhpc.errors import InputError
@@ -21,6 +21,11 @@ RUN = "(run)"  # the call path of the whole run, whose metrics no function has
 _USERS_CODE = threading.Lock()
 
 Rows = list[tuple[str, str, float]]  # call path, metric, value
+
+
+class MeasuredPoint(NamedTuple):
+    rows: Rows
+    files: dict[str, str]  # that the workload read, as in `Application.files`
 
 
 @dataclass(frozen=True)
@@ -37,16 +42,15 @@ class SweepPoint:
         app, pickled = case.workload.app, pickle.dumps(replace(case))  # the copy leaves out what the case has cached
         return cls(pickled, case.identity().digest(), case.cores, dict(case.overrides), bool(app.mpi), bool(app.script))
 
-    def simulate(self, progress: Progress, claim: Callable[[float], None] | None = None) -> Rows | Failure:
+    def simulate(self, progress: Progress, claim: Callable[[float], None] | None = None) -> MeasuredPoint | Failure:
         job = None
         try:
             with _USERS_CODE if self.runs_users_code else nullcontext():
                 case = pickle.loads(self.pickled_case)
                 job = _ClaimingJob(**vars(case.job(progress)), claim=claim)
-                return _rows(case, case.simulate(job))
+                return MeasuredPoint(_rows(case, case.simulate(job)), case.workload.app.files)
         except InputError as error:
-            out_of_memory = bool(job and job.refused) or isinstance(error.__cause__, MemoryError)
-            return Failure(str(error), bad_input=True, out_of_memory=out_of_memory)
+            return Failure(str(error), bad_input=True, out_of_memory=bool(job and job.refused))
         except MemoryError:
             return Failure("it ran out of memory", out_of_memory=True)
         except Exception as error:
