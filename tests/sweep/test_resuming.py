@@ -1,5 +1,4 @@
 import json
-import sys
 
 import pytest
 
@@ -65,7 +64,6 @@ def test_a_module_that_the_workload_imports_is_an_input(ring, monkeypatch):
     interrupted(ring)
     helper.write_text("SIZE = 2\n")
     assert ring.sweep(FATES).resumed == 0
-    del sys.modules["ring_constants"]
 
 
 @pytest.mark.parametrize("damage", [('"format": 2', '"format": 3'), ("4.0", "5.0"), ("]]}", ""), ("{", "[" * 9999)])
