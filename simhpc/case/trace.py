@@ -1,18 +1,19 @@
 """A GOAL file or a SimGrid trace as a workload. See docs/reference/traces.md."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from simhpc.checking import Description, checked
 from simhpc.errors import InputError
 from simhpc.formats.traces import read_trace, trace_format
 from simhpc.machine.description import Machine
-from simhpc.program.trace import ANY, RECV, Trace
+from simhpc.program.trace import ANY, FLOPS, RECV, Trace
 from simhpc.runtime.job import Job
 from simhpc.runtime.mpi.replay import run_trace
 from simhpc.runtime.profile import Profile
@@ -31,9 +32,16 @@ class TraceFile(Description):
     has_flops: bool
 
 
+def _host_speed(value: Any) -> Any:
+    """A speed may be written as for SimGrid, such as 2.5Gf."""
+    if isinstance(value, str) and (found := re.fullmatch(r"(\d+\.?\d*(?:e\+?\d{1,2})?) ?([kMGT]?)f", value.strip())):
+        return float(found[1]) * {"": 1, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}[found[2]]
+    return value
+
+
 class Settings(Description):
-    flop_rate: Annotated[float, Field(ge=1, le=1e30)] | Literal["auto"] = Field(
-        "auto", description="Flops of a SimGrid trace that a rank does in a second; auto is the core's peak"
+    flop_rate: Annotated[float, BeforeValidator(_host_speed), Field(ge=1, le=1e30)] | Literal["auto", "peak"] = Field(
+        "auto", description="Flops of a SimGrid trace that a rank does in a second; auto is the speed of the recording"
     )
     receives: Literal["arrival", "wait"] = Field(
         description="When a receive takes its core time: as its message arrives, or in the wait for it"
@@ -71,7 +79,7 @@ def load_trace(path: Path) -> tuple[dict[str, Any], tuple[str, ...]]:
         "receives": "wait" if trace.waits_receive else "arrival",
         "caches": "cold" if trace.cold else "warm",
     }
-    return values, (note,) if wildcards else ()
+    return values, (*trace.notes, note) if wildcards else tuple(trace.notes)
 
 
 def configure(values: Mapping[str, Any], overrides: Mapping[str, Any]) -> Settings:
@@ -100,6 +108,11 @@ def replay(job: Job, settings: Settings) -> Profile:
         trace, digest = _read(Path(source.path))
         if digest != source.sha256:
             raise InputError(f"{source.path} has changed; restore it, or give rerun the new one with --workload")
-    rate = peak_rate(job.allocation.machine) if settings.flop_rate == "auto" else settings.flop_rate
+    rate = trace.flop_rate if settings.flop_rate == "auto" else settings.flop_rate
+    if rate is None and trace.operations["amount"][trace.operations["kind"] == FLOPS].any():
+        raise InputError(
+            f"{Path(source.path).name} gives work in flops, and not the speed that they were recorded at; give its "
+            "smpi/host-speed, such as --set flop_rate=1Gf, or flop_rate=peak to run them at the core's peak"
+        )
     trace = replace(trace, waits_receive=settings.receives == "wait", cold=settings.caches == "cold")
-    return run_trace(job, trace, rate)
+    return run_trace(job, trace, rate if isinstance(rate, float) else peak_rate(job.allocation.machine))

@@ -86,7 +86,7 @@ def export(
     else:
         rate = peak_rate(case.machine)
         platform = platform_text(case.allocation, rate, cold=trace.cold)
-        actions = trace_text(trace, rate, export_comment(trace))
+        actions = trace_text(trace, rate, export_comment(trace, rate))
         texts = [f"{files[1]}\n", actions, platform, hosts_text(case.allocation)]
         command = f"smpirun -np {case.cores} -platform {names[2]} -hostfile {names[3]} -replay {names[0]}"
     for path, text in reversed(list(zip(files, texts, strict=True))):  # the index comes last, when the rest is there

@@ -12,19 +12,23 @@ from simhpc.errors import InputError
 from simhpc.files import MB, read_text
 from simhpc.formats.traces.goal import is_goal, parse_goal
 from simhpc.formats.traces.simgrid.read import is_index, is_simgrid, listed_files, parse_simgrid
-from simhpc.program.trace import CALC, COLLECTIVE_CONTEXT, FLOPS, RECV, SEND, Trace
+from simhpc.program.trace import CALC, COLLECTIVE_CONTEXT, FLOPS, RECV, SEND, FlopRate, Trace
 
 LIMIT_MB = 1024
 HEAD = 1 << 16  # characters that a format is recognised by
 
-_EXPORTED = re.compile(r"simhpc export 1: caches=(?P<caches>cold|warm)(?P<collectives> collective_tag=0)?")
+_EXPORTED = re.compile(
+    r"simhpc export 1: caches=(?P<caches>cold|warm)(?P<collectives> collective_tag=0)?"
+    r"(?: flop_rate=(?P<rate>[1-9]\d{0,20}))?"
+)
 
 
-def export_comment(trace: Trace) -> str:
+def export_comment(trace: Trace, flop_rate: float | None = None) -> str:
     """What neither format can say. The messages of collectives, if there are any, have tag 0 to themselves."""
     comment = f"simhpc export 1: caches={'cold' if trace.cold else 'warm'}"
-    has_collectives = (trace.operations["context"] == COLLECTIVE_CONTEXT).any()
-    return f"{comment} collective_tag=0" if has_collectives else comment
+    if (trace.operations["context"] == COLLECTIVE_CONTEXT).any():
+        comment += " collective_tag=0"
+    return f"{comment} flop_rate={flop_rate:.0f}" if flop_rate else comment
 
 
 def _completed(trace: Trace, text: str) -> Trace:
@@ -34,7 +38,8 @@ def _completed(trace: Trace, text: str) -> Trace:
         return replace(trace, cold=bool(np.isin(rows["kind"], (CALC, FLOPS)).any()))
     if exported["collectives"]:
         rows["context"][np.isin(rows["kind"], (SEND, RECV)) & (rows["tag"] == 0)] = COLLECTIVE_CONTEXT
-    return replace(trace, waits_receive=True, cold=exported["caches"] == "cold")
+    rate: FlopRate = float(exported["rate"]) if exported["rate"] else "peak"  # version 0.1.0 didn't state it
+    return replace(trace, waits_receive=True, cold=exported["caches"] == "cold", flop_rate=rate)
 
 
 def trace_format(path: Path) -> str | None:

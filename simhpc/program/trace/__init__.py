@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from simhpc.program.mpi_record import Collective
 
 ANY = -1  # source or tag
+NO_TAG = -2  # the message had a tag, but the trace doesn't record it
 COLLECTIVE_CONTEXT = -1
+FlopRate = float | Literal["peak"]  # flops a second, or the peak of the core that runs them
 
 # SEND and RECV only start a transfer. A HUB is a collective in the routers, and belongs to no rank's order.
 CALC, FLOPS, SEND, RECV, WAIT, HUB, COLLECTIVE = range(7)
@@ -47,12 +49,14 @@ class Trace:
     files: Sequence[str] = ()
     waits_receive: bool = True  # whether a receive costs its time in the wait for it, rather than on arrival
     cold: bool = False  # whether real work runs between the messages, and pushes MPI out of the caches
+    flop_rate: FlopRate | None = None  # at which seconds of work were turned into FLOPS, if that is known
+    notes: Sequence[str] = ()  # on what the files left open
 
     def place(self, operation: int) -> str:
         row = self.operations[operation]
         return f"{self.files[row['file']]}, line {row['line']}"
 
-    def in_function(self, prefix: str) -> NDArray[np.bool_]:
+    def in_function(self, prefix: str | tuple[str, ...]) -> NDArray[np.bool_]:
         """Whether each operation is in a function whose name starts like this."""
         return np.array([name.startswith(prefix) for name in self.functions], bool)[self.operations["function"]]
 

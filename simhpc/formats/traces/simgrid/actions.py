@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from simhpc.errors import InputError, unknown
 from simhpc.program.mpi_record import MAX_BYTES
-from simhpc.program.trace import ANY
+from simhpc.program.trace import ANY, NO_TAG
 
 # Bytes of each datatype code, as SimGrid 3.32 has them on 64-bit Linux.
 TYPE_BYTES = dict(
@@ -15,9 +15,11 @@ TYPE_BYTES = dict(
         (
             *(8, 4, 1, 2, 8, 4, 1, 8, 1, 1, 2, 4, 8, 8, 16, 4, 1, 1, 2, 4, 8, 1, 2, 4, 8, 8),
             *(16, 32, 8, 8, 8, 16, 16, 8, 8, 8, 16, 16, 4, 4, 8, 16, 8, 16, 16, 4, 2, 4, 8, 16, 32),
+            *(1, 8, 16, 32),
         )
     )
-) | {57: 1}
+) | {57: 1, 58: 8, 59: 8}
+UNKNOWN = math.nan  # the bytes of a derived datatype, whose code is -1
 BYTE, DOUBLE = 6, 0
 UNDEFINED, ANY_TAG, ANY_SOURCE, PROC_NULL = -333, -444, -555, -666  # SMPI's constants
 
@@ -25,7 +27,7 @@ UNDEFINED, ANY_TAG, ANY_SOURCE, PROC_NULL = -333, -444, -555, -666  # SMPI's con
 FORMS = {
     "compute": "flops",
     "sleep": "seconds",
-    **dict.fromkeys(("send", "ssend", "isend", "recv", "irecv"), "peer tag count | type"),
+    **dict.fromkeys(("send", "ssend", "bsend", "isend", "issend", "ibsend", "recv", "irecv"), "peer tag count | type"),
     **dict.fromkeys(("wait", "test"), "source destination tag"),
     "waitall": "| count",
     "sendrecv": "count destination count2 source | type type2",
@@ -46,6 +48,12 @@ _OTHER_FORMS = {
     **dict.fromkeys(("alltoall", "allgather"), "count type type2"),
     **dict.fromkeys(("gather", "scatter"), "count root type type2"),
     "allgatherv": "count P P2",
+}
+# Actions that can't be replayed, and what a program can call in their place.
+_WITHOUT_REQUESTS = {
+    "waitany": "MPI_Wait or MPI_Waitall",
+    **dict.fromkeys(("testany", "testsome", "testall"), "MPI_Test"),
+    **dict.fromkeys(("start", "startall"), "MPI_Isend and MPI_Irecv"),
 }
 WITHOUT_EFFECT = ("init", "finalize", "comm_size", "comm_split", "comm_dup", "location")
 
@@ -90,6 +98,11 @@ def parse_action(words: Sequence[str], ranks: int, default_type: int) -> Action:
     name = words[0].lower()
     if name in WITHOUT_EFFECT:
         return Action(name)
+    if name in _WITHOUT_REQUESTS:
+        raise InputError(f"SMPI doesn't record the requests of {words[0]}; use {_WITHOUT_REQUESTS[name]} instead")
+    if name == "reducescatter" and len(words) > 1 and set(words[1:-1]) <= {"0"}:
+        # SMPI writes MPI_Reduce_scatter_block as one 0 for each element of a block, and then the datatype.
+        words = [name, *[str(len(words) - 2)] * ranks, "0", words[-1]]
     if name not in FORMS:
         raise InputError(f"cannot replay this line: {unknown('action', words[0][:40], [*FORMS, *WITHOUT_EFFECT])}")
     given = _arguments(name, words[1:], ranks)
@@ -104,7 +117,7 @@ def parse_action(words: Sequence[str], ranks: int, default_type: int) -> Action:
 
     def size(count: float, key: str) -> float:
         if (code := whole(key, default_type)) not in TYPE_BYTES:
-            raise InputError(f"the size of datatype {code} is not in the trace; give bytes, with datatype {BYTE}")
+            return UNKNOWN if count else 0.0  # MPI ignores many of its arguments, so this may do no harm
         if count % 1 or not 0 <= count * TYPE_BYTES[code] < MAX_BYTES:
             raise InputError(f"a count must be a whole number for 0 to 2**50 bytes, not {count:g}")
         return count * TYPE_BYTES[code]
@@ -123,7 +136,7 @@ def parse_action(words: Sequence[str], ranks: int, default_type: int) -> Action:
         return value if value >= 0 else PROC_NULL
 
     def buffer(key: str, type_key: str) -> float:
-        return math.inf if number(key) < 0 else size(number(key), type_key)
+        return UNKNOWN if number(key) < 0 else size(number(key), type_key)
 
     tag = ANY if whole("tag") == ANY_TAG else whole("tag")
     if tag < (0 if name.endswith("send") else ANY):
@@ -144,7 +157,7 @@ def parse_action(words: Sequence[str], ranks: int, default_type: int) -> Action:
         destination=destination("peer" if "peer" in given else "destination"),
         source=source("source"),
         root=rank("root"),
-        tag=tag,
+        tag=NO_TAG if name == "sendrecv" else tag,
     )
 
 

@@ -1,8 +1,9 @@
 """Reading SimGrid's time-independent traces. See docs/reference/traces.md."""
 
+import math
 import os
 import re
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from io import StringIO
@@ -17,10 +18,24 @@ from simhpc.formats.traces.simgrid.actions import (
     BYTE,
     DOUBLE,
     PROC_NULL,
+    UNKNOWN,
     WITHOUT_EFFECT,
     Action,
     common_action,
     parse_action,
+)
+from simhpc.formats.traces.simgrid.requests import (
+    ALL,
+    CALL,
+    NULL,
+    POST_RECEIVE,
+    POST_SEND,
+    TEST,
+    WAIT_ALL,
+    WAIT_ONE,
+    Key,
+    NoSuchRequest,
+    RankRequests,
 )
 from simhpc.formats.traces.tables import MAX_RANKS, GrowingTable
 from simhpc.program.mpi_record import Collective
@@ -37,8 +52,10 @@ from simhpc.program.trace import (
     WAIT,
     Trace,
 )
+from simhpc.text import count
 
 REMEMBERED_LINES = 100_000
+DEFAULT_HOST_SPEED = 20_000.0  # flops a second: SMPI's `smpi/host-speed`
 
 _ACTION = re.compile(r"^[ \t]*(\d{1,9})[ \t]+[a-z]", re.IGNORECASE | re.MULTILINE | re.ASCII)
 _INIT = re.compile(r"^[ \t]*\d+\W{1,9}init\b", re.IGNORECASE | re.MULTILINE)
@@ -47,8 +64,10 @@ _FIRST_LINE = re.compile(r"^[ \t]*([^#\s].*)", re.MULTILINE)
 _ALGORITHMS = {"exscan": "MPI_Scan", "allgatherv": "MPI_Allgather", "reducescatter": "MPI_Reduce_scatter_block"}
 _NAMES = {"compute": "compute", "sleep": "sleep", "reducescatter": "MPI_Reduce_scatter"}
 _LINEAR = "gatherv", "scatterv"  # their messages go straight, as in MPICH, since only the root knows the sizes
-
-RequestKey = tuple[int, int, int]  # source, destination and tag
+_DERIVED = (
+    "SMPI doesn't record the size of a derived datatype; send the data as a basic type, or put its bytes and "
+    f"datatype {BYTE} on this line"
+)
 
 
 def is_simgrid(head: str) -> bool:
@@ -105,8 +124,6 @@ class _CollectiveCall(NamedTuple):
 @dataclass
 class _RankState:
     default_type: int = BYTE
-    requests: dict[RequestKey, deque[int | None]] = field(default_factory=dict)  # open rows; None for PROC_NULL
-    tested: dict[RequestKey, int] = field(default_factory=dict)  # the latest test of an open request
     collectives: list[_CollectiveCall] = field(default_factory=list)
     last_place: tuple[int, int] = (0, 0)
 
@@ -116,6 +133,7 @@ class _SimgridParser:
         self.size, self.files = ranks, files
         self.ranks: dict[int, _RankState] = defaultdict(_RankState)
         self.operations, self.dependencies = GrowingTable(OPERATION), GrowingTable(DEPENDENCY)
+        self.request_calls = GrowingTable(CALL)
         self.functions: dict[str, int] = {}
         self.actions: dict[tuple[str, int], Action] = {}  # parsed lines, by their text and the default datatype
         # The line that is being read. Only the first of its operations counts as a call.
@@ -157,60 +175,57 @@ class _SimgridParser:
         self.is_call = False
         return row
 
-    def _post(self, kind: int, action: Action) -> int | None:
-        size, peer = (action.sent, action.destination) if kind == SEND else (action.received, action.source)
-        return None if peer == PROC_NULL else self._add(kind, size, peer, action.tag)
+    def _post(self, kind: int, size: float, peer: int, tag: int, context: int = 0) -> int:
+        if peer == PROC_NULL:
+            return NULL
+        if math.isnan(size):
+            if kind == SEND:
+                raise InputError(_DERIVED)
+            size = math.inf
+        return self._add(kind, size, peer, tag, context)
 
-    def _wait(self, requests: list[int | None], row: int | None = None) -> None:
-        row = self._add(WAIT) if row is None else row
+    def _send(self, action: Action) -> int:
+        return self._post(SEND, action.sent, action.destination, action.tag)
+
+    def _receive(self, action: Action) -> int:
+        return self._post(RECV, action.received, action.source, action.tag)
+
+    def _wait(self, requests: list[int]) -> None:
+        row = self._add(WAIT)
         for request in requests:
-            if request is not None:
+            if request != NULL:
                 self.dependencies.add((request, row, False))
+
+    def _note(self, kind: int, row: int, key: Key) -> None:
+        self.request_calls.add((self.rank, kind, row, *key))
 
     def _act(self, action: Action, state: _RankState) -> None:
         match action.name:
             case "compute" | "sleep":
                 self._add(FLOPS if action.name == "compute" else CALC, action.work)
-            case "isend" | "irecv":
-                sends = action.name == "isend"
-                key = (self.rank, action.destination, action.tag) if sends else (action.source, self.rank, action.tag)
-                if key in state.tested:
-                    self._end_tests(state, [key])
-                state.requests.setdefault(key, deque()).append(self._post(SEND if sends else RECV, action))
-            case "send" | "ssend" | "recv":
-                self._wait([self._post(RECV if action.name == "recv" else SEND, action)])
-            case "sendrecv":
-                self._wait([self._post(RECV, action), self._post(SEND, action)])
+            case "isend" | "issend":
+                self._note(POST_SEND, self._send(action), (self.rank, action.destination, action.tag))
+            case "irecv":
+                self._note(POST_RECEIVE, self._receive(action), (action.source, self.rank, action.tag))
             case "wait" | "test":
                 key = action.source, action.destination, action.tag
-                if key not in state.requests:
-                    raise InputError(
-                        f"rank {self.rank} has no open isend or irecv with this source, destination and tag"
-                    )
-                if action.name == "test":
-                    state.tested[key] = self._add(WAIT)
-                else:
-                    state.tested.pop(key, None)
-                    self._wait([_oldest(state, key)])
+                self._note(TEST if action.name == "test" else WAIT_ONE, self._add(WAIT), key)
             case "waitall":
-                if action.requests is not None and action.requests < sum(map(len, state.requests.values())):
-                    self._end_tests(state, list(state.tested))
-                self._wait_all(state)
+                self._note(WAIT_ALL, self._add(WAIT), (ANY, ANY, ALL if action.requests is None else action.requests))
+            case "send" | "ssend":
+                self._wait([self._send(action)])
+            case "recv":
+                self._wait([self._receive(action)])
+            case "sendrecv":
+                self._wait([self._receive(action), self._send(action)])
+            case "bsend" | "ibsend":  # Nothing waits for a message that has been put in a buffer.
+                self._send(action)
+                if action.name == "ibsend":
+                    self._note(POST_SEND, NULL, (self.rank, action.destination, action.tag))
             case _:
                 self._collective(action, state)
 
-    def _end_tests(self, state: _RankState, keys: list[RequestKey]) -> None:
-        """Nothing asks for these requests again, so the last test of each is the one that succeeded."""
-        for key in keys:
-            self._wait([_oldest(state, key)], state.tested.pop(key))
-
-    def _wait_all(self, state: _RankState) -> None:
-        self._wait([request for requests in state.requests.values() for request in requests])
-        state.requests, state.tested = {}, {}
-
     def _collective(self, action: Action, state: _RankState) -> None:
-        if action.name == "reducescatter" and not any(action.sizes):
-            raise InputError("SMPI records no sizes for MPI_Reduce_scatter_block; call MPI_Reduce_scatter instead")
         is_linear = action.name in _LINEAR
         row = self._add(WAIT if is_linear else COLLECTIVE)
         state.collectives.append(_CollectiveCall(action, row))
@@ -221,22 +236,64 @@ class _SimgridParser:
             else:
                 posts = [(SEND, action.sent, action.root) if gathers else (RECV, action.received, action.root)]
             posts = [(kind, size, peer) for kind, size, peer in posts if size and peer != self.rank]
-            self._wait([self._add(*post, tag=1, context=COLLECTIVE_CONTEXT) for post in posts])
+            self._wait([self._post(*post, tag=1, context=COLLECTIVE_CONTEXT) for post in posts])
         if action.work:
             self._add(FLOPS, action.work)
 
-    def finish(self) -> Trace:
-        for self.rank, state in self.ranks.items():  # noqa: B020
-            self._end_tests(state, list(state.tested))
-            if state.requests:
-                self.file, self.line = state.last_place
+    def _complete_requests(self) -> list[int]:
+        """Link each request to the call that completes it. Returns the rows of the calls where that was a guess."""
+        table, guesses = self.request_calls.array(), []
+        table = table[np.argsort(table["rank"], kind="stable")]
+        for rank, own in enumerate(np.split(table, np.searchsorted(table["rank"], np.arange(1, self.size)))):
+            keys = own[["source", "destination", "tag"]].tolist()
+            requests = RankRequests(list(zip(own["kind"].tolist(), own["row"].tolist(), keys, strict=True)))
+            guesses += requests.guesses
+            for request, wait in requests.completions:
+                self.dependencies.add((request, wait, False))
+            if left := requests.left_open():
+                self.rank, (self.file, self.line) = rank, self.ranks[rank].last_place
                 self._call("finalize")
-                self._wait_all(state)
+                self._wait(left)
+        return guesses
+
+    def _trace(self) -> Trace:
         names = [_NAMES.get(name, f"MPI_{name.capitalize()}") for name in self.functions]
         tables = self.operations.array(), self.dependencies.array()
-        trace = Trace(self.size, *tables, names, in_order=True, files=self.files)
+        return Trace(self.size, *tables, names, in_order=True, files=self.files)
+
+    def finish(self) -> Trace:
+        try:
+            guesses = self._complete_requests()
+        except NoSuchRequest as error:
+            trace, (row,) = self._trace(), error.args
+            raise InputError(
+                f"{trace.place(row)}: rank {trace.operations['rank'][row]} has no open isend or irecv with this "
+                "source, destination and tag"
+            ) from None
+        trace = self._trace()
         _drop_null_receives(trace.operations, self.size)
+        notes = (
+            [
+                f"note: {count(len(guesses), 'waitall')} had more requests to choose from than the trace tells apart, "
+                f"first at {trace.place(min(guesses))}; each ends all receives, all sends or the oldest requests"
+            ]
+            if guesses
+            else []
+        )
+        trace = replace(trace, flop_rate=_host_speed(trace.operations), notes=notes)
         return _with_collectives(trace, [self.ranks[rank].collectives for rank in range(self.size)])
+
+
+def _host_speed(operations: NDArray[Any]) -> float | None:
+    """A trace doesn't state the speed that turned measured times into flops, but SMPI's default can be recognised.
+
+    SMPI drops work of under a microsecond, so no real host's speed gives a fraction of one flop. The default does, and
+    as the clock counts nanoseconds, each fraction is a whole number of them.
+    """
+    flops = operations["amount"][operations["kind"] == FLOPS]
+    nanoseconds = flops[(flops > 0) & (flops < 1)] / DEFAULT_HOST_SPEED * 1e9
+    is_default = len(nanoseconds) and np.allclose(nanoseconds, np.rint(nanoseconds), rtol=0, atol=0.1)
+    return DEFAULT_HOST_SPEED if is_default else None
 
 
 def _with_collectives(trace: Trace, by_rank: list[list[_CollectiveCall]]) -> Trace:
@@ -264,8 +321,12 @@ def _with_collectives(trace: Trace, by_rank: list[list[_CollectiveCall]]) -> Tra
 
 def _agreed(trace: Trace, calls: tuple[_CollectiveCall, ...]) -> tuple[str, int, Any]:
     """A collective's name, root and block. A size of 0 agrees with any, as MPI ignores some arguments."""
-    sizes = [_block_bytes(call.action) for call in calls]
+    blocks = [_block_bytes(call.action) for call in calls]
+    sizes = [0 if math.isnan(block) else round(block) for block in blocks]
     leader = sizes.index(max(sizes))
+    for block, (action, row) in zip(blocks, calls, strict=True):
+        if math.isnan(block) and (not sizes[leader] or action.name == "alltoallv"):
+            raise InputError(f"{trace.place(row)}: {_DERIVED}")
     first = calls[leader].action
 
     def describe(rank: int) -> str:
@@ -282,21 +343,17 @@ def _agreed(trace: Trace, calls: tuple[_CollectiveCall, ...]) -> tuple[str, int,
     return first.name, first.root, table or sizes[leader]
 
 
-def _oldest(state: _RankState, key: RequestKey) -> int | None:
-    request = state.requests[key].popleft()
-    if not state.requests[key]:
-        del state.requests[key]
-    return request
-
-
-def _block_bytes(action: Action) -> int:
+def _block_bytes(action: Action) -> float:
+    """It is NaN if a derived datatype hides it, and 0 for collectives whose blocks may differ."""
     if action.name in ("allgatherv", "reducescatter"):
-        return round(sum(action.sizes) / len(action.sizes))
-    if action.name in ("gatherv", "scatterv", "alltoallv"):
+        return sum(action.sizes) / len(action.sizes)
+    if action.name in _LINEAR:
         return 0
-    if action.name == "gather":
-        return int(action.sent or action.received)
-    return int(action.received or action.sent)
+    if action.name == "alltoallv":
+        return UNKNOWN if math.isnan(sum(action.sizes)) else 0
+    # Every rank of a gather sends, and every rank of a scatter receives. Its other buffer may be ignored.
+    own, other = (action.sent, action.received) if action.name == "gather" else (action.received, action.sent)
+    return own or other
 
 
 def _drop_null_receives(operations: NDArray[Any], ranks: int) -> None:

@@ -17,6 +17,7 @@ from simhpc.runtime.mpi.accounting import IDLE, Ledger, TaskTimes
 from simhpc.runtime.mpi.replay.graph import Index, TraceGraphBuilder
 from simhpc.runtime.mpi.replay.layout import PeLayout, lay_out
 from simhpc.runtime.mpi.replay.messages import TraceMessages
+from simhpc.runtime.mpi.replay.tags import readings
 from simhpc.runtime.profile import FUNCTION_COLUMNS, Profile
 
 BYTES_PER_OPERATION = 450  # besides the engine's own
@@ -34,7 +35,7 @@ def run_trace(job: Job, trace: Trace, flop_rate: float) -> Profile:
     check_fits(len(trace.operations))
     trace = expand_collectives(_in_seconds(trace, flop_rate), Library(job.allocation, False, check_fits)).linked()
     layout = lay_out(trace, job.allocation)
-    messages = TraceMessages(trace, job.allocation, layout)
+    messages = _matched(trace, job, layout)
     graph, operation_of_task = TraceGraphBuilder(trace, layout, messages).build()
     job.check_fits(graph.task_count, graph.edge_count)
     outcome = job.simulate_on(layout.allocation, graph, layout.pe_of_rank[list(job.traced)].tolist(), job.progress)
@@ -51,6 +52,16 @@ def run_trace(job: Job, trace: Trace, flop_rate: float) -> Profile:
         graph=graph,
         outcome=_back_to_ranks(graph, outcome, layout),
     )
+
+
+def _matched(trace: Trace, job: Job, layout: PeLayout) -> TraceMessages:
+    """The messages of the first reading of the trace that can finish."""
+    for reading in readings(trace):
+        try:
+            return TraceMessages(reading, job.allocation, layout)
+        except InputError as error:
+            refusal = error
+    raise refusal
 
 
 def _in_seconds(trace: Trace, flop_rate: float) -> Trace:

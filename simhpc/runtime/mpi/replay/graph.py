@@ -57,7 +57,7 @@ class TraceGraphBuilder:
         self._edges.append(FlatEdges(on_start["before"], on_start["after"]))
         urgent = self._add_work(np.unique(on_start["before"]))
         if timetable := self._messages.timetable:
-            receiving = self._add_arrivals()
+            receiving = self._add_arrivals(on_end)
             self._add_messages(receiving)
             self._follow(timetable, receiving)
         else:
@@ -106,10 +106,13 @@ class TraceGraphBuilder:
         task_of[on_arrival] = self._add_ends(on_arrival)
         return task_of[receives]
 
-    def _add_arrivals(self) -> Index:
+    def _add_arrivals(self, on_end: NDArray[Any]) -> Index:
         """With onload, the task that pays for each message doesn't wait for the receive, which ends after both."""
-        receives = self._messages.receives
-        arrivals = self._add_tasks(receives, ON_CORE, self._messages.receiving_core)
+        receives, charged = self._messages.receives, np.arange(len(self._rows))
+        if self._trace.waits_receive:  # Its time is still part of the wait.
+            waits = on_end[self._rows["kind"][on_end["after"]] == WAIT]
+            charged[waits["before"]] = waits["after"]
+        arrivals = self._add_tasks(charged[receives], ON_CORE, self._messages.receiving_core)
         self._edges.append(FlatEdges(arrivals, self._add_ends(receives, COMPLETED)))
         return arrivals
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from simhpc.compiled import as_int64, kernel
 from simhpc.engine.deadlock import SHOWN, Deadlock
 from simhpc.errors import InputError
-from simhpc.program.trace import ANY, COLLECTIVE_CONTEXT, HUB, RECV, SEND, Trace
+from simhpc.program.trace import ANY, COLLECTIVE_CONTEXT, HUB, NO_TAG, RECV, SEND, Trace
 from simhpc.text import count
 
 NONE = -1
@@ -196,7 +196,10 @@ def _explain(trace: Trace, keys: NDArray, unmatched: NDArray[np.bool_], started:
     wanted[keys[unmatched & ~is_send, 0]] = True
     partnerless = unmatched & ~np.where(is_send, wanted[keys].any(axis=1), offered[keys[:, 0]])
     if partnerless.any():
-        title = f"{count(int(partnerless.sum()), 'unmatched message')}; make the peers and tags agree"
+        cure = "make the peers and tags agree"
+        if (rows["tag"][partnerless] == NO_TAG).any():
+            cure = "SMPI doesn't record an MPI_Sendrecv with MPI_PROC_NULL, so call MPI_Send or MPI_Recv there"
+        title = f"{count(int(partnerless.sum()), 'unmatched message')}; {cure}"
         found = np.concatenate([np.flatnonzero(partnerless & started), np.flatnonzero(partnerless & ~started)])
         return InputError(title + _lines(trace, found, "no {} matches it"))
     if cycle := _dependency_cycle(trace, started):
@@ -236,7 +239,7 @@ def _lines(trace: Trace, found: NDArray[np.intp], reason: str) -> str:
 def _describe(trace: Trace, operation: int) -> str:
     row = trace.operations[operation]
     peer = "any rank" if row["peer"] == ANY else f"rank {row['peer']}"
-    tag = "any tag" if row["tag"] == ANY else f"tag {row['tag']}"
+    tag = "any tag" if row["tag"] in (ANY, NO_TAG) else f"tag {row['tag']}"
     how = f"in {trace.functions[row['function']]}" if row["context"] == COLLECTIVE_CONTEXT else f"with {tag}"
     what = f"sends {row['amount']:,.0f} B to" if row["kind"] == SEND else "receives from"
     return f"rank {row['rank']} {what} {peer} {how} ({trace.place(operation)})"

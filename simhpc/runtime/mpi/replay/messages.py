@@ -26,7 +26,7 @@ class TraceMessages:
         # With onload, a message to the sender itself goes through its adapter too.
         self._by_adapter = self.remote | (senders == receivers) if machine.mpi.onload else self.remote
         is_long = needs_rendezvous(allocation, senders, receivers, self.nbytes)
-        self._rendezvous = is_long | trace.in_function("MPI_Ssend")[self.sends]
+        self._rendezvous = is_long | trace.in_function(("MPI_Ssend", "MPI_Issend"))[self.sends]
         in_collective = rows["context"][self.sends] == COLLECTIVE_CONTEXT
 
         self.protocols: list[tuple[Legs, NDArray[np.bool_]]] = []  # each with the messages that use it
