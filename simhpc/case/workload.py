@@ -34,6 +34,7 @@ class Workload:
     path: Path | None = None  # of the user's own file
     notes: tuple[str, ...] = ()  # what was assumed in reading it
     input_files: frozenset[str] = field(default_factory=inputs_so_far, compare=False)  # by the time it was read
+    optional_points: tuple[str, ...] = ()  # control points that the file can't express, and that move only on request
 
     @property
     def keys(self) -> list[str]:
@@ -46,14 +47,14 @@ class Workload:
 
     def settings(self, overrides: Mapping[str, Any]) -> BaseModel:
         """The application's checked settings. Those that are automatic are still unresolved."""
-        values, overrides = _for_application(self.values), _for_application(overrides)
+        values, overrides = for_application(self.values), for_application(overrides)
         with self.app.blame():
             if self.app.configure:
                 return self.app.configure(values, overrides)
             return checked(self.app.settings_model, values | overrides, self.name)
 
 
-def _for_application(settings: Mapping[str, Any]) -> dict[str, Any]:
+def for_application(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if key not in PLACEMENT_KEYS and not key.startswith(PREFIX)}
 
 
@@ -115,9 +116,8 @@ def _other_tools_file(path: Path, overrides: Mapping[str, Any]) -> Workload:
         values, notes = load_trace(path)
         return Workload(str(path), shipped_application(TRACE), values, path=path, notes=notes)
 
-    from simhpc.apps.namd.inputs import load_namd
+    from simhpc.apps.namd.inputs import COMPRESSION, load_namd
 
-    namd = load_namd(path, _for_application(overrides))
-    return Workload(
-        str(path), shipped_application(NAMD), namd.settings.model_dump(), path=path, notes=tuple(namd.notes)
-    )
+    namd = load_namd(path, for_application(overrides))
+    values, notes = namd.settings.model_dump(), tuple(namd.notes)
+    return Workload(str(path), shipped_application(NAMD), values, path=path, notes=notes, optional_points=COMPRESSION)

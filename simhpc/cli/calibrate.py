@@ -21,7 +21,7 @@ def command(
     inputs: Annotated[
         list[Path] | None,
         typer.Argument(
-            help="Output of OSU, the Intel MPI Benchmarks or STREAM, folders of it, or a CSV of runs.",
+            help="Output of OSU, the Intel MPI Benchmarks or STREAM, NAMD logs, folders of those, or a CSV of runs.",
             show_default=False,
         ),
     ] = None,

@@ -17,7 +17,8 @@ RIVALS = 3  # functions whose other formulas are listed
 
 def command(
     inputs: Annotated[
-        list[Path], typer.Argument(metavar="INPUT...", help="CSV, Extra-P, Score-P, Caliper or TAU files, or folders.")
+        list[Path],
+        typer.Argument(metavar="INPUT...", help="CSV, Extra-P, Score-P, Caliper or TAU files, NAMD logs, or folders."),
     ],
     predict: Annotated[
         list[str] | None,

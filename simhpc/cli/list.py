@@ -12,12 +12,15 @@ from simhpc.cli.output import print_json, print_table, say, warn
 def command(
     name: Annotated[str | None, typer.Argument(help="A machine or a workload, by name or as a file.")] = None,
     cores: Annotated[int, typer.Option(min=1, max=1 << 24, help="The PEs for which to show control points.")] = 1024,
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting, such as one that a file needs.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """List the machines and workloads, or show what can be set in one."""
     from simhpc.studies.catalogue import catalogue, describe
 
-    found = catalogue() if name is None else describe(name, cores)
+    found = catalogue() if name is None else describe(name, cores, options.pairs("--set", settings))
     if as_json:
         print_json(found)
     elif name is None:

@@ -28,7 +28,7 @@ Thresholds = Annotated[
     typer.Option("--threshold", metavar="CONDITION=VALUE", help="Another limit, such as High_Idle=0.2."),
 ]
 TableWorkload = Annotated[str | None, typer.Option("--workload", help="The workload of every run in the table.")]
-TableMachine = Annotated[str | None, typer.Option("--machine", help="The machine of every run in the table.")]
+TableMachine = Annotated[str | None, typer.Option("--machine", help="The machine of every measured run.")]
 AllowPython = Annotated[bool, typer.Option("--allow-python", help="Run the Python workloads that the table names.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 OutFolder = Annotated[Path | None, typer.Option("--out", metavar="DIR", help="Keep the result in this folder.")]

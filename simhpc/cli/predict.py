@@ -13,7 +13,10 @@ from simhpc.text import count, duration
 
 
 def command(
-    table: Annotated[Path, typer.Argument(help="A CSV of measured runs: workload, machine, cores, settings, time_s.")],
+    files: Annotated[
+        list[Path],
+        typer.Argument(metavar="RUN...", help="NAMD logs, or a CSV of runs: workload, machine, cores, time_s."),
+    ],
     cores: Annotated[str, typer.Option(metavar="N,N,...", help="The PEs or MPI ranks to predict.")],
     settings: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting of the predicted runs only.")
@@ -31,7 +34,7 @@ def command(
         raise InputError(f"--cores {cores}: give whole numbers without thousands marks, as in 256,1024")
     with showing_progress() as progress:
         result = predict(
-            table,
+            files,
             cores=[int(text) for text in numbers],
             settings=options.pairs("--set", settings),
             workload=workload,

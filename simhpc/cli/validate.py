@@ -18,7 +18,8 @@ MOST_JOBS = 4
 
 def command(
     table: Annotated[
-        Path | None, typer.Argument(help="Your own CSV of measured runs; by default, the shipped studies.")
+        list[Path] | None,
+        typer.Argument(metavar="[RUN]...", help="NAMD logs, or a CSV of your runs; by default, the shipped studies."),
     ] = None,
     study: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only this study, or those that begin so; repeat.")
@@ -61,7 +62,7 @@ def command(
     check_outputs(paths_in(out, file_names(names)), overwrite)
     with showing_progress() as progress:
         result = validate(
-            table,
+            table or None,
             studies=study or (),
             quick=quick,
             data=data,

@@ -21,6 +21,13 @@ def case_title(result: Json) -> str:
     return f"{PurePath(result['workload']).name} on {count(result['cores'], 'core')} of {result['machine']}"
 
 
+def _left_out(settings: Json) -> str:
+    """NAMD's setting `without` names what a file asks for and the model lacks."""
+    if "pme" not in settings or settings.get("without", "none") == "none":
+        return ""
+    return f" This leaves out what is not modelled (without={settings['without']}), so it is not the real run's time."
+
+
 def run_verdict(result: Json) -> str:
     if result["idle"] >= result["overhead"]:
         lost = f"idle for {percent(result['idle'])}"
@@ -28,7 +35,7 @@ def run_verdict(result: Json) -> str:
         lost = f"in overhead for {percent(result['overhead'])}"
     return (
         f"{case_title(result)} takes {duration(result['step_ms'] / 1e3)} a step, with its cores busy for "
-        f"{percent(result['utilization'])} of the time and {lost}."
+        f"{percent(result['utilization'])} of the time and {lost}.{_left_out(result['settings'])}"
     )
 
 
@@ -45,12 +52,13 @@ def steer_verdict(result: Json) -> str:
     first, best = result["history"][0], result["best"]
     before, after = duration(first["step_ms"] / 1e3), duration(best["step_ms"] / 1e3)
     changed = {name: value for name, value in best["points"].items() if value != first["points"][name]}
+    left_out = _left_out(best["settings"])
     if not changed:
         tried = count(len(result["history"]), "configuration")
-        return f"{case_title(result)} is best left as it started, at {after} a step, of {tried} tried."
+        return f"{case_title(result)} is best left as it started, at {after} a step, of {tried} tried.{left_out}"
     return (
         f"With {pairs(changed)}, {case_title(result)} takes {after} a step instead of {before}, "
-        f"which saves {percent(result['saved'])}."
+        f"which saves {percent(result['saved'])}.{left_out}"
     )
 
 

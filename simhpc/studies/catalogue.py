@@ -1,12 +1,14 @@
 """What `simhpc list` shows: the shipped machines and workloads, and what can be set in each."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from simhpc.case import lower_keys
 from simhpc.case.workload import FORMAT, load_workload, shipped_workloads
 from simhpc.checking import flatten, keys_of, read_toml
-from simhpc.errors import unknown
+from simhpc.errors import InputError, check_known, unknown
 from simhpc.machine.description import Machine, load_machine, shipped_machines
 from simhpc.pics import ControlPoint
 from simhpc.text import setting
@@ -25,14 +27,16 @@ def catalogue() -> dict[str, Any]:
     }
 
 
-def describe(name: str, cores: int) -> dict[str, Any]:
+def describe(name: str, cores: int, settings: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """A machine or a workload, by name or path. A workload's control points are those on `cores` PEs."""
     machines, workloads = shipped_machines(), shipped_workloads()
     if name.lower() not in machines | workloads and not os.path.exists(name) and not Path(name).suffix:
         raise unknown("machine or workload", name, machines | workloads)
     if name.lower() in machines or (Path(name).suffix.lower() == ".toml" and not _is_workload(Path(name))):
+        if settings:
+            raise InputError(f"--set is for the settings of a workload, and {name} is a machine")
         return _machine(load_machine(name))
-    return _workload(name, cores)
+    return _workload(name, cores, lower_keys(settings))
 
 
 def _is_workload(path: Path) -> bool:
@@ -58,10 +62,11 @@ def _machine(machine: Machine) -> dict[str, Any]:
     return {"kind": "machine", **_headline(machine), "values": _rows(Machine, values)}
 
 
-def _workload(name: str, cores: int) -> dict[str, Any]:
-    workload = load_workload(name)
-    app, settings = workload.app, workload.settings({})
-    packing = workload.values.get("ranks_per_node", "auto")
+def _workload(name: str, cores: int, given: Mapping[str, Any]) -> dict[str, Any]:
+    workload = load_workload(name, given)
+    check_known("setting", given, workload.keys, name)
+    app, settings = workload.app, workload.settings(given)
+    packing = {**workload.values, **given}.get("ranks_per_node", "auto")
     with app.blame():
         points = list(app.control_points(app.resolve(settings, cores), cores)) if app.control_points else []
     rows = _rows(app.settings_model, flatten(settings.model_dump(mode="json", by_alias=True)))
@@ -73,7 +78,7 @@ def _workload(name: str, cores: int) -> dict[str, Any]:
         "description": workload.description,
         "settings": rows,
         "cores": cores,
-        "control_points": [_point(point) for point in points],
+        "control_points": [_point(point) for point in points if point.name not in workload.optional_points],
         "notes": list(workload.notes),
     }
 

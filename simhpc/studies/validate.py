@@ -10,7 +10,7 @@ import pandas as pd
 
 from simhpc.case import lower_keys
 from simhpc.case.measured import MeasuredRun, time_runs
-from simhpc.case.measured.table import read_runs
+from simhpc.case.measured.files import RunFiles, check_one_quantity, read_run_files, run_paths
 from simhpc.case.workload import Workload
 from simhpc.errors import InputError, unknown
 from simhpc.formats.tables.write import table_text
@@ -98,7 +98,7 @@ def choose_studies(names: str | Sequence[str] = (), quick: bool = False) -> list
 
 @guarding_inputs()
 def validate(
-    table: str | Path | None = None,
+    table: RunFiles | None = None,
     *,
     studies: str | Sequence[str] = (),
     quick: bool = False,
@@ -113,6 +113,7 @@ def validate(
 ) -> ValidateResult:
     """Run the shipped `studies` (by default all, or the `quick` ones), or compare with a `table` of measured runs.
 
+    `table` is a CSV file or a NAMD log, or a list of them.
     `data` is the folder of other people's files; a study that needs one and lacks it is skipped. `jobs` counts
     worker processes. `settings` change fields of every machine, as "machine.PATH", and for a table
     the workloads' settings too. The options after that are a table's.
@@ -123,8 +124,11 @@ def validate(
         )
         if tolerance_pct is not None and not 0 < tolerance_pct < 1e6:
             raise InputError(f"--tolerance {tolerance_pct:g}: give a positive percentage, such as 15")
-        read = read_runs(table, workload=workload, machine=machine, settings=settings, allow_python=allow_python)
-        result = _compare(read.runs, Path(table).name, tolerance_pct or float(TOLERANCE_PCT), progress)
+        read = read_run_files(table, workload=workload, machine=machine, settings=settings, allow_python=allow_python)
+        check_one_quantity(read)
+        paths = run_paths(table)
+        source = paths[0].name + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
+        result = _compare(read.runs, source, tolerance_pct or float(TOLERANCE_PCT), progress)
         return replace(result, warnings=read.warnings)
     own = {"--workload": workload, "--machine": machine, "--tolerance": tolerance_pct, "--allow-python": allow_python}
     _refuse(own, "is for a table of your own runs; name that table")

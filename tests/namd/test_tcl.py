@@ -81,6 +81,8 @@ def test_the_expected_values_are_what_tclsh_gives():
         "proc f {} {return 1}; if {$env(X)} {proc f {} {return 2}}; answer [f]",
         "if {$env(X)} return; answer 1",
         "answer [catch {exec true}]",
+        "set a(1) 1; set a($env(X)) 2; answer $a(1)",
+        "set a($env(X)) 2; answer [info exists a(1)]",
     ],
 )
 def test_what_depends_on_a_real_run_is_unknown(script):
@@ -93,6 +95,7 @@ def test_what_depends_on_a_real_run_is_unknown(script):
         "set a $env(X); set a 1; answer $a",
         "set a 1; if {$env(X)} {set b 2}; answer $a",
         "answer [expr {$env(X) || 1}]",
+        "set a($env(X)) 2; answer [expr {![info exists b]}]",
         "if {![info exists env(X)]} {error {X is needed}}; answer 1",
         "if {$env(X)} {exit}; answer 1",
         "proc f {} {if {$::env(X)} return}; f; foreach i {1 2} {if {$env(X)} continue}; answer 1",

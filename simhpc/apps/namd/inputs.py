@@ -13,7 +13,6 @@ from simhpc.apps.namd.settings import check_names, namd_settings, resolve, two_a
 COMPRESSION = ("compress_short", "compress_long")  # NAMD has no keyword for it
 # Beside the control points, these change only NAMD's speed, so a tuned copy sets them. The second value means auto.
 _SPEED_KEYWORDS = {
-    "pairlistdist": ("pairlistdist", None),
     "pairlists_per_cycle": ("pairlistsPerCycle", None),
     "margin": ("margin", None),
     "min_atoms_per_patch": ("minAtomsPerPatch", None),

@@ -22,6 +22,7 @@ class MeasuredRun:
     quantity: str
     seconds: float
     where: str = ""  # file and line
+    source: str = ""  # the file's name
 
     @property
     def series(self) -> str:
@@ -49,6 +50,11 @@ class MeasuredRun:
         if stored["quantity"] not in QUANTITIES:
             raise ValueError(stored["quantity"])
         return cls(restore_case(identity, "the record"), stored["quantity"], stored["seconds"])
+
+
+class MeasuredRuns(NamedTuple):
+    runs: list[MeasuredRun]
+    warnings: list[str]
 
 
 class Timing(NamedTuple):

@@ -5,11 +5,11 @@ import re
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from simhpc.case import lower_keys, make_case
 from simhpc.case.application import NAMD
-from simhpc.case.measured import MeasuredRun, errors_at
+from simhpc.case.measured import MeasuredRun, MeasuredRuns, errors_at
 from simhpc.case.workload import Workload, load_workload, shipped_workloads
 from simhpc.errors import InputError
 from simhpc.formats.tables.cells import Cells, column_key, read_cells
@@ -42,11 +42,6 @@ TIMES = {
     if stem + unit not in ("step", "total")
 } | dict.fromkeys(("seconds", "time_in_seconds"), ("time_s", 1.0))
 _KEY = re.compile(r"(?:^|(?<=[\s,;|]))([A-Za-z_][\w.]{0,99})\s{0,9}=")
-
-
-class MeasuredRuns(NamedTuple):
-    runs: list[MeasuredRun]
-    warnings: list[str]
 
 
 def read_runs(
@@ -103,9 +98,11 @@ def read_runs(
             )
             if quantity != "step_s" and not case.steps and found.app.name == NAMD:
                 raise InputError(f"the time of a NAMD run needs a column 'steps'; or give step_ms in place of {time}")
-        runs.append(MeasuredRun(case, quantity, float(seconds[row]), where))
+        runs.append(MeasuredRun(case, quantity, float(seconds[row]), where, Path(path).name))
     unused = ", ".join(repr(name) for name in other_columns if name not in used_columns)
-    return MeasuredRuns(runs, [f"{path}: ignored {unused}, which no workload has as a setting"] if unused else [])
+    warnings = [f"{path}: ignored {unused}, which no workload has as a setting"] if unused else []
+    warnings += dict.fromkeys(f"{run.case.workload.name}: {note}" for run in runs for note in run.case.workload.notes)
+    return MeasuredRuns(runs, warnings)
 
 
 class _Loader:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from simhpc.errors import InputError
 from simhpc.files import open_regular
-from simhpc.formats.measurements import caliper, cube, pprof, table, tau
+from simhpc.formats.measurements import caliper, cube, namd, pprof, table, tau
 from simhpc.formats.measurements.experiment import FileHead, Measurements, RunProfile
 from simhpc.formats.measurements.extrap import archive, json, text
 from simhpc.guard import apart, note_inputs
@@ -36,6 +36,7 @@ FORMATS = {
     "cali": FileFormat(caliper.is_cali, caliper.read_cali, is_profile=True),
     "extrap-text": FileFormat(text.is_extrap_text, text.read_extrap_text, is_profile=False),
     "pprof": FileFormat(pprof.is_pprof, pprof.read_pprof, is_profile=True),
+    "namd": FileFormat(namd.is_namd_log, namd.read_namd_log, is_profile=False),
     "extrap-json": FileFormat(json.is_json, json.read_json, is_profile=False, suffixes=(*_TABLE_SUFFIXES, ".txt")),
     "csv": FileFormat(lambda head: True, table.read_csv, is_profile=False, suffixes=_TABLE_SUFFIXES),
 }
@@ -64,12 +65,15 @@ def _format_of(path: Path) -> str:
 
 @apart()
 def _folder_inputs(folder: Path) -> list[tuple[Path, str]]:
-    """A folder's profiles or, if it has none, its other measurement files."""
+    """A folder's profiles or, if it has none, its other measurement files. Logs count only where they are alone."""
     found = [(file, kind) for file in _walk(folder) if (kind := _format_in_folder(file))]
     if not found:
         own = "; the tables of a result are read only if you name them" if (folder / RECORD).is_file() else ""
-        raise InputError(f"{folder} holds no Cube, TAU or Caliper profiles, and no CSV or Extra-P files{own}")
-    return [(file, kind) for file, kind in found if FORMATS[kind].is_profile] or found
+        raise InputError(
+            f"{folder} holds no Cube, TAU or Caliper profiles, and no CSV or Extra-P files or NAMD logs{own}"
+        )
+    profiles = [(file, kind) for file, kind in found if FORMATS[kind].is_profile]
+    return profiles or [(file, kind) for file, kind in found if kind != "namd"] or found
 
 
 def _format_in_folder(file: Path) -> str | None:

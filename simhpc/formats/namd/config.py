@@ -158,6 +158,7 @@ class NamdConfig:
             return Unknown(f"{tcl.where} uses a command that only a real run can answer", may_fail=False)
 
         # Without a value it is a question.
+        tcl.count_steps(len(self.assignments.get(name, ())) // 20)
         found = self.assignment(name)
         if found and found.call.unknown_condition:
             return tcl.unknown(

@@ -27,7 +27,7 @@ UNMODELLED = {
     "go": Feature("a Go model", "GoForcesOn GromacsPair", "Go forces are on"),
     "serial_gbis": Feature("the serial GBIS code", "GBISSer", r"GBIS .* ACTIVE \(SERIAL\)"),
     "lowe_andersen": Feature("the Lowe-Andersen thermostat", "LoweAndersen", "LOWE-ANDERSEN DYNAMICS ACTIVE"),
-    "multigrator": Feature("the multigrator", "Multigrator", "MULTIGRATOR"),
+    "multigrator": Feature("the multigrator", "Multigrator"),
     "pressure_profile": Feature("a pressure profile", "pressureProfile", "PRESSURE PROFILE CALCULATIONS ACTIVE"),
     "pair_interaction": Feature("a pair interaction analysis", "pairInteraction", "PAIR INTERACTION CALCULATIONS"),
     "tclbc": Feature("a Tcl script that visits every atom", "tclBC", "TCL BOUNDARY FORCES ACTIVE"),

@@ -64,6 +64,14 @@ def is_log(path: Path) -> bool:
     return starts_log(first_block(path))
 
 
+def holds_log(path: Path) -> bool:
+    """Like `is_log`, but a file that is not text, or can't be read, is left for another reader to explain."""
+    try:
+        return is_log(path)
+    except InputError:
+        return False
+
+
 def read_log(path: Path) -> NamdInput:
     text = "\n".join(line for block in islice(text_blocks(path), HEAD_MB) for line in _lines(block))
     # A job that restarts appends to its log: read the first run alone.

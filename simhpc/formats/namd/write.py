@@ -22,6 +22,12 @@ class Rewritten(NamedTuple):
     notes: list[str]
 
 
+class Unwritable(InputError):
+    """The script has no safe place for a keyword. `problem` is the message without the values to set by hand."""
+
+    problem = ""
+
+
 def _open_config(path: Path) -> NamdConfig:
     if is_log(path):
         raise InputError(f"{path} is a NAMD log; --write-config needs the run's configuration file as the workload")
@@ -48,11 +54,16 @@ def rewrite_config(path: str | Path, tuned: Mapping[str, Any], keywords: Keyword
     if compressed := [name for name in ("compress_short", "compress_long") if tuned.get(name)]:
         states = ", ".join(f"{name} on" for name in compressed)
         notes.append(f"compression ({states}) has no NAMD keyword and was not written")
+    if (line := config.switched_on("extraBonds")) and any(wanted.get(f"twoAway{axis}") for axis in "XYZ"):
+        notes.append(f"{line}; with 2-away patches, no extra bond may be longer than half the pair list distance")
     spelled = {keyword: _spell(value) for keyword, value in wanted.items()}
 
     def refusal(problem: str) -> InputError:
         lines = "; ".join(f"{keyword} {value}" for keyword, value in spelled.items())
-        return InputError(f"cannot write a tuned copy of {path}: {problem}, or set these by hand: {lines}")
+        problem = f"cannot write a tuned copy of {path}: {problem}"
+        error = Unwritable(f"{problem}, or set these by hand: {lines}")
+        error.problem = problem
+        return error
 
     script = config.run.script
     edits: list[tuple[int, int, str]] = []  # Each replaces the text between two offsets.

@@ -15,7 +15,7 @@ from pydantic import Field
 
 from simhpc.case import lower_keys
 from simhpc.case.measured import MeasuredRun, time_runs
-from simhpc.case.measured.table import read_runs
+from simhpc.case.measured.files import read_run_files, reading_settings
 from simhpc.checking import Description, checked
 from simhpc.errors import InputError
 from simhpc.files import write_atomic
@@ -68,16 +68,20 @@ def calibrate(
     paths, local = _paths(inputs), _paths(within_node)
     if not paths + local:
         raise InputError("give the output of OSU, the Intel MPI Benchmarks or STREAM, or a table of runs")
-    given = _machine_fields(settings)
+    reading = reading_settings(settings)
+    given = _machine_fields({key: value for key, value in lower_keys(settings).items() if key not in reading})
     base = load_machine(machine)
     read = Inputs(base.changed(given), placement.nodes, placement.ranks_per_node)
     read.read(paths, local)
     runs: list[TableRun] = []
     notes = read.notes
-    for path in read.tables:
-        table = read_runs(path, workload=workload, machine=read.machine, allow_python=allow_python)
-        runs += [(path.name, run) for run in table.runs]
-        notes += [f"{path.name}: every run is taken to be on the machine that is calibrated.", *table.warnings]
+    if read.tables:
+        measured, warnings = read_run_files(
+            read.tables, workload=workload, machine=read.machine, settings=reading, allow_python=allow_python
+        )
+        runs = [(run.source, run) for run in measured]
+        names = listed([path.name for path in read.tables])
+        notes += [f"{names}: every run is taken to be on the machine that is calibrated.", *warnings]
     check_outputs([out], overwrite, inputs=read.files)
 
     fitter = _Fitter(read.machine, set(given), progress)

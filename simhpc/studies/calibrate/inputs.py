@@ -13,6 +13,7 @@ from simhpc.apps.microbench import COLLECTIVES, PAIRED, RINGS
 from simhpc.errors import InputError
 from simhpc.files import read_text
 from simhpc.formats.benchmarks import LIMIT_MB, Benchmark, find_benchmarks, read_benchmark
+from simhpc.formats.namd.log import holds_log
 from simhpc.guard import apart
 from simhpc.machine.description import Machine
 from simhpc.machine.node import Node
@@ -74,7 +75,7 @@ class Inputs:
     ranks_per_node: int | None = None
     series: list[Series] = field(default_factory=list)
     streams: list[StreamRun] = field(default_factory=list)
-    tables: list[Path] = field(default_factory=list)
+    tables: list[Path] = field(default_factory=list)  # of runs, and NAMD's logs
     files: set[Path] = field(default_factory=set)
     _notes: dict[str, list[str]] = field(default_factory=dict)
 
@@ -98,7 +99,7 @@ class Inputs:
     def _benchmarks(self, path: Path) -> Iterator[tuple[Path, list[Benchmark]]]:
         if not path.is_dir():
             if self._is_new(path):
-                if path.suffix.lower() in TABLE_SUFFIXES:
+                if path.suffix.lower() in TABLE_SUFFIXES or holds_log(path):
                     self.tables.append(path)
                 else:
                     yield path, read_benchmark(path)
@@ -108,6 +109,12 @@ class Inputs:
             raise InputError(f"{path} has more than {MOST_FILES:,} files; name those with benchmark output")
         useful = any(file.resolve() in self.files for file in files)
         for file in files:
+            with apart():
+                is_log = holds_log(file)
+            if is_log:
+                useful = True
+                yield from self._benchmarks(file)
+                continue
             try:
                 with apart():  # those that are used become `files`
                     text = read_text(file, LIMIT_MB)

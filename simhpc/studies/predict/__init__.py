@@ -15,7 +15,7 @@ import pandas as pd
 
 from simhpc.case import lower_keys, make_case
 from simhpc.case.measured import MeasuredRun, time_runs
-from simhpc.case.measured.table import read_runs
+from simhpc.case.measured.files import RunFiles, check_one_quantity, read_run_files, reading_settings
 from simhpc.case.workload import Workload
 from simhpc.errors import InputError
 from simhpc.machine.description import Machine
@@ -75,7 +75,7 @@ class PredictResult:
 
 
 def predict(
-    table: str | Path,
+    table: RunFiles,
     *,
     cores: int | Sequence[int],
     settings: Mapping[str, Any] | None = None,
@@ -86,17 +86,21 @@ def predict(
 ) -> PredictResult:
     """Calibrate on the measured runs in `table`, and predict each of its series on `cores`, with a 90% interval.
 
-    `settings` change the predicted runs only, as to a larger class. `workload` and `machine` replace the table's.
+    `table` is a CSV file or a NAMD log, or a list of them. `settings` change the predicted runs only, as to a larger
+    class. `workload` and `machine` replace the table's.
     """
     counts = list(dict.fromkeys(np.atleast_1d(cores).tolist()))
     if not counts:
         raise InputError("--cores: give at least one count")
-    runs, warnings = read_runs(table, workload=workload, machine=machine, allow_python=allow_python)
+    runs, warnings = read = read_run_files(
+        table, workload=workload, machine=machine, settings=reading_settings(settings), allow_python=allow_python
+    )
+    check_one_quantity(read)
     series = {run.series: run for run in runs}.values()
     wanted = [_target(run, target_cores, settings) for run in series for target_cores in counts]
     targets = {run.label: run for run in wanted}.values()
     if max(Counter(map(_group, runs)).values()) > MOST_RUNS:
-        raise InputError(f"{table} has more than {MOST_RUNS:,} runs of one workload on one machine; keep fewer")
+        raise InputError(f"there are more than {MOST_RUNS:,} runs of one workload on one machine; keep fewer")
     simulated = _simulated([*runs, *targets], progress)
 
     predictions, factors, calibrated = [], [], []

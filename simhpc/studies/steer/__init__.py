@@ -20,10 +20,9 @@ from simhpc.results.checkpoint import Checkpoint
 from simhpc.results.documents import digest
 from simhpc.results.outputs import check_outputs
 from simhpc.runtime.job import Progress, no_progress
-from simhpc.studies.steer.namd_file import held_points
 from simhpc.studies.steer.result import MeasuredTrial, SteerResult
 from simhpc.studies.steer.search import OnTrial, SteeringLoop, StoredTrial
-from simhpc.studies.steer.space import Points, Strategy, make_space, starting_settings
+from simhpc.studies.steer.space import Points, Strategy, held_points, make_space, starting_settings
 from simhpc.text import count
 
 

@@ -71,6 +71,12 @@ def starting_settings(settings: Mapping[str, Any] | None, fix: Mapping[str, Any]
     return given | fixed, fixed
 
 
+def held_points(case: Case, strategy: Strategy) -> list[str]:
+    """The optional control points that stay off, as the user has neither turned them on nor given them a strategy."""
+    named = {} if isinstance(strategy, str) else lower_keys(strategy)
+    return [name for name in case.workload.optional_points if name not in named and not getattr(case.settings, name)]
+
+
 def make_space(case: Case, fixed: Collection[str], strategy: Strategy = None) -> Space:
     app, name, current = case.workload.app, case.workload.name, case.resolved()
     points = _declared(case, "control_points", app.control_points)

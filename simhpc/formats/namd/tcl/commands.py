@@ -46,8 +46,22 @@ def _set(tcl: Interpreter, arguments: list[Value]) -> Value:
     _check_arity("set", arguments, 1, 2)
     name = arguments[0]
     if len(arguments) == 2:
+        if isinstance(name, Unknown) and _forget_array(tcl, name):
+            return arguments[1]
         return _assign(tcl, name, arguments[1])
     return tcl.get(name) if isinstance(name, str) else name
+
+
+def _forget_array(tcl: Interpreter, unknown: Unknown) -> bool:
+    """Whether the command is like `set a($unknown) 1`. That may change any element of `a`, but nothing else."""
+    words = tcl.command.words if tcl.command else []
+    start = words[1].parts[0] if len(words) == 3 and words[1].parts else None
+    if not (isinstance(start, str) and (array := re.match(r"[\w:]+\(", start))):
+        return False
+    scope, prefix = tcl.locate(array[0])
+    tcl.count_steps(len(scope) // 20)
+    scope.update(dict.fromkeys([prefix, *(key for key in scope if key.startswith(prefix))], unknown))
+    return True
 
 
 def _update(name: str, empty: str, change: Callable[..., str], tcl: Interpreter, arguments: list[Value]) -> Value:
@@ -362,7 +376,7 @@ def _info(tcl: Interpreter, arguments: list[Value]) -> Value:
             return tcl.script_name
         case ["exists", str(name)]:
             scope, key = tcl.locate(name)
-            value = scope.get(key)
+            value = scope.get(key, scope.get(key.partition("(")[0] + "("))  # as `_forget_array` marks it
             if isinstance(value, Unknown) or (value is None and (key.startswith("env(") or tcl.result.skipped_code)):
                 return tcl.get(name)
             if value is not None:
