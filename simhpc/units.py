@@ -11,6 +11,8 @@ from simhpc.checking import keys_of
 from simhpc.errors import InputError, unknown
 from simhpc.text import setting
 
+SLOWEST, FASTEST = 1e3, 1e18  # bytes a second
+LARGEST = 1 << 50  # bytes
 _DECIMAL = {"": 1.0, "k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}
 _SIZES = {f"{prefix}B": scale for prefix, scale in _DECIMAL.items()} | {
     f"{prefix}iB": 1024.0**power for power, prefix in enumerate("KMGT", start=1)
@@ -57,8 +59,8 @@ def _field(kind: str) -> BeforeValidator:
 
 # The last annotation of each is its kind in `UNITS`, by which a value is printed with its unit.
 Seconds = Annotated[float, _field("time"), Field(ge=0, le=3600), "time"]
-Bytes = Annotated[int, _field("size"), Field(ge=0, le=1 << 50), "size"]
-Bandwidth = Annotated[float, _field("bandwidth"), Field(ge=1e3, le=1e18), "bandwidth"]
+Bytes = Annotated[int, _field("size"), Field(ge=0, le=LARGEST), "size"]
+Bandwidth = Annotated[float, _field("bandwidth"), Field(ge=SLOWEST, le=FASTEST), "bandwidth"]
 Frequency = Annotated[float, _field("frequency"), Field(ge=1e3, le=1e15), "frequency"]
 
 

@@ -105,6 +105,8 @@ class Case:
             seed=self.seed,
             engine=self.engine,
             shortcuts=self.shortcuts,
+            provenance=self.machine.provenance,
+            calibrated_on=workload.calibrated_on,
         )
 
     def job(self, progress: Progress = no_progress, traced: Sequence[int] = ()) -> Job:
@@ -173,7 +175,9 @@ def restore_case(stored: Identity, where: str, own: str | Path | Workload | None
             "pass that file again with --workload FILE"
         )
     options = stored.model_dump(include={"cores", "steps", "seed", "engine", "shortcuts"})
-    case = make_case(workload, machine=checked(Machine, stored.machine, where), settings=stored.overrides, **options)
+    workload = replace(workload, calibrated_on=stored.calibrated_on)
+    machine = Machine.restored(stored.machine, stored.provenance, where)
+    case = make_case(workload, machine=machine, settings=stored.overrides, **options)
     # Should a default have changed since, the value that it had then is given.
     now = case.resolved()
     return case.changed({key: value for key, value in stored.settings.items() if now.get(key, value) != value})

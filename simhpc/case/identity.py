@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from simhpc.case.application import is_shipped
+from simhpc.machine.provenance import Provenance
 from simhpc.results.documents import digest
 
 
@@ -26,6 +27,9 @@ class Identity(BaseModel):
     seed: int
     engine: str
     shortcuts: bool
+    # These change no number. 0.1.0 did not store them.
+    provenance: Provenance = Provenance()
+    calibrated_on: str = ""
 
     def facts(self) -> dict[str, Any]:
         """What a user would tell two cases apart by. Paths are left out, so that a folder can be moved."""

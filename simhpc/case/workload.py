@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.resources import files
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from pydantic import BaseModel
@@ -18,7 +18,8 @@ from simhpc.files import file_sha256, read_text
 from simhpc.guard import guarding_inputs, inputs_so_far, note_inputs
 from simhpc.machine.description import PREFIX
 
-FORMAT = 1
+FORMAT = 2
+APPS = "simhpc.apps."
 SCRIPT_LIMIT_MB = 16
 PLACEMENT_KEYS = ("ranks_per_node",)  # settings that every workload takes
 
@@ -35,6 +36,13 @@ class Workload:
     notes: tuple[str, ...] = ()  # what was assumed in reading it
     input_files: frozenset[str] = field(default_factory=inputs_so_far, compare=False)  # by the time it was read
     optional_points: tuple[str, ...] = ()  # control points that the file can't express, and that move only on request
+    calibrated_on: str = ""  # the machine on whose runs its values were fitted
+
+    @property
+    def program(self) -> str:
+        """How a machine file names it among the applications that it was calibrated on."""
+        shipped = self.app.name.startswith(APPS)
+        return self.app.name.removeprefix(APPS) if shipped else PurePath(self.name).name
 
     @property
     def keys(self) -> list[str]:
@@ -85,6 +93,7 @@ class _Preset(Description):
     app: str = ""
     extends: str = ""
     description: str = ""
+    calibrated_on: str = ""
 
 
 def _preset(path: Path, own: bool) -> Workload:
@@ -93,17 +102,18 @@ def _preset(path: Path, own: bool) -> Workload:
     preset = checked(_Preset, table, str(path))
     if not isinstance(values, dict) or bool(preset.app) == bool(preset.extends):
         raise InputError(f'{path}: give either app = "NAME" or extends = "NAME", and then a [settings] table')
-    shipped = shipped_workloads()
+    shipped, calibrated_on = shipped_workloads(), preset.calibrated_on
     if preset.extends:
         check_known("workload", [preset.extends.lower()], shipped, str(path))
         base = _preset(shipped[preset.extends.lower()], own=False)
-        app, values = base.app, {**base.values, **values}
+        app, values, calibrated_on = base.app, {**base.values, **values}, calibrated_on or base.calibrated_on
     else:
         if own:
             apps = sorted({read_toml(file, FORMAT).get("app", "") for file in shipped.values()} - {""})
             check_known("app", [preset.app.lower()], apps, str(path))
-        app = shipped_application(f"simhpc.apps.{preset.app.lower()}")
-    return Workload(str(path) if own else path.stem, app, values, preset.description, path if own else None)
+        app = shipped_application(APPS + preset.app.lower())
+    name = str(path) if own else path.stem
+    return Workload(name, app, values, preset.description, path if own else None, calibrated_on=calibrated_on)
 
 
 def _other_tools_file(path: Path, overrides: Mapping[str, Any]) -> Workload:

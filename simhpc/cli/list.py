@@ -40,14 +40,25 @@ def _table(rows: Sequence[dict[str, Any]], **headers: str) -> None:
 
 
 def _machine(machine: dict[str, Any]) -> None:
-    say(f"{machine['nodes']:,} nodes, {machine['cores']:,} cores\n")
-    _table(machine["values"], name="key", text="value", description="")
+    say(f"{machine['nodes']:,} nodes, {machine['cores']:,} cores")
+    calibration = machine["calibration"]
+    if not calibration["machine"]:
+        say("Not calibrated.")
+    elif calibration["altered"]:
+        say(f"Not calibrated: it differs from {calibration['machine']}, which is.")
+    else:
+        say(f"Calibrated on {', '.join(calibration['applications']) or 'benchmarks'}.")
+    say()
+    _table(machine["values"], name="key", text="value", origin="origin", description="")
     say("\nChange one with --set machine.KEY=VALUE, or in a file that extends this machine.")
+    say("The values that belong with it then follow, unless you set them too.")
 
 
 def _workload(workload: dict[str, Any]) -> None:
     for note in workload["notes"]:
         warn(note)
+    if workload["calibrated_on"]:
+        say(f"Calibrated on {workload['calibrated_on']}.")
     say()
     _table(workload["settings"], name="setting", text="default", description="")
     say("\nChange one with --set KEY=VALUE.")

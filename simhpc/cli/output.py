@@ -93,6 +93,14 @@ def say_wrapped(text: str, head: str = "") -> None:
     say(wrapped.replace("\0", " "))
 
 
+def say_basis(basis: dict[str, Any]) -> None:
+    """Whether a result was calibrated, and which constants were derived for it."""
+    from simhpc.results.verdicts import basis_sentences
+
+    for sentence in basis_sentences(basis):
+        say_wrapped(sentence)
+
+
 def warn(text: str) -> None:
     _print(printable(text, keep_newlines=True), sys.stderr)
 

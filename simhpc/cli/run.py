@@ -7,7 +7,7 @@ import typer
 
 from simhpc.cli import options
 from simhpc.cli.options import pairs
-from simhpc.cli.output import print_table, saving_first, say, say_wrapped, short, warn
+from simhpc.cli.output import print_table, saving_first, say, say_basis, say_wrapped, short, warn
 from simhpc.cli.progress import showing_progress
 from simhpc.errors import InputError
 from simhpc.text import count, duration, printable, setting
@@ -101,10 +101,12 @@ def _write(
 
 
 def _show(result: "RunResult", top: int) -> None:
+    from simhpc.case.basis import basis
     from simhpc.results.verdicts import busiest_sentence
 
     case, profile = result.case, result.profile
     say_wrapped(result.verdict)
+    say_basis(basis(case))
     say(
         f"\n{count(case.allocation.nodes, 'node')}; {duration(result.time_s)} for {count(profile.steps, 'step')}, "
         f"and {duration(result.total_s)} in all"

@@ -7,7 +7,7 @@ import typer
 
 from simhpc.cli import options
 from simhpc.cli.options import pairs
-from simhpc.cli.output import INTERRUPTED, saving_first, say, say_wrapped, warn
+from simhpc.cli.output import INTERRUPTED, saving_first, say, say_basis, say_wrapped, warn
 from simhpc.cli.progress import showing_progress
 from simhpc.text import printable
 
@@ -110,6 +110,7 @@ def _progress_line(trial: "MeasuredTrial | RefusedTrial") -> str:
 
 def _show(result: "SteerResult") -> None:
     """A row of figures for each trial, with what was found and the next move in words below it."""
+    from simhpc.case.basis import basis
     from simhpc.studies.steer.result import MeasuredTrial
 
     # A long name is broken at its last underscore, so that all of NAMD's points fit 80 columns.
@@ -132,7 +133,9 @@ def _show(result: "SteerResult") -> None:
         rows.append([label, *map(_value, trial.points.values()), *figures])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
 
-    say(f"{printable(result.case.title)}\n")
+    say(printable(result.case.title))
+    say_basis(basis(result.case))
+    say()
     for row, row_remarks in zip(rows, remarks, strict=True):
         say("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip())
         for label, text in row_remarks.items():

@@ -84,6 +84,10 @@ def _show(result: "SweepResult") -> None:
     plan, varied = result.plan, result.plan.varied
     fixed = pairs({key: values[0] for key, values in plan.axes.items() if key not in varied})
     say(f"{plan.workload} on {plan.machine}, {fixed}" if fixed else f"{plan.workload} on {plan.machine}")
+    if note := plan.calibration["note"]:
+        say_wrapped(note)
+    if plan.follows:
+        say_wrapped(f"Derived from the constants that you set: {', '.join(plan.follows)}.")
     rows = []
     for index, point in enumerate(plan.points[:SHOWN]):
         if times := result.times_of(index):

@@ -13,6 +13,7 @@ from simhpc.checking import Description
 from simhpc.units import Bandwidth, Bytes, Seconds
 
 MAX_NODES = 1 << 22
+MAX_COUNT = 4096
 TopologyName = Literal["torus", "fat_tree"]  # Each is also the name of its table in `Network`.
 TOPOLOGIES = get_args(TopologyName)
 
@@ -21,7 +22,7 @@ def _shape(value: Any) -> Any:
     return re.split(r"\s*[x×,]\s*", value.strip("[]() ").lower()) if isinstance(value, str) else value
 
 
-Count = Annotated[int, Field(ge=1, le=4096)]
+Count = Annotated[int, Field(ge=1, le=MAX_COUNT)]
 Shape = Annotated[tuple[Count, ...], BeforeValidator(_shape), Field(min_length=1, max_length=8)]
 
 

@@ -10,7 +10,7 @@ from simhpc.machine.description import Machine
 from simhpc.report.diagnosis import explained
 from simhpc.report.plots import BLUE, INK, ORANGE, PALE, SHARES, Plot, as_percent, fit_scale, plot, whole_numbers
 from simhpc.results.folders import ResultRecord
-from simhpc.results.verdicts import busiest_sentence, case_title
+from simhpc.results.verdicts import basis_sentences, busiest_sentence, case_title
 from simhpc.text import count, percent, setting, time_unit
 from simhpc.units import readable
 
@@ -18,15 +18,19 @@ MOST_FUNCTIONS = 1000
 _SHOWN_ELSEWHERE = {
     *("workload", "machine", "cores", "nodes", "time_s", "step_ms", "total_s", "utilization", "idle", "overhead"),
     *("steps", "simulated_steps", "simulated_messages", "engine_wall_s", "shortcuts", "settings"),
-    *("busiest_resource", "resources", "diagnosis", "functions"),
+    *("busiest_resource", "resources", "calibration", "derived", "diagnosis", "functions"),
 }
 
 
 def case_view(record: ResultRecord) -> dict[str, Any]:
     """What the pages of `run` and `steer` share."""
+    machine = readable(Machine, record.inputs["machine"])
+    for derived in record.result.get("derived", ()):
+        machine[derived["name"]] += " (derived)"
     return {
         "title": case_title(record.result),
-        "machine": readable(Machine, record.inputs["machine"]),
+        "basis": basis_sentences(record.result),
+        "machine": machine,
         "settings": {key: setting(value) for key, value in record.inputs["settings"].items()},
     }
 

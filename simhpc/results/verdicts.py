@@ -12,6 +12,7 @@ from simhpc.text import count, duration, number, pairs, percent, size
 
 NAME_WIDTH = 80
 NAME_DEPTH = 4  # the most functions of a call path that go into a model's name
+SHOWN_DERIVED = 3
 
 Json = dict[str, Any]
 
@@ -44,8 +45,18 @@ def busiest_sentence(resource: Json | None) -> str:
         return "No link, adapter or socket is in use."
     return (
         f"The busiest resource is {resource['name']}, in use for {percent(resource['share'])} of the time "
-        f"at {size(resource['bandwidth'])}/s ({resource['field']})."
+        f"at {size(resource['bandwidth'])}/s ({resource['field']}, {resource['origin']})."
     )
+
+
+def basis_sentences(result: Json) -> list[str]:
+    """What a reader should know of the constants behind a result. One that 0.1.0 stored says nothing of them."""
+    sentences = [result.get("calibration", {}).get("note")]
+    if derived := result.get("derived"):
+        shown = ", ".join(f"{value['name']} = {value['text']}" for value in derived[:SHOWN_DERIVED])
+        more = f", and {len(derived) - SHOWN_DERIVED} more that --json lists" if derived[SHOWN_DERIVED:] else ""
+        sentences.append(f"Derived from the constants that you set: {shown}{more}.")
+    return list(filter(None, sentences))
 
 
 def steer_verdict(result: Json) -> str:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.compiled import as_int64, kernel
+from simhpc.compiled import as_int64, jit_inline, kernel
 from simhpc.engine.model import Hardware, wire_bytes
 from simhpc.machine.allocation import Allocation
 from simhpc.machine.routes import Topology, route
@@ -23,7 +23,10 @@ class Load(NamedTuple):
 
 
 def busy_seconds(graph: Graph, allocation: Allocation, *, weighted: bool = False) -> dict[str, NDArray[np.float64]]:
-    """For each of `KINDS`, the time that each resource is busy. No run of the graph is shorter than any."""
+    """For each of `KINDS`, the time that each resource is busy.
+
+    No run of the graph is shorter than any of these, unless it ends with the first byte of a streamed message.
+    """
     return {kind: load.seconds for kind, load in loads(graph, allocation, weighted=weighted).items()}
 
 
@@ -37,17 +40,19 @@ def loads(graph: Graph, allocation: Allocation, *, weighted: bool = False) -> di
     sums = tuple(np.zeros((size, len(Load._fields))) for size in sizes)
     places = allocation.node_of, allocation.adapter_of, allocation.socket_of
     for edges in graph.edges:
-        if edges.protocol:
+        if edges.protocol and any(tier.queued for tier in edges.protocol.same_node + edges.protocol.network):
             pes = edges.source.pe[edges.sources], edges.target.pe[edges.targets]
-            tiers = _queued(edges.protocol.same_node), _queued(edges.protocol.network)
+            tiers = _table(edges.protocol.same_node), _table(edges.protocol.network)
             _add(topology, hardware, places, pes, tiers, edges.nbytes.copy(), _scales(edges, weighted), sums)
     return {
         kind: Load(table[:, 0] / PICOSECONDS, table[:, 1], table[:, 2]) for kind, table in zip(KINDS, sums, strict=True)
     }
 
 
-def _queued(tiers: tuple[Tier, ...]) -> NDArray[np.float64]:
-    return np.array([(tier.limit, tier.queued) for tier in tiers], np.float64)
+def _table(tiers: tuple[Tier, ...]) -> NDArray[np.float64]:
+    return np.array(
+        [(tier.limit, tier.queued, round(tier.gap * PICOSECONDS), tier.streamed) for tier in tiers], np.float64
+    )
 
 
 def _scales(edges: Edges, weighted: bool) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
@@ -80,32 +85,29 @@ def _add(
         if source == target:
             continue
         remote = node_of[source] != node_of[target]
-        limits = tiers[1] if remote else tiers[0]
+        table = tiers[1] if remote else tiers[0]
         # A message takes its own adapter or copy, and the links or the socket that it shares with others.
-        own_time = shared_time = payload = shared_bytes = messages = 0.0
+        own, shared, mine = copies, sockets, target
+        hops, path[0] = 1, socket_of[target]
+        if remote:
+            own, shared, mine = adapters, links, adapter_of[source]
+            hops = route(topology, as_int64(mine), as_int64(adapter_of[target]), path)
         for index in range(len(scales)):
             size, tier, count = int(nbytes[edge] * scales[index]), 0, counts[index]
-            while size > limits[tier, 0]:
+            while size > table[tier, 0]:
                 tier += 1
-            if limits[tier, 1]:
-                carried = wire_bytes(hardware, size) if remote else size
-                own_time += count * int(size * (hardware.injection if remote else hardware.copy))
-                shared_time += count * int(carried * (hardware.link if remote else hardware.socket))
-                payload += count * size
-                shared_bytes += count * carried
-                messages += count
-        if messages == 0:
-            continue
-        for column, amount in enumerate((own_time, payload, messages)):
-            if remote:
-                adapters[adapter_of[source], column] += amount
-            else:
-                copies[target, column] += amount
-        hops, shared = 1, sockets
-        path[0] = socket_of[target]
-        if remote:
-            hops, shared = route(topology, as_int64(adapter_of[source]), as_int64(adapter_of[target]), path), links
-        for hop in range(hops):
-            shared[path[hop], 0] += shared_time
-            shared[path[hop], 1] += shared_bytes
-            shared[path[hop], 2] += messages
+            _, queued, gap, streamed = table[tier]
+            if not queued:
+                continue
+            _book(own[mine], count, int(size * (hardware.injection if remote else hardware.copy)), size)
+            carried = wire_bytes(hardware, size) if remote else size
+            duration = int(carried * hardware.link) + gap if remote else int(size * hardware.socket)
+            for hop in range(hops - 1 if streamed and hops > 1 else hops):
+                _book(shared[path[hop]], count, duration, carried)
+
+
+@jit_inline
+def _book(sums: NDArray[np.float64], count: float, duration: float, nbytes: int) -> None:
+    sums[0] += count * duration
+    sums[1] += count * nbytes
+    sums[2] += count

@@ -59,7 +59,17 @@ def _rows(model: Any, values: dict[str, Any]) -> list[dict[str, Any]]:
 
 def _machine(machine: Machine) -> dict[str, Any]:
     values = {key: value for key, value in machine.values().items() if key not in ("name", "description")}
-    return {"kind": "machine", **_headline(machine), "values": _rows(Machine, values)}
+    known = machine.provenance
+    return {
+        "kind": "machine",
+        **_headline(machine),
+        "calibration": {
+            "machine": known.calibrated or None,
+            "applications": list(known.applications),
+            "altered": known.altered,
+        },
+        "values": [row | {"origin": known.origin(row["name"])} for row in _rows(Machine, values)],
+    }
 
 
 def _workload(name: str, cores: int, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -79,6 +89,7 @@ def _workload(name: str, cores: int, given: Mapping[str, Any]) -> dict[str, Any]
         "settings": rows,
         "cores": cores,
         "control_points": [_point(point) for point in points if point.name not in workload.optional_points],
+        "calibrated_on": workload.calibrated_on or None,
         "notes": list(workload.notes),
     }
 

@@ -28,7 +28,8 @@ def test_the_file_extends_the_base_and_marks_its_constants(cli, latency, tmp_pat
     assert "Not determined" in done.out and "4194304 B" in done.out
     text = out.read_text()
     assert tomllib.loads(text)["extends"] == "tsubame3"
-    assert all("# calibrated on osu.txt" in line or "# given" in line for line in text.splitlines()[2:] if "=" in line)
+    lines = [line for line in text.partition("[calibration]")[0].splitlines()[2:] if "=" in line]
+    assert all("# calibrated on osu.txt" in line or "# given" in line for line in lines)
     assert load_machine(out).node.cores == 64
     run = cli("run", "pingpong", "--machine", out, "--cores", 2, "--set", "ranks_per_node=1", "--json").json
     assert run["step_ms"] == pytest.approx(6e-3, rel=0.01)

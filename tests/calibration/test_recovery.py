@@ -11,8 +11,8 @@ from simhpc.studies.calibrate.closed_form import ClosedForm
 from simhpc.studies.calibrate.loops import BenchmarkLoop
 
 
-def truth(base, changes):
-    return load_machine(base).changed(changes)
+def truth(base, changes, follow=False):
+    return load_machine(base).changed(changes, follow=follow)
 
 
 def assert_recovered(result, machine):
@@ -25,7 +25,8 @@ def assert_recovered(result, machine):
 
 @pytest.mark.parametrize("base", ["bgq", "tsubame3"])
 def test_a_pingpong_gives_latency_and_bandwidth(base, tmp_path):
-    machine = truth(base, {"network.latency": "2 us", "network.link_bandwidth": "5 GB/s"})
+    # This link is faster than Blue Gene/Q's, whose adapter must then keep up with all ten.
+    machine = truth(base, {"network.latency": "2 us", "network.link_bandwidth": "5 GB/s"}, follow=base == "bgq")
     result = simhpc.calibrate(printed.latency(tmp_path / "latency", machine, noise=0.02), machine=base)
     assert_recovered(result, machine)
     assert {"mpi.send_overhead", "shared_memory.latency", "node.memory.bandwidth"} <= set(result.undetermined)
@@ -63,6 +64,7 @@ def test_outliers_do_not_move_the_fit(tmp_path):
 
 def test_a_pingpong_within_a_node_leaves_the_network_alone(tmp_path):
     machine = truth("tsubame3", {"shared_memory.latency": "200 ns", "shared_memory.copy_bandwidth": "6 GB/s"})
+    machine = machine.changed({"charm.copy_bandwidth": 11.2e9 * 6 / 11.7})  # no ping-pong sees it, so it follows
     file = printed.latency(tmp_path / "latency", machine, per_node=2)
     for where in {"inputs": file, "nodes": 1}, {"inputs": tmp_path, "within_node": file}:
         result = simhpc.calibrate(machine="tsubame3", **where)
@@ -72,7 +74,7 @@ def test_a_pingpong_within_a_node_leaves_the_network_alone(tmp_path):
 
 @pytest.mark.parametrize("bandwidth", [30e9, 150e9])
 def test_stream_gives_the_memory(bandwidth, tmp_path):
-    machine = truth("tsubame3", {"node.memory.bandwidth": bandwidth, "node.prefetched_lines": 16})
+    machine = truth("tsubame3", {"node.memory.bandwidth": bandwidth, "node.prefetched_lines": 16}, follow=True)
     alone, packed = (printed.stream(tmp_path / str(threads), machine, threads) for threads in (1, 28))
     assert_recovered(simhpc.calibrate([alone, packed], machine="tsubame3"), machine)
     assert "node.memory.bandwidth" in simhpc.calibrate(alone, machine="tsubame3").undetermined
@@ -80,7 +82,7 @@ def test_stream_gives_the_memory(bandwidth, tmp_path):
 
 @pytest.mark.parametrize("streamed", [(), ("copy", "scale", "add", "triad")])
 def test_the_compilers_stores_do_not_change_the_memory(streamed, tmp_path):
-    machine = truth("tsubame3", {"node.memory.bandwidth": "80 GB/s"})
+    machine = truth("tsubame3", {"node.memory.bandwidth": "80 GB/s"}, follow=True)
     result = simhpc.calibrate(printed.stream(tmp_path / "stream", machine, 28, streamed=streamed), machine="tsubame3")
     assert_recovered(result, machine)
     assert "streaming stores" in result.notes[-1]

@@ -37,7 +37,7 @@ def test_a_short_file_extends_a_shipped_machine_and_may_change_its_topology(tmp_
     machine = load(tmp_path, MINE)
     assert (machine.name, machine.node.cores, machine.network.nodes) == ("mine", 64, 96)
     assert (machine.network.link_bandwidth, machine.network.latency) == (12.5e9, 1.1e-6)
-    assert machine.node.l3 == load_machine("tsubame3").node.l3
+    assert machine.node.l2 == load_machine("tsubame3").node.l2
 
 
 def test_bom_crlf_and_letter_case_change_nothing(tmp_path):
@@ -92,7 +92,7 @@ def test_set_supplies_the_namd_table(without_namd):
         ('"1.1 us"', "1.1 us", "not valid TOML.*line 9"),
         ("= 32", "= 0", "node.cores_per_socket = 0"),
         ("4x4x6", "4x0", "network.torus.shape"),
-        ("format = 1", "format = 2", "format 2"),
+        ("format = 1", "format = 3", "format 3"),
         ("tsubame3", "tsubame", "did you mean tsubame3"),
         ("tsubame3", "mine.toml", "in a circle"),
         ('extends = "tsubame3"', "", "is missing"),

@@ -10,7 +10,7 @@ from simhpc.case import make_case
 from simhpc.case.application import Application
 from simhpc.case.workload import Workload
 from simhpc.checking import flatten, read_toml
-from simhpc.machine.description import load_machine, shipped_machines
+from simhpc.machine.description import FORMAT, load_machine, shipped_machines
 
 SIZES = np.round(2.0 ** np.arange(8, 30, 0.5))
 
@@ -65,9 +65,11 @@ MACHINES = {name: load_machine(name) for name in ("bgq", "tsubame3")}
 def result(name, table, probe, *change):
     workload, cores, per_node, settings = PROBES[table][probe]
     node = MACHINES[name].node
-    settings = settings | dict(change) | {"ranks_per_node": per_node or node.cores * node.threads_per_core}
+    settings = settings | {"ranks_per_node": per_node or node.cores * node.threads_per_core}
     try:
-        case = make_case(workload, machine=MACHINES[name], cores=cores, settings=settings)
+        case = make_case(
+            workload, machine=MACHINES[name].changed(dict(change), follow=False), cores=cores, settings=settings
+        )
     except InputError as error:
         # Only a machine that has become too small for the run counts; another refusal is a bad guess of this test.
         return "too small" if "needs" in str(error) or "runs 1 to" in str(error) else result(name, table, probe)
@@ -76,8 +78,8 @@ def result(name, table, probe, *change):
 
 
 def numbers(name):
-    values, written = MACHINES[name].values(), flatten(read_toml(shipped_machines()[name], 1))
-    return [(name, key, values[key]) for key in written if type(values[key]) in (int, float)]
+    values, written = MACHINES[name].values(), flatten(read_toml(shipped_machines()[name], FORMAT))
+    return [(name, key, values[key]) for key in written if type(values.get(key)) in (int, float)]
 
 
 @pytest.mark.parametrize(("name", "key", "value"), numbers("bgq") + numbers("tsubame3"))
@@ -85,7 +87,7 @@ def test_the_field_moves_a_result(name, key, value):
     table = key.split(".")[0]
     others = (value // 4, value * 2, value * 16) if isinstance(value, int) else (value / 2, value * 2 or 1e-6)
     assert any(
-        result(name, table, probe, (f"machine.{key}", other)) != result(name, table, probe)
+        result(name, table, probe, (key, other)) != result(name, table, probe)
         for other in others
         for probe in range(len(PROBES[table]))
     )

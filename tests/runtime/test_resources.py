@@ -25,4 +25,8 @@ def test_busy_times_are_what_the_reference_engine_books(problem):
                 booked[kind][:, number] += busy, busy * edges.source.loop.weights[instance]
     for kind, expected in booked.items():
         assert np.allclose([once[kind], weighted[kind]], expected / PICOSECONDS, rtol=1e-12, atol=0)
-    assert max(seconds.max() for seconds in once.values()) <= simulate(graph, allocation, Options()).end / PICOSECONDS
+    tiers = [tier for edges in graph.edges if edges.protocol for row in edges.protocol.by_distance for tier in row]
+    if not any(tier.streamed for tier in tiers):
+        assert (
+            max(seconds.max() for seconds in once.values()) <= simulate(graph, allocation, Options()).end / PICOSECONDS
+        )

@@ -56,7 +56,7 @@ def recipes(bench: Bench) -> Iterator[Recipe]:
 
 def _recipe(machine: Machine, source: str, keys: Sequence[str], measurements: Sequence[Measurement]) -> Recipe:
     def predict(values: Values) -> Array:
-        changed = machine.changed(values)
+        changed = machine.changed(values, follow=False)
         return np.array([simulated_us(changed, loop, nbytes) for loop, nbytes, _ in measurements])
 
     problem = Problem(predict, np.array([measurement.time_us for measurement in measurements]), step=1e-3)

@@ -21,6 +21,7 @@ from simhpc.errors import InputError
 from simhpc.files import write_atomic
 from simhpc.guard import guarding_inputs
 from simhpc.machine.description import PREFIX, Machine, load_machine
+from simhpc.machine.provenance import calibration_table
 from simhpc.results.outputs import check_outputs
 from simhpc.runtime.job import Progress, no_progress
 from simhpc.studies.calibrate import fields
@@ -97,14 +98,20 @@ def calibrate(
             f"A node keeps the {tree.ports} adapters of {base.name}. If yours has one, add osu_mbw_mr's output, "
             f"or --set {PREFIX}{PORTS}=1 --set {PREFIX}{RAILS}=1."
         )
-    known = {key: value for key, value in read.machine.values().items() if key in given}
+    programs = tuple(dict.fromkeys(run.case.workload.program for _, run in runs))
+    facts = calibration_table([constant.key for constant in fitter.calibrated], tuple(fitter.derived), programs)
+    values = {key: value for key, value in fitter.machine.values().items() if key in facts.fitted + facts.derived}
+    final = read.machine.calibrated(values | ({"name": Path(out).stem, "description": ""} if out else {}), facts)
     result = Calibration(
-        machine=fitter.machine.changed({"name": Path(out).stem, "description": ""} if out else {}),
+        machine=final,
         calibrated=tuple(fitter.calibrated),
-        undetermined=tuple(key for key in _settable(read.machine, bool(runs)) if key not in fitter.fixed),
-        residuals=_residuals(fitter.machine, read, runs, progress),
+        derived=fitter.derived,
+        undetermined=tuple(
+            key for key in _settable(read.machine, bool(runs)) if key not in fitter.fixed and key not in fitter.derived
+        ),
+        residuals=_residuals(final, read, runs, progress),
         notes=tuple(notes),
-        text=machine_file(machine, out, known, fitter.calibrated),
+        text=machine_file(machine, out, final, given, fitter.calibrated, fitter.derived, facts),
         out=None if out is None else Path(out),
     )
     if out is not None:
@@ -118,6 +125,7 @@ class _Fitter:
     def __init__(self, machine: Machine, fixed: set[str], progress: Progress) -> None:
         self.machine, self.fixed, self.progress = machine, fixed, progress
         self.calibrated: list[CalibratedConstant] = []
+        self.derived: dict[str, list[str]] = {}  # the keys that have followed fitted ones, with those leaders
 
     def streams(self, runs: list[StreamRun]) -> None:
         if not runs:
@@ -139,14 +147,14 @@ class _Fitter:
         problem = Problem(predict, np.array([1 / rate for *_, rate in points]))
         self.progress("fitting STREAM", 0)
         fit = problem.solve([constant for constant in free if constant.key not in self.fixed], start, most_steps=20)
-        self._accept(problem.estimates(problem.pruned(fit)), [run.source for run in runs])
+        self._accept(problem.estimates(problem.pruned(fit)), [run.source for run in runs], fields.UNSEEN_BY_STREAM)
 
     def messages(self, benchmarks: list[Series]) -> None:
         if benchmarks:
             self.progress("fitting messages", 0)
             loops, sizes, seconds = zip(*(point for series in benchmarks for point in series.points), strict=True)
             estimates = fit_messages(self.machine, loops, sizes, np.array(seconds), self.fixed)
-            self._accept(estimates, [series.source for series in benchmarks])
+            self._accept(estimates, [series.source for series in benchmarks], fields.UNSEEN_BY_MESSAGES)
 
     def collectives(self, benchmarks: list[Series]) -> None:
         points = []
@@ -173,20 +181,30 @@ class _Fitter:
             nonlocal passes
             passes += 1
             self.progress(f"simulating {listed(sources, 2)}", passes / (passes + 2 * len(keys)))
-            return np.maximum(simulate(self.machine.changed(values)), 1e-12)
+            return np.maximum(simulate(self.machine.changed(values, follow=False)), 1e-12)
 
         if measured:
             free = free_constants(self.machine, keys, self.fixed)
             self._accept(fit_by_simulation(predict, np.array(measured), free), sources)
 
-    def _accept(self, estimates: dict[str, Estimate], sources: list[str]) -> None:
+    def _accept(self, estimates: dict[str, Estimate], sources: list[str], unseen: tuple[str, ...] = ()) -> None:
+        """The fit held all other fields still, so only those that are `unseen` by its inputs follow the fitted ones."""
         old = self.machine.values()
         new = []
         for key, (estimate, uncertainty, remark) in estimates.items():
             value = old.get(key) if estimate is None else _rounded(key, estimate)
             if value is not None:
                 new.append(CalibratedConstant(key, value, old.get(key), uncertainty, listed(sources), remark))
-        self.machine = self.machine.changed({constant.key: constant.value for constant in new})
+        values = {constant.key: constant.value for constant in new}
+        followed = self.machine.changed(values)
+        if followed.network.injection_bandwidth > old[fields.INJECTION] and unseen:
+            unseen += (fields.INJECTION,)  # it was not the limit, or the fit would have raised it
+        moved = {
+            key: value for key, value in followed.values().items() if key.startswith(unseen) and value != old.get(key)
+        }
+        derived = {key: followed.provenance.follows[key] for key in moved if key not in values}
+        self.machine = self.machine.changed(moved | values, follow=False)
+        self.derived = {key: leaders for key, leaders in self.derived.items() if key not in values} | derived
         self.calibrated += new
         self.fixed |= set(estimates)
 

@@ -74,7 +74,7 @@ class ClosedForm:
             eager_tier = np.searchsorted([tier.limit for tier in eager], nbytes)
             chosen = np.where(applies, len(tiers) + np.where(nbytes > eager_limit, len(eager), eager_tier), chosen)
             tiers += [*eager, data._replace(send=request.send, round_trips=1)]  # the last is a whole rendezvous
-        _, send, send_per_byte, receive, receive_per_byte, round_trips, queued = np.array(tiers)[chosen].T
+        _, send, send_per_byte, receive, receive_per_byte, round_trips, queued, *_ = np.array(tiers)[chosen].T
         link = np.maximum(nbytes / network.injection_bandwidth, self.wire_bytes / network.link_bandwidth)
         shared = np.where(queued, np.where(local, nbytes / memory.socket_bandwidth, link), 0)
         transfer = np.maximum(shared, np.where(local & (queued > 0), nbytes / memory.copy_bandwidth, 0))

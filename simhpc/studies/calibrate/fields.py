@@ -45,6 +45,9 @@ APPLICATIONS = [
     "charm.send_overhead",
     "node.flops_per_cycle",
 ]
+# How the keys begin that these benchmarks don't depend on.
+UNSEEN_BY_STREAM = ("shared_memory.",)
+UNSEEN_BY_MESSAGES = "charm.", "mpi.offload.", "network.fat_tree.leaf_uplinks"
 # The fields that are neither times nor bandwidths, with their bounds. The larger one is, the shorter the times.
 _SPEEDS = {LINES: (1, 1000), "namd.flop_share": (1e-6, 1), "node.clock": (0, inf), "node.flops_per_cycle": (0, inf)}
 

@@ -2,11 +2,12 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from simhpc.machine.description import FORMAT, Machine, shipped_machines
+from simhpc.machine.provenance import CalibrationTable
 from simhpc.studies.calibrate.result import CalibratedConstant
 from simhpc.text import printable
 from simhpc.units import format_quantity, quantity_kinds
@@ -15,30 +16,34 @@ from simhpc.units import format_quantity, quantity_kinds
 def machine_file(
     base: str | Path | Machine,
     out: str | Path | None,
-    given: Mapping[str, Any],
+    machine: Machine,
+    given: Collection[str],
     calibrated: Sequence[CalibratedConstant],
+    derived: Mapping[str, list[str]],
+    facts: CalibrationTable,
 ) -> str:
-    """The text of a file that extends `base`, with a comment on the source of each value."""
-    head = [f"format = {FORMAT}"]
-    entries = {key: (value, "given") for key, value in given.items()}
+    """The text of a file that extends `base` to give `machine`, with a comment on the source of each value."""
+    head, values = [f"format = {FORMAT}"], machine.values()
+    comments = dict.fromkeys(given, "given")
     if isinstance(base, Machine):  # it has no file to extend
-        inherited = {key: (value, f"as in {base.name}") for key, value in base.values().items() if "." in key}
-        entries = inherited | entries
+        comments = {key: f"from {base.name}" for key in values if "." in key} | comments
     else:
         head.append(f"extends = {_toml(_extended(str(base), out))}")
+    comments |= {key: f"derived from {' and '.join(leaders)}" for key, leaders in derived.items()}
     for constant in calibrated:
         uncertainty = f"± {constant.uncertainty_text}" if constant.uncertainty_text else ""
         details = [f"calibrated on {constant.calibrated_on}", uncertainty, constant.remark]
-        entries[constant.key] = constant.value, "; ".join(filter(None, details))
+        comments[constant.key] = "; ".join(filter(None, details))
 
     tables: dict[str, list[str]] = {"": head}
     for key, kind in quantity_kinds(Machine).items():
-        if key in entries:
-            value, comment = entries[key]
+        if key in comments:
+            value, comment = values[key], comments[key]
             table, _, name = key.rpartition(".")
             line = f"{name} = {_toml(format_quantity(kind, value) if kind else value)}"
             # A file's name must not be able to end the comment.
             tables.setdefault(table, [f"[{table}]"]).append(f"{line:35} # {printable(comment)}")
+    tables["calibration"] = ["[calibration]", *(f"{name} = {_toml(names)}" for name, names in facts if names)]
     return "\n\n".join("\n".join(lines) for lines in tables.values()) + "\n"
 
 

@@ -9,9 +9,9 @@ import pandas as pd
 
 from simhpc.machine.description import Machine
 from simhpc.text import count
-from simhpc.units import readable
+from simhpc.units import FASTEST, LARGEST, readable
 
-SWITCHED_OFF = None, 1e18, 1 << 50  # the defaults that turn a mechanism off
+SWITCHED_OFF = None, FASTEST, LARGEST  # the defaults that turn a mechanism off
 
 
 class CalibratedConstant(NamedTuple):
@@ -35,6 +35,7 @@ class CalibratedConstant(NamedTuple):
 class Calibration:
     machine: Machine  # for any `machine=`
     calibrated: tuple[CalibratedConstant, ...]
+    derived: dict[str, list[str]]  # the keys that have followed calibrated ones, with those leaders
     undetermined: tuple[str, ...]
     residuals: pd.DataFrame  # source, point, bytes, unit, measured, simulated, error_pct
     notes: tuple[str, ...]  # what was assumed or left out
@@ -76,12 +77,16 @@ class Calibration:
             (row.key, _as_text(row.key, row.was), _as_text(row.key, row.value), row.uncertainty_text, row.remark)
             for row in self.calibrated
         ]
+        values = self.machine.values()
+        for key, leaders in self.derived.items():
+            rows.append((key, "", _as_text(key, values[key]), "", f"derived from {' and '.join(leaders)}"))
         return pd.DataFrame(rows, columns=["constant", "was", "calibrated", "±", ""])
 
     def to_json(self) -> dict[str, Any]:
         return {
             "out": None if self.out is None else str(self.out),
             "constants": [constant._asdict() for constant in self.calibrated],
+            "derived": self.derived,
             "undetermined": list(self.undetermined),
             "median_error_pct": self.median_error_pct,
             "inputs": self.summary.to_dict("records"),

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from simhpc.case import Case
+from simhpc.case.basis import basis
 from simhpc.errors import InputError
 from simhpc.files import write_atomic
 from simhpc.formats.pics import Analysis, write_pics
@@ -105,6 +106,7 @@ class RunResult(StoredResult):
             "simulated_messages": self.simulated_messages,
             "engine_wall_s": self.engine_wall_s,
             "shortcuts": list(profile.shortcuts),
+            **basis(self.case),
             "settings": self.settings,
             **profile.details,
             "diagnosis": self.diagnosis.to_json(),

@@ -29,6 +29,7 @@ class Resource(NamedTuple):
     share: float  # of the time for which it is in use
     field: str
     bandwidth: float
+    origin: str  # of that value
 
 
 @dataclass(frozen=True)
@@ -66,11 +67,12 @@ def usage_of(profile: Profile, allocation: Allocation) -> Usage:
     capacity = rates[RATES["memory"]] * wall
     shares["memory"] = np.bincount(allocation.socket_of, moved) / capacity
     balanced = np.bincount(allocation.socket_of, np.minimum(moved, moved.mean())).max() / capacity
-    resources = [
-        Resource(kind, _name(kind, int(share.argmax()), allocation), _at_most_1(share), RATES[kind], rates[RATES[kind]])
-        for kind, share in shares.items()
-        if share.any()
-    ]
+    resources = []
+    for kind, share in shares.items():
+        if share.any():
+            field, name = RATES[kind], _name(kind, int(share.argmax()), allocation)
+            origin = allocation.machine.provenance.origin(field)
+            resources.append(Resource(kind, name, _at_most_1(share), field, rates[field], origin))
     resources.sort(key=lambda resource: -shares[resource.kind].max())
     return Usage(tuple(resources), queues["link"], seconds, min(float(balanced), 1.0))
 

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from simhpc.case import Case
+from simhpc.case.basis import basis
 from simhpc.case.identity import Identity
 from simhpc.formats.tables.write import table_text
 from simhpc.guard import apart, guarding_inputs
@@ -139,6 +140,7 @@ class SteerResult(StoredResult):
             "converged": self.converged,
             "total_s": self.total_s,
             "decision_s": self.decision_s,
+            **basis(self.case),
             "shortcuts": list(dict.fromkeys(note for trial in self.trials for note in trial.measured.shortcuts)),
         }
 

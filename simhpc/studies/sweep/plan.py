@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from simhpc.case import make_case
+from simhpc.case.basis import basis
 from simhpc.case.workload import Workload, load_workload
 from simhpc.checking import flatten
 from simhpc.errors import InputError
@@ -39,6 +40,8 @@ class SweepPlan:
     names: list[str]  # of each point, as the user spelt it
     notes: list[str]
     home: Path  # from which the files that the workload reads are named
+    follows: dict[str, list[str]]  # the leaders of each value of the machine that was derived at some point
+    calibration: dict[str, Any]  # of the first point for which nothing was calibrated, if there is one
 
     @property
     def varied(self) -> list[str]:
@@ -63,6 +66,8 @@ def plan_sweep(
     workloads: dict[str, Workload] = {}
     points: dict[tuple[int, ...], SweepPoint] = {}
     resolved, names = {}, {}
+    follows: dict[str, list[str]] = {}
+    calibration: dict[str, Any] = {}
     # Each value is tried once before the combinations are, so that a typo fails at once.
     for place in sorted(grid, key=np.count_nonzero):
         progress("checking the points", len(points) / total)
@@ -80,6 +85,9 @@ def plan_sweep(
                 raise InputError(f"at {names[place]}: {error}") from None
             raise
         points[place], resolved[place] = SweepPoint.of(case), flatten(case.resolved())
+        follows |= case.machine.provenance.follows
+        if not calibration.get("note"):
+            calibration = basis(case)["calibration"]
 
     labels: list[dict[str, Any]] = [{"ranks": counts[place[-1]]} for place in grid]
     notes = list(dict.fromkeys(note for loaded in workloads.values() for note in loaded.notes))
@@ -107,6 +115,8 @@ def plan_sweep(
         ordered_names,
         notes,
         case.workload.app.home,
+        follows,
+        calibration,
     )
 
 

@@ -128,6 +128,8 @@ class SweepResult:
             "workload": self.plan.workload,
             "machine": self.plan.machine,
             "seed": self.plan.seed,
+            "calibration": self.plan.calibration,
+            "follows": self.plan.follows,
             "complete": self.complete,
             "finished": len(self.measured),
             "failed": len(self.errors),
