@@ -1,6 +1,8 @@
 """Turning loose input (TOML files, `--set` values) into checked descriptions, with one plain message on failure."""
 
+import re
 import tomllib
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -13,6 +15,14 @@ from simhpc.files import read_text
 TOML_LIMIT_MB = 1
 NESTING_LIMIT = 16
 
+# Strings and comments. One that is not closed runs on, so that no text is searched twice.
+_FREE_TEXT = re.compile(
+    r'"""(?:\\.|[^\\])*?(?:"{3,5}|\\?\Z)|"(?:\\.|[^\\"\n])*"?'  # with escapes
+    r"|'''.*?(?:'{3,5}|\Z)|'[^'\n]*'?"  # literal
+    r"|#[^\n]*",
+    re.DOTALL,
+)
+
 Model = TypeVar("Model", bound=BaseModel)
 
 
@@ -23,6 +33,7 @@ class Description(BaseModel):
 def read_toml(path: Path, newest_format: int) -> dict[str, Any]:
     """A machine or workload file with its keys in lower case. A file that states no `format` has format 1."""
     text = read_text(path, TOML_LIMIT_MB).replace("\xa0", " ")  # as copied from a web page
+    _check_dotted_keys(text, path)
     try:
         table = _lower(tomllib.loads(text), path, depth=0)
     except InputError:
@@ -37,6 +48,14 @@ def read_toml(path: Path, newest_format: int) -> dict[str, Any]:
     return table
 
 
+def _check_dotted_keys(text: str, path: Path) -> None:
+    """tomllib's time and memory grow with the square of the parts of a key, or of a table's name."""
+    bare = _FREE_TEXT.sub(lambda found: "\n" * found[0].count("\n"), text)
+    for number, line in enumerate(bare.split("\n"), start=1):
+        if line.count(".") > NESTING_LIMIT and any(part.count(".") > NESTING_LIMIT for part in re.split("[=,]", line)):
+            raise InputError(f"{path}, line {number}: this key is nested more than {NESTING_LIMIT} deep")
+
+
 def _lower(value: Any, path: Path, depth: int) -> Any:
     if depth > NESTING_LIMIT:
         raise RecursionError
@@ -46,7 +65,8 @@ def _lower(value: Any, path: Path, depth: int) -> Any:
         return value
     lowered = {key.lower(): _lower(item, path, depth + 1) for key, item in value.items()}
     if len(lowered) < len(value):
-        raise InputError(f"{path} gives a key twice, in different letter case, among {', '.join(value)}; keep one")
+        twice = Counter(map(str.lower, value)).most_common(1)[0][0]
+        raise InputError(f"{path} gives a key twice, in different letter case: {twice}; keep one")
     return lowered
 
 

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -12,6 +13,9 @@ from llvmlite import ir
 from numba.core import cgutils, event
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 from numba.extending import intrinsic, overload, register_jitable
+
+from simhpc.caches import scratch_folder
+from simhpc.memory import COMPILER, check_room_for
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 # Keeps a variable to one integer type, whatever the width of the array that it was read from.
@@ -26,7 +30,13 @@ _CHECKSUM = zlib.crc32(b"".join(path.read_bytes() for path in _CALLED_FILES))
 
 def _cached(function: Function, **options: Any) -> Function:
     function.__qualname__ += f"_{_CHECKSUM:08x}"
-    return cast(Function, numba.njit(cache=True, error_model="numpy", **options)(function))
+    jit = partial(numba.njit, error_model="numpy", **options)
+    try:
+        return cast(Function, jit(cache=True)(function))
+    except RuntimeError:  # Numba can write neither beside the package nor in the user's home
+        folder = scratch_folder()
+        vars(numba.config)["CACHE_DIR"] = folder or ""
+        return cast(Function, jit(cache=bool(folder))(function))
 
 
 def kernel(function: Function) -> Function:
@@ -95,13 +105,14 @@ def record_type(**fields: type) -> np.dtype:
 
 @contextmanager
 def when_compiling(announce: Callable[[], None]) -> Iterator[None]:
-    """Call `announce` once, if any kernel has to be compiled in this block."""
+    """Call `announce` once, if any kernel has to be compiled in this block and memory allows it."""
 
     class Listener(event.Listener):
         announced = False
 
         def on_start(self, _: event.Event) -> None:
             if not self.announced:
+                check_room_for(COMPILER, "compiling the simulator, which happens once,")
                 self.announced = True
                 announce()
 

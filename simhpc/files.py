@@ -11,8 +11,12 @@ from typing import IO, Any
 
 from simhpc.errors import InputError
 from simhpc.guard import note_inputs, note_outputs
+from simhpc.memory import free_memory, within_limit
+from simhpc.text import size
 
 MB = 1 << 20
+# The peak memory of a reader for each byte of its text. It was measured as 18 for JSON and 21 for CSV.
+PARSED_BYTES = 20
 
 
 @contextmanager
@@ -30,13 +34,21 @@ def open_regular(path: Path, mode: str = "rb", encoding: str | None = None) -> I
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
 
 
-def read_text(path: str | Path, limit_mb: int = 256) -> str:
-    """The text of a UTF-8 file, without a byte-order mark and with plain newlines."""
+def read_text(path: str | Path, limit_mb: int = 256, parsed_bytes: float = PARSED_BYTES) -> str:
+    """The text of a UTF-8 file, without a byte-order mark and with plain newlines, if memory can hold it parsed."""
     path = Path(path)
     with open_regular(path, "r", "utf-8-sig") as file:
         if path.stat().st_size > limit_mb * MB:
             raise InputError(f"{path} is larger than the limit of {limit_mb} MB for this kind of file")
+        check_readable(path, path.stat().st_size * parsed_bytes)
         return file.read()
+
+
+def check_readable(path: str | Path, needed: float) -> None:
+    """Refuse a file whose contents would not fit in memory. Past a cgroup's limit there is no error, only a kill."""
+    if needed > 16 * MB and needed > (free := free_memory()):
+        sizes = f"about {size(needed)} of memory and {size(free)} is free{within_limit()}"
+        raise InputError(f"reading {path} needs {sizes}; make it smaller, or allow more memory")
 
 
 def check_new(path: str | Path, overwrite: bool) -> None:

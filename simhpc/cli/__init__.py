@@ -3,12 +3,14 @@
 A verb's module imports the rest of simhpc inside its `command`, which keeps `--help` quick.
 """
 
+import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
 import typer
 
+from simhpc import memory
 from simhpc.errors import InputError
 
 VERBS = (
@@ -33,9 +35,22 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.callback()(lambda: None)
+
+
+@app.callback()
+def _before_any_verb(context: typer.Context) -> None:
+    memory.use_one_blas_thread_under_ulimit()
+    simulates = context.invoked_subcommand not in ("fit", "analyze", "report")
+    memory.check_room_for(memory.SIMULATOR if simulates else memory.NUMERICS, "loading the libraries")
+
+
 for verb in VERBS:
     app.command(verb)(import_module(f"simhpc.cli.{verb}").command)
+
+
+def _without_floods(message: str) -> str:
+    """A message may quote a key or a value, and that may be a megabyte long."""
+    return re.sub(r"\S{500,}", lambda word: f"{word[0][:60]}...{word[0][-20:]}", message)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -48,5 +63,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         with prompt_interrupts(), guarding_inputs():
             app(arguments, prog_name="simhpc")
     except InputError as error:
-        warn(f"simhpc: {error}")
+        warn(f"simhpc: {_without_floods(str(error))}")
+        sys.exit(2)
+    except MemoryError as error:
+        error.__traceback__ = None  # its frames hold the memory
+        warn(f"simhpc: {memory.out_of_memory()}")
         sys.exit(2)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 INTERRUPTED = 130  # the shell's exit status for Ctrl-C
 
 _STAND_IN = "simhpc.stand_in"  # the name of the codecs' error handler
-_STAND_INS = {"µ": "u", "–": "-", "±": "+/-", "×": "x", "·": "*", "²": "^2", "³": "^3", "…": "..."}
+_STAND_INS = {"µ": "u", "–": "-", "±": "+/-", "×": "x", "·": "*", "²": "^2", "³": "^3", "…": "...", "→": "->", "Å": "A"}
 
 
 def spell_for_any_terminal() -> None:

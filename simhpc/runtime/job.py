@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-import psutil
 
 from simhpc.engine import Options, Outcome, simulate
 from simhpc.errors import InputError
 from simhpc.machine.allocation import Allocation
 from simhpc.machine.node import Cost, cost
 from simhpc.machine.work import Work
+from simhpc.memory import free_memory, within_limit
 from simhpc.program.graph import Graph
 
 # Peak memory of building, packing and running a segment, measured on NAMD and MPI programs.
@@ -26,15 +26,15 @@ def no_progress(stage: str, done: float) -> None:
     pass
 
 
-def free_memory() -> int:
-    return int(psutil.virtual_memory().available)
-
-
 def check_memory(needed: float, what: str, cure: Callable[[float], str]) -> None:
     """Refuse `what` if it needs more bytes than are free. `cure` is given the share of it that would fit."""
     if needed > (free := free_memory()):
-        sizes = f"about {needed / 1e9:,.1f} GB of memory and {free / 1e9:,.1f} GB is free"
+        sizes = f"about {_gigabytes(needed)} of memory and {_gigabytes(free)} is free{within_limit()}"
         raise InputError(f"{what} needs {sizes}; {cure(free / needed)}")
+
+
+def _gigabytes(nbytes: float) -> str:
+    return f"{nbytes / 1e9:,.1f} GB" if nbytes >= 1e8 else f"{nbytes / 1e6:.0f} MB"
 
 
 @dataclass

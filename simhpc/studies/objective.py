@@ -11,6 +11,7 @@ from simhpc.case import make_case
 from simhpc.case.workload import Workload
 from simhpc.errors import InputError, check_known
 from simhpc.machine.description import Machine
+from simhpc.memory import out_of_memory
 from simhpc.pics import Diagnosis, Tree, Tuner, diagnose, load_trees
 from simhpc.studies.steer.space import Points, Space, make_space, starting_settings
 
@@ -70,7 +71,9 @@ class Objective:
             case = self._space.at(points)
             measured = self._space.measure(case.simulate(case.job()))
         except (InputError, MemoryError) as error:
-            return Evaluation(math.inf, refusal=str(error) or "it does not fit in memory")
+            return Evaluation(
+                math.inf, refusal=str(error) if isinstance(error, InputError) else f"it {out_of_memory()}"
+            )
         diagnosis = diagnose(measured.summary, trees=self._trees)
         return Evaluation(measured.step_s * 1e3, diagnosis, self._space.proposals(points, measured))
 

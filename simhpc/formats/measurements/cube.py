@@ -37,6 +37,8 @@ def read_cube(path: Path) -> RunProfile:
                 return _profile(cube, path)
     except InputError:
         raise
+    except MemoryError:
+        raise
     except Exception as error:  # pycubexr reports damage by assertions and whatever else fails first.
         raise InputError(f"{path} is not a readable .cubex profile ({error!r}); copy it again or unpack it") from None
 

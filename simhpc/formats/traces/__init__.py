@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from simhpc.errors import InputError
-from simhpc.files import MB, read_text
+from simhpc.files import MB, check_readable, read_text
 from simhpc.formats.traces.goal import is_goal, parse_goal
 from simhpc.formats.traces.simgrid.read import is_index, is_simgrid, listed_files, parse_simgrid
 from simhpc.program.trace import CALC, COLLECTIVE_CONTEXT, FLOPS, RECV, SEND, FlopRate, Trace
 
 LIMIT_MB = 1024
+PARSED_BYTES = 14  # of memory for each byte of a trace, as measured
 HEAD = 1 << 16  # characters that a format is recognised by
 
 _EXPORTED = re.compile(
@@ -57,13 +58,14 @@ def trace_format(path: Path) -> str | None:
 
 def read_trace(path: Path) -> tuple[Trace, str]:
     """The trace, and a digest of its text."""
-    text, kind = read_text(path, LIMIT_MB), trace_format(path)
+    text, kind = read_text(path, LIMIT_MB, PARSED_BYTES), trace_format(path)
     texts = {str(path): text}
     if kind == "index":
         files = listed_files(text, path)
-        if sum(file.stat().st_size for file in files) > LIMIT_MB * MB:
+        if (nbytes := sum(file.stat().st_size for file in files)) > LIMIT_MB * MB:
             raise InputError(f"the traces that {path} lists are larger than the limit of {LIMIT_MB} MB together")
-        texts = {str(file): read_text(file, LIMIT_MB) for file in files}
+        check_readable(path, nbytes * PARSED_BYTES)
+        texts = {str(file): read_text(file, LIMIT_MB, PARSED_BYTES) for file in files}
     digest = sha256()
     for part in texts.values():
         digest.update(part.encode())

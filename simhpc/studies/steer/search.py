@@ -10,6 +10,7 @@ import numpy as np
 
 from simhpc.case import Case
 from simhpc.errors import InputError
+from simhpc.memory import out_of_memory
 from simhpc.pics import RECORD_BYTES, Groups, Tree, Tuner, diagnose
 from simhpc.program.objects import Chares, Program
 from simhpc.results.checkpoint import Checkpoint
@@ -87,7 +88,7 @@ class SteeringLoop:
         except (InputError, MemoryError) as error:
             if self._ending:  # it failed after its last segment, so the settings asked for are not to blame
                 raise
-            self._refuse(str(error) or "it does not fit in memory")
+            self._refuse(str(error) if isinstance(error, InputError) else f"it {out_of_memory()}")
             return
         if self._failure:
             raise self._failure

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from simhpc.case import Case
 from simhpc.errors import InputError
+from simhpc.memory import out_of_memory
 from simhpc.runtime.job import BYTES_PER_EDGE, BYTES_PER_TASK, Job, Progress
 from simhpc.runtime.profile import Profile
 from simhpc.studies.workers import Failure
@@ -52,7 +53,7 @@ class SweepPoint:
         except InputError as error:
             return Failure(str(error), bad_input=True, out_of_memory=bool(job and job.refused))
         except MemoryError:
-            return Failure("it ran out of memory", out_of_memory=True)
+            return Failure(f"it {out_of_memory()}", bad_input=True, out_of_memory=True)
         except Exception as error:
             place = traceback.extract_tb(error.__traceback__)[-1]
             return Failure(f"{type(error).__name__}: {error} ({Path(place.filename).name}, line {place.lineno})")

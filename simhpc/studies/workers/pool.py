@@ -18,6 +18,7 @@ from typing import Any
 
 import psutil
 
+from simhpc.memory import shared_free_memory
 from simhpc.studies.workers import Failure, Observer, Task
 
 WORKER_BYTES = 250e6  # Python, NumPy, pandas and the kernels
@@ -79,7 +80,7 @@ class Pool:
     """
 
     def __init__(self, size: int, warm_up: Callable[[], None], memory: float | None = None) -> None:
-        self._budget = memory or MEMORY_SHARE * psutil.virtual_memory().available
+        self._budget = memory or MEMORY_SHARE * shared_free_memory()
         self._size = min(size, max(int(self._budget / WORKER_BYTES), 1))
         self._warm_up: Callable[[], None] | None = warm_up  # None once it has run
         self._stage = "starting the workers"

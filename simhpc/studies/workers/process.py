@@ -7,6 +7,10 @@ import threading
 from queue import SimpleQueue
 from typing import Any
 
+from simhpc.errors import InputError
+from simhpc.memory import out_of_memory
+from simhpc.studies.workers import Failure
+
 
 def main() -> None:
     reports = os.fdopen(os.dup(1), "wb")
@@ -34,12 +38,16 @@ def main() -> None:
     from simhpc.compiled import when_compiling
 
     while True:
-        task, warm_up = pickle.loads(inbox.get())
-        if warm_up:
-            with when_compiling(lambda: report("compiling")):
-                warm_up()
-            report("warm")
-        outcome = task(lambda _, done: report("share", done), lambda size: report("claim", size))
+        try:
+            task, warm_up = pickle.loads(inbox.get())
+            if warm_up:
+                with when_compiling(lambda: report("compiling")):
+                    warm_up()
+                report("warm")
+            outcome = task(lambda _, done: report("share", done), lambda size: report("claim", size))
+        except (InputError, MemoryError) as error:  # tasks report their own errors, so this is a lack of memory
+            message = str(error) if isinstance(error, InputError) else f"it {out_of_memory()}"
+            outcome = Failure(message, bad_input=True, out_of_memory=True)
         sys.stdout.flush()
         report("outcome", outcome)
 

@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import BeforeValidator
 
 from simhpc.errors import InputError
-from simhpc.files import MB
+from simhpc.files import MB, check_readable
 from simhpc.formats.measurements.experiment import FileHead, Measurements
 from simhpc.formats.measurements.extrap.records import ExtrapModel, ValueRecord, from_records
 from simhpc.formats.reading import load_json, validated
@@ -68,6 +68,7 @@ def _unzip(path: Path) -> dict[str, bytes]:
             members = [info for info in archive.infolist() if info.filename.startswith(("experiment.json", "values/"))]
             if sum(info.file_size for info in members) > UNPACKED_LIMIT_MB * MB:
                 raise InputError(f"{path} unpacks to more than the limit of {UNPACKED_LIMIT_MB} MB")
+            check_readable(path, sum(info.file_size for info in members))
             if any(info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for info in members):
                 raise InputError(f"{path} is compressed in a way that Extra-P does not use; save it again from Extra-P")
             # A bounded read, since the stated size may be false.
