@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.resources import files
 from pathlib import Path, PurePath
@@ -130,4 +130,5 @@ def _other_tools_file(path: Path, overrides: Mapping[str, Any]) -> Workload:
 
     namd = load_namd(path, for_application(overrides))
     values, notes = namd.settings.model_dump(), tuple(namd.notes)
-    return Workload(str(path), shipped_application(NAMD), values, path=path, notes=notes, optional_points=COMPRESSION)
+    app = replace(shipped_application(NAMD), in_flight=frozenset())  # A real NAMD reads its keywords only as it starts.
+    return Workload(str(path), app, values, path=path, notes=notes, optional_points=COMPRESSION)

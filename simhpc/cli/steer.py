@@ -105,7 +105,8 @@ def _progress_line(trial: "MeasuredTrial | RefusedTrial") -> str:
 
     if isinstance(trial, RefusedTrial):
         return f"refused {_settings(trial.points)}"
-    return f"{'resumed' if trial.resumed else 'measured'} {_settings(trial.points)}: {_ms(trial.step_ms)} ms a step"
+    points = _settings(trial.points) or "the start"
+    return f"{'resumed' if trial.resumed else 'measured'} {points}: {_ms(trial.step_ms)} ms a step"
 
 
 def _show(result: "SteerResult") -> None:

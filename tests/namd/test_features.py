@@ -147,6 +147,10 @@ def test_every_feature_must_be_named_and_the_result_declares_it(cli):
     assert result.step_ms == run(text, without="all").step_ms == run(PME).step_ms
 
 
+def test_a_gpu_log_on_cpus_gets_their_own_pencils():
+    assert pme_layout(load_namd("gpu.log", {"without": "gpu"}).settings, 8).counts == (8, 8, 1)
+
+
 @pytest.mark.parametrize("verb", ["run", "steer", "sweep", "list", "predict", "validate", "calibrate"])
 def test_every_verb_stops_at_a_gpu_run_and_can_go_on(cli, verb):
     text = (
@@ -307,6 +311,15 @@ def test_what_cannot_be_written_is_refused_before_the_search(cli, lines, options
     outcome = cli("steer", file(PME + lines), "--machine", "bgq", "--cores", 4, *options, "--write-config", "new.namd")
     assert outcome.code == 2 and message in outcome.err
     assert "measured" not in outcome.err and not Path("new.namd").exists()
+
+
+def test_a_tuned_balancing_period_gives_the_reported_time_too():
+    case = {"machine": "bgq", "cores": 8, "settings": {"load_drift": 5}}
+    name = file(PME + "ldbPeriod 400")
+    result = simhpc.steer(name, **case, fix={"decomp_away": 0, "pme_pencils": 0}, budget=3)
+    result.write_config("tuned.namd")
+    assert result.best.points["ldb_period"] != 400
+    assert simhpc.run("tuned.namd", **case).step_ms == result.best.step_ms
 
 
 def test_compression_is_steered_on_request_but_never_promised():

@@ -20,7 +20,8 @@ PAIRLIST_SLOWDOWN = 1.5  # of the nonbonded work, on a step that rebuilds pair l
 PME_SLOWDOWN = 1.2  # on a step that adds the long-range correction to each pair
 
 # Operations counted in ComputeGBIS.C and ComputeLCPO.C, with NAMD's own 15 for a root and 20 for a logarithm or power.
-GBIS_LIST_FLOPS = 50  # for each pair within the longer cutoff: GBIS makes its own pair lists in every step
+# GBIS makes its own lists in every step. For each pair that it keeps, it tests 4 pairs of groups and 2 of atoms.
+GBIS_LIST_FLOPS = 4 * 9 + 2 * 20
 BORN_RADIUS_FLOPS, BORN_CHAIN_FLOPS = 65, 100  # for each pair within alpha_cutoff, in the first and the third pass
 BORN_ENERGY_FLOPS = 145  # for each pair within the cutoff, in the second pass
 BORN_ATOM_FLOPS, BORN_BYTES = 50, 4  # for each atom, between two passes

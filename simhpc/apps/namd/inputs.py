@@ -77,6 +77,8 @@ def _choices_in_log(log: NamdInput, overrides: Mapping[str, object]) -> dict[str
         choices["pes_without_patches"] = 0
     if logged.pes_without_load <= unloaded_pes(automatic, log.pes):
         choices["pes_without_load"] = 0
+    if "gpu" in log.unmodelled:  # Its patches and pencils suit the GPUs, which are left out.
+        return choices
     away = log.observed.get("away")
     if away and patch_grid(logged, log.pes).away != away:
         choices |= two_away_settings(away)

@@ -162,7 +162,7 @@ class StepWriter:
                 computes.chares,
                 name,
                 self.kernels.pairs,
-                times=(costs.COMPUTE_FLOPS + computes.born[number]) / MEGA,
+                times=(computes.fixed[: computes.nonbonded] + computes.born[number]) / MEGA,
                 owner=np.arange(computes.nonbonded),
                 when=when,
                 scale=slow.astype(float) if last else None,

@@ -31,7 +31,7 @@ class NamdInput:
 
     def note_extras(self, names: Sequence[str]) -> None:
         if names:
-            self.notes.append(f"left out of the step, as they usually cost little: {'; '.join(names)}")
+            self.notes.append(f"not simulated, though the cost is usually small: {'; '.join(names)}")
 
     def measured_step(self) -> tuple[int, float]:
         """The PEs of a log's run, and the seconds that a step took."""
