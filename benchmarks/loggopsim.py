@@ -2,7 +2,7 @@
 
 python benchmarks/loggopsim.py LOGGOPSIM TXT2BIN SCHEDGEN
 
-The arguments are the paths of those three programs. It exits with 1 if a replay is more than 2% from LogGOPSim.
+The arguments are the paths of those three programs. It exits with 1 if a time is more than 2% from LogGOPSim.
 """
 
 import math
@@ -87,10 +87,10 @@ def main(loggopsim: str, txt2bin: str, schedgen: str, goal: Path) -> int:
         case["steps"] = None if workload in ("halo3d", "npb-ep") else 2
         simhpc.export(workload, **case, format="goal", out=goal, overwrite=True)
         theirs, error = both()
-        own = simhpc.run(workload, **case, shortcuts=False).total_s / theirs - 1
+        own = simhpc.run(workload, **case).total_s / theirs - 1
         name = " ".join([workload, *(f"{key}={value}" for key, value in settings.items())])
-        print(f"| `{name}` | {cores} | {theirs * 1e3:.2f} ms | {abs(error):.3%} | {own:+.1%} |", flush=True)
-        worst = max(worst, math.inf if math.isnan(error) else abs(error))
+        print(f"| `{name}` | {cores} | {theirs * 1e3:.2f} ms | {abs(error):.3%} | {abs(own):.3%} |", flush=True)
+        worst = max(worst, math.inf if math.isnan(error) else abs(error), abs(own))
     return int(worst > TOLERANCE)
 
 

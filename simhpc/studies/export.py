@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from simhpc.case import Case, make_case
 from simhpc.case.trace import peak_rate
@@ -20,8 +19,8 @@ from simhpc.formats.traces.simgrid.write import can_express, hosts_text, platfor
 from simhpc.guard import guarding_inputs
 from simhpc.machine.description import Machine
 from simhpc.program.collectives import is_offloaded
-from simhpc.program.mpi_record import Collective, walk
-from simhpc.program.trace import COLLECTIVE, COLLECTIVE_CONTEXT, RECV, SEND, Trace
+from simhpc.program.mpi_record import Align, Collective, MpiProgram, Region, Repeat, Timed, walk
+from simhpc.program.trace import COLLECTIVE, SEND, Trace
 from simhpc.program.trace.steps import operation_count, unroll
 from simhpc.results.outputs import check_outputs
 from simhpc.runtime.job import Progress, no_progress
@@ -29,7 +28,6 @@ from simhpc.runtime.mpi.plan import ProgramPlan
 
 FORMATS = ("goal", "simgrid")
 MAX_OPERATIONS = 10_000_000  # so that the file stays within what the readers take
-MAX_TAG = 2**31 - 1
 SIMGRID_FILES = ("trace.txt", "platform.xml", "hosts.txt")
 
 
@@ -104,6 +102,9 @@ def _trace(case: Case, for_simgrid: bool) -> tuple[Trace, list[str]]:
         return for_simgrid and can_express(collective, case.cores)
 
     machine, program = case.machine, case.mpi_program()
+    notes = list(case.workload.notes)
+    if _align_by_barriers(program):
+        notes.append("comm.align takes no time in a run; the trace has a barrier instead")
     in_software = machine.model_copy(update={"mpi": machine.mpi.model_copy(update={"offload": None})})
     job = replace(case.job(), allocation=replace(case.allocation, machine=in_software))
     plan = ProgramPlan(program, job, stays_whole)
@@ -113,22 +114,22 @@ def _trace(case: Case, for_simgrid: bool) -> tuple[Trace, list[str]]:
         raise InputError(f"this trace would have {size:,} operations, and the limit is {MAX_OPERATIONS:,}; use {cure}")
     if not size:
         raise InputError(f"{case.workload.name} neither works nor communicates, so there is nothing to export")
-    trace = replace(unroll(plan.steps, case.cores, case.seed, plan.noise), cold=plan.has_work)
-    _one_communicator(trace)
+    trace, _ = unroll(plan.steps, case.cores, case.seed, plan.noise)
 
-    notes = list(case.workload.notes)
     collectives = [visit.operation for visit in walk(program.main) if isinstance(visit.operation, Collective)]
     offloaded = {each.call for each in collectives if is_offloaded(each, case.allocation) and not stays_whole(each)}
     if offloaded:
         calls = " and ".join(sorted(offloaded))
         notes.append(f"{machine.name} does {calls} in its routers; the trace has messages instead")
-    return trace, notes
+    return replace(trace, cold=plan.has_work), notes
 
 
-def _one_communicator(trace: Trace) -> None:
-    """Neither format has communicators, so each pair of a communicator and a tag gets a tag of its own."""
-    posts = np.isin(trace.operations["kind"], (SEND, RECV))
-    tags, contexts = trace.operations["tag"][posts], trace.operations["context"][posts]
-    if len(tags) and (contexts.any() or not 0 <= tags.min() <= tags.max() <= MAX_TAG):
-        pairs = pd.factorize(contexts)[0] * len(tags) + pd.factorize(tags)[0]
-        trace.operations["tag"][posts] = np.where(contexts == COLLECTIVE_CONTEXT, 0, 1 + pd.factorize(pairs)[0])
+def _align_by_barriers(program: MpiProgram) -> bool:
+    """Neither format lets ranks wait for each other without messages. Returns whether the program did that."""
+    bodies = [
+        visit.operation.body for visit in walk(program.main) if isinstance(visit.operation, Region | Repeat | Timed)
+    ]
+    aligns = [(body, place, each) for body in bodies for place, each in enumerate(body) if isinstance(each, Align)]
+    for body, place, align in aligns:
+        body[place] = Collective("MPI_Barrier", align.ranks[None, :], 0)
+    return bool(aligns)

@@ -112,3 +112,27 @@ def test_the_benchmark_gives_smpi_the_same_work():
     run_smpi = runpy.run_path(Path(__file__).parents[2] / "benchmarks" / "smpi" / "halo.py")["run_smpi"]
     ours = simhpc.run("halo3d", machine="bgq", cores=64, steps=3).time_s
     assert run_smpi(64, 3, 120).simulated_s == pytest.approx(ours, rel=0.25)
+
+
+@pytest.mark.parametrize("format", ["goal", "simgrid"])
+def test_a_program_that_aligns_its_ranks_is_exported_with_a_barrier(tmp_path, format):
+    def body(where):
+        return f"        comm.compute(seconds=1e-3, where={where})\n        comm.align('MPI_Barrier')\n"
+
+    (tmp_path / "own.py").write_text(
+        "def mpi(comm, settings):\n    with comm.steps(2):\n" + body("comm.rank == 0") + body("comm.rank == 5")
+    )
+    where = {"machine": "bgq", "cores": 8}
+    result = simhpc.export(tmp_path / "own.py", **where, format=format, out=tmp_path / "trace")
+    assert "comm.align" in result.notes[0]
+    assert simhpc.run(tmp_path / "trace", **where).time_s == pytest.approx(4e-3, rel=0.02)
+
+
+def test_an_export_keeps_its_work_on_another_machine(tmp_path):
+    (tmp_path / "own.py").write_text("def mpi(comm, settings):\n    comm.compute(seconds=1e-3)\n")
+    quiet = {"cores": 1, "settings": {"machine.mpi.noise": 0}}
+    simhpc.export(tmp_path / "own.py", machine="bgq", **quiet, format="simgrid", out=tmp_path / "a")
+    assert simhpc.run(tmp_path / "a", machine="tsubame3", **quiet).time_s == pytest.approx(1e-3)
+    actions = tmp_path / "a_files" / "trace.txt"
+    actions.write_text(re.sub(r" flop_rate=\d+", "", actions.read_text()))  # as version 0.1.0 wrote it
+    assert simhpc.run(tmp_path / "a", machine="bgq", **quiet).time_s == pytest.approx(1e-3)

@@ -95,3 +95,49 @@ def test_any_machine_can_onload(tmp_path):
         for more in ({}, {"machine.mpi.onload.gap": "100 ns"})
     )
     assert onloaded > plain + 0.5e-6
+
+
+@pytest.mark.parametrize(
+    ("workload", "settings"), [("halo3d", {}), ("npb-cg", {"class": "S"}), ("npb-ft", {"class": "S"})]
+)
+def test_a_program_takes_as_long_as_its_export(tmp_path, workload, settings):
+    where, program = {"machine": "loggops", "cores": 8}, {"settings": settings, "steps": 2}
+    simhpc.export(workload, **where, **program, format="goal", out=tmp_path / "a.goal")
+    own = simhpc.run(workload, **where, **program)
+    assert own.total_s == pytest.approx(simhpc.run(tmp_path / "a.goal", **where).total_s, rel=1e-3)
+    assert own.functions.exclusive_s.sum() == pytest.approx(8 * own.total_s, rel=0.1)
+
+
+def test_a_program_keeps_its_steps_and_functions(tmp_path):
+    (tmp_path / "own.py").write_text(
+        """
+def mpi(comm, settings):
+    comm.call("set_up", seconds=1e-3)
+    with comm.steps(4):
+        comm.call("first", seconds=1e-5)
+        comm.call("second", seconds=3e-5)
+        comm.sendrecv(1 - comm.rank, 1024, 1 - comm.rank)
+"""
+    )
+    result = simhpc.run(tmp_path / "own.py", machine="loggops", cores=2)
+    step = 40e-6 + 11.638e-6
+    assert (result.time_s, result.total_s) == pytest.approx((4 * step, 4 * step + 1e-3))
+    assert result.utilization == pytest.approx(40e-6 / step)
+    seconds = result.functions.set_index("name").exclusive_s
+    assert seconds[["first", "second", "MPI_Sendrecv"]].tolist() == pytest.approx([8e-5, 24e-5, 8 * 11.638e-6])
+
+
+def test_a_program_that_deadlocks_or_cannot_fit_is_refused(tmp_path):
+    (tmp_path / "own.py").write_text(
+        "def mpi(comm, settings):\n    comm.recv(1 - comm.rank, 8)\n    comm.send(1 - comm.rank, 8)\n"
+    )
+    with pytest.raises(simhpc.InputError, match=r"deadlock.*\n.*rank 0 receives from rank 1 .*own.py, line 2"):
+        simhpc.run(tmp_path / "own.py", machine="loggops", cores=2)
+    with pytest.raises(simhpc.InputError, match=r"simulates every step, .* use fewer --steps"):
+        simhpc.run("halo3d", machine="loggops", cores=4096, steps=10**6)
+
+
+def test_a_program_that_does_nothing_is_refused_as_on_any_machine(tmp_path):
+    (tmp_path / "own.py").write_text("def mpi(comm, settings):\n    pass\n")
+    with pytest.raises(simhpc.InputError, match="takes no time"):
+        simhpc.run(tmp_path / "own.py", machine="loggops", cores=2)

@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from simhpc.program.collectives import Library
@@ -27,12 +28,14 @@ from simhpc.program.trace import (
     dependencies_of,
 )
 
+MAX_TAG = 2**31 - 1
 Tables = tuple[NDArray[Any], NDArray[Any]]  # operations, and the dependencies among them
 
 
 class _TableBuilder:
     def __init__(self) -> None:
         self.count = 0
+        self.line = 0  # of the rows that are added next
         self.operations = [np.zeros(0, OPERATION)]
         self.dependencies = [np.zeros(0, DEPENDENCY)]
 
@@ -44,7 +47,7 @@ class _TableBuilder:
 
     def add_rows(self, kind: int, ranks: Ranks, **fields: Any) -> NDArray[np.int64]:
         rows = np.zeros(len(ranks), OPERATION)
-        for name, values in {"kind": kind, "rank": ranks, **fields}.items():
+        for name, values in {"kind": kind, "rank": ranks, "line": self.line, **fields}.items():
             rows[name] = values
         self.operations.append(rows)
         self.count += len(rows)
@@ -80,8 +83,11 @@ def _waiting(wait: Wait) -> Ranks:
     return np.unique(np.concatenate([ranks for _, ranks in wait.completes] or [np.zeros(0, np.int32)]))
 
 
-def unroll(steps: Sequence[Step], ranks: int, seed: int, noise: float) -> Trace:
-    """Every iteration is written out, with its own draw of its jitter and of the machine's noise."""
+def unroll(steps: Sequence[Step], ranks: int, seed: int, noise: float) -> tuple[Trace, list["Step | Stretch"]]:
+    """Every iteration is written out, with its own draw of its jitter and of the machine's noise.
+
+    A row's `line` is the place of its step in the list that is returned too.
+    """
     unroller = _Unroller(noise)
     operations, dependencies = unroller.tables(steps)
     random = np.random.default_rng(seed)
@@ -95,10 +101,20 @@ def unroll(steps: Sequence[Step], ranks: int, seed: int, noise: float) -> Trace:
                 chance += np.where(draw < draws, share, 0) * random.uniform(-1, 1, len(rows))
         operations["amount"][rows] *= 1 + chance
     operations["function"] = 0
-    return Trace(ranks, operations, dependencies, ["main"], True, unroller.collectives)
+    _one_communicator(operations)
+    return Trace(ranks, operations, dependencies, ["main"], True, unroller.collectives), unroller.steps
 
 
-class _Stretch(NamedTuple):
+def _one_communicator(operations: NDArray[Any]) -> None:
+    """Traces have no communicators, so each pair of a communicator and a tag gets a tag of its own."""
+    posts = np.isin(operations["kind"], (SEND, RECV))
+    tags, contexts = operations["tag"][posts], operations["context"][posts]
+    if len(tags) and (contexts.any() or not 0 <= tags.min() <= tags.max() <= MAX_TAG):
+        pairs = pd.factorize(contexts)[0] * len(tags) + pd.factorize(tags)[0]
+        operations["tag"][posts] = np.where(contexts == COLLECTIVE_CONTEXT, 0, 1 + pd.factorize(pairs)[0])
+
+
+class Stretch(NamedTuple):
     """Work that follows work is one piece, as in a simulation."""
 
     work: list[Busy]
@@ -106,7 +122,7 @@ class _Stretch(NamedTuple):
     seconds: NDArray[Any]
 
 
-def _merged(steps: Sequence[Step]) -> Iterator[Step | _Stretch]:
+def _merged(steps: Sequence[Step]) -> Iterator[Step | Stretch]:
     for is_work, run in groupby(steps, lambda step: isinstance(step, Busy)):
         if not is_work:
             yield from run
@@ -114,13 +130,14 @@ def _merged(steps: Sequence[Step]) -> Iterator[Step | _Stretch]:
         work = [step for step in run if isinstance(step, Busy)]
         ranks, place = np.unique(np.concatenate([busy.ranks for busy in work]), return_inverse=True)
         seconds = np.concatenate([np.broadcast_to(busy.seconds, len(busy.ranks)) for busy in work])
-        yield _Stretch(work, ranks, np.bincount(place, seconds))
+        yield Stretch(work, ranks, np.bincount(place, seconds))
 
 
 class _Unroller:
     def __init__(self, noise: float = 0.0) -> None:
         self.noise = noise
         self.collectives: list[Collective] = []
+        self.steps: list[Step | Stretch] = []
         # The ranks and variations of each stretch of work. Until the times are drawn, a row's `function` says which.
         self.stretches: list[tuple[Ranks, list[Variation]]] = [(np.zeros(0, np.int32), [])]
 
@@ -128,8 +145,10 @@ class _Unroller:
         builder = _TableBuilder()
         posted: dict[Post, NDArray[np.int64]] = {}
         for step in _merged(steps):
+            builder.line = len(self.steps)
+            self.steps.append(step)
             match step:
-                case _Stretch(work, ranks, seconds):
+                case Stretch(work, ranks, seconds):
                     builder.add_rows(CALC, ranks, amount=seconds, function=len(self.stretches))
                     self.stretches.append((ranks, variations_of(work, ranks, seconds, self.noise)))
                 case Post():

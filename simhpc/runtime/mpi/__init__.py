@@ -13,6 +13,7 @@ from simhpc.program.mpi import Comm, record
 from simhpc.program.mpi_record import count
 from simhpc.runtime.job import Job
 from simhpc.runtime.mpi.plan import ProgramPlan
+from simhpc.runtime.mpi.replay.program import run_unrolled
 from simhpc.runtime.mpi.segments import SegmentRunner
 from simhpc.runtime.profile import FUNCTION_COLUMNS, Profile
 
@@ -22,6 +23,8 @@ CUT = "Simulated the program in parts, whose messages do not compete for links w
 def run_mpi(job: Job, mpi: Callable[[Comm, Any], object], settings: Any) -> Profile:
     job.check_fits(2 * job.pes, job.pes)
     job.progress("recording", 0.0)
+    if job.allocation.machine.mpi.onload:
+        return run_unrolled(job, mpi, settings)
     program = record(mpi, settings, job.pes, job.steps, job.shortcuts)
     plan = ProgramPlan(program, job)
     runner = SegmentRunner(job, plan)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from simhpc.engine import Outcome
 from simhpc.errors import InputError
@@ -14,13 +15,14 @@ from simhpc.program.trace import CALC, FLOPS, Trace
 from simhpc.program.trace.steps import expand_collectives
 from simhpc.runtime.job import BYTES_PER_TASK, Job, check_memory
 from simhpc.runtime.mpi.accounting import IDLE, Ledger, TaskTimes
-from simhpc.runtime.mpi.replay.graph import Index, TraceGraphBuilder
+from simhpc.runtime.mpi.replay.graph import TraceGraphBuilder
 from simhpc.runtime.mpi.replay.layout import PeLayout, lay_out
 from simhpc.runtime.mpi.replay.messages import TraceMessages
 from simhpc.runtime.mpi.replay.tags import readings
 from simhpc.runtime.profile import FUNCTION_COLUMNS, Profile
 
 BYTES_PER_OPERATION = 450  # besides the engine's own
+TASKS_WITH_ONLOAD = 3  # for each operation
 
 
 def run_trace(job: Job, trace: Trace, flop_rate: float) -> Profile:
@@ -28,19 +30,23 @@ def run_trace(job: Job, trace: Trace, flop_rate: float) -> Profile:
         raise InputError("a trace has no main loop, and is replayed whole; leave out --steps")
 
     def check_fits(operations: int) -> None:
-        needed = operations * (BYTES_PER_OPERATION + BYTES_PER_TASK[job.engine])
-        check_memory(needed, f"replaying {trace.files[0]}", lambda _: "record fewer steps or ranks")
+        check_memory(
+            replay_bytes(job, operations), f"replaying {trace.files[0]}", lambda _: "record fewer steps or ranks"
+        )
 
-    job.progress("matching messages", 0.0)
     check_fits(len(trace.operations))
-    trace = expand_collectives(_in_seconds(trace, flop_rate), Library(job.allocation, False, check_fits)).linked()
-    layout = lay_out(trace, job.allocation)
-    messages = _matched(trace, job, layout)
-    graph, operation_of_task = TraceGraphBuilder(trace, layout, messages).build()
-    job.check_fits(graph.task_count, graph.edge_count)
-    outcome = job.simulate_on(layout.allocation, graph, layout.pe_of_rank[list(job.traced)].tolist(), job.progress)
-    functions, window = _account(job, trace, layout, messages, outcome, operation_of_task)
-    time_s = outcome.end / PICOSECONDS
+    trace = expand_collectives(_in_seconds(trace, flop_rate), Library(job.allocation, False, check_fits))
+    replay, rows = Replay(job, trace), trace.operations
+    time_s = replay.outcome.end / PICOSECONDS
+    seconds, window = replay.account(np.ones(len(rows), bool), time_s, steps=1)
+    sends = replay.messages.sends
+    calls = np.bincount(rows["function"], rows["is_call"], len(replay.names))
+    sent = np.bincount(rows["function"][sends], replay.messages.nbytes, len(replay.names))
+    functions = [
+        (name, round(calls[number]), seconds[name], round(sent[number]), 0.0, 0.0, 0.0)
+        for number, name in enumerate(replay.names)
+        if calls[number] or seconds[name]
+    ]
     return Profile(
         time_s=time_s,
         total_s=time_s,
@@ -48,10 +54,55 @@ def run_trace(job: Job, trace: Trace, flop_rate: float) -> Profile:
         steps=1,
         simulated_steps=1,
         window=window,
-        functions=functions,
-        graph=graph,
-        outcome=_back_to_ranks(graph, outcome, layout),
+        functions=pd.DataFrame(functions, columns=FUNCTION_COLUMNS),
+        graph=replay.graph,
+        outcome=replay.outcome,
     )
+
+
+def replay_bytes(job: Job, operations: int) -> int:
+    tasks = TASKS_WITH_ONLOAD if job.allocation.machine.mpi.onload else 1
+    return operations * (BYTES_PER_OPERATION + tasks * BYTES_PER_TASK[job.engine])
+
+
+class Replay:
+    """The simulation of a trace whose work is in seconds, and whose collectives are messages."""
+
+    def __init__(self, job: Job, trace: Trace) -> None:
+        job.progress("matching messages", 0.0)
+        self._job, self._trace = job, trace.linked()
+        self._layout = layout = lay_out(trace, job.allocation)
+        self.names = list(dict.fromkeys([*trace.functions, IDLE]))
+        self.messages = _matched(self._trace, job, layout)
+        self.graph, self._operation_of_task = TraceGraphBuilder(self._trace, layout, self.messages).build()
+        job.check_fits(self.graph.task_count, self.graph.edge_count)
+        traced = layout.pe_of_rank[list(job.traced)].tolist()
+        outcome = job.simulate_on(layout.allocation, self.graph, traced, job.progress)
+        self.outcome = _back_to_ranks(self.graph, outcome, layout)
+
+    def account(self, measured: NDArray[np.bool_], wall: float, steps: int) -> tuple[dict[str, float], Window]:
+        """The seconds of each function in the whole run, and what PICS sees of the `measured` operations."""
+        trace, layout, messages = self._trace, self._layout, self.messages
+        function, rank = trace.operations["function"], trace.operations["rank"]
+        work = np.where(trace.in_function("MPI_"), 0.0, trace.work_seconds())
+        # A rank with several CPUs counts as their mean, so that its shares of the time add up.
+        share = 1 / np.bincount(layout.rank_of_pe[np.union1d(layout.core, messages.receiving_core)])[rank]
+        # The ledger is given the tasks of each operation as one.
+        tally = (
+            np.bincount(self._operation_of_task, self.outcome.tally[part], len(rank)) for part in TaskTimes._fields
+        )
+        times = TaskTimes(*(picoseconds / PICOSECONDS * share for picoseconds in tally))
+        ledger = Ledger(self._job.allocation, self.names)
+        ledger.charge_operations(times, function, is_work=work > 0)
+
+        work, times = work * measured, TaskTimes(*(seconds * measured for seconds in times))
+        counted = measured[messages.sends]
+        sends, receives = messages.sends[counted], messages.receives[counted]
+        ledger.add_work(function, rank, work)
+        ledger.add_messages(function[sends], rank[sends], rank[receives], messages.nbytes[counted])
+        ledger.add_tasks(rank, times, entries=(work > 0).astype(np.float64))
+        busy = np.bincount(rank, np.minimum(work * share, times.busy), trace.ranks).astype(np.float64)
+        return ledger.seconds, ledger.window(wall, steps, busy)
 
 
 def _matched(trace: Trace, job: Job, layout: PeLayout) -> TraceMessages:
@@ -83,33 +134,3 @@ def _back_to_ranks(graph: Graph, outcome: Outcome, layout: PeLayout) -> Outcome:
     free = np.zeros(graph.pes, np.int64)
     np.maximum.at(free, layout.rank_of_pe, outcome.free)
     return replace(outcome, free=free)
-
-
-def _account(
-    job: Job, trace: Trace, layout: PeLayout, messages: TraceMessages, outcome: Outcome, operation_of_task: Index
-) -> tuple[pd.DataFrame, Window]:
-    """The ledger is given the tasks of each operation as one."""
-    rows, sends = trace.operations, messages.sends
-    function, rank = rows["function"], rows["rank"]
-    names = list(dict.fromkeys([*trace.functions, IDLE]))
-    work = np.where(trace.in_function("MPI_"), 0.0, trace.work_seconds())
-    # A rank with several CPUs counts as their mean, so that its shares of the time add up.
-    share = 1 / np.bincount(layout.rank_of_pe[np.union1d(layout.core, messages.receiving_core)])[rank]
-    tallies = (np.bincount(operation_of_task, outcome.tally[part], len(rows)) for part in TaskTimes._fields)
-    times = TaskTimes(*(picoseconds / PICOSECONDS * share for picoseconds in tallies))
-
-    ledger = Ledger(job.allocation, names)
-    ledger.add_work(function, rank, work)
-    ledger.add_messages(function[sends], rank[sends], rank[messages.receives], messages.nbytes)
-    ledger.add_tasks(rank, times, entries=(work > 0).astype(np.float64))
-    ledger.charge_operations(times, function, is_work=work > 0)
-
-    calls = np.bincount(function, rows["is_call"], len(names))
-    sent = np.bincount(function[sends], messages.nbytes, len(names))
-    functions = [
-        (name, round(calls[number]), ledger.seconds[name], round(sent[number]), 0.0, 0.0, 0.0)
-        for number, name in enumerate(names)
-        if calls[number] or ledger.seconds[name]
-    ]
-    busy = np.bincount(rank, np.minimum(work * share, times.busy), trace.ranks).astype(np.float64)
-    return pd.DataFrame(functions, columns=FUNCTION_COLUMNS), ledger.window(outcome.end / PICOSECONDS, 1, busy)

@@ -42,6 +42,7 @@ class Timetable(NamedTuple):
     partner: NDArray[np.int64]  # for each send its receive, and for each receive its send
     order: NDArray[np.int64]  # the items that need a core, as they get it
     start: NDArray[np.float64]  # of each item, in seconds
+    end: NDArray[np.float64]
 
 
 def timetable(trace: Trace, items: Items) -> Timetable:
@@ -53,7 +54,7 @@ def timetable(trace: Trace, items: Items) -> Timetable:
         order, start = _run(kind, rank, kept, line_of, items, successors, queues)
         if not successors.missing.any():
             break
-    return Timetable(checked_partners(trace, successors, queues), order, start / 1e9)
+    return Timetable(checked_partners(trace, successors, queues), order, start / 1e9, (start + items.busy) / 1e9)
 
 
 @kernel

@@ -1,0 +1,117 @@
+"""An MPI program on a machine with `mpi.onload`, where it is written out as a trace and replayed whole.
+
+A program's own graph joins a wait, work and sends in one task, and so has no room for a message to come between them.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from simhpc.pics.window import Window
+from simhpc.program.graph import PICOSECONDS
+from simhpc.program.mpi import Comm, record
+from simhpc.program.mpi.steps import Busy, OffloadedCollective, Step
+from simhpc.program.mpi_record import Post, Wait, count
+from simhpc.program.trace import Trace
+from simhpc.program.trace.steps import Stretch, operation_count, unroll
+from simhpc.runtime.job import Job, check_memory
+from simhpc.runtime.mpi.accounting import IDLE
+from simhpc.runtime.mpi.plan import ProgramPlan, ProgramSection
+from simhpc.runtime.mpi.replay import Replay, replay_bytes
+from simhpc.runtime.profile import FUNCTION_COLUMNS, Profile
+
+BORDER = Wait(IDLE, [])  # between two sections; it has no operation
+
+
+def run_unrolled(job: Job, mpi: Callable[[Comm, Any], object], settings: Any) -> Profile:
+    job.shortcuts = False
+    program = record(mpi, settings, job.pes, job.steps, job.shortcuts)
+    plan, steps = ProgramPlan(program, job), program.steps or 1
+    run = _UnrolledRun(job, plan)
+    time_s = run.elapsed(plan.is_measured)
+    seconds, window = run.account(time_s, steps)
+    if plan.accesses.any():
+        window = replace(
+            window, cache_misses=plan.l1_misses, cache_accesses=plan.accesses, memory_bytes=plan.memory_bytes
+        )
+    functions = [
+        (name, round(calls.sum()), seconds[name], round(bytes_sent.sum()), *plan.misses_of(name))
+        for name, (calls, bytes_sent, _) in count(program).items()
+    ]
+    return Profile(
+        time_s=time_s,
+        total_s=run.elapsed(lambda section: True),
+        step_s=run.elapsed(lambda section: section.main) / steps if program.steps else time_s,
+        steps=steps,
+        simulated_steps=steps,
+        window=window,
+        functions=pd.DataFrame(functions, columns=FUNCTION_COLUMNS),
+        graph=run.replay.graph,
+        outcome=run.replay.outcome,
+    )
+
+
+class _UnrolledRun:
+    def __init__(self, job: Job, plan: ProgramPlan) -> None:
+        steps = [step for section in plan.sections for step in (*section.steps, BORDER)]
+        if not (operations := operation_count(steps)):  # A trace can't be empty.
+            steps.insert(0, Busy(IDLE, np.zeros(1, np.int32), 0.0))
+        what = f"{job.allocation.machine.name} has mpi.onload and so simulates every step, which"
+        check_memory(replay_bytes(job, operations), what, lambda _: "use fewer --steps or cores")
+        trace, self._steps = unroll(steps, job.pes, job.seed, plan.noise)
+        rows = trace.operations
+        self._plan, self._step_of_row = plan, rows["line"].copy()
+        self._drawn = np.bincount(self._step_of_row, trace.work_seconds(), len(self._steps))
+        self._section_of_row = np.cumsum([step is BORDER for step in self._steps])[self._step_of_row]
+        self.replay = Replay(job, replace(self._with_names(trace), cold=plan.has_work))
+
+        # When each rank comes to each border. The timetable knows no contention, so it is stretched to the run.
+        assert self.replay.messages.timetable
+        ends = self.replay.messages.timetable.end
+        self._clocks = np.zeros((len(plan.sections) + 1, job.pes))
+        np.maximum.at(self._clocks, (self._section_of_row + 1, rows["rank"]), ends[: len(rows)])
+        self._clocks = np.maximum.accumulate(self._clocks)
+        if self._clocks.any():
+            self._clocks *= self.replay.outcome.end / PICOSECONDS / self._clocks.max()
+
+    def _with_names(self, trace: Trace) -> Trace:
+        """Give each operation the function of its step, and the place in the program of a send or a receive."""
+        places = [(step.line if isinstance(step, Post) else "").rpartition(", line ") for step in self._steps]
+        functions, function = np.unique([_function(step) for step in self._steps], return_inverse=True)
+        files, file = np.unique([name or "the MPI library" for name, _, _ in places], return_inverse=True)
+        line = np.array([int(number or 0) for _, _, number in places])
+        for column, values in ("function", function), ("file", file), ("line", line):
+            trace.operations[column] = values[self._step_of_row]
+        return replace(trace, functions=functions.tolist(), files=files.tolist())
+
+    def _chosen(self, chosen: Callable[[ProgramSection], bool]) -> NDArray[np.intp]:
+        return np.flatnonzero([chosen(section) for section in self._plan.sections])
+
+    def elapsed(self, chosen: Callable[[ProgramSection], bool]) -> float:
+        """The most that any rank's timer shows from the first of the chosen sections to the end of the last."""
+        numbers = self._chosen(chosen)
+        return float((self._clocks[numbers[-1] + 1] - self._clocks[numbers[0]]).max())
+
+    def account(self, time_s: float, steps: int) -> tuple[dict[str, float], Window]:
+        measured = np.isin(self._section_of_row, self._chosen(self._plan.is_measured))
+        seconds, window = self.replay.account(measured, time_s, steps)
+        for step, drawn in zip(self._steps, self._drawn.tolist(), strict=True):
+            if isinstance(step, Stretch) and drawn:  # All its time went to one function, but it may have several.
+                seconds[_function(step)] -= drawn
+                for busy in step.work:
+                    seconds[busy.function] += drawn * _total(busy) / step.seconds.sum()
+        return seconds, window
+
+
+def _total(busy: Busy) -> float:
+    return float(np.broadcast_to(busy.seconds, len(busy.ranks)).sum())
+
+
+def _function(step: Step | Stretch) -> str:
+    if isinstance(step, Stretch):
+        return max(step.work, key=_total).function
+    return step.call if isinstance(step, Post | Wait | OffloadedCollective) else IDLE
