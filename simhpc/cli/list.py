@@ -13,7 +13,8 @@ def command(
     name: Annotated[str | None, typer.Argument(help="A machine or a workload, by name or as a file.")] = None,
     cores: Annotated[int, typer.Option(min=1, max=1 << 24, help="The PEs for which to show control points.")] = 1024,
     settings: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A setting, such as one that a file needs.")
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="A setting that a file needs, or machine.KEY."),
     ] = None,
     as_json: options.Json = False,
 ) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 from simhpc.case import lower_keys
 from simhpc.case.workload import FORMAT, load_workload, shipped_workloads
 from simhpc.checking import flatten, keys_of, read_toml
-from simhpc.errors import InputError, check_known, unknown
-from simhpc.machine.description import Machine, load_machine, shipped_machines
+from simhpc.errors import check_known, unknown
+from simhpc.machine.description import PREFIX, Machine, load_machine, shipped_machines
 from simhpc.pics import ControlPoint
 from simhpc.text import setting
 from simhpc.units import readable
@@ -33,9 +33,8 @@ def describe(name: str, cores: int, settings: Mapping[str, Any] | None = None) -
     if name.lower() not in machines | workloads and not os.path.exists(name) and not Path(name).suffix:
         raise unknown("machine or workload", name, machines | workloads)
     if name.lower() in machines or (Path(name).suffix.lower() == ".toml" and not _is_workload(Path(name))):
-        if settings:
-            raise InputError(f"--set is for the settings of a workload, and {name} is a machine")
-        return _machine(load_machine(name))
+        changes = {key.removeprefix(PREFIX): value for key, value in lower_keys(settings).items()}
+        return _machine(load_machine(name).changed(changes))
     return _workload(name, cores, lower_keys(settings))
 
 

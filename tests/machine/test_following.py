@@ -156,6 +156,9 @@ def test_list_shows_where_each_value_came_from(cli, tmp_path):
         "default",
     ]
     assert re.search(rf"{ADAPTER} +23.4 GB/s +derived from {LINK}", cli("list", path).out)
+    assert re.search(
+        r"charm.task_overhead +400 ns +derived", cli("list", path, "--set", "machine.node.clock=1.45GHz").out
+    )
 
 
 def test_a_stored_result_reruns_with_the_machine_that_it_stored(tmp_path):
