@@ -89,16 +89,17 @@ RULES = (
     Rule(f"{TREE}ports", dividing, f"{TREE}rails"),
     Rule(f"{TREE}leaf_nodes {TREE}ports {TREE}rails", growing, f"{TREE}leaf_uplinks", _leaf_downlinks),
     Rule(f"{TREE}pod_leaves", growing, f"{TREE}pod_uplinks"),
-    # Each core keeps its part of the last cache and of the memory's bandwidth, and loads are as wide as vectors.
-    Rule("node.cores_per_socket", growing_in_pages, "node.l3.size"),
-    Rule("node.cores_per_socket", growing_in_pages, "node.l2.size", _cores_of_l2),
-    Rule("node.cores_per_socket", growing, "node.memory.bandwidth"),
-    Rule("node.flops_per_cycle", growing, "node.l1.bytes_per_cycle"),
     # Copies go through the memory, and a cold message waits for it.
     Rule("node.memory.bandwidth", in_proportion, "shared_memory.socket_bandwidth"),
     Rule("shared_memory.copy_bandwidth", at_least, "shared_memory.socket_bandwidth"),
     Rule("node.memory.latency", in_proportion, "mpi.cold_overhead"),
     Rule("node.memory.latency", inversely, "mpi.cold_bandwidth"),
+    # Each core keeps its part of the last cache and of the memory's bandwidth, and loads are as wide as vectors.
+    # This comes after the copies, as the collectives measured on CSD3 show no faster copying in a larger socket.
+    Rule("node.cores_per_socket", growing_in_pages, "node.l3.size"),
+    Rule("node.cores_per_socket", growing_in_pages, "node.l2.size", _cores_of_l2),
+    Rule("node.cores_per_socket", growing, "node.memory.bandwidth"),
+    Rule("node.flops_per_cycle", growing, "node.l1.bytes_per_cycle"),
     # What a core does takes cycles.
     Rule("node.clock", inversely, _CORE_TIMES),
     Rule("node.clock", in_proportion, "shared_memory.copy_bandwidth mpi.pinning_bandwidth"),

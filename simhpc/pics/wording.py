@@ -101,7 +101,7 @@ def describe(node: Condition, summary: Summary) -> str:
     fact = template.format(v=value, kind=kind, who=who)
     if (node.field, node.op, node.other, node.cmp) == _QUEUE_OVER_WORK and node.limit >= 0:
         working = _with_unit(node.field, summary["MAX_UtilizationPercentage"])
-        return f"That is longer than any PE works ({working}), so bandwidth is the tighter limit."
+        return f"No PE works for more than {working} of the time, so bandwidth is the tighter limit."
     if node.other is None and node.op == "SUB":
         return f"{fact} ({_COMPARISONS[node.cmp]} {_with_unit(node.field, node.limit).replace('.0%', '%')})."
     if node.other and node.op == "DIV":

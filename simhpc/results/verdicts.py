@@ -54,7 +54,7 @@ def basis_sentences(result: Json) -> list[str]:
     sentences = [result.get("calibration", {}).get("note")]
     if derived := result.get("derived"):
         shown = ", ".join(f"{value['name']} = {value['text']}" for value in derived[:SHOWN_DERIVED])
-        more = f", and {len(derived) - SHOWN_DERIVED} more that --json lists" if derived[SHOWN_DERIVED:] else ""
+        more = f", and {len(derived) - SHOWN_DERIVED} more" if derived[SHOWN_DERIVED:] else ""
         sentences.append(f"Derived from the constants that you set: {shown}{more}.")
     return list(filter(None, sentences))
 

@@ -52,10 +52,11 @@ def constants(machine):
             {"network.topology": "fat_tree", f"{TREE}nodes": 64, f"{TREE}leaf_nodes": 32},
             {f"{TREE}leaf_uplinks": 32},
         ),
-        ("tsubame3", {CORES: 28}, {"node.l3.size": 70 * MIB, MEMORY: 122e9, SOCKET: 54e9}),
+        ("tsubame3", {CORES: 28}, {"node.l3.size": 70 * MIB, MEMORY: 122e9}),
+        ("tsubame3", {MEMORY: "122 GB/s"}, {SOCKET: 54e9}),
         ("tsubame3", {CORES: 28, MEMORY: "61 GB/s"}, {"node.l3.size": 70 * MIB}),
         ("tsubame3", {CORES: 7}, {}),
-        ("bgq", {CORES: 32}, {"node.l2.size": 64 * MIB, MEMORY: 57.6e9, SOCKET: 28.8e9}),
+        ("bgq", {CORES: 32}, {"node.l2.size": 64 * MIB, MEMORY: 57.6e9}),
         ("tsubame3", {"node.flops_per_cycle": 32}, {"node.l1.bytes_per_cycle": 128}),
         ("tsubame3", {"node.memory.latency": "180 ns"}, {"mpi.cold_overhead": 1.46e-6, "mpi.cold_bandwidth": 1.3e9}),
         (
