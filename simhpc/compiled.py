@@ -1,9 +1,10 @@
 """How simhpc uses Numba. Every kernel also runs as plain Python, under NUMBA_DISABLE_JIT=1."""
 
+import os
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -14,7 +15,7 @@ from numba.core import cgutils, event
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 from numba.extending import intrinsic, overload, register_jitable
 
-from simhpc.caches import scratch_folder
+from simhpc.caches import is_writable, scratch_folder, user_folder
 from simhpc.memory import COMPILER, check_room_for
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -28,15 +29,20 @@ _CALLED_FILES = [path for pattern in _PATTERNS for path in sorted(Path(__file__)
 _CHECKSUM = zlib.crc32(b"".join(path.read_bytes() for path in _CALLED_FILES))
 
 
+@cache
+def _can_cache() -> bool:
+    """Numba tries NUMBA_CACHE_DIR, the package's folder and the user's cache folder. Failing those, it gets another."""
+    config: Any = numba.config
+    chosen = config.CACHE_DIR and os.path.abspath(config.CACHE_DIR)
+    if any(map(is_writable, (chosen, Path(__file__).with_name("__pycache__"), user_folder("cache", "numba")))):
+        return True
+    config.CACHE_DIR = scratch_folder() or ""
+    return bool(config.CACHE_DIR)
+
+
 def _cached(function: Function, **options: Any) -> Function:
     function.__qualname__ += f"_{_CHECKSUM:08x}"
-    jit = partial(numba.njit, error_model="numpy", **options)
-    try:
-        return cast(Function, jit(cache=True)(function))
-    except RuntimeError:  # Numba can write neither beside the package nor in the user's home
-        folder = scratch_folder()
-        vars(numba.config)["CACHE_DIR"] = folder or ""
-        return cast(Function, jit(cache=bool(folder))(function))
+    return cast(Function, numba.njit(cache=_can_cache(), error_model="numpy", **options)(function))
 
 
 def kernel(function: Function) -> Function:

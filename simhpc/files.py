@@ -58,6 +58,11 @@ def check_new(path: str | Path, overwrite: bool) -> None:
         raise InputError(f"{path} exists already; choose another name or pass --overwrite")
 
 
+def as_bytes(content: str | bytes) -> bytes:
+    """UTF-8, in which the name of a file keeps its own bytes."""
+    return content.encode(errors="surrogateescape") if isinstance(content, str) else content
+
+
 def write_atomic(path: str | Path, content: str | bytes, *, overwrite: bool = False) -> None:
     """Write a file whole or not at all."""
     path = Path(path)
@@ -66,7 +71,7 @@ def write_atomic(path: str | Path, content: str | bytes, *, overwrite: bool = Fa
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            partial.write_bytes(content.encode() if isinstance(content, str) else content)
+            partial.write_bytes(as_bytes(content))
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)

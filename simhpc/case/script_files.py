@@ -6,6 +6,7 @@ They are observed as the workload runs, so it doesn't matter where or how it imp
 import os
 import sys
 import sysconfig
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -21,6 +22,8 @@ from simhpc.files import current_sha256
 from simhpc.guard import note_inputs
 
 _SYSTEM = (sysconfig.get_path("stdlib"), "/proc", "/sys", "/etc")
+_IMPORTS = threading.RLock()  # `sys.modules` and `sys.path` belong to the process, so its threads take turns
+_LIBRARIES: set[str] = set()  # names of modules that are not the user's, as there are thousands to pass over
 _RUNNING: ContextVar["ScriptFiles | None"] = ContextVar("script", default=None)
 
 
@@ -50,6 +53,12 @@ class ScriptFiles:
         if _RUNNING.get() is self:
             yield
             return
+        with _IMPORTS, self._own_imports():
+            yield
+        note_inputs(self.home / name for name in self.read)
+
+    @contextmanager
+    def _own_imports(self) -> Iterator[None]:
         token, callers_path, callers_modules = _RUNNING.set(self), sys.path[:], _take_own_modules()
         sys.path[:] = self._search_path
         sys.modules.update(self._modules)
@@ -62,7 +71,6 @@ class ScriptFiles:
             sys.modules.update(callers_modules)
             sys.path[:] = callers_path
             _RUNNING.reset(token)
-        note_inputs(self.home / name for name in self.read)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         """Find a module as Python would, and note it if it is the user's."""
@@ -93,12 +101,14 @@ class _SourceOnlyLoader(SourceFileLoader):
 def _take_own_modules() -> dict[str, ModuleType]:
     """Take the user's modules out of `sys.modules`, but for packages with compiled parts, which load only once."""
     own, compiled = [], set()
-    for name, module in list(sys.modules.items()):
-        spec = getattr(module, "__spec__", None)
+    for name in set(sys.modules) - _LIBRARIES:
+        spec = getattr(sys.modules.get(name), "__spec__", None)
         if isinstance(spec, ModuleSpec) and _is_own_module(name, _location(spec)):
             own.append(name)
             if isinstance(spec.loader, ExtensionFileLoader):
                 compiled.add(name.partition(".")[0])
+        else:
+            _LIBRARIES.add(name)
     return {name: sys.modules.pop(name) for name in own if name.partition(".")[0] not in compiled}
 
 
@@ -109,7 +119,6 @@ def _location(spec: ModuleSpec) -> str:
     return next(iter(getattr(spec.submodule_search_locations, "_path", ())), "")
 
 
-@cache
 def _is_own_module(name: str, location: str) -> bool:
     return bool(location) and name.partition(".")[0] not in ("simhpc", "__main__") and _is_own(location)
 
@@ -123,8 +132,10 @@ def _is_installed(folder: str) -> bool:
     """Whether a folder lies in Python's library, or in one that packages were installed into."""
     if folder in _SYSTEM or os.path.basename(folder) in ("site-packages", "dist-packages"):
         return True
+    if folder in sys.path and glob(f"{escape(folder)}/*.dist-info"):  # as `pip install --target` leaves it
+        return True
     parent = os.path.dirname(folder)
-    return bool(glob(f"{escape(folder)}/*.dist-info")) or (parent != folder and _is_installed(parent))
+    return parent != folder and _is_installed(parent)
 
 
 @cache

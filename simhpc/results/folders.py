@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from simhpc import __version__
 from simhpc.errors import InputError
+from simhpc.files import as_bytes
 from simhpc.guard import apart, inputs_so_far
 from simhpc.results.documents import Document, Format
 from simhpc.results.outputs import check_outputs
@@ -60,7 +61,7 @@ def save(
         # All is written before anything is removed. The record leaves first and comes last: it marks a whole folder.
         with TemporaryDirectory(prefix=".partial", dir=folder) as staging:
             for name, content in contents.items():
-                Path(staging, name).write_bytes(content.encode() if isinstance(content, str) else content)
+                Path(staging, name).write_bytes(as_bytes(content))
             if overwrite:
                 for path in result_files(folder):
                     if os.path.realpath(path) not in spared:

@@ -3,6 +3,7 @@
 import io
 import os
 import resource
+import shutil
 import stat
 import subprocess
 import sys
@@ -149,18 +150,19 @@ def test_running_out_of_memory_gives_a_message(verb):
     assert "ran out of memory within `ulimit -v`" in message
 
 
-def test_kernels_are_cached_in_a_private_folder_if_nowhere_else(tmp_path):
+@pytest.mark.parametrize("home", ["/dev/null/home", "~"])
+def test_kernels_are_cached_in_a_private_folder_if_nowhere_else(tmp_path, home):
     """Even root can't make a folder where a file is, so files stand for the folders that can't be written."""
-    Path("__pycache__").touch()
-    Path("own.py").write_text("from simhpc.compiled import kernel\n@kernel\ndef double(x):\n    return 2 * x\n")
+    shutil.copytree(Path(simhpc.__file__).parent, "simhpc", ignore=shutil.ignore_patterns("__pycache__"))
+    Path("simhpc/__pycache__").touch()
+    Path("simhpc/own.py").write_text("from simhpc.compiled import kernel\n@kernel\ndef double(x):\n    return 2 * x\n")
     Path("temporary").mkdir()
-    code = "import own, simhpc.report; print(own.double(2), len(own.double.stats.cache_hits))"
-    environment = {"HOME": str(tmp_path / "own.py" / "home"), "TMPDIR": str(tmp_path / "temporary")}
-    environment["PYTHONPATH"] = str(Path(simhpc.__file__).parents[1])
+    code = "from simhpc import own, report; print(own.double(2), len(own.double.stats.cache_hits))"
+    environment = {"HOME": home, "TMPDIR": str(tmp_path / "temporary")}
     runs = [subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True) for _ in "12"]
     assert [run.stdout for run in runs] == ["4 0\n", "4 1\n"] and runs[1].stderr == ""
     (private,) = Path("temporary").iterdir()
-    assert stat.S_IMODE(private.stat().st_mode) == 0o700
+    assert stat.S_IMODE(private.stat().st_mode) == 0o700 and not Path("~").exists()
 
 
 def test_a_cache_folder_that_others_can_write_is_not_used(tmp_path, monkeypatch):

@@ -1,6 +1,11 @@
 import json
+import subprocess
+import sys
+import time
+from contextlib import suppress
 from functools import partial
 
+import psutil
 import pytest
 
 from simhpc import InputError, validate
@@ -89,3 +94,20 @@ def test_only_small_runs_calibrate_and_the_others_take_no_setting():
         assert cell.calibrated == (cell.ranks <= 16)
         assert cell.ranks < 16 or cell.run().settings == {"class": cell.npb_class}
     assert not Cell("cg", "D", 16).calibrated
+
+
+def test_killing_validate_leaves_no_worker():
+    command = [sys.executable, "-m", "simhpc", "validate", "--study", "namd-thesis", "--jobs", "2"]
+    with psutil.Popen(command, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None and len(workers := process.children()) < 2:
+            time.sleep(0.05)
+        process.kill()
+
+    def is_alive(worker):
+        with suppress(psutil.NoSuchProcess):
+            return worker.status() != psutil.STATUS_ZOMBIE
+
+    for _ in range(1200):
+        if any(map(is_alive, workers)):
+            time.sleep(0.05)
+    assert len(workers) == 2 and not any(map(is_alive, workers))

@@ -18,10 +18,11 @@ from typing import Any
 
 import psutil
 
-from simhpc.memory import shared_free_memory
+from simhpc.memory import free_memory, shared_free_memory
 from simhpc.studies.workers import Failure, Observer, Task
 
 WORKER_BYTES = 250e6  # Python, NumPy, pandas and the kernels
+LISTENER_BYTES = 80e6  # the addresses that a worker's thread in this process reserves, which `ulimit -v` counts
 MEMORY_SHARE = 0.8  # of what is free at the start
 POLL_S = 0.1
 ONE_THREAD = {name: "1" for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")}
@@ -81,7 +82,7 @@ class Pool:
 
     def __init__(self, size: int, warm_up: Callable[[], None], memory: float | None = None) -> None:
         self._budget = memory or MEMORY_SHARE * shared_free_memory()
-        self._size = min(size, max(int(self._budget / WORKER_BYTES), 1))
+        self._size = min(size, max(int(min(self._budget / WORKER_BYTES, free_memory() / LISTENER_BYTES)), 1))
         self._warm_up: Callable[[], None] | None = warm_up  # None once it has run
         self._stage = "starting the workers"
         self._inbox: SimpleQueue[Message] = SimpleQueue()
