@@ -6,6 +6,7 @@ can see what is coming. A binary heap takes events that are due among those in l
 Events in the buckets are called *far*, and those in the binary heap *near*.
 """
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,7 +55,8 @@ def new_calendar(capacity: int, old: Calendar | None = None) -> Calendar:
     )
     calendar.head.free_chunk = -1
     if old is not None:
-        for array, old_array in zip(calendar, old, strict=True):
+        pairs: Iterable[tuple[Any, Any]] = zip(calendar, old, strict=True)
+        for array, old_array in pairs:
             array[: len(old_array)] = old_array
     return calendar
 
