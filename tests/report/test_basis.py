@@ -50,6 +50,7 @@ def test_the_facts_come_from_the_files(tmp_path):
 def test_calibrating_on_runs_counts_for_their_program_alone(tmp_path):
     (tmp_path / "runs.csv").write_text("workload,cores,time_s\nnpb-ep,2,30\nnpb-ep,4,15\n")
     result = simhpc.calibrate(tmp_path / "runs.csv", machine="bgq", out=tmp_path / "mine.toml")
+    assert list(result.residuals.point) == ["npb-ep, 2 cores", "npb-ep, 4 cores"]
     for machine in result.machine, result.out:
         assert not note("npb-ep", machine) and note("npb-ft", machine) and note("apoa1", machine)
 

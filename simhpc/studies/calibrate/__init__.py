@@ -244,7 +244,7 @@ def _residuals(machine: Machine, read: Inputs, runs: list[TableRun], progress: P
             simulated = stream.simulated(machine.node, kernel)
             rows.append((stream.source, f"{kernel}, {stream.threads} threads", None, "B/s", rate, simulated))
     for (source, run), simulated in zip(runs, _timed(runs, machine), strict=True):
-        rows.append((source, run.label.replace(f" on {machine.name},", ","), None, "s", run.seconds, simulated))
+        rows.append((source, run.label.replace(f" on {read.machine.name},", ","), None, "s", run.seconds, simulated))
     table = pd.DataFrame(rows, columns=["source", "point", "bytes", "unit", "measured", "simulated"])
     return table.astype({"bytes": "Int64"}).assign(error_pct=100 * (table.simulated / table.measured - 1))
 

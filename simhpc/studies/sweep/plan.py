@@ -40,7 +40,7 @@ class SweepPlan:
     names: list[str]  # of each point, as the user spelt it
     notes: list[str]
     home: Path  # from which the files that the workload reads are named
-    follows: dict[str, list[str]]  # the leaders of each value of the machine that was derived at some point
+    follows: dict[str, list[str]]  # the leaders of each value of the machine that the settings move at some point
     calibration: dict[str, Any]  # of the first point for which nothing was calibrated, if there is one
 
     @property
@@ -63,6 +63,7 @@ def plan_sweep(
         raise InputError(f"this sweep has {total:,} points, and the limit is {MAX_POINTS:,}; split it")
     grid = list(product(*map(range, shape)))  # for each point, which value it has on each axis
     base = load_machine(machine)
+    unchanged = base.values()
     workloads: dict[str, Workload] = {}
     points: dict[tuple[int, ...], SweepPoint] = {}
     resolved, names = {}, {}
@@ -85,7 +86,8 @@ def plan_sweep(
                 raise InputError(f"at {names[place]}: {error}") from None
             raise
         points[place], resolved[place] = SweepPoint.of(case), flatten(case.resolved())
-        follows |= case.machine.provenance.follows
+        derived, now = case.machine.provenance.follows, case.machine.values()
+        follows |= {key: leaders for key, leaders in derived.items() if now[key] != unchanged.get(key)}
         if not calibration.get("note"):
             calibration = basis(case)["calibration"]
 
