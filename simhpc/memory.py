@@ -26,7 +26,7 @@ class Footprint(NamedTuple):
 
 # What libraries add to a bare Python, measured with one BLAS thread. With less they hang or abort, and raise nothing.
 NUMERICS = Footprint(80e6, 250e6, 160e6)  # NumPy, pandas and Matplotlib
-SIMULATOR = Footprint(200e6, 450e6, 180e6)  # with Numba and the cached kernels
+SIMULATOR = Footprint(200e6, 580e6, 240e6)  # with Numba and the cached kernels
 COMPILER = Footprint(170e6, 220e6, 180e6)  # on top of the simulator
 
 
