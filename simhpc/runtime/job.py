@@ -34,7 +34,7 @@ def check_memory(needed: float, what: str, cure: Callable[[float], str]) -> None
 
 
 def _gigabytes(nbytes: float) -> str:
-    return f"{nbytes / 1e9:,.1f} GB" if nbytes >= 1e8 else f"{nbytes / 1e6:.0f} MB"
+    return f"{nbytes / 1e9:,.1f} GB" if nbytes >= 0.995e9 else f"{nbytes / 1e9:.2g} GB"
 
 
 @dataclass

@@ -139,12 +139,15 @@ def test_a_fit_keeps_the_rows_that_it_left_out(cli):
 def test_the_fit_of_a_folder_ignores_the_results_in_it(cli, out):
     Path("runs").mkdir()
     Path("runs/mine.csv").write_text(TABLE)
-    fit = ("fit", "runs", "--predict", "ranks=64", "--out", out, "--overwrite", "--json")
+    fit = ("fit", "runs", "--predict", "ranks=64", "--out", out, "--export", "runs/all.csv", "--overwrite", "--json")
     first = cli(*fit).json
     assert cli("report", out).code == 0
     cli("steer", "ring.py", *SMALL, "--budget", 1, "--out", "runs/steered", "--state", "runs/state.json")
     assert cli(*fit).json == first
     assert "only if you name them" in cli("fit", "runs/steered").err
+    assert len(simhpc.fit("runs").measurements) == 5
+    Path("runs/all.csv").write_text(TABLE.replace("solve", "pack"))
+    assert len(simhpc.fit("runs").measurements) == 10
 
 
 @pytest.mark.parametrize(

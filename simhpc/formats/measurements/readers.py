@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from simhpc.errors import InputError
-from simhpc.files import open_regular
+from simhpc.files import current_sha256, open_regular, read_text, write_atomic
 from simhpc.formats.measurements import caliper, cube, namd, pprof, table, tau
 from simhpc.formats.measurements.experiment import FileHead, Measurements, RunProfile
 from simhpc.formats.measurements.extrap import archive, json, text
@@ -16,6 +16,7 @@ from simhpc.results.folders import RECORD, result_files
 
 HEAD_BYTES = 1 << 16
 MAX_FILES = 1_000_000
+EXPORT_MARK = ".simhpc-export"
 
 
 class FileFormat(NamedTuple):
@@ -56,6 +57,20 @@ def read_inputs(paths: list[Path], parameters: Sequence[str] | None) -> dict[Pat
     }
 
 
+def mark_as_export(path: Path) -> None:
+    """Keep a copy of a folder's measurements that lies in that folder from being read as further repetitions."""
+    write_atomic(path.with_name(f".{path.name}{EXPORT_MARK}"), f"{current_sha256(path)}\n", overwrite=True)
+
+
+def _exports(folder: str, names: list[str]) -> Iterator[Path]:
+    """Those that have not been edited since."""
+    for name in names:
+        if name.startswith(".") and name.endswith(EXPORT_MARK):
+            export = Path(folder, name[1:].removesuffix(EXPORT_MARK))
+            if read_text(Path(folder, name)).strip() == current_sha256(export):
+                yield export
+
+
 def _format_of(path: Path) -> str:
     with open_regular(path) as file:
         data = file.read(HEAD_BYTES)
@@ -92,7 +107,7 @@ def _format_in_folder(file: Path) -> str | None:
 
 
 def _walk(folder: Path) -> Iterator[Path]:
-    """The files at any depth, without hidden ones and without simhpc's own results and checkpoints."""
+    """The files at any depth, without hidden ones and without simhpc's own results, checkpoints and exports."""
     seen = set()
     count = 0
     for parent, folders, files in os.walk(folder, followlinks=True):
@@ -109,4 +124,5 @@ def _walk(folder: Path) -> Iterator[Path]:
         stored = {path for path in paths if path.suffix == ".json" and is_stored_document(path)}
         if Path(parent, RECORD) in stored:
             stored.update(result_files(Path(parent)))
+        stored.update(_exports(parent, files))
         yield from (path for path in paths if path not in stored)

@@ -10,6 +10,7 @@ import pandas as pd
 from simhpc.errors import InputError
 from simhpc.formats.measurements import read_measurements, write_measurements
 from simhpc.formats.measurements.experiment import Measurements, checked
+from simhpc.formats.measurements.readers import mark_as_export
 from simhpc.modeling.question import VALUE_COLUMNS, select, tidy
 
 NAMED = 8  # series that one warning lists
@@ -81,4 +82,6 @@ def export_measurements(source: FitSource, path: Path, overwrite: bool) -> list[
             warnings.append(f"Extra-P refuses series that lack a point, so {path} leaves out {left_out}")
     measurements = checked(str(path), table, numbers, labels)
     write_measurements(measurements, path, overwrite=overwrite, drop_incomplete=True)
+    if any(path.resolve().is_relative_to(folder) for folder in source.paths):
+        mark_as_export(path)
     return warnings + measurements.warnings
