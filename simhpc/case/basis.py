@@ -10,6 +10,8 @@ from simhpc.units import readable
 
 def basis(case: Case) -> dict[str, Any]:
     """The keys that a result adds to its JSON."""
+    if not case.machine.provenance.stated:  # a result of 0.1.0 stored only the values
+        return {"calibration": {"calibrated": None, "note": None}, "derived": []}
     values, follows = case.machine.values(), case.machine.provenance.follows
     texts = readable(Machine, {key: values[key] for key in follows}) if follows else {}
     note = _uncalibrated(case)
