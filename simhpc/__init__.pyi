@@ -45,7 +45,6 @@ from .program.objects import Chares as Chares
 from .program.objects import Codec as Codec
 from .program.objects import Entry as Entry
 from .program.objects import Program as Program
-from .program.objects import StepSample as StepSample
 from .runtime.charm import Runtime as Runtime
 from .runtime.charm.segment import Segment as Segment
 

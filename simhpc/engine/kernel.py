@@ -150,16 +150,17 @@ def _instance(tables: Tables, task: int, instance: int) -> Any:
 
 @jit_inline
 def _duration(state: EngineState, task: int, instance: int) -> int:
-    record, scale = state.tables.tasks[task], _instance(state.tables, task, instance).scale
+    record, own = state.tables.tasks[task], _instance(state.tables, task, instance)
     group = state.tables.groups[record.group]
     first = group.first_variation + as_int64(group.stride) * task
+    seed, drawer = (group.seed, as_int64(record.pe)) if group.seed else (state.status[0].seed, task)
     chance, number = 0.0, 0
     for row in range(first, first + as_int64(group.variations)):
         variation = state.tables.variations[row]
         for _ in range(variation.draws):
-            chance += variation.share * uniform_draw(state.status[0].seed, task, instance, number)
+            chance += variation.share * uniform_draw(seed, drawer, own.iteration, number)
             number += 1
-    return int(record.cost * (scale * (1 + chance)))
+    return int(record.cost * (own.scale * (1 + chance)))
 
 
 @jit_inline

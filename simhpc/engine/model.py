@@ -28,6 +28,15 @@ MESSAGE = record_type(
     departure=np.int64,
     arrival=np.int64,
 )
+# A resource that messages queue for: when the first came, and when it will have served all that are booked on it.
+QUEUE = record_type(first=np.int64, free=np.int64)
+
+
+def resource_counts(allocation: Allocation) -> dict[str, int]:
+    """Of each kind: links, injection by adapter, copies by the receiving PE, and sockets."""
+    topology, nodes = allocation.topology, allocation.nodes
+    sockets = nodes * allocation.machine.node.sockets
+    return {"link": topology.links, "injection": nodes * topology.ports, "copy": allocation.pes, "socket": sockets}
 
 
 def picoseconds(seconds: ArrayLike) -> Any:
@@ -99,6 +108,7 @@ class Outcome:
     tally: Any  # a TALLY for each task
     completed: NDArray[np.int32]  # instances of each task that ran
     watched: dict[int, NDArray[np.int64]]  # by group index: when the last task ended each instance
+    queues: dict[str, Any]  # a QUEUE for each resource, by kind
     messages: int
     runs: Any  # RUN rows in the order of their `end`
     sends: Any  # MESSAGE rows

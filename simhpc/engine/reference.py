@@ -21,7 +21,20 @@ import numpy as np
 import simpy
 from simpy.events import EventPriority
 
-from simhpc.engine.model import MESSAGE, RUN, TALLY, TRACE_LIMIT, Hardware, Options, Outcome, uniform_draw, wire_bytes
+from simhpc.compiled import records
+from simhpc.engine.model import (
+    MESSAGE,
+    QUEUE,
+    RUN,
+    TALLY,
+    TRACE_LIMIT,
+    Hardware,
+    Options,
+    Outcome,
+    resource_counts,
+    uniform_draw,
+    wire_bytes,
+)
 from simhpc.errors import InputError
 from simhpc.machine.allocation import Allocation
 from simhpc.machine.routes import route
@@ -79,7 +92,14 @@ class Transport:
         self.allocation = allocation
         self.hardware = Hardware.of(allocation)
         self.free: dict[tuple[str, int], int] = defaultdict(int)
+        self.first: dict[tuple[str, int], int] = {}  # when each resource began to serve
         self.route = cache(self._route)
+
+    def queues(self) -> dict[str, Any]:
+        queues = {kind: records(QUEUE, count) for kind, count in resource_counts(self.allocation).items()}
+        for (kind, number), first in self.first.items():
+            queues[kind][number] = first, self.free[kind, number]
+        return queues
 
     def _route(self, source: int, target: int) -> list[int]:
         links = np.empty(self.allocation.topology.longest_route, np.int64)
@@ -117,6 +137,8 @@ class Transport:
         if tier.queued:
             # Every resource starts on the message at once, as under cut-through, and none is held idle for it.
             for resource, duration in uses.items():
+                if not self.free[resource]:
+                    self.first[resource] = now
                 self.free[resource] = max(self.free[resource], now) + int(duration)
                 left = max(left, departure + int(duration), self.free[resource] + overhead)
         arrival = left + (1 + 2 * tier.round_trips) * latency
@@ -172,9 +194,11 @@ class Simulation:
     def duration(self, task: Task, instance: int) -> int:
         group = task.group
         scale = 1.0 if group.scale is None else group.scale[instance]
+        seed, drawer = (group.seed, task.pe) if group.seed else (self.options.seed, task.number)
+        iteration = instance if group.loop.iterations is None else int(group.loop.iterations[instance])
         chance = 0.0
         for number, share in enumerate(task.shares):
-            chance += share * uniform_draw(self.options.seed, task.number, instance, number)
+            chance += share * uniform_draw(seed, drawer, iteration, number)
         return int(task.cost * (scale * (1 + chance)))
 
     def release(self, task: Task, instance: int) -> int:
@@ -276,6 +300,7 @@ def run(graph: Graph, allocation: Allocation, options: Options) -> Outcome:
         tally=simulation.tally.view(TALLY)[:, 0].view(np.recarray),
         completed=simulation.completed,
         watched=simulation.watched,
+        queues=simulation.transport.queues(),
         messages=simulation.messages,
         runs=np.array(simulation.runs[:TRACE_LIMIT], RUN).view(np.recarray),
         sends=np.array(simulation.sends[:TRACE_LIMIT], MESSAGE).view(np.recarray),

@@ -33,9 +33,11 @@ TASK = record_type(
 )
 EDGE = record_type(bytes=i64, target=u32, channel=u32)
 # A task has `variations` rows of that table, from `first_variation + stride * task` on. Alike tasks share theirs.
-GROUP = record_type(overhead=i64, first_variation=i64, variations=u32, stride=u32, first_instance=u32, on_core=np.bool_)
+GROUP = record_type(
+    overhead=i64, seed=i64, first_variation=i64, variations=u32, stride=u32, first_instance=u32, on_core=np.bool_
+)
 VARIATION = record_type(share=f64, draws=i64)
-INSTANCE = record_type(weight=f64, scale=f64, priority=i64, end=i64)
+INSTANCE = record_type(weight=f64, scale=f64, priority=i64, end=i64, iteration=i64)
 # What a group of edges shares. `first_tier` is by distance: the same PE, the same node, the network.
 CHANNEL = np.dtype([("first_firing", u32), ("kind", u32), ("counted", u32), ("first_tier", u32, 3)], align=True)
 # What a group of edges does at one instance of its source.
@@ -106,7 +108,7 @@ def pack(graph: Graph) -> tuple[Tables, NDArray[np.int64]]:
         rows = _variations(group)
         stride = len(group.variations) if len(rows) > 1 else 0
         own_rows = variations.add(group.index, rows.ravel) - stride * group.first, len(group.variations), stride
-        groups[group.index] = picoseconds(group.overhead), *own_rows, first_instance, group.on_core
+        groups[group.index] = picoseconds(group.overhead), group.seed, *own_rows, first_instance, group.on_core
         pattern, needed = _inputs(group, incoming[group.index])
         first_input = inputs.add(needed.tobytes(), needed.ravel) + pattern * group.loop.count
         columns = picoseconds(group.seconds), first_input, np.array(group.pe), np.array(group.priority)
@@ -162,6 +164,7 @@ def _inputs(group: Tasks, incoming: list[Edges]) -> tuple[NDArray[np.int64], NDA
 def _instances(group: Tasks) -> Any:
     rows = records(INSTANCE, group.loop.count)
     rows.weight = group.loop.weights
+    rows.iteration = np.arange(len(rows)) if group.loop.iterations is None else group.loop.iterations
     rows.scale = 1 if group.scale is None else group.scale
     rows.priority = 0 if group.priority_offset is None else group.priority_offset
     return rows

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.compiled import as_int64, jit_inline
-from simhpc.engine.model import Hardware, wire_bytes
+from simhpc.compiled import as_int64, jit_inline, records
+from simhpc.engine.model import QUEUE, Hardware, resource_counts, wire_bytes
 from simhpc.machine.allocation import Allocation
 from simhpc.machine.routes import Topology, route
 
@@ -19,18 +19,18 @@ class Fabric(NamedTuple):
     ranks_per_node: int
     sockets: int
     path: NDArray[np.int64]  # room for one route
-    # When each resource will have served all the messages booked on it.
-    copy_free: NDArray[np.int64]
-    socket_free: NDArray[np.int64]
-    injection_free: NDArray[np.int64]
-    link_free: NDArray[np.int64]
+    # A QUEUE for each resource
+    link: Any
+    injection: Any
+    copy: Any
+    socket: Any
 
 
 def new_fabric(allocation: Allocation) -> Fabric:
     topology, sockets = allocation.topology, allocation.machine.node.sockets
-    sizes = topology.longest_route, allocation.pes, allocation.nodes * sockets, allocation.nodes * topology.ports
-    arrays = (np.zeros(size, np.int64) for size in (*sizes, topology.links))
-    return Fabric(Hardware.of(allocation), topology, allocation.ranks_per_node, sockets, *arrays)
+    path = np.zeros(topology.longest_route, np.int64)
+    queues = {kind: records(QUEUE, count) for kind, count in resource_counts(allocation).items()}
+    return Fabric(Hardware.of(allocation), topology, allocation.ranks_per_node, sockets, path, **queues)
 
 
 @jit_inline
@@ -59,16 +59,16 @@ def send(
             injection, wire = int(nbytes * hardware.injection), int(wire_bytes(hardware, nbytes) * hardware.link)
             wire += tier.gap
             longest = max(injection, wire)
-            served = _book(fabric.injection_free, adapter, now, injection)
+            served = _book(fabric.injection, adapter, now, injection)
             for hop in range(hops - 1 if tier.streamed and hops > 1 else hops):
-                served = max(served, _book(fabric.link_free, fabric.path[hop], now, wire))
+                served = max(served, _book(fabric.link, fabric.path[hop], now, wire))
     elif distance == SAME_NODE:
         latency = hardware.local_latency
         if tier.queued:
             copy, shared = int(nbytes * hardware.copy), int(nbytes * hardware.socket)
             socket = target_node * fabric.sockets + target_slot % fabric.sockets
             longest = max(copy, shared)
-            served = max(_book(fabric.copy_free, target, now, copy), _book(fabric.socket_free, socket, now, shared))
+            served = max(_book(fabric.copy, target, now, copy), _book(fabric.socket, socket, now, shared))
 
     overhead = tier.send + int(nbytes * tier.send_per_byte)
     left = max(clock + longest, served) + overhead
@@ -86,7 +86,9 @@ def _node_and_slot(fabric: Fabric, pe: int) -> tuple[int, int]:
 
 
 @jit_inline
-def _book(free: NDArray[np.int64], resource: int, now: int, duration: int) -> int:
-    index = np.uint64(resource)
-    free[index] = max(free[index], now) + duration
-    return free[index]
+def _book(queues: Any, resource: int, now: int, duration: int) -> int:
+    queue = queues[np.uint64(resource)]
+    if not queue.free:
+        queue.first = now
+    queue.free = max(queue.free, now) + duration
+    return queue.free

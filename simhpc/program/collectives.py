@@ -5,21 +5,18 @@ An algorithm works on a `team`: a table with a row of world ranks for each commu
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from simhpc.machine.allocation import Allocation
-from simhpc.program.mpi.steps import Busy, MessageLoop, OffloadedCollective, SampledAlltoall, Step
+from simhpc.program.mpi.steps import Alltoall, Busy, MessageLoop, OffloadedCollective, Step
 from simhpc.program.mpi_record import ALL, Collective, Match, Ranks, Receive, Send, Wait
 
 Team = NDArray[np.int32]
 Steps = Iterator[Step]
 
-SAMPLED_MESSAGES = 3_000_000  # a larger all-to-all is simulated for about so many, or for its least rounds
-LEAST_ROUNDS = 10
-LAST_ROUNDS = 2  # simulated, but not taken as steady
 BRUCK_RANKS = 8  # the fewest for Bruck's all-to-all
 OFFLOADED = ("MPI_Barrier", "MPI_Bcast", "MPI_Reduce", "MPI_Allreduce")
 
@@ -31,13 +28,13 @@ def is_offloaded(collective: Collective, allocation: Allocation) -> bool:
 
 
 class Library:
-    """An MPI library's collectives. With `sample`, a large all-to-all leaves out some of its rounds.
+    """An MPI library's collectives.
 
     `reserve(messages)` is called before a whole all-to-all is written out, and may raise an error to refuse it.
     """
 
-    def __init__(self, allocation: Allocation, sample: bool, reserve: Callable[[int], None]) -> None:
-        self.allocation, self.sample, self.reserve = allocation, sample, reserve
+    def __init__(self, allocation: Allocation, reserve: Callable[[int], None]) -> None:
+        self.allocation, self.reserve = allocation, reserve
         self.mpi = allocation.machine.mpi
         self.limits = self.mpi.collectives
         self.everyone = np.arange(allocation.pes, dtype=np.int32)
@@ -185,9 +182,8 @@ class Library:
     def ring(self, team: Team, nbytes: int) -> Steps:
         if team.shape[1] > 1:
             body = list(self._shift(team, np.roll(team, -1, axis=1), nbytes))
-            yield MessageLoop(
-                f"the ring of {self.call}", team.shape[1] - 1, body, period=self.allocation.ranks_per_node
-            )
+            name = f"the ring of {self.call}"
+            yield MessageLoop(name, team.shape[1] - 1, body, period=self.allocation.ranks_per_node)
 
     def bruck(self, team: Team, nbytes: int) -> Steps:
         size = team.shape[1]
@@ -212,9 +208,12 @@ class Library:
         def blocks(shift: int) -> ArrayLike:
             return table[0, 0] if table.size == 1 else sizes[team, np.roll(places, -shift, axis=1)]
 
-        def rounds(firsts: range) -> list[Step]:
+        call, firsts = self.call, range(1, size, at_once)  # the first shift of each round
+
+        def rounds(numbers: range) -> list[Step]:
+            self.call = call
             steps: list[Step] = []
-            for first in firsts:
+            for first in firsts[numbers.start : numbers.stop]:
                 posts: list[Send | Receive] = []
                 for shift in range(first, min(first + at_once, size)):
                     senders, receivers, nbytes = team, np.roll(team, -shift, axis=1), blocks(shift)
@@ -225,18 +224,11 @@ class Library:
             return steps
 
         yield self._copy(team, blocks(0))
-        name = f"{self.call} among {size:,} ranks"
-        firsts = range(1, size, at_once)  # the first shift of each round
-        kept = max(SAMPLED_MESSAGES // (team.size * at_once), LEAST_ROUNDS)
         # Rounds are alike only in a scrambled order, with one size, and if all ranks take part.
-        if self.sample and kept < len(firsts) and scrambled and table.size == 1 and team.size == self.allocation.pes:
-            warm_up, steady = firsts[: kept // 2], firsts[kept // 2 : kept - LAST_ROUNDS]
-            weight = 1 + (len(firsts) - kept) / len(steady)
-            last = firsts[-LAST_ROUNDS:]
-            yield SampledAlltoall(name, len(firsts), kept, rounds(warm_up), rounds(steady), weight, rounds(last))
-        elif firsts:
-            self.reserve(team.size * (size - 1) if table.size == 1 else _nonzero(table, team))
-            yield SampledAlltoall(name, len(firsts), len(firsts), rounds(firsts))
+        alike = bool(scrambled) and table.size == 1 and team.size == self.allocation.pes
+        messages = team.size * (size - 1) if table.size == 1 else _nonzero(table, team)
+        if firsts:
+            yield Alltoall(f"{call} among {size:,} ranks", len(firsts), rounds, alike, partial(self.reserve, messages))
 
     def offloaded(self, team: Team, nbytes: int) -> Steps:
         """Up a tree of flags in each node, through the routers to the farthest node, and back."""

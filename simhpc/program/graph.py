@@ -53,6 +53,7 @@ class TaskLoop:
     """The instances of a group of tasks. An instance's weight is how many real iterations it stands for."""
 
     weights: NDArray[np.float64]
+    iterations: NDArray[np.uint32] | None = None  # the numbers that their draws go by, if not 0, 1, 2 and so on
 
     @property
     def count(self) -> int:
@@ -76,6 +77,7 @@ class Tasks:
     overhead: float
     on_core: bool
     variations: Sequence[Variation]
+    seed: int
     scale: NDArray[np.float64] | None
     priority_offset: NDArray[np.int64] | None
     watched: bool
@@ -152,6 +154,7 @@ class Graph:
         overhead: float = 0.0,
         on_core: bool = True,
         variations: Sequence[Variation] = (),
+        seed: int = 0,
         scale: ArrayLike | None = None,
         priority_offset: ArrayLike | None = None,
         watched: bool = False,
@@ -161,6 +164,7 @@ class Graph:
         `seconds` and `priority` (lower runs first) are scalars or one value a task; `overhead` is the cost of
         scheduling an instance. A task that is not `on_core` runs on its PE's network interface: it queues for nothing,
         and with no `seconds` it is a pure join. Each instance draws its own `variations` of that time.
+        With a `seed` of their own, the draws depend on that, the PE and the iteration, and so not on the graph.
         `scale` multiplies the time and `priority_offset` adds to the priority, with one value an instance. For a
         `watched` group the engine records when the last task ends each instance.
         """
@@ -185,6 +189,7 @@ class Graph:
             overhead=overhead,
             on_core=on_core,
             variations=variations,
+            seed=seed,
             scale=scale,
             priority_offset=_per_instance(priority_offset, loop, np.int64),
             watched=watched,

@@ -5,7 +5,7 @@ An MPI call is a `Region` of its name around what it does: MPI_Send holds a `Sen
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -125,7 +125,7 @@ class MpiProgram:
     main: Region
     steps: int | None  # None without a main loop
     timed: bool  # whether it has a timed region
-    shortcuts: tuple[str, ...] = ()  # those that the program itself takes, each in a sentence
+    shortcuts: Mapping[str, float]  # those that the program itself takes: a sentence, and the error that it states
 
 
 class Visit(NamedTuple):

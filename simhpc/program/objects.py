@@ -1,8 +1,9 @@
 """The message-driven way to write a program, after Charm++: arrays of objects, their entry methods, and messages."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -37,13 +38,6 @@ class Chares:
         return len(self.pe)
 
 
-class StepSample(NamedTuple):
-    """The steps that are simulated, and how many real ones each stands for."""
-
-    numbers: NDArray[np.int64]
-    weights: NDArray[np.float64]
-
-
 class Codec(NamedTuple):
     """Compression of messages to other PEs."""
 
@@ -65,6 +59,12 @@ class Entry:
     def __len__(self) -> int:
         return len(self.tasks)
 
+    def over_steps(self, values: NDArray) -> NDArray:
+        """From a value for each time that it runs, one for each step. Those of the other steps are 0."""
+        spread = np.zeros(len(self.when), values.dtype)
+        spread[self.when] = values
+        return spread
+
     def by_object(self, values: NDArray[np.float64]) -> NDArray:
         """Each object's sum of `values`, which has one for each task of the graph."""
         own = values[self.tasks.span]
@@ -75,15 +75,46 @@ class Program:
     """One time step, for `build(program)` to write. Steps overlap: an entry runs as soon as its messages are in."""
 
     def __init__(
-        self, allocation: Allocation, sample: StepSample, cost: Callable[[Work, np.ndarray], Cost], tracing: bool
+        self, allocation: Allocation, weights: NDArray, cost: Callable[[Work, np.ndarray], Cost], tracing: bool
     ) -> None:
-        self.steps, self.weights = sample
+        self.weights = weights  # how many real steps each of its steps stands for
+        self.reads_steps = False  # whether the program has looked at `steps`; if not, all are alike
+        self.later: list[int] = []  # for each group of edges, by how many steps it leads on
         self.graph = Graph(allocation.pes)
         self.entries: list[Entry] = []
         self._cost = cost
         self._software = allocation.machine.charm
         self._overhead = self._software.task_overhead + (self._software.trace_overhead if tracing else 0.0)
-        self._loops: dict[bytes, TaskLoop] = {}
+        self._forget_steps()
+
+    @property
+    def steps(self) -> NDArray[np.int64]:
+        """The numbers of the steps, for `when` and `scale`."""
+        self.reads_steps = True
+        return np.arange(len(self.weights))
+
+    def sampled(self, steps: NDArray[np.int64], weights: NDArray, scaled: Callable[[NDArray], NDArray]) -> "Program":
+        """The program with only these `steps`. `scaled` turns a `scale` over all steps into one over those."""
+        program = copy(self)
+        program.weights, program.entries = weights, []
+        program._forget_steps()
+
+        def scale_in_sample(scale: NDArray | None, entry: Entry) -> NDArray | None:
+            return None if scale is None else scaled(entry.over_steps(scale))[entry.when[steps]]
+
+        for entry in self.entries:
+            when = entry.when[steps]
+            loop, offsets = program._instances(when)
+            scale = scale_in_sample(entry.tasks.scale, entry)
+            tasks = replace(entry.tasks, loop=loop, scale=scale, priority_offset=offsets)
+            program.entries.append(replace(entry, tasks=tasks, when=when))
+        program.graph = replace(self.graph, tasks=[entry.tasks for entry in program.entries], edges=[])
+        for edges, later in zip(self.graph.edges, self.later, strict=True):
+            source, target = program.entries[edges.source.index], program.entries[edges.target.index]
+            to = program._following_instances(source, target, later)
+            scale = scale_in_sample(edges.scale, self.entries[edges.source.index])
+            program.graph.edges.append(replace(edges, source=source.tasks, target=target.tasks, to=to, scale=scale))
+        return program
 
     def entry(
         self,
@@ -120,7 +151,7 @@ class Program:
             moved = np.broadcast_to(np.multiply(cost.memory_bytes, times), pe.shape)
             work, memory_bytes = cost.seconds, np.bincount(pe, moved, self.graph.pes)
         when = self._mask(when)
-        loop = self._loops.setdefault(when.tobytes(), TaskLoop(self.weights[when]))
+        loop, offsets = self._instances(when)
         tasks = self.graph.add_tasks(
             f"{chares.name}::{name}",
             pe,
@@ -130,7 +161,7 @@ class Program:
             overhead=self._overhead,
             variations=[from_jitter(jitter, times)] if jitter else [],
             scale=None if scale is None else self._per_step(scale)[when],
-            priority_offset=np.flatnonzero(when) * STEP_PRIORITY,
+            priority_offset=offsets,
             watched=not background,
         )
         self.entries.append(Entry(tasks, chares, owners, when, cache_counts, memory_bytes))
@@ -146,8 +177,7 @@ class Program:
         later: int = 0,
     ) -> None:
         """Make `target` wait for `source` of `later` steps before, at no cost. It is for entries of one PE."""
-        to = _following_instances(source, target, later)
-        self.graph.add_edges(source.tasks, target.tasks, source_index, target_index, to=to)
+        self._add_edges(source, target, source_index, target_index, later)
 
     def send(
         self,
@@ -251,32 +281,44 @@ class Program:
         protocol = Protocol(
             same_node=(copied._replace(queued=False),), network=(copied._replace(limit=software.eager_limit), fetched)
         )
-        self.graph.add_edges(
-            source.tasks,
-            target.tasks,
-            source_index,
-            target_index,
-            nbytes=nbytes,
-            protocol=protocol,
-            to=_following_instances(source, target, later),
-            scale=None if scale is None else self._per_step(scale)[source.when],
+        scale = None if scale is None else self._per_step(scale)[source.when]
+        self._add_edges(
+            source, target, source_index, target_index, later, nbytes=nbytes, protocol=protocol, scale=scale
         )
 
+    def _add_edges(self, source: Entry, target: Entry, sources: Any, targets: Any, later: int, **message: Any) -> None:
+        to = self._following_instances(source, target, later)
+        self.graph.add_edges(source.tasks, target.tasks, sources, targets, to=to, **message)
+        if len(self.graph.edges) > len(self.later):  # a group without edges is left out
+            self.later.append(later)
+
+    def _forget_steps(self) -> None:
+        """Entries that run in the same steps share their tables."""
+        self._loops: dict[bytes, tuple[TaskLoop, NDArray[np.int64]]] = {}
+        self._following: dict[tuple[TaskLoop, TaskLoop, int], NDArray[np.int32]] = {}
+
+    def _instances(self, when: NDArray[np.bool_]) -> tuple[TaskLoop, NDArray[np.int64]]:
+        """The loop of an entry that runs in these steps, and what each step adds to its priority."""
+        if (key := when.tobytes()) not in self._loops:
+            self._loops[key] = TaskLoop(self.weights[when]), np.flatnonzero(when) * STEP_PRIORITY
+        return self._loops[key]
+
+    def _following_instances(self, source: Entry, target: Entry, later: int) -> NDArray[np.int32]:
+        """For each instance of `source`, the instance of `target` that is `later` steps on, if there is one."""
+        if later < 0:
+            raise InputError(f"later = {later}: a message cannot go to an earlier step")
+        if (key := (source.tasks.loop, target.tasks.loop, later)) not in self._following:
+            instance = np.append(np.where(target.when, np.cumsum(target.when) - 1, -1), -1).astype(np.int32)
+            self._following[key] = instance[np.minimum(np.flatnonzero(source.when) + later, len(self.weights))]
+        return self._following[key]
+
     def _mask(self, when: ArrayLike | None) -> NDArray[np.bool_]:
-        return np.ones(len(self.steps), bool) if when is None else self._per_step(when).astype(bool)
+        return np.ones(len(self.weights), bool) if when is None else self._per_step(when).astype(bool)
 
     def _per_step(self, values: ArrayLike) -> NDArray:
         if np.shape(values) != self.steps.shape:
             raise InputError("`when` and `scale` need a value for each of program.steps, as in program.steps % 4 == 0")
         return np.asarray(values)
-
-
-def _following_instances(source: Entry, target: Entry, later: int) -> NDArray[np.int32]:
-    """For each instance of `source`, the instance of `target` that is `later` steps on, if there is one."""
-    if later < 0:
-        raise InputError(f"later = {later}: a message cannot go to an earlier step")
-    wanted, running = np.flatnonzero(source.when) + later, np.flatnonzero(target.when)
-    return np.where(np.isin(wanted, running), np.searchsorted(running, wanted), -1).astype(np.int32)
 
 
 def _spanning_trees(roots: NDArray[np.int32], fan_out: int) -> tuple[NDArray[np.int32], NDArray[np.int64]]:

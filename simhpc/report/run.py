@@ -17,7 +17,7 @@ from simhpc.units import readable
 MOST_FUNCTIONS = 1000
 _SHOWN_ELSEWHERE = {
     *("workload", "machine", "cores", "nodes", "time_s", "step_ms", "total_s", "utilization", "idle", "overhead"),
-    *("steps", "simulated_steps", "simulated_messages", "engine_wall_s", "shortcuts", "settings"),
+    *("steps", "simulated_steps", "simulated_messages", "engine_wall_s", "shortcuts", "shortcut_error", "settings"),
     *("busiest_resource", "resources", "calibration", "derived", "diagnosis", "functions"),
 }
 

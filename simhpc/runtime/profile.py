@@ -36,6 +36,8 @@ class Profile:
     graph: Graph  # of the longest measured segment
     outcome: Outcome
     shortcuts: tuple[str, ...] = ()  # each in a sentence
+    error_s: float = 0.0  # how far they are estimated to put `time_s` off, at most
+    total_error_s: float = 0.0
     details: dict[str, Any] = field(default_factory=dict)  # what the workload adds to the result, as JSON values
     balancing: Balancing | None = None
 

@@ -69,7 +69,7 @@ def problems(draw, weighted=True):
     allocation = draw(allocations())
     rng, graph = np.random.default_rng(draw(st.integers(0, 2**32))), Graph(allocation.pes)
     count = draw(st.integers(1, 6))
-    loop = TaskLoop(rng.choice([0.0, 1.0, 2.5], count)) if weighted else loop_of(count)
+    loop = TaskLoop(rng.choice([0.0, 1.0, 2.5], count), rng.integers(2**32, size=count)) if weighted else loop_of(count)
     for number in range(draw(st.integers(1, 5))):
         size = draw(st.integers(1, 30))
         own_variation = Variation(rng.random(size) / 6, rng.integers(4, size=size))
@@ -82,6 +82,7 @@ def problems(draw, weighted=True):
             overhead=draw(times),
             on_core=draw(st.integers(0, 3)) > 0,
             variations=draw(st.lists(st.sampled_from([Variation(0.3), own_variation]), max_size=2)),
+            seed=draw(st.sampled_from([0, 2**62 + number])),
             scale=draw(st.sampled_from([None, rng.random(count)])),
             priority_offset=draw(st.sampled_from([None, np.arange(count)])),
             watched=draw(st.booleans()),
@@ -110,6 +111,7 @@ def traced(problem, engine="fast", seed=0):
 
 def as_bytes(outcome):
     arrays = outcome.free, outcome.tally, outcome.completed, outcome.runs, outcome.sends, *outcome.watched.values()
+    arrays += tuple(outcome.queues.values())
     return outcome.end, outcome.messages, [np.asarray(array).tobytes() for array in arrays]
 
 

@@ -7,7 +7,7 @@ from pytest import approx
 
 from simhpc.machine.allocation import allocate
 from simhpc.program.collectives import Library
-from simhpc.program.mpi.steps import MessageLoop, SampledAlltoall
+from simhpc.program.mpi.steps import Alltoall, MessageLoop
 from simhpc.program.mpi_record import Collective, Send, Wait
 
 ALPHA, BETA = 13 * US, 1e-9  # of a message and of a byte
@@ -61,7 +61,7 @@ def heard(steps, known):
     """Follow the messages: `known[r, s]` says whether anything from rank s can have reached rank r."""
     payloads = {}
     for step in steps:
-        if isinstance(step, MessageLoop | SampledAlltoall):
+        if isinstance(step, MessageLoop | Alltoall):
             for _ in range(step.count if isinstance(step, MessageLoop) else 1):
                 heard(step.body, known)
         elif isinstance(step, Send):
@@ -77,7 +77,7 @@ def heard(steps, known):
 @pytest.mark.parametrize("nbytes", [8, 1000, 100_000])
 def test_data_reaches_everyone_who_needs_it_and_no_other_communicator(size, nbytes):
     members = np.random.default_rng(size).permutation(2 * size).astype(np.int32).reshape(2, size)
-    library, root = Library(allocate(machine_named("round"), 2 * size, 5), False, lambda messages: None), size // 2
+    library, root = Library(allocate(machine_named("round"), 2 * size, 5), lambda messages: None), size // 2
     everything, place = np.ones((size, size), bool), np.arange(size)
     needs = dict.fromkeys(["Barrier", "Allreduce", "Allgather", "Alltoall", "Reduce_scatter_block"], everything)
     needs |= dict.fromkeys(["Bcast", "Scatter"], everything & (place == root))

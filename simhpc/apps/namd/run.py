@@ -2,19 +2,31 @@
 
 import math
 from collections.abc import Callable
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from simhpc import Program, Runtime, Segment
-from simhpc.apps.namd import schedule
 from simhpc.apps.namd.parameters import NamdSettings
 from simhpc.apps.namd.patches import half_shell, patch_grid
 from simhpc.apps.namd.pme_layout import pme_layout
 from simhpc.apps.namd.step import StepWriter
 from simhpc.apps.namd.system import System
 
-AFFORDABLE_TASKS = 6_000_000  # a cycle with more is sampled
-DRIFT_PER_SEGMENT = 0.04  # the most that loads change, in the mean, over the steps that one segment stands for
+DRIFT_PER_SEGMENT = 0.04  # the most that loads change, in the mean, over the steps of one segment
+DRIFT_ERROR = DRIFT_PER_SEGMENT / 8  # of taking the middle of such a change, if another PE becomes the busiest in it
+SURVEY_TOLERANCE = 0.015  # of the total time; steps whose survey may be further off are simulated
+SURVEYED = "The steps before the load is balanced are added up, and simulated only if that may put total_s 1.5% off."
+
+
+class Surveyed(NamedTuple):
+    build: Callable[[Program], None]
+    steps: int
+    load: float  # of the busiest PE in a step
 
 
 def charm(runtime: Runtime, settings: NamdSettings) -> None:
@@ -33,11 +45,13 @@ def charm(runtime: Runtime, settings: NamdSettings) -> None:
 class NamdRun:
     def __init__(self, runtime: Runtime, settings: NamdSettings) -> None:
         self.runtime = runtime
-        self.tasks = _estimated_tasks(settings, runtime.pes)
-        runtime.check_memory(self.tasks, 3 * self.tasks, shrink=f"atoms={settings.atoms}")
+        tasks = _estimated_tasks(settings, runtime.pes)
+        runtime.check_memory(tasks, 3 * tasks, shrink=f"atoms={settings.atoms}")
         self.system = System(settings, runtime)
-        self.steps_done = 0.0
-        self.surveyed = 0.0  # steps whose idle time is still to be charged
+        self.steps_done = 0
+        self.surveyed: list[Surveyed] = []  # whose idle time is still to be charged
+        # Every segment starts with a step that counts for nothing, in which the PEs drift apart as in a long run.
+        self.cycles: dict[str, Any] = {"period": settings.steps_per_cycle, "warm_up": 1}
         runtime.tracing = settings.traced
         runtime.class_names = ("short-range", "PME")
         runtime.details["patch_grid"] = list(self.system.grid.shape)
@@ -76,49 +90,56 @@ class NamdRun:
         steps = self.runtime.steps(period)
         for start in range(0, steps, period):
             span = min(steps - start, period)
-            segments = math.ceil(span / settings.steps_per_cycle)
-            if not self.runtime.full:
-                segments = min(segments, max(math.ceil(span * settings.load_drift / 1000 / DRIFT_PER_SEGMENT), 2))
-            for _ in range(segments):
-                segment = self._time(span / segments)
+            cycles = segments = math.ceil(span / settings.steps_per_cycle)
+            needed = max(math.ceil(span * settings.load_drift / 1000 / DRIFT_PER_SEGMENT), 2)
+            held = f"Drifting loads are held still while they change by up to {DRIFT_PER_SEGMENT:.0%}."
+            if needed < cycles and self.runtime.shortcut(held, error=DRIFT_ERROR):
+                segments = needed
+            borders = np.minimum(np.arange(segments + 1) * cycles // segments * settings.steps_per_cycle, span)
+            for first, end in pairwise(borders.tolist()):
+                segment = self._time(end - first)
             if settings.balancer != "none" and span == period:
                 self._balance(segment, "refine", timed=True)
 
     def _measure(self, steps: int) -> Segment:
-        runtime, settings = self.runtime, self.system.settings
-        if runtime.shortcut(
-            "The steps before the load is balanced are added up, not simulated; total_s may be 7% off."
-        ):
-            self.surveyed += steps
-            return runtime.survey(self._next(steps), schedule.sample_of_cycle(settings, steps))
-        return runtime.run(self._next(steps), schedule.whole_cycle(settings, steps), timed=False)
-
-    def _time(self, steps: float) -> Segment:
-        runtime, settings = self.runtime, self.system.settings
-        cycle = settings.steps_per_cycle
-        if runtime.full and not settings.load_drift:
-            runtime.check_memory(steps=steps)
-            sample = schedule.every_step(round(steps))
-        elif runtime.full or self.tasks * cycle <= AFFORDABLE_TASKS:
-            sample = schedule.whole_cycle(settings, steps)
-            if steps != cycle:
-                runtime.shortcut(f"One cycle of {cycle} steps stands for all that have the same loads.")
-        else:
-            sample = schedule.sample_of_cycle(settings, steps, int(AFFORDABLE_TASKS / self.tasks))
-            runtime.shortcut(f"{len(sample.numbers)} steps, with each kind among them, stand for the cycle of {cycle}.")
-        if settings.load_drift:
-            runtime.shortcut(f"Drifting loads are held still while they change by up to {DRIFT_PER_SEGMENT:.0%}.")
-        segment = runtime.run(self._next(steps), sample)
-        # In the surveyed steps the busiest PE is taken to have waited as long as it does now.
-        runtime.spend(self.surveyed * max(segment.seconds / segment.steps - segment.pe_load.max(), 0))
-        self.surveyed = 0.0
+        runtime, system, halfway = self.runtime, self.system, self._advance(steps)
+        if not runtime.shortcut(SURVEYED):
+            return runtime.run(partial(_write_step, system, halfway), steps, timed=False, **self.cycles)
+        segment = runtime.survey(partial(_write_step, system, halfway), steps, **self.cycles)
+        as_placed = copy(system)  # the balancer is about to move the computes
+        as_placed.computes = replace(system.computes, chares=copy(system.computes.chares))
+        self.surveyed.append(Surveyed(partial(_write_step, as_placed, halfway), steps, segment.pe_load.max()))
         return segment
 
-    def _next(self, steps: float) -> Callable[[Program], None]:
-        """What writes the next so many steps, with the loads that they have halfway through."""
+    def _time(self, steps: int) -> Segment:
+        segment = self.runtime.run(partial(_write_step, self.system, self._advance(steps)), steps, **self.cycles)
+        self._charge_surveyed(segment)
+        return segment
+
+    def _charge_surveyed(self, timed: Segment) -> None:
+        """A survey has charged the busiest PE's load. The first timed steps show how long it may have waited too.
+
+        A step with a worse balance is no quicker than those, and its busiest PE waits no longer than theirs. If that
+        PE has more to do than a whole step and the wait, everything else is ready in time.
+        """
+        step_s = timed.seconds / timed.steps
+        wait = max(step_s - timed.pe_load.max(), 0)
+        total_s = timed.seconds + sum(steps * max(load, step_s) for _, steps, load in self.surveyed)
+        allowed = SURVEY_TOLERANCE * total_s
+        for build, steps, load in self.surveyed:
+            low, high = max(load, step_s), load + wait if load < step_s + wait else load
+            seconds, error_s = steps * (low + high) / 2, steps * abs(high - low) / 2
+            if error_s > allowed:
+                segment = self.runtime.rehearse(build, steps, **self.cycles)
+                seconds, error_s = segment.seconds, segment.error_s
+            allowed -= error_s
+            self.runtime.spend(seconds - steps * load, error_s=error_s)
+        self.surveyed = []
+
+    def _advance(self, steps: int) -> float:
+        """Returns the middle of the next so many steps, whose loads they are all given."""
         self.steps_done += steps
-        halfway = self.steps_done - steps / 2
-        return lambda program: StepWriter(program, self.system, halfway).write()
+        return self.steps_done - steps / 2
 
     def _balance(self, measured: Segment, strategy: str, load: np.ndarray | None = None, timed: bool = False) -> float:
         system, settings = self.system, self.system.settings
@@ -134,6 +155,10 @@ class NamdRun:
             group_size=settings.hybrid_group_size if settings.balancer == "hybrid" else None,
             timed=timed,
         )
+
+
+def _write_step(system: System, now: float, program: Program) -> None:
+    StepWriter(program, system, now).write()
 
 
 def _estimated_tasks(settings: NamdSettings, pes: int) -> float:

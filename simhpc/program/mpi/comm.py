@@ -75,10 +75,13 @@ class Comm:
         """The part whose time the program reports. Without one, that is the main loop, or else all of it."""
         return self._block("timed", self._recorder.scope(Timed()))
 
-    def shortcut(self, sentence: str) -> bool:
-        """Whether the program may take a shortcut of its own. If so, the result declares it with this sentence."""
+    def shortcut(self, sentence: str, *, error: float = 0.0) -> bool:
+        """Whether the program may take a shortcut of its own.
+
+        If so, the result declares it with this sentence, and adds this share of the time to its estimated error.
+        """
         if self._recorder.may_take_shortcuts:
-            self._recorder.shortcuts.append(sentence)
+            self._recorder.shortcuts[sentence] = error
         return self._recorder.may_take_shortcuts
 
     def align(self, call: str) -> None:

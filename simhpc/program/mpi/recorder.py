@@ -19,7 +19,7 @@ MAX_AMOUNT = 1e30
 class MpiRecorder:
     def __init__(self, size: int, asked_steps: int | None, may_take_shortcuts: bool) -> None:
         self.size, self.asked_steps, self.may_take_shortcuts = size, asked_steps, may_take_shortcuts
-        self.shortcuts: list[str] = []
+        self.shortcuts: dict[str, float] = {}
         self.everyone = np.arange(size, dtype=np.int32)
         self.matcher = Matcher()
         self.contexts = count()  # numbers the communicators
@@ -39,7 +39,7 @@ class MpiRecorder:
         self.matcher.check_closed("by the end of the program")
         if self.asked_steps and self._steps is None:
             raise InputError("--steps needs a main loop, and this program has none; write it as `with comm.steps(n):`")
-        return MpiProgram(self.size, self._main, self._steps, self._timed, tuple(self.shortcuts))
+        return MpiProgram(self.size, self._main, self._steps, self._timed, self.shortcuts)
 
     def add(self, operation: Operation) -> None:
         self._body.append(operation)

@@ -1,7 +1,8 @@
 """An MPI program on one machine: work has become seconds, and collectives have become messages."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -33,14 +34,15 @@ class OffloadedCollective:
     seconds: float
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class MessageLoop:
-    """A loop that communicates. If it is sampled, `weights` says how many iterations each simulated one stands for."""
+    """A loop that communicates. In a sample, `weights` says how many iterations each simulated one stands for."""
 
     name: str
     count: int
     body: list["Step"]
     extend: bool = True  # whether it may be sampled
+    synchronizes: bool = False  # whether in each iteration every rank waits for all others
     period: int = 1  # iterations after which its timing repeats
     weights: NDArray[np.float64] | None = field(default=None, repr=False)
 
@@ -50,34 +52,34 @@ class MessageLoop:
 
 
 @dataclass(frozen=True, eq=False)
-class SampledAlltoall:
-    """An all-to-all of `count` rounds. Each of the `steady` rounds stands for `weight` real ones.
-
-    If no round is left out, they are all in `first`.
-    """
+class Alltoall:
+    """An all-to-all of `count` rounds. They are written out only when asked for, since all of them may not fit."""
 
     name: str
     count: int
-    simulated: int
-    first: list["Step"]
-    steady: list["Step"] = field(default_factory=list)
-    weight: float = 1.0
-    last: list["Step"] = field(default_factory=list)
+    rounds: Callable[[range], list["Step"]]
+    alike: bool  # whether a few rounds may stand for the others
+    reserve: Callable[[], None]  # refuses to write all of them out, if they don't fit
 
-    @property
+    @cached_property
+    def first_round(self) -> list["Step"]:
+        return self.rounds(range(1))
+
+    @cached_property
     def body(self) -> list["Step"]:
-        return self.first + self.steady + self.last
+        self.reserve()
+        return self.rounds(range(self.count))
 
 
 # A `Collective` stays whole only in an export to a format that has a line for it.
-Step = Busy | Send | Receive | Wait | OffloadedCollective | MessageLoop | SampledAlltoall | Collective
+Step = Busy | Send | Receive | Wait | OffloadedCollective | MessageLoop | Alltoall | Collective
 
 
 def nested(steps: Sequence[Step]) -> Iterator[Step]:
-    """The steps, and those within them."""
+    """The steps, and those within their loops."""
     for step in steps:
         yield step
-        if isinstance(step, MessageLoop | SampledAlltoall):
+        if isinstance(step, MessageLoop):
             yield from nested(step.body)
 
 

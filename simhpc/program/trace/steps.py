@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from simhpc.program.collectives import Library
-from simhpc.program.mpi.steps import Busy, MessageLoop, OffloadedCollective, SampledAlltoall, Step, variations_of
+from simhpc.program.mpi.steps import Alltoall, Busy, MessageLoop, OffloadedCollective, Step, variations_of
 from simhpc.program.mpi_record import Collective, Post, Ranks, Send, Wait
 from simhpc.program.randomness import Variation
 from simhpc.program.sorting import grouped
@@ -66,7 +66,7 @@ def operation_count(steps: Sequence[Step]) -> int:
         match step:
             case MessageLoop():
                 total += step.count * operation_count(step.body)
-            case SampledAlltoall():
+            case Alltoall():
                 total += operation_count(step.body)
             case Wait():
                 total += len(_waiting(step))
@@ -168,7 +168,7 @@ class _Unroller:
                     builder.link(hub, builder.add_rows(WAIT, step.leaving))
                 case MessageLoop():
                     builder.add_copies(*self.tables(step.body), step.count)
-                case SampledAlltoall():
+                case Alltoall():
                     builder.add_copies(*self.tables(step.body))
                 case Collective():
                     builder.add_rows(COLLECTIVE, step.members.ravel(), peer=len(self.collectives))

@@ -1,6 +1,5 @@
 """A Charm++-like runtime. It runs a message-driven program segment by segment, and balances the load in between."""
 
-import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -13,18 +12,18 @@ from simhpc.engine import survey
 from simhpc.errors import InputError, check_known
 from simhpc.machine.description import Machine
 from simhpc.program.graph import CLOCK_LIMIT, CLOCK_MESSAGE, PICOSECONDS
-from simhpc.program.objects import Chares, Program, StepSample
+from simhpc.program.objects import Chares, Program
 from simhpc.runtime.charm.balancing import STRATEGIES, balancing_step, measured_loads
 from simhpc.runtime.charm.counters import function_table
 from simhpc.runtime.charm.placement import partition, pes_by_locality
+from simhpc.runtime.charm.sampling import StepSampler
 from simhpc.runtime.charm.segment import Segment
 from simhpc.runtime.charm.timing import TimedSteps
 from simhpc.runtime.job import Job
 from simhpc.runtime.profile import Profile
+from simhpc.runtime.sampling import declared
 
-WARM_UP_STEPS = 4  # at least
-# A longer warm-up is better, so a sample grows while it has at most so many task instances, and by at most so much.
-CHEAP_INSTANCES, MAX_GROWTH = 1_000_000, 100
+WRITTEN_STEPS = 100_000  # Of more steps that are known to repeat, only about so many are written out.
 
 Build = Callable[[Program], object]  # writes one step
 # Told the profile of each window, it answers with the settings for the next, or with None to end the run.
@@ -48,7 +47,9 @@ class Runtime:
         self._job = job
         self._steering = steering
         self._clock = 0.0  # simulated seconds so far
-        self._shortcuts: list[str] = []
+        self._error_s = 0.0  # of that, from shortcuts
+        self._shortcuts: dict[object, str] = {}  # the latest sentence of each sort
+        self._own_errors: dict[str, float] = {}
         self._functions: list[pd.DataFrame] = []
         self._timed = TimedSteps()
 
@@ -73,10 +74,13 @@ class Runtime:
         pe = self.pes_by_locality()[partition(np.arange(count), 1, self.pes)]
         return Chares(name, pe, state_bytes, pics_class)
 
-    def shortcut(self, sentence: str) -> bool:
-        """Whether the program may take a shortcut of its own. If so, the result declares it with this sentence."""
-        if not self.full and sentence not in self._shortcuts:
-            self._shortcuts.append(sentence)
+    def shortcut(self, sentence: str, *, error: float = 0.0) -> bool:
+        """Whether the program may take a shortcut of its own.
+
+        If so, the result declares it with this sentence, and adds this share of the time to its estimated error.
+        """
+        if not self.full:
+            self._shortcuts[sentence], self._own_errors[sentence] = sentence, error
         return not self.full
 
     def check_memory(self, tasks: float = 0, edges: float = 0, *, steps: float = 0, shrink: str = "cores") -> None:
@@ -88,31 +92,35 @@ class Runtime:
         self._job.check_fits(tasks, edges, steps, shrink=shrink)
 
     def run(
-        self, build: Build, steps: int | StepSample, *, period: int = 1, timed: bool = True, stage: str = ""
+        self, build: Build, steps: int, *, period: int = 1, timed: bool = True, warm_up: int = 0, stage: str = ""
     ) -> Segment:
         """Simulate steps of the program that `build` writes, with the objects where they are now.
 
-        Of many steps, which repeat every `period`, only a few are simulated; pass a `StepSample` to choose them
-        yourself. Steps that are not `timed` count only towards the total time. `stage` labels the progress bar.
+        Steps that are not `timed` count only towards the total time, and `warm_up` steps before them count for
+        nothing. A `period` after which `when` and `scale` repeat saves writing them out for millions of steps.
+        `stage` labels the progress bar.
         """
         stage = stage or ("timing" if timed else "measuring loads")
         if timed:
             self._timed.last = None  # frees its memory first
-        program = self._program(build, steps, period, stage)
-        outcome = self._job.simulate(program.graph, stage, traced=timed)
-        segment = self._record(Segment(program, outcome.tally, outcome))
+        segment = self._record(self._simulate(build, steps, period, warm_up, stage, traced=timed))
         if timed:
             self._timed.add(segment)
         return segment
 
-    def survey(self, build: Build, steps: int | StepSample, *, period: int = 1) -> Segment:
+    def rehearse(self, build: Build, steps: int, *, period: int = 1, warm_up: int = 0) -> Segment:
+        """Simulate steps only to see how long they take. They count for nothing."""
+        return self._simulate(build, steps, period, warm_up, "measuring loads", traced=False)
+
+    def survey(self, build: Build, steps: int, *, period: int = 1, warm_up: int = 0) -> Segment:
         """Find the loads of some untimed steps without simulating them. They take as long as the busiest PE works."""
-        program = self._program(build, steps, period, "measuring loads")
+        program = self._program(build, steps, period, warm_up, "measuring loads")
         return self._record(Segment(program, survey(program.graph, self._job.allocation), None))
 
-    def spend(self, seconds: float) -> None:
-        """Let simulated time pass. It counts towards the total time, but towards no step."""
+    def spend(self, seconds: float, *, error_s: float = 0.0) -> None:
+        """Let simulated time pass. It counts towards the total time, which it may put off by `error_s`."""
         self._clock += seconds
+        self._error_s += error_s
         if self._clock * PICOSECONDS > CLOCK_LIMIT:
             raise InputError(CLOCK_MESSAGE)
 
@@ -168,6 +176,7 @@ class Runtime:
             raise InputError("the workload timed no steps: call runtime.run(build, steps)")
         functions = pd.concat(self._functions).groupby("name", sort=False, as_index=False).sum()
         functions[["calls", "bytes_sent"]] = functions[["calls", "bytes_sent"]].round().astype(np.int64)
+        own_error = sum(self._own_errors.values())
         return Profile(
             time_s=timed.seconds,
             total_s=self._clock,
@@ -178,43 +187,51 @@ class Runtime:
             functions=functions,
             graph=timed.last.program.graph,
             outcome=timed.last.outcome,
-            shortcuts=tuple(self._shortcuts),
+            shortcuts=tuple(self._shortcuts.values()),
+            error_s=timed.error_s + own_error * timed.seconds,
+            total_error_s=self._error_s + own_error * self._clock,
             details=dict(self.details),
             balancing=timed.balancing,
         )
 
     def _record(self, segment: Segment) -> Segment:
         self._functions.append(function_table(segment))
-        self.spend(segment.seconds)
+        self.spend(segment.seconds, error_s=segment.error_s)
         return segment
 
-    def _program(self, build: Build, steps: int | StepSample, period: int, stage: str) -> Program:
+    def _simulate(self, build: Build, steps: int, period: int, warm_up: int, stage: str, traced: bool) -> Segment:
+        program = self._program(build, steps, period, warm_up, stage)
+        segment = StepSampler(self._job, program, stage, traced).segment()
+        if (simulated := int(np.count_nonzero(segment.program.weights))) < steps:
+            self._shortcuts[steps, traced] = declared(simulated, steps, "steps" if traced else "untimed steps", segment)
+        return segment
+
+    def _program(self, build: Build, steps: int, period: int, warm_up: int, stage: str) -> Program:
+        """The program with all its steps, or with periods in the middle that stand for the many that repeat them."""
         self._job.progress(stage, 0.0)
-        if isinstance(steps, StepSample):
-            return self._build(build, steps)
-        if steps < 1 or period < 1:
-            raise InputError(f"steps and period must be at least 1, not {steps} and {period}")
-        half = steps if self.full else period * math.ceil(WARM_UP_STEPS / period)
-        program = self._build(build, self._sample(steps, half))
-        if steps > 2 * half and (growth := min(CHEAP_INSTANCES // program.graph.instances, MAX_GROWTH)) > 1:
-            program = self._build(build, self._sample(steps, half * growth))
-        if (count := len(program.steps)) < steps:
-            self.shortcut(f"Of {steps:,} steps {count:,} are simulated; the last {count // 2:,} stand for the rest.")
-        return program
+        if steps < 1 or period < 1 or warm_up < 0 or steps != int(steps):
+            raise InputError(f"steps and period must be whole numbers of at least 1, not {steps} and {period}")
+        steps, least = int(steps), max(WRITTEN_STEPS, 4 * period)
+        if not self.full and steps > 2 * least:
+            repeats, rest = divmod(steps - least, period)
+            weights = np.repeat([0.0, 1.0], [warm_up, least + rest])
+            periods = least // 2 // period
+            weights[least // 4 :][: periods * period] += repeats / periods
+            program = self._build(build, weights)
+            if period > 1 or not program.reads_steps:
+                return program
+        self.check_memory(steps=steps)
+        return self._build(build, np.repeat([0.0, 1.0], [warm_up, steps]))
 
-    def _sample(self, steps: int, half: int) -> StepSample:
-        """One half of the sample warms up, and the other stands for the rest of the steps."""
-        if steps <= 2 * half:
-            self.check_memory(steps=steps)
-            return StepSample(np.arange(steps), np.ones(steps))
-        rounds, rest = divmod(steps - half, half)
-        return StepSample(np.arange(2 * half), np.concatenate([np.ones(half), rounds + (np.arange(half) < rest)]))
-
-    def _build(self, build: Build, sample: StepSample) -> Program:
-        program = Program(self._job.allocation, sample, self._job.cost, self.tracing)
+    def _build(self, build: Build, weights: NDArray[np.float64]) -> Program:
+        program = Program(self._job.allocation, weights, self._job.cost, self.tracing)
         build(program)
         if not any(entry.tasks.watched and len(entry) for entry in program.entries):
             raise InputError("a step has no work: add some with program.entry(...)")
+        # Otherwise all the steps of an entry that waits for nothing would be in its PE's queue from the start.
+        for entry, incoming in zip(program.entries, program.graph.incoming_edges(), strict=True):
+            if not incoming and len(weights) > 1 and entry.when.all():
+                program.after(entry, entry, later=1)
         self.check_memory(program.graph.task_count, program.graph.edge_count)
         return program
 

@@ -19,6 +19,8 @@ class Segment:
     program: Program
     tally: Any  # the engine's times for each task
     outcome: Outcome | None  # None if the segment was only surveyed
+    least_s: float = 0.0  # what a sample can't fall below
+    error_s: float = 0.0  # how far a sample is estimated to put `seconds` off, at most
 
     @cached_property
     def step_times(self) -> NDArray[np.float64]:
@@ -28,8 +30,8 @@ class Segment:
         survey knows only the least that a step can take.
         """
         if not self.outcome:
-            return np.full(len(self.program.steps), self.pe_load.max())
-        ends = np.zeros(len(self.program.steps), np.int64)
+            return np.full(len(self.program.weights), self.pe_load.max())
+        ends = np.zeros(len(self.program.weights), np.int64)
         for entry in self.program.entries:
             if entry.tasks.watched:
                 ends[entry.when] = np.maximum(ends[entry.when], self.outcome.watched[entry.tasks.index])
@@ -41,7 +43,7 @@ class Segment:
 
     @property
     def seconds(self) -> float:
-        return float(self.step_times @ self.program.weights)
+        return max(float(self.step_times @ self.program.weights), self.least_s)
 
     def load(self, chares: Chares) -> NDArray[np.float64]:
         """The time of each object's entries in a mean step, with that of their messages."""

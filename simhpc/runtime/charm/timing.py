@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from simhpc.machine.allocation import Allocation
 from simhpc.pics import Window
 from simhpc.program.graph import PICOSECONDS
@@ -13,6 +15,7 @@ from simhpc.runtime.profile import Balancing
 class TimedSteps:
     def __init__(self) -> None:
         self.seconds = 0.0  # with timed balancing
+        self.error_s = 0.0
         self.steps = 0.0
         self.simulated_steps = 0
         self.balancing: Balancing | None = None
@@ -28,8 +31,9 @@ class TimedSteps:
         self._step_times.append(segment.seconds / segment.steps)
         self._midpoints.append(self.steps + segment.steps / 2)
         self.seconds += segment.seconds
+        self.error_s += segment.error_s
         self.steps += segment.steps
-        self.simulated_steps += len(segment.program.steps)
+        self.simulated_steps += int(np.count_nonzero(segment.program.weights))
         self.last = segment
         self._stepping += segment.seconds
         self._busy += segment.by_pe(segment.tally.busy) / PICOSECONDS

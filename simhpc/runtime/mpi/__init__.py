@@ -14,10 +14,8 @@ from simhpc.program.mpi_record import count
 from simhpc.runtime.job import Job
 from simhpc.runtime.mpi.plan import ProgramPlan
 from simhpc.runtime.mpi.replay.program import run_unrolled
-from simhpc.runtime.mpi.segments import SegmentRunner
+from simhpc.runtime.mpi.runner import run_program
 from simhpc.runtime.profile import FUNCTION_COLUMNS, Profile
-
-CUT = "Simulated the program in parts, whose messages do not compete for links with those of another part."
 
 
 def run_mpi(job: Job, mpi: Callable[[Comm, Any], object], settings: Any) -> Profile:
@@ -27,29 +25,33 @@ def run_mpi(job: Job, mpi: Callable[[Comm, Any], object], settings: Any) -> Prof
         return run_unrolled(job, mpi, settings)
     program = record(mpi, settings, job.pes, job.steps, job.shortcuts)
     plan = ProgramPlan(program, job)
-    runner = SegmentRunner(job, plan)
-    segment = runner.run()
+    runner = run_program(job, plan)
+    kept, ledger = runner.clocks.kept or runner.clocks.simulate([], job.progress), runner.clocks.ledger
 
     steps = program.steps or 1
-    time_s = runner.elapsed(plan.is_measured)
-    window = runner.ledger.window(time_s, steps)
+    (time_s, error_s), whole = runner.elapsed(plan.is_measured), runner.elapsed(lambda section: True)
+    main = [step for section in plan.sections if section.main for step in section.steps]
+    window = ledger.window(time_s, steps)
     if plan.accesses.any():
         window = replace(
             window, cache_misses=plan.l1_misses, cache_accesses=plan.accesses, memory_bytes=plan.memory_bytes
         )
     functions = [
-        (name, round(calls.sum()), runner.ledger.seconds[name], round(bytes_sent.sum()), *plan.misses_of(name))
+        (name, round(calls.sum()), ledger.seconds[name], round(bytes_sent.sum()), *plan.misses_of(name))
         for name, (calls, bytes_sent, _) in count(program).items()
     ]
+    own_error = sum(program.shortcuts.values())
     return Profile(
         time_s=time_s,
-        total_s=max(runner.elapsed(lambda section: True), time_s),
-        step_s=runner.elapsed(lambda section: section.main) / steps if program.steps else time_s,
+        total_s=max(whole.seconds, time_s),
+        step_s=runner.elapsed(lambda section: section.main).seconds / steps if program.steps else time_s,
         steps=steps,
-        simulated_steps=plan.simulated_steps,
+        simulated_steps=runner.simulated.get(main[0], steps) if main else steps,
         window=window,
         functions=pd.DataFrame(functions, columns=FUNCTION_COLUMNS),
-        graph=segment.graph,
-        outcome=segment.outcome,
-        shortcuts=(*plan.shortcuts, CUT) if runner.was_cut else plan.shortcuts,
+        graph=kept.segment.graph,
+        outcome=kept.outcome,
+        shortcuts=(*program.shortcuts, *runner.shortcuts.values()),
+        error_s=error_s + own_error * time_s,
+        total_error_s=whole.error_s + own_error * whole.seconds,
     )

@@ -31,20 +31,37 @@ class TaskTimes(NamedTuple):
         return self.received + self.busy + self.sent
 
 
+class Totals(NamedTuple):
+    """What a ledger had added up at some point."""
+
+    seconds: dict[str, float]
+    sums: NDArray[np.float64]
+
+
 class Ledger:
     """The functions' times cover the whole run. What PICS is given counts only while `measuring`."""
 
     def __init__(self, allocation: Allocation, names: Sequence[str] = ()) -> None:
         self.measuring = True
         self.seconds: dict[str, float] = defaultdict(float)  # by function
-        self.occupied = np.zeros(allocation.pes)  # seconds of the whole run in which a rank was not waiting
         self._node_of = allocation.node_of
         self._numbers = {name: number for number, name in enumerate(names)}
-        self._occupied, self._overhead, self._entries, self._longest = np.zeros((4, allocation.pes))
-        self._sent, self._bytes_sent, self._received, self._bytes_received = np.zeros((4, allocation.pes))
-        self._external, self._largest = np.zeros((2, allocation.pes))
+        self._sums = np.zeros((9, allocation.pes))
+        self.occupied = self._sums[0]  # seconds of the whole run in which a rank was not waiting
+        self._occupied, self._overhead, self._entries, self._external = self._sums[1:5]
+        self._sent, self._bytes_sent, self._received, self._bytes_received = self._sums[5:]
+        self._longest, self._largest = np.zeros((2, allocation.pes))
         self._smallest = np.full(allocation.pes, np.inf)
         self._longest_id, self._largest_id = np.zeros((2, allocation.pes), np.int64)
+
+    def totals(self) -> Totals:
+        return Totals(dict(self.seconds), self._sums.copy())
+
+    def repeat_since(self, earlier: Totals, times: float) -> None:
+        """Add all that was entered since then, so many more `times`."""
+        self._sums += (self._sums - earlier.sums) * times
+        for function, seconds in self.seconds.items():
+            self.seconds[function] += (seconds - earlier.seconds.get(function, 0.0)) * times
 
     def add_work(self, functions: str | Numbers, ranks: Ranks, seconds: float | Seconds) -> None:
         """Note how long the program's own pieces of work are. Their time is added with their tasks."""

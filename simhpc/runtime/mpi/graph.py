@@ -12,13 +12,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.machine.allocation import Allocation
-from simhpc.program.graph import Graph, TaskLoop, Tasks
+from simhpc.program.graph import Graph, Tasks
 from simhpc.program.mpi.steps import (
+    Alltoall,
     Busy,
     MessageLoop,
     OffloadedCollective,
-    SampledAlltoall,
     Step,
     compact,
     variations_of,
@@ -26,6 +25,7 @@ from simhpc.program.mpi.steps import (
 from simhpc.program.mpi_record import Post, Ranks, Receive, Send, Wait, index
 from simhpc.runtime.mpi.messages import SegmentMessages, describe, index_in
 from simhpc.runtime.mpi.order import ProgramOrder
+from simhpc.runtime.mpi.plan import ProgramPlan
 from simhpc.runtime.mpi.protocol import Stage
 from simhpc.runtime.profile import LATE_START
 
@@ -58,16 +58,15 @@ class TaskSteps:
 
 
 class ProgramSegment:
-    def __init__(self, allocation: Allocation, weight: float, *, noise: float, cold: bool) -> None:
-        """The segment counts `weight` times. Its work meets `noise`, and its messages may find the caches `cold`."""
+    def __init__(self, plan: ProgramPlan, iteration: int) -> None:
+        """The segment is part of this `iteration` of the loops around it."""
+        allocation = plan.allocation
         self.graph = Graph(allocation.pes)
         self.steps_of: dict[Tasks, TaskSteps] = {}  # in program order
-        # The groups of each sampled loop, its weights, and the instances of the scope around it.
-        self.loops: list[tuple[list[Tasks], NDArray[np.float64], TaskLoop]] = []
-        self.alltoalls: list[tuple[list[Tasks], float]] = []  # the groups of steady rounds, and their weight
-        self._order = ProgramOrder(self.graph, weight)
-        self._messages = SegmentMessages(self.graph, allocation, cold)
-        self._noise = noise
+        self.sampled: list[list[Tasks]] = []  # the groups of each loop that has weights
+        self._order = ProgramOrder(self.graph, iteration)
+        self._messages = SegmentMessages(self.graph, allocation, cold=plan.has_work)
+        self._plan = plan
         self._everyone = np.arange(allocation.pes, dtype=np.int32)
         # The open tasks: their steps, and for each rank how far its task has come and how long it works.
         self._open = TaskSteps()
@@ -98,8 +97,8 @@ class ProgramSegment:
                     self._add_offloaded(step)
                 case MessageLoop():
                     self._add_loop(step)
-                case SampledAlltoall():
-                    self._add_alltoall(step)
+                case Alltoall():
+                    self._add_steps(step.body)
 
     def _add_wait(self, wait: Wait) -> None:
         blocked = [(post, self._blocked_ranks(post, ranks)) for post, ranks in wait.completes]
@@ -148,26 +147,14 @@ class ProgramSegment:
         self._open.waits.append(Blocked(call, leaving, routers))
 
     def _add_loop(self, loop: MessageLoop) -> None:
-        if loop.weights is None:
-            self._add_iterations(loop.body, np.ones(loop.count))
-        elif groups := self._add_iterations(loop.body, loop.weights, sampled=True):
-            self.loops.append((groups, loop.weights, self._order.scope.loop))
-
-    def _add_alltoall(self, alltoall: SampledAlltoall) -> None:
-        self._add_steps(alltoall.first)
-        if alltoall.steady:
-            groups = self._add_iterations(alltoall.steady, np.array([alltoall.weight]))
-            self.alltoalls.append((groups, alltoall.weight))
-        self._add_steps(alltoall.last)
-
-    def _add_iterations(self, body: Sequence[Step], weights: NDArray[np.float64], sampled: bool = False) -> list[Tasks]:
-        """Add steps that run once for each weight, in tasks of their own. Returns the groups of those."""
+        """Its steps get tasks of their own, with an instance for each iteration."""
         self._close_tasks()
         first = len(self.graph.tasks)
-        with self._order.loop(weights, sampled):
-            self._add_steps(body)
+        with self._order.loop(loop.count, np.ones(loop.count) if loop.weights is None else loop.weights):
+            self._add_steps(loop.body)
             self._close_tasks()
-        return [tasks for tasks in self.graph.tasks[first:] if tasks in self.steps_of]
+        if loop.weights is not None:
+            self.sampled.append([tasks for tasks in self.graph.tasks[first:] if tasks in self.steps_of])
 
     def _is_past(self, point: int, ranks: Ranks) -> bool:
         return bool(self._reached[index(ranks)].max() > point)
@@ -187,7 +174,8 @@ class ProgramSegment:
             ranks,
             seconds,
             loop=self._order.scope.loop,
-            variations=variations_of(steps.work, ranks, seconds, self._noise),
+            variations=variations_of(steps.work, ranks, seconds, self._plan.noise),
+            seed=self._plan.seed_of(steps.work[0]) if steps.work else 0,
             watched=self._order.scope.sampled,
         )
         self.steps_of[tasks] = steps

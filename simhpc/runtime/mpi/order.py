@@ -26,8 +26,11 @@ class LoopScope:
 class ProgramOrder:
     """Groups of tasks are known here by their index in the graph."""
 
-    def __init__(self, graph: Graph, weight: float) -> None:
-        self.scope = LoopScope(TaskLoop(np.array([weight])))  # where the next tasks go
+    def __init__(self, graph: Graph, iteration: int) -> None:
+        """The segment is part of this `iteration` of the loops around it, which are counted as one sequence."""
+        self.scope = LoopScope(
+            TaskLoop(np.ones(1), np.array([iteration % 2**32], np.uint32))
+        )  # where the next tasks go
         self._graph = graph
         self._scope_of: dict[int, LoopScope] = {}
         self._latest = np.full(graph.pes, NONE, np.int32)  # each rank's latest group
@@ -43,11 +46,13 @@ class ProgramOrder:
             first[tasks.pe[new]] = tasks.index
 
     @contextmanager
-    def loop(self, weights: NDArray[np.float64], sampled: bool) -> Iterator[None]:
+    def loop(self, count: int, weights: NDArray[np.float64]) -> Iterator[None]:
         """Of the tasks appended in this block, a rank's first follows its last of the iteration before."""
         outer = self.scope
-        instances = TaskLoop(np.outer(outer.loop.weights, weights).ravel())
-        self.scope = LoopScope(instances, (*outer.enclosing, outer), outer.sampled or sampled)
+        firsts = np.asarray(outer.loop.iterations) * np.uint32(count % 2**32)
+        iterations = np.add.outer(firsts, np.arange(len(weights), dtype=np.uint32)).ravel()
+        instances = TaskLoop(np.outer(outer.loop.weights, weights).ravel(), iterations)
+        self.scope = LoopScope(instances, (*outer.enclosing, outer), outer.sampled or len(weights) < count)
         first = np.full(self._graph.pes, NONE, np.int32)
         self._loop_starts.append(first)
         yield

@@ -1,162 +1,118 @@
-"""Simulating an MPI program as a sequence of segments, each of which fits in memory."""
+"""Simulating the segments of an MPI program one after another, and keeping each rank's clock."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simhpc.engine import Outcome
-from simhpc.program.graph import PICOSECONDS, Graph, Tasks
+from simhpc.machine.allocation import Allocation
+from simhpc.program.graph import PICOSECONDS, Tasks
 from simhpc.program.mpi.steps import MessageLoop, Step
-from simhpc.program.mpi_record import ALL, Post, Ranks, Selection, Send, Wait, index, positions
-from simhpc.runtime.job import Job
+from simhpc.program.mpi_record import ALL, Ranks, Selection, Send, index, positions
+from simhpc.runtime.job import Job, Progress
 from simhpc.runtime.mpi.accounting import Ledger, TaskTimes
 from simhpc.runtime.mpi.graph import ProgramSegment, TaskSteps
-from simhpc.runtime.mpi.plan import ProgramPlan, ProgramSection
+from simhpc.runtime.mpi.plan import ProgramPlan
+from simhpc.runtime.resources import busy_seconds
 
-SEGMENT_SIZE = 8_000_000  # tasks and messages: about 1 GB
-
-
-class TimerReading(NamedTuple):
-    """The seconds from the start of the program to some point of it."""
-
-    clock: NDArray[np.float64]  # when each rank came there in the simulation
-    omitted: float  # what the iterations left out would have taken
-    occupied: NDArray[np.float64]  # each rank's core time
-
-    def since(self, start: "TimerReading") -> float:
-        """The most that any rank's timer would show. No sampling can make that less than the rank's core time."""
-        extended = (self.clock - start.clock).max() + self.omitted - start.omitted
-        return float(max(extended, (self.occupied - start.occupied).max()))
+Seconds = NDArray[np.float64]
 
 
-class SimulatedSegment(NamedTuple):
-    graph: Graph
+@dataclass(frozen=True)
+class SimulatedSegment:
+    segment: ProgramSegment
     outcome: Outcome
-    importance: tuple[bool, float]  # whether it is measured, and how long it lasts in all
+    allocation: Allocation
+    start: float  # of the earliest rank
+
+    @cached_property
+    def clock(self) -> Seconds:
+        """When each rank ended, without the iterations that are left out."""
+        return self.start + self.outcome.free / PICOSECONDS
+
+    @cached_property
+    def resource_seconds(self) -> Seconds:
+        """For how long each link, adapter and socket is busy, with the iterations that are left out."""
+        return np.concatenate(list(busy_seconds(self.segment.graph, self.allocation, weighted=True).values()))
+
+    def by_rank(self, groups: Sequence[Tasks], *parts: str) -> Seconds:
+        """Each rank's sum of these parts of the tally."""
+        total = np.zeros(self.allocation.pes)
+        for tasks in groups:
+            total[index(tasks.pe)] += sum(self.outcome.tally[part][tasks.span] for part in parts)
+        return total / PICOSECONDS
 
 
-class SegmentRunner:
+class Clocks:
     """A rank that ends one segment late starts the next as late, so a border between segments is no barrier."""
 
     def __init__(self, job: Job, plan: ProgramPlan) -> None:
+        self.now = np.zeros(job.pes)
+        self.iteration = 0  # of the loops that are simulated an iteration at a time, counted as one sequence
+        self.error_s = 0.0  # of all shortcuts so far
+        self.cut_error_s = 0.0  # the part of that which comes from the borders of segments
         self.ledger = Ledger(job.allocation)
-        self.was_cut = False  # whether any section took several segments
+        self.kept: SimulatedSegment | None = None  # the longest of the measured segments, for the profile
         self._job, self._plan = job, plan
-        self._clock = np.zeros(job.pes)
-        self._omitted = 0.0
-        self._main: SimulatedSegment | None = None
-        self._effort_done = 0.0
-        self._effort = max(sum(plan.size(section.steps, unrolled=True) for section in plan.sections), 1)
-        self._readings: list[TimerReading] = []  # before each section, and after the last
+        self._importance = (False, -1.0)
+        self._resource_free: Seconds | float = 0.0  # the earliest that each can have served its messages
+        self._used_until: Seconds | float = 0.0  # when each served its last message
+        self._utilization: Seconds | float = 0.0  # of each, in the last segment that used it
 
-    def run(self) -> SimulatedSegment:
-        """Simulate the whole program. Returns the longest of the measured segments, which the profile keeps."""
-        self._read_timers()
-        for section in self._plan.sections:
-            self.ledger.measuring = self._plan.is_measured(section)
-            self._run_steps(section.steps, 1.0)
-            self._read_timers()
-        return self._main or self._simulate([], 1.0)
-
-    def elapsed(self, chosen: Callable[[ProgramSection], bool]) -> float:
-        """The seconds from the start of the first of the chosen sections to the end of the last."""
-        numbers = [number for number, section in enumerate(self._plan.sections) if chosen(section)]
-        return self._readings[numbers[-1] + 1].since(self._readings[numbers[0]])
-
-    def _read_timers(self) -> None:
-        self._readings.append(TimerReading(self._clock, self._omitted, self.ledger.occupied.copy()))
-
-    def _run_steps(self, steps: Sequence[Step], weight: float) -> None:
-        """Simulate steps that count `weight` times, in as few segments as hold them."""
-        if not steps:
-            return
-        if not self._job.shortcuts or self._plan.size(steps) <= SEGMENT_SIZE:
-            self._simulate(steps, weight)
-            return
-        pending: list[Step] = []
-        pending_size = 0.0
-        for piece in _closed_pieces(steps):
-            size, first = self._plan.size(piece), piece[0]
-            if pending_size and pending_size + size > SEGMENT_SIZE:
-                self._simulate(pending, weight)
-                pending, pending_size = [], 0.0
-                self.was_cut = True
-            if size > SEGMENT_SIZE and isinstance(first, MessageLoop) and first.weights is not None:
-                self._run_steps(pending, weight)
-                self._run_iterations(first.body, first.weights, weight)
-                pending = []
-                self.was_cut = True
-            else:
-                pending += piece
-                pending_size += size
-        if pending:
-            self._simulate(pending, weight)
-
-    def _run_iterations(self, body: Sequence[Step], weights: NDArray[np.float64], outer_weight: float) -> None:
-        """Simulate a sampled loop whose body is too large for one segment, an iteration at a time."""
-        for weight in weights:
-            start = self._clock.max()
-            self._run_steps(body, outer_weight * weight)
-            self._omitted += outer_weight * (weight - 1) * (self._clock.max() - start)
-
-    def _simulate(self, steps: Sequence[Step], weight: float) -> SimulatedSegment:
+    def simulate(self, steps: Sequence[Step], progress: Progress) -> SimulatedSegment:
+        """Simulate the next segment. It counts only once it is accepted."""
         job, plan = self._job, self._plan
-        size, effort = plan.size(steps), plan.size(steps, unrolled=True)
+        size, start = plan.size(steps), self.now.min()
         job.check_fits(size / 2, 2 * size, _loop_instances(steps))
-        start = self._clock.min()
-        segment = ProgramSegment(job.allocation, weight, noise=plan.noise, cold=plan.has_work)
-        segment.build(steps, delays=self._clock - start)
-
-        def progress(stage: str, done: float) -> None:
-            job.progress(stage, (self._effort_done + done * effort) / self._effort)
-
+        segment = ProgramSegment(plan, self.iteration)
+        segment.build(steps, delays=self.now - start)
         outcome = job.simulate(segment.graph, traced=self.ledger.measuring, progress=progress)
-        _account(self.ledger, segment, outcome)
-        self._effort_done += effort
-        self._omitted += _omitted_seconds(segment, outcome)
-        self._clock = start + outcome.free / PICOSECONDS
-        simulated = SimulatedSegment(segment.graph, outcome, (self.ledger.measuring, outcome.end * weight))
-        if not self._main or simulated.importance > self._main.importance:
-            self._main = simulated
-        return simulated
+        return SimulatedSegment(segment, outcome, job.allocation, start)
 
+    def accept(self, simulated: SimulatedSegment, omitted: Seconds | float, repeats: float, *, cut: bool) -> None:
+        """Move the clocks past a segment, and by what was `omitted` in it. The loops around it run `repeats` times.
 
-def _closed_pieces(steps: Sequence[Step]) -> Iterator[Sequence[Step]]:
-    """The steps, cut wherever every request is complete and every message has both its ends."""
-    start = open_requests = 0
-    half_posted: set[tuple[Post, Post]] = set()
-    for end, step in enumerate(steps, start=1):
-        if isinstance(step, Post):
-            open_requests += len(step.ranks)
-            half_posted ^= {(match.send, match.receive) for match in step.matches}
-        elif isinstance(step, Wait):
-            open_requests -= sum(len(ranks) for _, ranks in step.completes)
-        if not open_requests and not half_posted:
-            yield steps[start:end]
-            start = end
+        It is `cut` if a run without shortcuts would have more in the same task graph.
+        """
+        _account(self.ledger, simulated.segment, simulated.outcome)
+        before, self.now = self.now, simulated.clock + omitted
+        seconds = (self.now - before).max()
+        if (importance := (self.ledger.measuring, seconds * repeats)) > self._importance:
+            self.kept, self._importance = simulated, importance
+        if cut:
+            self._share_resources(simulated, before, float(np.max(omitted)))
+
+    def repeat_since(self, error_s: float, cut_error_s: float, times: float) -> None:
+        """Add the errors since they had these values, so many more `times`."""
+        self.error_s += (self.error_s - error_s) * times
+        self.cut_error_s += (self.cut_error_s - cut_error_s) * times
+
+    def _share_resources(self, simulated: SimulatedSegment, before: Seconds, omitted: float) -> None:
+        """Messages of different segments don't compete, which is an error where they use a resource at one time."""
+        queues, busy = np.concatenate(list(simulated.outcome.queues.values())), simulated.resource_seconds
+        used = queues["free"] > 0
+        first, last = (simulated.start + queues[end] / PICOSECONDS for end in ("first", "free"))
+        last += omitted
+        utilization = np.divide(busy, last - first, out=np.zeros(len(busy)), where=used)
+        overlap = np.where(used, np.minimum(self._used_until, last) - first, 0)
+        # At worst, a message waits for all that the other segment sends meanwhile. On average it waits for half.
+        error_s = np.max(overlap * np.minimum(np.maximum(utilization, self._utilization), 1), initial=0) / 2
+        self.error_s += error_s
+        self.cut_error_s += error_s
+        self._utilization = np.where(used, utilization, self._utilization)
+        self._used_until = np.maximum(self._used_until, np.where(used, last, 0))
+        # Together they can never outrun a link, an adapter or a socket.
+        self._resource_free = np.maximum(self._resource_free, before.min()) + busy
+        self.now[self.now > before] += max(np.max(self._resource_free) - self.now.max(), 0)
 
 
 def _loop_instances(steps: Sequence[Step]) -> int:
     """The iterations of all loops that one rank may go through."""
     return sum(step.simulated * (1 + _loop_instances(step.body)) for step in steps if isinstance(step, MessageLoop))
-
-
-def _omitted_seconds(segment: ProgramSegment, outcome: Outcome) -> float:
-    """What the iterations and rounds that a segment leaves out would have taken."""
-    omitted = 0.0
-    for groups, weights, around in segment.loops:
-        # An iteration lasts from when the last rank ends the one before until the last rank ends this one.
-        shape = around.count, len(weights), -1
-        ends = np.max([outcome.watched[tasks.index].reshape(shape).max(axis=2) for tasks in groups], axis=0)
-        omitted += around.weights @ np.diff(ends) @ (weights[1:] - 1)
-    for groups, weight in segment.alltoalls:
-        # All ranks of an all-to-all keep one pace, and their mean shows it with far less noise than the last.
-        spent = sum(outcome.tally[part][tasks.span].sum() for tasks in groups for part in TaskTimes._fields)
-        omitted += spent / segment.graph.pes * (1 - 1 / weight)
-    return omitted / PICOSECONDS
 
 
 def _account(ledger: Ledger, segment: ProgramSegment, outcome: Outcome) -> None:

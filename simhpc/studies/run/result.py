@@ -59,6 +59,11 @@ class RunResult(StoredResult):
         return self.profile.step_s * 1e3
 
     @property
+    def shortcut_error(self) -> dict[str, float]:
+        """The most that the shortcuts are estimated to put `time_s` and `total_s` off, as shares of those."""
+        return {"time_s": self.profile.error_s / self.time_s, "total_s": self.profile.total_error_s / self.total_s}
+
+    @property
     def settings(self) -> dict[str, Any]:
         return self.case.resolved()
 
@@ -106,6 +111,7 @@ class RunResult(StoredResult):
             "simulated_messages": self.simulated_messages,
             "engine_wall_s": self.engine_wall_s,
             "shortcuts": list(profile.shortcuts),
+            "shortcut_error": self.shortcut_error,
             **basis(self.case),
             "settings": self.settings,
             **profile.details,

@@ -35,7 +35,7 @@ def run_trace(job: Job, trace: Trace, flop_rate: float) -> Profile:
         )
 
     check_fits(len(trace.operations))
-    trace = expand_collectives(_in_seconds(trace, flop_rate), Library(job.allocation, False, check_fits))
+    trace = expand_collectives(_in_seconds(trace, flop_rate), Library(job.allocation, check_fits))
     replay, rows = Replay(job, trace), trace.operations
     time_s = replay.outcome.end / PICOSECONDS
     seconds, window = replay.account(np.ones(len(rows), bool), time_s, steps=1)

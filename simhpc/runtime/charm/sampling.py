@@ -1,0 +1,108 @@
+"""Sampling the steps of a message-driven program, and working out how far off that may be."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simhpc.program.graph import PICOSECONDS
+from simhpc.program.objects import Program
+from simhpc.runtime import sampling
+from simhpc.runtime.charm.segment import Segment
+from simhpc.runtime.charm.structure import step_kinds, synchronizes
+from simhpc.runtime.job import Job
+from simhpc.runtime.resources import busy_seconds
+from simhpc.runtime.sampling.errors import LEAST_IF_RANDOM, scatter, unseen_contention
+from simhpc.runtime.sampling.samples import Index, Sample, steps_by_kind
+
+
+class StepSampler:
+    """Simulates a `program`, which holds all its steps."""
+
+    def __init__(self, job: Job, program: Program, stage: str, traced: bool) -> None:
+        self._job, self._program, self._stage, self._traced = job, program, stage, traced
+        self._random = any(group.variations for group in program.graph.tasks)
+
+    def segment(self) -> Segment:
+        graph, count = self._program.graph, len(self._program.weights)
+        messages = sum(len(edges) * edges.source.loop.count for edges in graph.edges if edges.protocol)
+        effort = (graph.instances + messages) / count
+        size = sampling.first_size(effort, least=2)
+        return sampling.settle(self._job, count, effort, size, self._choose, self._simulate)[0]
+
+    @cached_property
+    def _kinds(self) -> Index:
+        return step_kinds(self._program)
+
+    @cached_property
+    def _synchronizes(self) -> bool:
+        return synchronizes(self._program)
+
+    def _choose(self, size: int) -> Sample:
+        memory = max(size // 2, 1, *self._program.later)
+        least = max(LEAST_IF_RANDOM if self._random else 1, int(size**0.5))
+        return steps_by_kind(self._kinds, self._program.weights, size, least, memory)
+
+    def _simulate(self, sample: Sample) -> Segment:
+        whole = program = self._program
+        if sample.steps is not None:
+            program = whole.sampled(sample.steps, sample.weights, lambda scale: _exact(scale, sample, whole.weights))
+        self._job.check_fits(program.graph.task_count, program.graph.edge_count, len(sample))
+        outcome = self._job.simulate(program.graph, self._stage, traced=self._traced)
+        segment = Segment(program, outcome.tally, outcome)
+        if sample.steps is not None:
+            return self._with_error(segment, sample)
+        return self._with_error(segment, Sample(whole.weights, self._kinds)) if whole.weights.max() > 1 else segment
+
+    def _with_error(self, segment: Segment, sample: Sample) -> Segment:
+        times, least_s = segment.step_times, self._least_seconds(segment)
+        error_s = scatter(times, sample, self._random) + max(least_s - segment.seconds, 0)
+        segment = replace(segment, least_s=least_s, error_s=error_s)
+        if sampling.is_settled(segment):
+            unsettled = replace(segment, error_s=error_s + self._unsettled_seconds(segment, sample))
+            if sampling.is_settled(unsettled) or not self._synchronizes:
+                return unsettled
+        return segment
+
+    def _least_seconds(self, segment: Segment) -> float:
+        """The work of the busiest PE, or the bytes of the busiest link, adapter or socket."""
+        graph, tally = segment.program.graph, segment.tally
+        work = np.zeros(graph.pes)
+        for group in graph.tasks:
+            if group.watched:  # without the luck of the draws
+                repeats = group.loop.weights.sum() if group.scale is None else group.loop.weights @ group.scale
+                overhead = (tally.received[group.span] + tally.sent[group.span]) / PICOSECONDS
+                work += np.bincount(group.pe, group.seconds * repeats + overhead, graph.pes)
+        resources = busy_seconds(graph, self._job.allocation, weighted=True).values()
+        return float(max(seconds.max(initial=0) for seconds in (work, *resources)))
+
+    def _unsettled_seconds(self, segment: Segment, sample: Sample) -> float:
+        """How far the time may be off because PEs have not found one pace, or did not all work at once."""
+        assert segment.outcome
+        tally, times, entries = segment.tally, segment.step_times, segment.program.entries
+        working, regular = np.zeros((2, segment.program.graph.pes), bool)
+        for entry in entries:
+            working[entry.tasks.pe] |= entry.tasks.watched
+            regular[entry.tasks.pe] |= entry.tasks.watched and entry.when.all()
+        # The tally counts each step with its weight, so it has what the loop would take at each PE's own pace.
+        extended = segment.by_pe(tally.waited + tally.received + tally.busy + tally.sent) / PICOSECONDS
+        seen = extended - segment.outcome.free / PICOSECONDS
+        high = times.sum() + seen[working].max()
+        low = max(times.sum() + seen[regular if regular.any() else working].min(), segment.least_s)
+        omitted_s, fill_s = float(times @ sample.omitted), times[0] - np.median(times)
+        contention = unseen_contention(omitted_s, 1.0, max(fill_s, 0), times.sum() - fill_s)
+        return max(high - segment.seconds, segment.seconds - low, 0) + contention
+
+
+def _exact(scale: NDArray[np.float64], sample: Sample, repeats: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The `scale` of the sampled steps, adjusted so that each class adds up to just what its real steps do."""
+    assert sample.class_of_step is not None
+    own = scale[sample.steps]
+    real, sampled = (
+        np.bincount(sample.class_of_step, scale * repeats),
+        np.bincount(sample.classes, own * sample.weights),
+    )
+    stood_for = np.maximum(np.bincount(sample.class_of_step, repeats), 1)
+    factor = np.divide(real, sampled, out=np.ones(len(real)), where=sampled > 0)
+    return np.where(sampled[sample.classes] > 0, own * factor[sample.classes], own + (real / stood_for)[sample.classes])

@@ -1,0 +1,84 @@
+"""What the sampler must know of a message-driven program: which steps are alike, and whether they hold together."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simhpc.compiled import hot_kernel
+from simhpc.program.graph import Edges
+from simhpc.program.objects import Program
+from simhpc.runtime.sampling.samples import Index, combined
+
+SCALE_CLASSES = 8  # for each doubling of a `scale`; steps are alike if theirs are in the same one
+NEGLIGIBLE_SCALE = 0.01  # of the mean; all smaller ones are alike
+OFTEN = 4  # what happens at least once in so many steps holds the PEs together
+MOST_PASSES = 24  # over a step's edges, to follow its chains of messages
+EVERY_BIT = np.iinfo(np.uint64).max
+
+
+def step_kinds(program: Program) -> Index:
+    """A number for each step, which is the same for steps that have the same tasks and messages in like amounts."""
+    entries, edges = program.entries, program.graph.edges
+    masks = [entry.when for entry in entries] + [_fires(program, group) for group in edges]
+    scales = [entry.over_steps(entry.tasks.scale) for entry in entries if entry.tasks.scale is not None]
+    scales += [entries[group.source.index].over_steps(group.scale) for group in edges if group.scale is not None]
+    for scale in scales:
+        if scale.any():
+            masks.append(np.floor(SCALE_CLASSES * np.log2(np.maximum(scale / scale.mean(), NEGLIGIBLE_SCALE))))
+    kinds = (program.weights > 0).astype(np.int64)
+    for mask in {mask.tobytes(): mask for mask in masks}.values():
+        kinds = combined(kinds, mask)
+    return kinds
+
+
+def synchronizes(program: Program) -> bool:
+    """Whether the steps often pass through something like a barrier, so that no part can keep a pace of its own.
+
+    Some of the tasks that an earlier step leads to are marked, each with its own bit. The marks must reach all tasks
+    of the step, and within two steps every mark must be back at all tasks of that sort.
+    """
+    graph = program.graph
+    often = [(edges, later) for edges, later in zip(graph.edges, program.later, strict=True) if _often(program, edges)]
+    within, onward = [edges for edges, later in often if not later], [edges for edges, later in often if later]
+    if not onward:
+        return False
+    heads = np.unique(np.concatenate([edges.target.first + edges.targets for edges in onward]))
+    marks = np.zeros(graph.task_count, np.uint64)
+    np.bitwise_or.at(marks, heads[np.linspace(0, len(heads) - 1, 64).astype(int)], 1 << np.arange(64, dtype=np.uint64))
+    regular = [entry.tasks for entry in program.entries if entry.tasks.watched and entry.when.all()]
+    for step in range(2):
+        if not any(not _pass(within, marks, marks) for _ in range(MOST_PASSES)):
+            return False
+        if step == 0 and not all(marks[tasks.span].all() for tasks in regular):
+            return False
+        marks, earlier = np.zeros_like(marks), marks
+        _pass(onward, earlier, marks)
+        if (marks[heads] == EVERY_BIT).all():
+            return True
+    return False
+
+
+def _fires(program: Program, edges: Edges) -> NDArray[np.bool_]:
+    return program.entries[edges.source.index].over_steps(edges.target_instances >= 0)
+
+
+def _often(program: Program, edges: Edges) -> bool:
+    steps = np.flatnonzero(_fires(program, edges))
+    return bool(np.diff(steps, prepend=-1, append=len(program.weights) - 1).max() <= OFTEN)
+
+
+def _pass(groups: list[Edges], before: NDArray[np.uint64], after: NDArray[np.uint64]) -> bool:
+    """Pass marks along these edges. Returns whether any task has got a new one."""
+    changes = [
+        _mark(before[edges.source.span], after[edges.target.span], edges.sources, edges.targets) for edges in groups
+    ]
+    return any(changes)
+
+
+@hot_kernel
+def _mark(before: NDArray[np.uint64], after: NDArray[np.uint64], sources: NDArray, targets: NDArray) -> bool:
+    changed = False
+    for edge in range(len(sources)):
+        marks = after[targets[edge]] | before[sources[edge]]
+        changed |= marks != after[targets[edge]]
+        after[targets[edge]] = marks
+    return changed

@@ -1,0 +1,311 @@
+"""Running the sections of an MPI program. Long loops and all-to-alls are sampled, and large graphs are cut."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from simhpc.program.graph import PICOSECONDS
+from simhpc.program.mpi.steps import Alltoall, MessageLoop, Step
+from simhpc.program.mpi_record import Post, Wait
+from simhpc.runtime import sampling
+from simhpc.runtime.job import Job, Progress
+from simhpc.runtime.mpi.accounting import TaskTimes, Totals
+from simhpc.runtime.mpi.pace import LoopRanks
+from simhpc.runtime.mpi.plan import ProgramPlan, ProgramSection
+from simhpc.runtime.mpi.segments import Clocks, Seconds, SimulatedSegment
+from simhpc.runtime.sampling.errors import BATCHES, scatter, unseen_contention
+from simhpc.runtime.sampling.samples import Sample, alike_steps
+
+SEGMENT_SIZE = 8_000_000  # tasks and messages: about 1 GB
+LARGE_ITERATION = 4  # in first samples' efforts; in a larger iteration, long loops are sampled too
+LEAST_ROUNDS = 6  # that are measured of an all-to-all
+MOST_MESSAGES = 24_000_000  # in a sample of an all-to-all, which can't be cut
+CUT = "Simulated the program in parts, whose messages do not compete for links with those of another part."
+
+
+class Reading(NamedTuple):
+    """Where the program had come at some point."""
+
+    clock: Seconds
+    error_s: float
+    cut_error_s: float
+    occupied: Seconds
+    totals: Totals
+
+
+class Elapsed(NamedTuple):
+    seconds: float
+    error_s: float
+
+
+class SampledSegment(NamedTuple):
+    simulated: SimulatedSegment
+    iterations: int  # that were simulated
+    omitted: Seconds | float
+    seconds: float
+    error_s: float
+
+
+def run_program(job: Job, plan: ProgramPlan) -> "ProgramRunner":
+    """Sampling an inner loop cuts the graph around it. If that turns out to matter, the program is run again."""
+    runner = ProgramRunner(job, plan, cuts_freely=True)
+    runner.run()
+    if runner.cut_by_choice and runner.cuts_matter():
+        runner = ProgramRunner(job, plan, cuts_freely=False)
+        runner.run()
+    return runner
+
+
+class ProgramRunner:
+    def __init__(self, job: Job, plan: ProgramPlan, *, cuts_freely: bool) -> None:
+        """Unless it `cuts_freely`, it cuts a section only where its graph or an all-to-all would be too large."""
+        self.clocks = Clocks(job, plan)
+        self.shortcuts: dict[object, str] = {}  # the latest sentence on each loop
+        self.simulated: dict[Step, int] = {}  # of each loop that was sampled, how many iterations
+        self.cut_by_choice = False  # whether a loop that would have fitted in its neighbours' graph got its own
+        self._job, self._plan, self._cuts_freely = job, plan, cuts_freely
+        self._ranks_of = cache(partial(LoopRanks, plan=plan))
+        self._effort_of = cache(lambda loop: plan.size(loop.body, unrolled=True))  # of one iteration
+        self._is_long = cache(self._is_long_step)
+        self._sizes: dict[Step, int] = {}  # that settled a loop the last time, to start from the next time
+        self._readings = [self._read()]  # before each section, and after the last
+        self._effort_done = 0.0
+        self._effort = max(plan.size(plan.steps, unrolled=True), 1)
+
+    def run(self) -> None:
+        for section in self._plan.sections:
+            self.clocks.ledger.measuring = self._plan.is_measured(section)
+            self._run_steps(section.steps, repeats=1, cut=False)
+            self._readings.append(self._read())
+
+    def elapsed(self, chosen: Callable[[ProgramSection], bool]) -> Elapsed:
+        """The most that any rank's timer shows, from the first of the chosen sections to the end of the last."""
+        start, end = self._borders(chosen)
+        return Elapsed(float((end.clock - start.clock).max()), end.error_s - start.error_s)
+
+    def cuts_matter(self) -> bool:
+        """Whether the borders of segments may put the measured or the total time off."""
+        for chosen in self._plan.is_measured, lambda section: True:
+            start, end = self._borders(chosen)
+            if not sampling.is_settled(Elapsed(self.elapsed(chosen).seconds, end.cut_error_s - start.cut_error_s)):
+                return True
+        return False
+
+    def _borders(self, chosen: Callable[[ProgramSection], bool]) -> tuple[Reading, Reading]:
+        numbers = [number for number, section in enumerate(self._plan.sections) if chosen(section)]
+        return self._readings[numbers[0]], self._readings[numbers[-1] + 1]
+
+    def _read(self) -> Reading:
+        clocks, ledger = self.clocks, self.clocks.ledger
+        return Reading(clocks.now, clocks.error_s, clocks.cut_error_s, ledger.occupied.copy(), ledger.totals())
+
+    # Cutting steps into segments
+
+    def _run_steps(self, steps: Sequence[Step], repeats: float, cut: bool) -> None:
+        """Simulate steps that the program goes through `repeats` times. They may be `cut` out of a larger graph."""
+        parts = list(self._parts(steps))
+        cut = cut or len(parts) > 1
+        if cut:
+            self.shortcuts[CUT] = CUT
+        for part in parts:
+            effort, first = self._plan.size(part, unrolled=True), part[0]
+            done, progress = self._effort_done, self._progress(effort)
+            alltoall = next((step for step in part if isinstance(step, Alltoall) and self._is_long(step)), None)
+            if len(part) == 1 and isinstance(first, MessageLoop) and self._needs_cutting(first):
+                self._run_iterations(first, repeats)
+            elif len(part) == 1 and isinstance(first, MessageLoop) and self._is_long(first):
+                self.cut_by_choice |= cut
+                self._run_loop(first, repeats, progress, cut)
+            elif alltoall:
+                self._run_alltoall(part, alltoall, repeats, progress)
+            else:
+                self.clocks.accept(self.clocks.simulate(part, progress), 0.0, repeats, cut=cut)
+            self._effort_done = done + effort
+
+    def _parts(self, steps: Sequence[Step]) -> Iterator[Sequence[Step]]:
+        """The steps in as few segments as hold them, with what is sampled in segments of its own."""
+        pending: list[Step] = []
+        pending_size = 0.0
+        for piece in _closed_pieces(steps) if self._job.shortcuts else [steps]:
+            size, alone = self._plan.size(piece), any(map(self._stands_alone, piece))
+            if pending and (alone or (pending_size and pending_size + size > SEGMENT_SIZE)):
+                yield pending
+                pending, pending_size = [], 0.0
+            if alone:
+                yield piece
+            else:
+                pending += piece
+                pending_size += size
+        if pending:
+            yield pending
+
+    def _stands_alone(self, step: Step) -> bool:
+        if isinstance(step, MessageLoop) and not self._cuts_freely:
+            return self._needs_cutting(step)
+        return self._is_long(step)
+
+    def _is_long_step(self, step: Step) -> bool:
+        if not self._job.shortcuts:
+            return False
+        if isinstance(step, Alltoall):
+            return step.alike and sampling.is_long(step.count, self._plan.size(step.first_round), LEAST_ROUNDS)
+        if not isinstance(step, MessageLoop):
+            return False
+        effort = self._effort_of(step)
+        if step.extend and step.count * effort >= sampling.EFFORT:
+            least = max(self._ranks_of(step).least, step.period)
+            return sampling.is_long(step.count, effort, least) or self._needs_cutting(step)
+        return self._needs_cutting(step)
+
+    def _needs_cutting(self, loop: MessageLoop) -> bool:
+        """Whether even one iteration is too much for one segment."""
+        is_large = self._job.shortcuts and self._effort_of(loop) > min(LARGE_ITERATION * sampling.EFFORT, SEGMENT_SIZE)
+        return is_large and (self._plan.size(loop.body) > SEGMENT_SIZE or any(map(self._stands_alone, loop.body)))
+
+    def _progress(self, effort: float) -> Progress:
+        before = self._effort_done
+        return lambda stage, done: self._job.progress(stage, min((before + done * effort) / self._effort, 1.0))
+
+    # Sampling
+
+    def _run_loop(self, loop: MessageLoop, repeats: float, progress: Progress, cut: bool) -> None:
+        ranks, effort = self._ranks_of(loop), self._effort_of(loop)
+
+        def simulate(sample: Sample) -> SampledSegment:
+            if len(sample) == loop.count:
+                return SampledSegment(self.clocks.simulate([loop], progress), loop.count, 0.0, 0.0, 0.0)
+            simulated = self.clocks.simulate([replace(loop, weights=sample.weights)], progress)
+            return _extended_loop(simulated, sample, ranks, self.clocks.now)
+
+        size = self._sizes.get(loop) or sampling.first_size(effort, ranks.least)
+        choose = partial(alike_steps, loop.count, period=loop.period)
+        sampled, self._sizes[loop] = sampling.settle(self._job, loop.count, effort, size, choose, simulate)
+        self._accept(sampled, loop, "iterations", repeats, cut)
+
+    def _run_alltoall(self, part: Sequence[Step], alltoall: Alltoall, repeats: float, progress: Progress) -> None:
+        place, effort = part.index(alltoall), self._plan.size(alltoall.first_round)
+
+        def simulate(sample: Sample) -> SampledSegment:
+            if len(sample) == alltoall.count:
+                return SampledSegment(self.clocks.simulate(part, progress), alltoall.count, 0.0, 0.0, 0.0)
+            steps, batches = _sampled_rounds(alltoall, sample)
+            simulated = self.clocks.simulate([*part[:place], *steps, *part[place + 1 :]], progress)
+            return _extended_alltoall(simulated, len(sample), batches, self.clocks.now)
+
+        size = self._sizes.get(alltoall) or sampling.first_size(effort, LEAST_ROUNDS)
+        choose, most = partial(alike_steps, alltoall.count), MOST_MESSAGES / effort
+        sampled, self._sizes[alltoall] = sampling.settle(
+            self._job, alltoall.count, effort, size, choose, simulate, most
+        )
+        self._accept(sampled, alltoall, "rounds", repeats, cut=True)
+
+    def _accept(
+        self, sampled: SampledSegment, step: MessageLoop | Alltoall, unit: str, repeats: float, cut: bool
+    ) -> None:
+        self.clocks.accept(sampled.simulated, sampled.omitted, repeats, cut=cut or sampled.iterations < step.count)
+        self.clocks.error_s += sampled.error_s
+        self._declare(step, sampled.iterations, unit, sampled)
+
+    def _declare(self, step: MessageLoop | Alltoall, simulated: int, unit: str, estimate: sampling.Estimate) -> None:
+        self.simulated[step] = simulated
+        if simulated < step.count:
+            sentence = sampling.declared(simulated, step.count, f"{unit} of {step.name}", estimate)
+            self.shortcuts[step.name, step.count] = sentence
+
+    def _run_iterations(self, loop: MessageLoop, repeats: float) -> None:
+        """Simulate a loop an iteration at a time, until the latest two thirds of those show its pace."""
+        clocks, ranks = self.clocks, self._ranks_of(loop)
+        start, outer, ends, readings = clocks.now, clocks.iteration, [], {}
+        for done in range(1, loop.count + 1):
+            clocks.iteration = outer * loop.count + done - 1
+            self._run_steps(loop.body, repeats * loop.count, cut=True)
+            clocks.iteration = outer
+            ends.append(clocks.now[ranks.active].max())
+            now = self._read()
+            if done & (done - 1) == 0:  # at each power of two
+                readings[done] = now
+            warm_up = max(number for number in readings if number <= max(done / 3, 1))
+            measured, then = done - warm_up, readings[warm_up]
+            if not loop.extend or measured < ranks.least or done == loop.count:
+                continue
+            times = (loop.count - done) / measured
+            omitted, error_s = ranks.extension(
+                (now.clock - then.clock) * times, (now.occupied - then.occupied) * times, measured
+            )
+            sample = Sample(np.full(measured, 1 + times), np.zeros(measured, np.int64))
+            error_s += scatter(np.diff(ends[warm_up - 1 :]), sample, ranks.random)
+            estimate = Elapsed((now.clock + omitted - start).max(), error_s)
+            if sampling.is_settled(estimate):
+                clocks.now = now.clock + omitted
+                clocks.repeat_since(then.error_s, then.cut_error_s, times)
+                clocks.error_s += error_s
+                clocks.ledger.repeat_since(then.totals, times)
+                self._declare(loop, done, "iterations", estimate)
+                return
+
+
+def _extended_loop(simulated: SimulatedSegment, sample: Sample, ranks: LoopRanks, start: Seconds) -> SampledSegment:
+    """The tally counts each iteration with its weight, so what it has beyond a rank's clock is what was left out."""
+    (groups,), active, count = simulated.segment.sampled, ranks.active, sample.weights.sum()
+    seen = start + simulated.by_rank(groups, *TaskTimes._fields) - simulated.clock
+    core = simulated.by_rank(groups, "received", "sent")
+    for tasks in groups:  # without the luck of the draws
+        core[tasks.pe] += tasks.seconds * tasks.loop.weights.sum()
+    omitted, error_s = ranks.extension(seen, core * (1 - len(sample) / count), int(np.count_nonzero(sample.omitted)))
+
+    watched = (simulated.outcome.watched[tasks.index].reshape(len(sample), -1).max(axis=1) for tasks in groups)
+    ends = simulated.start + np.max(list(watched), axis=0) / PICOSECONDS
+    times = np.diff(ends, prepend=start[active].min())
+    error_s += scatter(times, sample, ranks.random)
+
+    end = simulated.clock + omitted
+    span, busiest = end[active].max() - start[active].min(), simulated.resource_seconds.max()
+    pace = omitted.max() / sample.omitted.sum()
+    stagger = max(times[0] - pace, np.ptp(simulated.clock[active]))
+    error_s += unseen_contention(omitted.max(), busiest / (count * pace) if pace else 0.0, stagger, len(sample) * pace)
+    error_s += max(busiest - span, 0)
+    return SampledSegment(simulated, len(sample), omitted, (end - start).max(), error_s)
+
+
+def _sampled_rounds(alltoall: Alltoall, sample: Sample) -> tuple[list[Step], Sample]:
+    """The steps of a sample, in which the measured rounds form loops of one iteration, and the sample of those."""
+    measured = np.flatnonzero(sample.omitted)
+    weight, last = sample.weights[measured[:1]], len(sample) - measured[-1] - 1
+    batches = np.array_split(measured, min(len(measured), BATCHES))
+    loops = [
+        MessageLoop(alltoall.name, 1, alltoall.rounds(range(batch[0], batch[-1] + 1)), weights=weight)
+        for batch in batches
+    ]
+    steps = [
+        *alltoall.rounds(range(measured[0])),
+        *loops,
+        *alltoall.rounds(range(alltoall.count - last, alltoall.count)),
+    ]
+    return steps, Sample(weight * [len(batch) for batch in batches], np.array([len(batch) for batch in batches]))
+
+
+def _extended_alltoall(simulated: SimulatedSegment, rounds: int, batches: Sample, start: Seconds) -> SampledSegment:
+    """All ranks of an all-to-all keep one pace, and their mean shows it with far less noise than the last."""
+    totals = np.array([simulated.by_rank(groups, *TaskTimes._fields).mean() for groups in simulated.segment.sampled])
+    times, sizes = totals / batches.weights, batches.classes
+    omitted = float(times @ (batches.weights - sizes))
+    error_s = scatter(times, Sample(batches.weights - sizes + 1, np.zeros_like(sizes)), random=True)
+    return SampledSegment(simulated, rounds, omitted, (simulated.clock - start).max() + omitted, error_s)
+
+
+def _closed_pieces(steps: Sequence[Step]) -> Iterator[Sequence[Step]]:
+    """The steps, cut wherever every request is complete and every message has both its ends."""
+    start = open_requests = 0
+    half_posted: set[tuple[Post, Post]] = set()
+    for end, step in enumerate(steps, start=1):
+        if isinstance(step, Post):
+            open_requests += len(step.ranks)
+            half_posted ^= {(match.send, match.receive) for match in step.matches}
+        elif isinstance(step, Wait):
+            open_requests -= sum(len(ranks) for _, ranks in step.completes)
+        if not open_requests and not half_posted:
+            yield steps[start:end]
+            start = end

@@ -1,0 +1,50 @@
+"""How far the time of a sampled loop may be off. The runtimes add up the parts that apply to them."""
+
+import numpy as np
+import scipy  # which loads scipy.special on first use
+from numpy.typing import NDArray
+
+from simhpc.runtime.sampling.samples import Sample
+
+CONFIDENCE = 0.99
+BATCHES = 16  # Steps are added up in so many runs, since neighbours make up for each other.
+LEAST_IF_RANDOM = 3  # steps of a class, to see how they scatter
+ROUNDING = 1e-6  # relative; times that scatter less are the same
+
+
+def scatter(times: NDArray[np.float64], sample: Sample, random: bool) -> float:
+    """The error, in seconds, from taking the `times` of a few steps for those of their class.
+
+    If they are `random`, it is a confidence interval. Otherwise steps differ only in how they overlap with their
+    neighbours, and it is two standard errors. A drift within a class counts in full.
+    """
+    measured = sample.omitted > 0
+    times, omitted = times[measured], sample.omitted[measured]
+    _, classes, counts = np.unique(sample.classes[measured], return_inverse=True, return_counts=True)
+    means, alike = (np.bincount(classes, times) / counts)[classes], counts[classes]
+    repeated = alike > 1
+    residuals = ((times - means) * np.sqrt(alike / np.maximum(alike - 1, 1)))[repeated]
+    if not np.abs(residuals).sum() > ROUNDING * times.sum():
+        return 0.0
+    factors = np.sqrt(omitted * (omitted + 1))  # the steps that are left out scatter too
+    batches = np.array_split(residuals * factors[repeated], min(len(residuals), BATCHES))
+    variance = sum(batch.sum() ** 2 for batch in batches)
+    # A class with a single step is taken to scatter as the others do.
+    variance += np.sum(residuals**2) / np.sum(means[repeated] ** 2) * np.sum((times * factors)[~repeated] ** 2)
+    freedom = min(len(times) - len(counts), BATCHES - 1)
+    width = scipy.special.stdtrit(freedom, (1 + CONFIDENCE) / 2) if random else 2.0
+    return float(max(width * np.sqrt(variance), _drift(times, omitted, classes == counts.argmax())))
+
+
+def _drift(times: NDArray[np.float64], omitted: NDArray[np.float64], chosen: NDArray[np.bool_]) -> float:
+    early, late = np.array_split(times[chosen], 2)
+    return float(abs(late.mean() - early.mean()) * omitted[chosen].sum())
+
+
+def unseen_contention(omitted_s: float, utilization: float, stagger_s: float, sampled_s: float) -> float:
+    """The error, in seconds, from PEs that take turns in a short sample, and would compete in the whole loop.
+
+    They are `stagger_s` apart, and share something that has this `utilization`. Queueing grows as the square of that.
+    """
+    apart = min(stagger_s / sampled_s, 1.0) if sampled_s else 1.0
+    return omitted_s * (min(utilization, 1.0) * apart) ** 2

@@ -1,0 +1,97 @@
+"""Which steps of a loop are simulated, and which others each of them stands for."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+Index = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Steps of one *class* are alike, and so are the steps just before them. Each stands for its class alone."""
+
+    weights: NDArray[np.float64]  # how many real steps each stands for
+    classes: Index
+    # If steps differ: the numbers of those in the sample, and the class of every step of the loop.
+    steps: Index | None = None
+    class_of_step: Index | None = None
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    @property
+    def omitted(self) -> NDArray[np.float64]:
+        """How many steps that are left out each one stands for."""
+        return np.maximum(self.weights - 1, 0)
+
+
+def every_step(count: int) -> Sample:
+    return Sample(np.broadcast_to(1.0, count), np.broadcast_to(np.int64(0), count))
+
+
+def alike_steps(count: int, size: int, period: int = 1) -> Sample:
+    """Of a loop whose steps are all alike. The first steps warm up and the last wind down, and `size` are measured."""
+    size = period * math.ceil(size / period)
+    first, last = max(math.ceil(size / 2), period), math.ceil(size / 4)
+    if first + size + last >= count:
+        return every_step(count)
+    classes = np.repeat([0, 1, 2], [first, size, last])
+    return Sample(np.where(classes == 1, (count - first - last) / size, 1.0), classes)
+
+
+def steps_by_kind(kinds: Index, repeats: NDArray[np.float64], size: int, least: int, memory: int) -> Sample:
+    """Of a loop whose steps are of several `kinds`, and count so many `repeats` each.
+
+    A step's class is its kind with those of the `memory` steps before it. The sample has at least `least` steps of
+    each class, and shares `size` more out among them. It skips only where that leaves the steps before alike.
+    """
+    kinds = np.append(kinds[:-1], kinds.max() + 1)  # nothing follows the last step, so it stands for no other
+    history = _history(kinds, memory)
+    class_of_step = combined(history, kinds)
+    counts = np.bincount(class_of_step)
+    wanted = np.maximum(np.ceil(size * counts / len(kinds)), least)
+    wanted[counts.argmax()] = max(wanted[counts.argmax()], 2)  # one class at least must show its scatter
+    occurrence = pd.Series(class_of_step).groupby(class_of_step).cumcount().to_numpy()
+    steps = _path(history, np.flatnonzero(occurrence < wanted[class_of_step]))
+    classes = class_of_step[steps]
+    return Sample((np.bincount(class_of_step, repeats) / np.bincount(classes))[classes], classes, steps, class_of_step)
+
+
+def combined(first: NDArray, second: NDArray) -> Index:
+    """A number for each distinct pair."""
+    first, second = pd.factorize(first)[0], pd.factorize(second)[0]
+    return pd.factorize(first * (second.max() + 1) + second)[0]
+
+
+def _history(kinds: Index, length: int) -> Index:
+    """A number for each step, which is the same for steps whose `length` predecessors are of the same kinds."""
+
+    def earlier(values: Index, steps: int) -> Index:
+        return np.concatenate([np.full(steps, -1), values])[: len(values)]
+
+    history, covered = earlier(kinds, 1), 1
+    while covered < length:
+        more = min(covered, length - covered)
+        history, covered = combined(history, earlier(history, more)), covered + more
+    return pd.factorize(history)[0]
+
+
+def _path(history: Index, wanted: Index) -> Index:
+    """The `wanted` steps, and as few others as join them up. A step may be replaced by one with the same history."""
+    count = len(history)
+    by_history = np.sort(history * count + np.arange(count))
+    path, step = [], 0
+    for goal in wanted.tolist():
+        while step < goal:
+            latest = int(by_history[np.searchsorted(by_history, history[step] * count + goal, "right") - 1] % count)
+            if latest == goal:
+                break
+            path.append(latest)
+            step = latest + 1
+        path.append(goal)
+        step = goal + 1
+    return np.array(path)
