@@ -10,6 +10,7 @@ from simhpc.cli.options import pairs
 from simhpc.cli.output import print_table, saving_first, say, say_basis, say_wrapped, short, warn
 from simhpc.cli.progress import showing_progress
 from simhpc.errors import InputError
+from simhpc.results.verdicts import shortcut_verdict
 from simhpc.text import count, duration, printable, setting
 
 if TYPE_CHECKING:
@@ -134,5 +135,5 @@ def _show(result: "RunResult", top: int) -> None:
         say(f"  {line}")
     if profile.shortcuts:
         say("\nShortcuts, which --full turns off:")
-        for line in profile.shortcuts:
-            say(f"  {line}")
+        for line in (*profile.shortcuts, shortcut_verdict(result.shortcut_error)):
+            say_wrapped(line, head="  ")

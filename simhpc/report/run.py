@@ -10,7 +10,7 @@ from simhpc.machine.description import Machine
 from simhpc.report.diagnosis import explained
 from simhpc.report.plots import BLUE, INK, ORANGE, PALE, SHARES, Plot, as_percent, fit_scale, plot, whole_numbers
 from simhpc.results.folders import ResultRecord
-from simhpc.results.verdicts import basis_sentences, busiest_sentence, case_title
+from simhpc.results.verdicts import basis_sentences, busiest_sentence, case_title, shortcut_verdict
 from simhpc.text import count, percent, setting, time_unit
 from simhpc.units import readable
 
@@ -44,7 +44,9 @@ def view(record: ResultRecord) -> dict[str, Any]:
         utilization.append(_over_time(observed["over_time"], result))
     if observed:
         utilization.append(_across_pes(observed["across_pes"]))
+    errors = result.get("shortcut_error") if result["shortcuts"] else None  # the first release stated none
     return case_view(record) | {
+        "shortcuts": [*result["shortcuts"], shortcut_verdict(errors)] if errors else result["shortcuts"],
         "diagnosis": explained(result["diagnosis"]),
         "details": {
             key.replace("_", " "): setting(value) for key, value in result.items() if key not in _SHOWN_ELSEWHERE

@@ -59,6 +59,11 @@ def basis_sentences(result: Json) -> list[str]:
     return list(filter(None, sentences))
 
 
+def shortcut_verdict(errors: Json) -> str:
+    time, total = percent(errors["time_s"]), percent(errors["total_s"])
+    return f"In all, they are estimated to put the time of the steps up to {time} off, and the total time {total}."
+
+
 def steer_verdict(result: Json) -> str:
     first, best = result["history"][0], result["best"]
     before, after = duration(first["step_ms"] / 1e3), duration(best["step_ms"] / 1e3)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from mpi.mpi_runs import run
 from pytest import approx
 
-from simhpc.runtime.mpi import segments
+from simhpc.runtime.mpi import runner
 
 COLLECTIVES = "bcast", "reduce", "allreduce", "gather", "scatter", "allgather", "reduce_scatter", "scan", "alltoall"
 SIZES = st.sampled_from([0, 8, 300, 5000, 20_000, 70_000])
@@ -84,6 +84,6 @@ def test_cutting_a_program_into_segments_changes_only_contention(body, machine):
 
     whole = run(program, *machine, UNCONTENDED)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(segments, "SEGMENT_SIZE", 1)
+        patch.setattr(runner, "SEGMENT_SIZE", 1)
         cut = run(program, *machine, UNCONTENDED)
     assert cut.time_s == approx(whole.time_s, abs=1e-10)

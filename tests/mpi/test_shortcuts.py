@@ -6,9 +6,8 @@ from pytest import approx
 
 from simhpc.apps.npb import cg, ft, mg
 from simhpc.errors import InputError
-from simhpc.program import collectives
-from simhpc.runtime.mpi import plan as mpi_plan
-from simhpc.runtime.mpi import segments
+from simhpc.runtime import sampling
+from simhpc.runtime.mpi import runner
 
 
 def compare(declared, *arguments, **options):
@@ -24,29 +23,27 @@ def compare(declared, *arguments, **options):
 
 @pytest.fixture
 def least(monkeypatch):
-    monkeypatch.setattr(mpi_plan, "LOOP_EFFORT", 1)
-    monkeypatch.setattr(mpi_plan, "NESTED_EFFORT", 1)
+    monkeypatch.setattr(sampling, "EFFORT", 1)
 
 
 def test_nested_loops(least):
-    declared = "3 of 15 iterations of the main loop", "3 of 25 iterations of a loop in conj_grad"
-    assert compare(declared, cg.mpi, 128, "bgq", 16, settings=cg.Settings()).simulated_steps == 3
+    declared = "2 of 15 iterations of the main loop", "3 of 25 iterations of a loop in conj_grad"
+    assert compare(declared, cg.mpi, 128, "bgq", 16, settings=cg.Settings()).simulated_steps == 2
 
 
 def test_segments(least, monkeypatch):
-    monkeypatch.setattr(segments, "SEGMENT_SIZE", 10_000)
+    monkeypatch.setattr(runner, "SEGMENT_SIZE", 10_000)
     compare(["in parts"], mg.mpi, 64, "tsubame3", 28, settings=mg.Settings(**{"class": "S"}), steps=10)
 
 
 @pytest.mark.parametrize(("machine", "per_node"), [("bgq", 16), ("tsubame3", 28)])
-def test_rounds_of_an_alltoall(machine, per_node, monkeypatch):
-    monkeypatch.setattr(collectives, "SAMPLED_MESSAGES", 1)
-    compare(["10 of 24 rounds"], lambda comm: comm.alltoall(2048), 768, machine, per_node)
+def test_rounds_of_an_alltoall(machine, per_node, least):
+    compare(["of 511 rounds"], lambda comm: comm.alltoall(65_536), 512, machine, per_node)
 
 
-def test_all_at_once_in_ft(least, monkeypatch):
-    monkeypatch.setattr(collectives, "SAMPLED_MESSAGES", 1)
-    compare(["rounds", "main loop"], ft.mpi, 32, "bgq", 4, settings=ft.Settings())
+def test_all_at_once_in_ft(least):
+    changes = {"mpi.collectives.alltoall_window": 1}
+    compare(["rounds", "main loop"], ft.mpi, 128, "bgq", 4, changes, settings=ft.Settings(**{"class": "B"}), steps=6)
 
 
 @pytest.mark.parametrize("nbytes", [3000, 100_000])
@@ -60,17 +57,17 @@ def test_a_loop_with_jitter_and_a_slow_rank(monkeypatch):
             comm.compute(seconds=1e-4 * (1 + 0.05 * (comm.rank == 0)), jitter=0.2)
             comm.sendrecv((comm.rank + 1) % comm.size, 8, (comm.rank - 1) % comm.size)
 
-    monkeypatch.setattr(mpi_plan, "LOOP_EFFORT", 50_000)
+    monkeypatch.setattr(sampling, "EFFORT", 50_000)
     compare(["main loop"], program, 32)
 
 
-def test_a_loop_is_not_extended_while_other_ranks_work(least):
+def test_only_the_ranks_in_a_loop_get_the_time_of_its_omitted_iterations(least):
     def program(comm):
         comm.compute(seconds=1, where=comm.rank == 2)
         with comm.loop(1000), comm.where(comm.rank < 2):
             comm.sendrecv(1 - comm.rank, 8, 1 - comm.rank)
 
-    assert compare([], program, 3).shortcuts == ()
+    assert compare(["of 1,000 iterations"], program, 3).time_s == approx(1.0, rel=1e-9)
 
 
 def test_a_billion_steps_are_extended_or_refused():

@@ -7,6 +7,7 @@ import pytest
 import simhpc
 from simhpc.apps.namd import run as namd_run
 from simhpc.apps.namd.parameters import NamdSettings
+from simhpc.runtime import sampling
 
 
 @cache
@@ -53,25 +54,27 @@ def test_listing_9_6_is_advised_finer_short_range_and_coarser_pme_grain():
     assert {"Down GRAINSIZE_1", "UP GRAINSIZE_2"} <= advice
 
 
-@pytest.mark.parametrize(("workload", "cores"), [("dhfr", 512), ("apoa1", 256)])
-def test_one_cycle_is_within_two_percent_of_the_full_run_and_is_declared(workload, cores):
-    full, short = run(workload, cores, steps=40, shortcuts=False), run(workload, cores, steps=40)
-    assert (full.profile.simulated_steps, full.profile.shortcuts) == (40, ())
-    assert short.step_ms == pytest.approx(full.step_ms, rel=0.02)
-    assert short.total_s == pytest.approx(full.total_s, rel=0.07)
-    assert len(short.profile.shortcuts) == 2
+@pytest.mark.parametrize(
+    ("workload", "cores", "steps", "options"),
+    [("dhfr", 512, 40, {}), ("apoa1", 256, 40, {}), ("dhfr", 128, 1, {}), ("dhfr", 2048, 3, {"decomp_away": 0})],
+)
+def test_a_default_run_is_within_two_percent_of_the_full_one(workload, cores, steps, options):
+    full, short = (run(workload, cores, steps=steps, shortcuts=allowed, **options) for allowed in (False, True))
+    assert (full.profile.simulated_steps, full.profile.shortcuts) == (steps, ())
+    assert (short.step_ms, short.total_s) == pytest.approx((full.step_ms, full.total_s), rel=0.02)
+    assert abs(short.total_s / full.total_s - 1) <= short.shortcut_error["total_s"] + 0.005
+    assert namd_run.SURVEYED in short.profile.shortcuts
 
 
 def test_a_sample_of_a_large_cycle_is_within_two_percent_of_all_of_it(monkeypatch):
-    def with_budget(tasks):
-        monkeypatch.setattr(namd_run, "AFFORDABLE_TASKS", tasks)
-        return simhpc.run("f1atpase", machine="bgq", cores=8192)
+    def with_effort(effort):
+        monkeypatch.setattr(sampling, "EFFORT", effort)
+        return simhpc.run("apoa1", machine="tsubame3", cores=1792, settings={"first_ldb_step": 20})
 
-    usual, least, whole = map(with_budget, (namd_run.AFFORDABLE_TASKS, 0, 10**9))
-    assert least.profile.simulated_steps < usual.profile.simulated_steps < whole.profile.simulated_steps
-    for sampled in (usual, least):
-        assert sampled.step_ms == pytest.approx(whole.step_ms, rel=0.02)
-        assert "stand for the cycle" in sampled.profile.shortcuts[-1]
+    sampled, whole = map(with_effort, (1, 10**9))
+    assert sampled.profile.simulated_steps < whole.profile.simulated_steps / 2
+    assert sampled.step_ms == pytest.approx(whole.step_ms, rel=0.02)
+    assert "of 20 steps" in sampled.profile.shortcuts[-1]
 
 
 def test_holding_drifting_loads_still_is_within_two_percent():

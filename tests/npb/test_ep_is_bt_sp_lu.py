@@ -11,7 +11,7 @@ from simhpc.apps.npb import multipartition
 from simhpc.apps.npb.randlc import jump_calls, jump_calls_below
 from simhpc.errors import InputError
 from simhpc.program.mpi_record import Compute, walk
-from simhpc.runtime.mpi import plan as mpi_plan
+from simhpc.runtime import sampling
 
 KERNELS = "ep", "is", "bt", "sp", "lu"
 sort = import_module("simhpc.apps.npb.is")
@@ -169,16 +169,14 @@ def test_a_larger_l1_holds_the_scratch_of_a_line_of_bt():
 
 @pytest.mark.parametrize("kernel", ["is", "bt", "sp", "lu"])
 def test_shortened_loops_are_within_two_percent(kernel, monkeypatch):
-    monkeypatch.setattr(mpi_plan, "LOOP_EFFORT", 1)
-    monkeypatch.setattr(mpi_plan, "NESTED_EFFORT", 1)
+    monkeypatch.setattr(sampling, "EFFORT", 1)
     quick, full = (run(kernel, "A", 64, QUIET, steps=10, shortcuts=allowed) for allowed in (True, False))
     assert quick.profile.shortcuts and not full.profile.shortcuts
     assert quick.time_s == pytest.approx(full.time_s, rel=0.02)
 
 
 def test_a_wavefront_under_noise_keeps_enough_planes(monkeypatch):
-    monkeypatch.setattr(mpi_plan, "LOOP_EFFORT", mpi_plan.LOOP_EFFORT * 64 / 15_120)  # as on all of TSUBAME3
-    monkeypatch.setattr(mpi_plan, "NESTED_EFFORT", 1)
+    monkeypatch.setattr(sampling, "EFFORT", sampling.EFFORT * 64 / 15_120)  # as on all of TSUBAME3
     quick, full = (run("lu", "A", 64, steps=10, shortcuts=allowed) for allowed in (True, False))
     assert quick.profile.shortcuts and quick.time_s == pytest.approx(full.time_s, rel=0.02)
 

@@ -82,14 +82,15 @@ def stencil(blocks, seconds):
 
 
 def test_a_long_run_is_extended_within_two_percent_and_says_so(monkeypatch):
-    monkeypatch.setattr("simhpc.runtime.charm.CHEAP_INSTANCES", 3000)
+    monkeypatch.setattr("simhpc.runtime.sampling.EFFORT", 3000)
     short, full = runtime(), runtime(shortcuts=False)
     for one in (short, full):
-        one.run(stencil(one.chares("block", 24), np.random.default_rng(0).uniform(1e-4, 2e-4, 24)), 301, period=3)
+        one.run(stencil(one.chares("block", 24), np.random.default_rng(0).uniform(1e-4, 2e-4, 24)), 3001)
     short, full = short.profile(), full.profile()
     assert short.time_s == pytest.approx(full.time_s, rel=0.02)
-    assert list(short.functions.calls) == list(full.functions.calls) == [24 * 301] * 2
-    assert (short.simulated_steps, len(short.shortcuts), full.simulated_steps, full.shortcuts) == (60, 1, 301, ())
+    assert list(short.functions.calls) == list(full.functions.calls) == [24 * 3001] * 2
+    assert short.simulated_steps < 1000
+    assert (len(short.shortcuts), full.simulated_steps, full.shortcuts) == (1, 3001, ())
 
 
 @pytest.mark.parametrize(("shortcuts", "declared"), [(True, ("Half the work is left out.",)), (False, ())])

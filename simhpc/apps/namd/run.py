@@ -20,7 +20,7 @@ from simhpc.apps.namd.system import System
 DRIFT_PER_SEGMENT = 0.04  # the most that loads change, in the mean, over the steps of one segment
 DRIFT_ERROR = DRIFT_PER_SEGMENT / 8  # of taking the middle of such a change, if another PE becomes the busiest in it
 SURVEY_TOLERANCE = 0.015  # of the total time; steps whose survey may be further off are simulated
-SURVEYED = "The steps before the load is balanced are added up, and simulated only if that may put total_s 1.5% off."
+SURVEYED = "The steps between the first balancing passes are added up, unless that could put total_s over 1.5% off."
 
 
 class Surveyed(NamedTuple):
@@ -48,7 +48,7 @@ class NamdRun:
         tasks = _estimated_tasks(settings, runtime.pes)
         runtime.check_memory(tasks, 3 * tasks, shrink=f"atoms={settings.atoms}")
         self.system = System(settings, runtime)
-        self.steps_done = 0
+        self.steps_done, self.unsplit_s = 0, 0.0
         self.surveyed: list[Surveyed] = []  # whose idle time is still to be charged
         # Every segment starts with a step that counts for nothing, in which the PEs drift apart as in a long run.
         self.cycles: dict[str, Any] = {"period": settings.steps_per_cycle, "warm_up": 1}
@@ -69,7 +69,8 @@ class NamdRun:
             return
         # Compression needs persistent channels, which are set up once the computes have found their places.
         system.settings = system.settings.model_copy(update={"compress_short": False, "compress_long": False})
-        measured = self._measure(2 * first)
+        measured = self._measure(2 * first, may_survey=False)  # unsplit, these steps are unlike all later ones
+        self.unsplit_s = measured.seconds
         load = system.split(measured.load(system.computes.chares), measured.pe_load.mean())
         self._balance(measured, "greedy", load)
         del measured  # frees its memory
@@ -101,9 +102,9 @@ class NamdRun:
             if settings.balancer != "none" and span == period:
                 self._balance(segment, "refine", timed=True)
 
-    def _measure(self, steps: int) -> Segment:
+    def _measure(self, steps: int, may_survey: bool = True) -> Segment:
         runtime, system, halfway = self.runtime, self.system, self._advance(steps)
-        if not runtime.shortcut(SURVEYED):
+        if not (may_survey and runtime.shortcut(SURVEYED)):
             return runtime.run(partial(_write_step, system, halfway), steps, timed=False, **self.cycles)
         segment = runtime.survey(partial(_write_step, system, halfway), steps, **self.cycles)
         as_placed = copy(system)  # the balancer is about to move the computes
@@ -112,22 +113,23 @@ class NamdRun:
         return segment
 
     def _time(self, steps: int) -> Segment:
-        segment = self.runtime.run(partial(_write_step, self.system, self._advance(steps)), steps, **self.cycles)
-        self._charge_surveyed(segment)
+        build, cycle = partial(_write_step, self.system, self._advance(steps)), self.system.settings.steps_per_cycle
+        segment = self.runtime.run(build, steps, **self.cycles)
+        if self.surveyed:
+            self._charge_surveyed(segment if steps >= cycle else self.runtime.rehearse(build, cycle, **self.cycles))
         return segment
 
     def _charge_surveyed(self, timed: Segment) -> None:
         """A survey has charged the busiest PE's load. The first timed steps show how long it may have waited too.
 
-        A step with a worse balance is no quicker than those, and its busiest PE waits no longer than theirs. If that
-        PE has more to do than a whole step and the wait, everything else is ready in time.
+        A step with a worse balance is no quicker than those, and its busiest PE waits no longer than theirs.
         """
         step_s = timed.seconds / timed.steps
         wait = max(step_s - timed.pe_load.max(), 0)
         total_s = timed.seconds + sum(steps * max(load, step_s) for _, steps, load in self.surveyed)
-        allowed = SURVEY_TOLERANCE * total_s
+        allowed = SURVEY_TOLERANCE * (self.unsplit_s + total_s)
         for build, steps, load in self.surveyed:
-            low, high = max(load, step_s), load + wait if load < step_s + wait else load
+            low, high = max(load, step_s), load + wait
             seconds, error_s = steps * (low + high) / 2, steps * abs(high - low) / 2
             if error_s > allowed:
                 segment = self.runtime.rehearse(build, steps, **self.cycles)

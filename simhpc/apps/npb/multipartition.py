@@ -17,10 +17,10 @@ from simhpc import COLD, Comm, InputError, Loop, Size, Stream, Work
 from simhpc.apps.npb.common import MPI_START, Settings, bcast_each, call_each, check_ranks
 from simhpc.apps.npb.grid import AXES, AXIS_NAMES, SMALLEST_PART, VECTOR, Box, Counts, GridArrays, grid_work, split_axis
 
-# The messages of a sweep grow as ranks ** 1.5, so on more ranks than this its stages are made uniform and form loops.
-UNIFORM_STAGES_ABOVE = 4096
+# The messages of a sweep grow as ranks ** 1.5. On more than this, even recording them takes minutes and gigabytes.
+MOST_RANKS_IN_FULL = 16_384
+UNIFORM_STAGES_ABOVE = MOST_RANKS_IN_FULL
 UNIFORM_STAGES = "Gave each rank's cells one cross-section in all stages of a sweep, so that the stages form loops."
-MOST_RANKS_IN_FULL = 16_384  # On more, even recording every stage takes minutes and gigabytes.
 FACE_BYTES = 2 * VECTOR  # for each point of a face, whose halo has two layers
 
 
@@ -76,7 +76,9 @@ class AdiSolver(ABC):
         self.comm, self.work = comm, partial(grid_work, settings)
         self.cells = cells = Multipartition(n, comm.rank)
         self.q = q = cells.q
-        self.uniform_stages = comm.size > UNIFORM_STAGES_ABOVE and comm.shortcut(UNIFORM_STAGES)
+        # The ranks with the largest cross-section keep it, whereas they would soon pass it on.
+        excess = (np.ceil(n / q) / (n / q)) ** 2 - 1
+        self.uniform_stages = comm.size > UNIFORM_STAGES_ABOVE and comm.shortcut(UNIFORM_STAGES, error=excess / 2)
         if comm.size > MOST_RANKS_IN_FULL and not self.uniform_stages:
             raise InputError(
                 f"--full simulates BT and SP on up to {MOST_RANKS_IN_FULL:,} cores; use fewer, or leave it out"

@@ -103,14 +103,14 @@ class Runtime:
         stage = stage or ("timing" if timed else "measuring loads")
         if timed:
             self._timed.last = None  # frees its memory first
-        segment = self._record(self._simulate(build, steps, period, warm_up, stage, traced=timed))
+        segment = self._record(self._simulate(build, steps, period, warm_up, stage, timed))
         if timed:
             self._timed.add(segment)
         return segment
 
     def rehearse(self, build: Build, steps: int, *, period: int = 1, warm_up: int = 0) -> Segment:
         """Simulate steps only to see how long they take. They count for nothing."""
-        return self._simulate(build, steps, period, warm_up, "measuring loads", traced=False)
+        return self._simulate(build, steps, period, warm_up, "measuring loads", timed=False)
 
     def survey(self, build: Build, steps: int, *, period: int = 1, warm_up: int = 0) -> Segment:
         """Find the loads of some untimed steps without simulating them. They take as long as the busiest PE works."""
@@ -199,11 +199,11 @@ class Runtime:
         self.spend(segment.seconds, error_s=segment.error_s)
         return segment
 
-    def _simulate(self, build: Build, steps: int, period: int, warm_up: int, stage: str, traced: bool) -> Segment:
+    def _simulate(self, build: Build, steps: int, period: int, warm_up: int, stage: str, timed: bool) -> Segment:
         program = self._program(build, steps, period, warm_up, stage)
-        segment = StepSampler(self._job, program, stage, traced).segment()
+        segment = StepSampler(self._job, program, stage, timed).segment()
         if (simulated := int(np.count_nonzero(segment.program.weights))) < steps:
-            self._shortcuts[steps, traced] = declared(simulated, steps, "steps" if traced else "untimed steps", segment)
+            self._shortcuts[steps, timed] = declared(simulated, steps, "steps" if timed else "untimed steps", segment)
         return segment
 
     def _program(self, build: Build, steps: int, period: int, warm_up: int, stage: str) -> Program:

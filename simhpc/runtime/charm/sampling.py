@@ -16,19 +16,24 @@ from simhpc.runtime.resources import busy_seconds
 from simhpc.runtime.sampling.errors import LEAST_IF_RANDOM, scatter, unseen_contention
 from simhpc.runtime.sampling.samples import Index, Sample, steps_by_kind
 
+LEAST_SIZE = 2
+
 
 class StepSampler:
     """Simulates a `program`, which holds all its steps."""
 
-    def __init__(self, job: Job, program: Program, stage: str, traced: bool) -> None:
-        self._job, self._program, self._stage, self._traced = job, program, stage, traced
+    def __init__(self, job: Job, program: Program, stage: str, timed: bool) -> None:
+        self._job, self._program, self._stage, self._timed = job, program, stage, timed
         self._random = any(group.variations for group in program.graph.tasks)
 
     def segment(self) -> Segment:
         graph, count = self._program.graph, len(self._program.weights)
         messages = sum(len(edges) * edges.source.loop.count for edges in graph.edges if edges.protocol)
         effort = (graph.instances + messages) / count
-        size = sampling.first_size(effort, least=2)
+        # Untimed steps are worth only as much as it takes to settle them.
+        size = sampling.first_size(effort, LEAST_SIZE) if self._timed else LEAST_SIZE
+        if self._job.shortcuts and size > LEAST_SIZE and sampling.is_worthwhile(2 * size, count, effort):
+            size = min(max(2 * size * size // len(self._choose(size)), LEAST_SIZE), size)  # each class adds steps
         return sampling.settle(self._job, count, effort, size, self._choose, self._simulate)[0]
 
     @cached_property
@@ -49,7 +54,7 @@ class StepSampler:
         if sample.steps is not None:
             program = whole.sampled(sample.steps, sample.weights, lambda scale: _exact(scale, sample, whole.weights))
         self._job.check_fits(program.graph.task_count, program.graph.edge_count, len(sample))
-        outcome = self._job.simulate(program.graph, self._stage, traced=self._traced)
+        outcome = self._job.simulate(program.graph, self._stage, traced=self._timed)
         segment = Segment(program, outcome.tally, outcome)
         if sample.steps is not None:
             return self._with_error(segment, sample)

@@ -33,8 +33,8 @@ def step_kinds(program: Program) -> Index:
 def synchronizes(program: Program) -> bool:
     """Whether the steps often pass through something like a barrier, so that no part can keep a pace of its own.
 
-    Some of the tasks that an earlier step leads to are marked, each with its own bit. The marks must reach all tasks
-    of the step, and within two steps every mark must be back at all tasks of that sort.
+    The tasks that an earlier step leads to get a mark, which must reach all tasks of the step. Some of them also get
+    a bit of their own, and within two steps each of those must reach all tasks of that sort.
     """
     graph = program.graph
     often = [(edges, later) for edges, later in zip(graph.edges, program.later, strict=True) if _often(program, edges)]
@@ -43,7 +43,8 @@ def synchronizes(program: Program) -> bool:
         return False
     heads = np.unique(np.concatenate([edges.target.first + edges.targets for edges in onward]))
     marks = np.zeros(graph.task_count, np.uint64)
-    np.bitwise_or.at(marks, heads[np.linspace(0, len(heads) - 1, 64).astype(int)], 1 << np.arange(64, dtype=np.uint64))
+    marks[heads] = 1
+    np.bitwise_or.at(marks, heads[np.linspace(0, len(heads) - 1, 63).astype(int)], 2 << np.arange(63, dtype=np.uint64))
     regular = [entry.tasks for entry in program.entries if entry.tasks.watched and entry.when.all()]
     for step in range(2):
         if not any(not _pass(within, marks, marks) for _ in range(MOST_PASSES)):

@@ -4,18 +4,14 @@ Programs and traces (`replay/`) share `protocol.py` and `accounting.py`. See doc
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
-import pandas as pd
-
 from simhpc.program.mpi import Comm, record
-from simhpc.program.mpi_record import count
 from simhpc.runtime.job import Job
 from simhpc.runtime.mpi.plan import ProgramPlan
 from simhpc.runtime.mpi.replay.program import run_unrolled
 from simhpc.runtime.mpi.runner import run_program
-from simhpc.runtime.profile import FUNCTION_COLUMNS, Profile
+from simhpc.runtime.profile import Profile
 
 
 def run_mpi(job: Job, mpi: Callable[[Comm, Any], object], settings: Any) -> Profile:
@@ -31,15 +27,6 @@ def run_mpi(job: Job, mpi: Callable[[Comm, Any], object], settings: Any) -> Prof
     steps = program.steps or 1
     (time_s, error_s), whole = runner.elapsed(plan.is_measured), runner.elapsed(lambda section: True)
     main = [step for section in plan.sections if section.main for step in section.steps]
-    window = ledger.window(time_s, steps)
-    if plan.accesses.any():
-        window = replace(
-            window, cache_misses=plan.l1_misses, cache_accesses=plan.accesses, memory_bytes=plan.memory_bytes
-        )
-    functions = [
-        (name, round(calls.sum()), ledger.seconds[name], round(bytes_sent.sum()), *plan.misses_of(name))
-        for name, (calls, bytes_sent, _) in count(program).items()
-    ]
     own_error = sum(program.shortcuts.values())
     return Profile(
         time_s=time_s,
@@ -47,8 +34,8 @@ def run_mpi(job: Job, mpi: Callable[[Comm, Any], object], settings: Any) -> Prof
         step_s=runner.elapsed(lambda section: section.main).seconds / steps if program.steps else time_s,
         steps=steps,
         simulated_steps=runner.simulated.get(main[0], steps) if main else steps,
-        window=window,
-        functions=pd.DataFrame(functions, columns=FUNCTION_COLUMNS),
+        window=plan.with_memory_counts(ledger.window(time_s, steps)),
+        functions=plan.functions(ledger.seconds),
         graph=kept.segment.graph,
         outcome=kept.outcome,
         shortcuts=(*program.shortcuts, *runner.shortcuts.values()),

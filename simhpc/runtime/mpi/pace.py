@@ -17,7 +17,8 @@ from simhpc.program.mpi_record import Post, Ranks, Send
 from simhpc.program.sorting import grouped
 from simhpc.runtime.mpi.plan import ProgramPlan
 from simhpc.runtime.mpi.protocol import lowest_eager_limit
-from simhpc.runtime.sampling.errors import LEAST_IF_RANDOM, ROUNDING
+from simhpc.runtime.sampling.errors import LEAST_IF_RANDOM, ROUNDING, scatter
+from simhpc.runtime.sampling.samples import Sample
 
 Seconds = NDArray[np.float64]
 
@@ -44,7 +45,11 @@ class LoopRanks:
     @property
     def least(self) -> int:
         """The fewest iterations that can show the pace."""
-        return LEAST_IF_RANDOM if self.random else 1
+        return max(LEAST_IF_RANDOM if self.random else 1, self._loop.period)
+
+    def scatter(self, times: Seconds, sample: Sample) -> float:
+        """The error from how iterations differ. Without chance, the bounds on the pace cover that, if they are used."""
+        return scatter(times, sample, self.random) if self.random or self._loop.synchronizes else 0.0
 
     def extension(self, seen: Seconds, core: Seconds, measured: int) -> Extension:
         """From what the omitted iterations would take at the pace `seen` on each rank over `measured` iterations.

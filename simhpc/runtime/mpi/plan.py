@@ -1,13 +1,15 @@
 """From an MPI program's record to the steps that are simulated: work is costed, and collectives become messages."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
+import pandas as pd
 
 from simhpc.errors import InputError
+from simhpc.pics.window import Window
 from simhpc.program.collectives import Library
 from simhpc.program.mpi.steps import Alltoall, Busy, MessageLoop, OffloadedCollective, Step, compact, nested
 from simhpc.program.mpi_record import (
@@ -23,12 +25,14 @@ from simhpc.program.mpi_record import (
     Send,
     Timed,
     Wait,
+    count,
     index,
     on_ranks,
     walk,
 )
 from simhpc.runtime.job import Job
 from simhpc.runtime.mpi.protocol import WAIT_BATCH, lowest_eager_limit
+from simhpc.runtime.profile import FUNCTION_COLUMNS
 
 RENDEZVOUS_EFFORT = 3  # tasks and messages, besides those of an eager message
 SYNCHRONIZING = "MPI_Barrier", "MPI_Allreduce", "MPI_Allgather", "MPI_Alltoall", "MPI_Reduce_scatter_block"
@@ -76,8 +80,20 @@ class ProgramPlan:
             return section.timed
         return section.main or self._program.steps is None
 
-    def misses_of(self, function: str) -> list[float]:
-        return [float(self._misses[function][level]) for level in ("l1", "l2", "l3")]
+    def functions(self, seconds: Mapping[str, float]) -> pd.DataFrame:
+        """The profile's table, given each function's time. The rest is counted in the record, and so is exact."""
+        rows = []
+        for name, (calls, bytes_sent, _) in count(self._program).items():
+            misses = (float(self._misses[name][level]) for level in ("l1", "l2", "l3"))
+            rows.append((name, round(calls.sum()), seconds[name], round(bytes_sent.sum()), *misses))
+        return pd.DataFrame(rows, columns=FUNCTION_COLUMNS)
+
+    def with_memory_counts(self, window: Window) -> Window:
+        if not self.accesses.any():
+            return window
+        return replace(
+            window, cache_misses=self.l1_misses, cache_accesses=self.accesses, memory_bytes=self.memory_bytes
+        )
 
     def size(self, steps: Sequence[Step], *, unrolled: bool = False) -> float:
         """About how many tasks and messages the graph has, or the engine goes through when loops are `unrolled`."""

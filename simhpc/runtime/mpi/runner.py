@@ -23,6 +23,7 @@ SEGMENT_SIZE = 8_000_000  # tasks and messages: about 1 GB
 LARGE_ITERATION = 4  # in first samples' efforts; in a larger iteration, long loops are sampled too
 LEAST_ROUNDS = 6  # that are measured of an all-to-all
 MOST_MESSAGES = 24_000_000  # in a sample of an all-to-all, which can't be cut
+MOST_UNCUT = 300_000_000  # tasks and messages, about a minute's work; a program with more is not run again uncut
 CUT = "Simulated the program in parts, whose messages do not compete for links with those of another part."
 
 
@@ -53,7 +54,7 @@ def run_program(job: Job, plan: ProgramPlan) -> "ProgramRunner":
     """Sampling an inner loop cuts the graph around it. If that turns out to matter, the program is run again."""
     runner = ProgramRunner(job, plan, cuts_freely=True)
     runner.run()
-    if runner.cut_by_choice and runner.cuts_matter():
+    if 0 < runner.uncut_effort <= MOST_UNCUT and runner.cuts_matter():
         runner = ProgramRunner(job, plan, cuts_freely=False)
         runner.run()
     return runner
@@ -65,7 +66,7 @@ class ProgramRunner:
         self.clocks = Clocks(job, plan)
         self.shortcuts: dict[object, str] = {}  # the latest sentence on each loop
         self.simulated: dict[Step, int] = {}  # of each loop that was sampled, how many iterations
-        self.cut_by_choice = False  # whether a loop that would have fitted in its neighbours' graph got its own
+        self.uncut_effort = 0.0  # of the loops that got graphs of their own, though they would have fitted in others
         self._job, self._plan, self._cuts_freely = job, plan, cuts_freely
         self._ranks_of = cache(partial(LoopRanks, plan=plan))
         self._effort_of = cache(lambda loop: plan.size(loop.body, unrolled=True))  # of one iteration
@@ -117,7 +118,7 @@ class ProgramRunner:
             if len(part) == 1 and isinstance(first, MessageLoop) and self._needs_cutting(first):
                 self._run_iterations(first, repeats)
             elif len(part) == 1 and isinstance(first, MessageLoop) and self._is_long(first):
-                self.cut_by_choice |= cut
+                self.uncut_effort += effort if cut else 0
                 self._run_loop(first, repeats, progress, cut)
             elif alltoall:
                 self._run_alltoall(part, alltoall, repeats, progress)
@@ -156,8 +157,7 @@ class ProgramRunner:
             return False
         effort = self._effort_of(step)
         if step.extend and step.count * effort >= sampling.EFFORT:
-            least = max(self._ranks_of(step).least, step.period)
-            return sampling.is_long(step.count, effort, least) or self._needs_cutting(step)
+            return sampling.is_long(step.count, effort, self._ranks_of(step).least) or self._needs_cutting(step)
         return self._needs_cutting(step)
 
     def _needs_cutting(self, loop: MessageLoop) -> bool:
@@ -193,7 +193,7 @@ class ProgramRunner:
                 return SampledSegment(self.clocks.simulate(part, progress), alltoall.count, 0.0, 0.0, 0.0)
             steps, batches = _sampled_rounds(alltoall, sample)
             simulated = self.clocks.simulate([*part[:place], *steps, *part[place + 1 :]], progress)
-            return _extended_alltoall(simulated, len(sample), batches, self.clocks.now)
+            return _extended_alltoall(replace(simulated, samples_rounds=True), len(sample), batches, self.clocks.now)
 
         size = self._sizes.get(alltoall) or sampling.first_size(effort, LEAST_ROUNDS)
         choose, most = partial(alike_steps, alltoall.count), MOST_MESSAGES / effort
@@ -236,7 +236,7 @@ class ProgramRunner:
                 (now.clock - then.clock) * times, (now.occupied - then.occupied) * times, measured
             )
             sample = Sample(np.full(measured, 1 + times), np.zeros(measured, np.int64))
-            error_s += scatter(np.diff(ends[warm_up - 1 :]), sample, ranks.random)
+            error_s += ranks.scatter(np.diff(ends[warm_up - 1 :]), sample)
             estimate = Elapsed((now.clock + omitted - start).max(), error_s)
             if sampling.is_settled(estimate):
                 clocks.now = now.clock + omitted
@@ -259,7 +259,7 @@ def _extended_loop(simulated: SimulatedSegment, sample: Sample, ranks: LoopRanks
     watched = (simulated.outcome.watched[tasks.index].reshape(len(sample), -1).max(axis=1) for tasks in groups)
     ends = simulated.start + np.max(list(watched), axis=0) / PICOSECONDS
     times = np.diff(ends, prepend=start[active].min())
-    error_s += scatter(times, sample, ranks.random)
+    error_s += ranks.scatter(times, sample)
 
     end = simulated.clock + omitted
     span, busiest = end[active].max() - start[active].min(), simulated.resource_seconds.max()

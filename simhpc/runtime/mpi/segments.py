@@ -28,6 +28,7 @@ class SimulatedSegment:
     outcome: Outcome
     allocation: Allocation
     start: float  # of the earliest rank
+    samples_rounds: bool = False  # of an all-to-all; the others take other routes, so the links' sums aren't exact
 
     @cached_property
     def clock(self) -> Seconds:
@@ -84,14 +85,16 @@ class Clocks:
         if (importance := (self.ledger.measuring, seconds * repeats)) > self._importance:
             self.kept, self._importance = simulated, importance
         if cut:
-            self._share_resources(simulated, before, float(np.max(omitted)))
+            self._note_overlap(simulated, float(np.max(omitted)))
+            if not simulated.samples_rounds:
+                self._wait_for_resources(simulated.resource_seconds, before)
 
     def repeat_since(self, error_s: float, cut_error_s: float, times: float) -> None:
         """Add the errors since they had these values, so many more `times`."""
         self.error_s += (self.error_s - error_s) * times
         self.cut_error_s += (self.cut_error_s - cut_error_s) * times
 
-    def _share_resources(self, simulated: SimulatedSegment, before: Seconds, omitted: float) -> None:
+    def _note_overlap(self, simulated: SimulatedSegment, omitted: float) -> None:
         """Messages of different segments don't compete, which is an error where they use a resource at one time."""
         queues, busy = np.concatenate(list(simulated.outcome.queues.values())), simulated.resource_seconds
         used = queues["free"] > 0
@@ -105,7 +108,9 @@ class Clocks:
         self.cut_error_s += error_s
         self._utilization = np.where(used, utilization, self._utilization)
         self._used_until = np.maximum(self._used_until, np.where(used, last, 0))
-        # Together they can never outrun a link, an adapter or a socket.
+
+    def _wait_for_resources(self, busy: Seconds, before: Seconds) -> None:
+        """All segments together can never outrun a link, an adapter or a socket."""
         self._resource_free = np.maximum(self._resource_free, before.min()) + busy
         self.now[self.now > before] += max(np.max(self._resource_free) - self.now.max(), 0)
 

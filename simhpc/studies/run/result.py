@@ -61,7 +61,8 @@ class RunResult(StoredResult):
     @property
     def shortcut_error(self) -> dict[str, float]:
         """The most that the shortcuts are estimated to put `time_s` and `total_s` off, as shares of those."""
-        return {"time_s": self.profile.error_s / self.time_s, "total_s": self.profile.total_error_s / self.total_s}
+        errors = self.profile.error_s / self.time_s, self.profile.total_error_s / self.total_s
+        return {"time_s": float(errors[0]), "total_s": float(errors[1])}
 
     @property
     def settings(self) -> dict[str, Any]:

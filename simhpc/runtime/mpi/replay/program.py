@@ -8,21 +8,20 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from simhpc.pics.window import Window
 from simhpc.program.graph import PICOSECONDS
 from simhpc.program.mpi import Comm, record
 from simhpc.program.mpi.steps import Busy, OffloadedCollective, Step
-from simhpc.program.mpi_record import Post, Wait, count
+from simhpc.program.mpi_record import Post, Wait
 from simhpc.program.trace import Trace
 from simhpc.program.trace.steps import Stretch, operation_count, unroll
 from simhpc.runtime.job import Job, check_memory
 from simhpc.runtime.mpi.accounting import IDLE
 from simhpc.runtime.mpi.plan import ProgramPlan, ProgramSection
 from simhpc.runtime.mpi.replay import Replay, replay_bytes
-from simhpc.runtime.profile import FUNCTION_COLUMNS, Profile
+from simhpc.runtime.profile import Profile
 
 BORDER = Wait(IDLE, [])  # between two sections; it has no operation
 
@@ -34,22 +33,14 @@ def run_unrolled(job: Job, mpi: Callable[[Comm, Any], object], settings: Any) ->
     run = _UnrolledRun(job, plan)
     time_s = run.elapsed(plan.is_measured)
     seconds, window = run.account(time_s, steps)
-    if plan.accesses.any():
-        window = replace(
-            window, cache_misses=plan.l1_misses, cache_accesses=plan.accesses, memory_bytes=plan.memory_bytes
-        )
-    functions = [
-        (name, round(calls.sum()), seconds[name], round(bytes_sent.sum()), *plan.misses_of(name))
-        for name, (calls, bytes_sent, _) in count(program).items()
-    ]
     return Profile(
         time_s=time_s,
         total_s=run.elapsed(lambda section: True),
         step_s=run.elapsed(lambda section: section.main) / steps if program.steps else time_s,
         steps=steps,
         simulated_steps=steps,
-        window=window,
-        functions=pd.DataFrame(functions, columns=FUNCTION_COLUMNS),
+        window=plan.with_memory_counts(window),
+        functions=plan.functions(seconds),
         graph=run.replay.graph,
         outcome=run.replay.outcome,
     )

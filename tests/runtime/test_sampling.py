@@ -1,0 +1,128 @@
+"""A default run is within 2% of the full one, whatever the program, and says how far off it may be.
+
+`SIMHPC_EXAMPLES=5000 pytest tests/runtime/test_sampling.py -k random` searches for longer, and elsewhere.
+"""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, reject, settings
+from hypothesis import strategies as st
+from pytest import approx
+from runtime.random_programs import CHARM_CASES, MACHINES, MPI_CASES
+
+import simhpc
+from simhpc.errors import InputError
+from simhpc.machine.allocation import allocate
+from simhpc.machine.description import load_machine
+from simhpc.runtime import sampling
+from simhpc.runtime.charm import run_charm
+from simhpc.runtime.job import Job
+from simhpc.runtime.mpi import run_mpi
+from simhpc.runtime.sampling.samples import steps_by_kind
+
+PROGRAMS = Path(__file__).parent / "fixtures"
+LONGER = int(os.environ.get("SIMHPC_EXAMPLES", 0))
+search = settings(max_examples=LONGER or 60, derandomize=not LONGER)
+EFFORTS = st.sampled_from([1, 1, 3000])
+
+
+def both_ways(run, machine, effort):
+    ranks, name, per_node = machine
+    allocation = allocate(load_machine(name), ranks, per_node)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sampling, "EFFORT", effort)
+        return run(Job(allocation)), run(Job(allocation, shortcuts=False))
+
+
+def check(short, full, jittered):
+    assert (short.time_s, short.step_s, short.total_s) == approx((full.time_s, full.step_s, full.total_s), rel=0.02)
+    assert abs(short.time_s - full.time_s) <= short.error_s + 0.005 * full.time_s
+    assert short.functions.calls.tolist() == full.functions.calls.tolist()
+    assert short.functions.bytes_sent.tolist() == full.functions.bytes_sent.tolist()
+    if not jittered:
+        work = short.functions.name.str.contains("work")
+        assert short.functions.exclusive_s[work].tolist() == approx(full.functions.exclusive_s[work].tolist(), rel=1e-5)
+    assert (full.shortcuts, full.error_s) == ((), 0)
+
+
+@search
+@given(MPI_CASES, MACHINES, EFFORTS)
+def test_random_mpi_programs(case, machine, effort):
+    short, full = both_ways(lambda job: run_mpi(job, case, None), machine, effort)
+    check(short, full, jittered=machine[1] == "tsubame3" or any(phase.jitter for phase in case.body))
+
+
+@search
+@given(CHARM_CASES, MACHINES, EFFORTS)
+def test_random_message_driven_programs(case, machine, effort):
+    try:
+        short, full = both_ways(lambda job: run_charm(job, case, None, None), machine, effort)
+    except InputError as error:
+        assert "no work" in str(error)
+        reject()
+    check(short, full, jittered=any(phase.jitter for phase, _, _ in case.body))
+
+
+@given(st.lists(st.integers(0, 2), min_size=1, max_size=6), st.integers(1, 40), st.integers(1, 4), st.integers(1, 5))
+def test_a_sample_has_every_kind_after_its_real_predecessors(pattern, repeats, memory, size):
+    kinds = np.array(pattern * repeats + [3] + pattern * repeats)
+    sample = steps_by_kind(kinds, np.ones(len(kinds)), size, 1, memory)
+    assert np.bincount(kinds[sample.steps], sample.weights) == approx(np.bincount(kinds))
+    for place, step in enumerate(sample.steps.tolist()):
+        before = kinds[sample.steps[max(place - memory, 0) : place]]
+        assert before.tolist() == kinds[max(step - memory, 0) : step].tolist()
+
+
+@pytest.mark.parametrize(
+    ("program", "cores", "options", "seconds", "sampled"),
+    [
+        ("rare_step", 1024, {}, 20, True),
+        ("rare_step", 1024, {"settings": {"at": 500}}, 20, True),
+        ("growing", 1024, {}, 60, True),
+        ("chain_logger", 1024, {}, 3, False),
+        ("late_then_write", 2048, {}, 3, False),
+        ("wavefront", 4096, {}, 71.5e-3, False),
+        ("mpi_pipe", 2048, {"steps": 20_000}, 2.26, True),
+        ("mpi_pipe", 2048, {"steps": 20_000, "settings": {"slow": 2}}, 4.26, True),
+    ],
+)
+def test_known_traps(program, cores, options, seconds, sampled):
+    result = simhpc.run(PROGRAMS / f"{program}.py", machine="bgq", cores=cores, **options)
+    assert result.time_s == approx(seconds, rel=0.005)
+    assert bool(result.profile.shortcuts) == sampled
+    if program == "rare_step":
+        assert result.functions.set_index("name").calls["c::checkpoint"] == 10 * cores
+
+
+def test_a_random_pipeline_is_not_taken_to_keep_its_first_pace():
+    case = {"machine": "bgq", "cores": 256, "steps": 8000, "settings": {"jitter": 0.2}}
+    short, full = (simhpc.run(PROGRAMS / "mpi_pipe.py", **case, shortcuts=allowed) for allowed in (True, False))
+    assert short.time_s == approx(full.time_s, rel=0.01)
+
+
+def test_the_error_is_stated_in_the_json_the_terminal_and_the_page(cli, tmp_path):
+    program = tmp_path / "halo.py"
+    program.write_text(
+        "def mpi(comm, settings):\n    with comm.steps(100_000):\n"
+        "        comm.compute(seconds=1e-4, jitter=0.5)\n        comm.allreduce(8)\n"
+    )
+    case = program, "--machine", "bgq", "--cores", 64
+    errors = cli("run", *case, "--json").json["shortcut_error"]
+    assert 0 < errors["time_s"] == errors["total_s"] <= sampling.TOLERANCE
+    sentence = f"the time of the steps up to {errors['time_s']:.1%} off"
+    assert sentence in " ".join(cli("run", *case, "--out", tmp_path / "out").out.split())
+    assert sentence in Path(cli("report", tmp_path / "out", "--json").json["report"]).read_text()
+
+
+def test_a_billion_steps_that_repeat_are_not_written_out():
+    def program(runtime, settings):
+        chares = runtime.chares("c", runtime.pes)
+        runtime.run(lambda step: step.entry(chares, "work", 1e-4), 10**9)
+        runtime.run(lambda step: step.entry(chares, "work", 1e-4, scale=1 + step.steps % 3), 10**9, period=3)
+
+    profile = run_charm(Job(allocate(load_machine("bgq"), 64)), program, None, None)
+    assert profile.functions.exclusive_s.sum() == approx(64 * 1e-4 * (3 * 10**9 - 1), rel=1e-8)
+    assert profile.functions.calls.sum() == 64 * 2 * 10**9
