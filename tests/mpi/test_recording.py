@@ -43,8 +43,8 @@ def test_a_shortcut_of_the_program_is_declared_or_denied():
         comm.call("quick" if comm.shortcut("Skipped a bit.") else "full")
 
     quick, full = recorded(program), recorded(program, shortcuts=False)
-    assert (list(count(quick)), quick.shortcuts) == (["main", "quick"], ("Skipped a bit.",))
-    assert (list(count(full)), full.shortcuts) == (["main", "full"], ())
+    assert (list(count(quick)), quick.shortcuts) == (["main", "quick"], {"Skipped a bit.": 0.0})
+    assert (list(count(full)), full.shortcuts) == (["main", "full"], {})
 
 
 def test_a_mismatch_names_both_ends_and_their_lines():

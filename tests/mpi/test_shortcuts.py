@@ -43,7 +43,7 @@ def test_rounds_of_an_alltoall(machine, per_node, least):
 
 def test_all_at_once_in_ft(least):
     changes = {"mpi.collectives.alltoall_window": 1}
-    compare(["rounds", "main loop"], ft.mpi, 128, "bgq", 4, changes, settings=ft.Settings(**{"class": "B"}), steps=6)
+    compare(["rounds", "main loop"], ft.mpi, 256, "bgq", 16, changes, settings=ft.Settings(**{"class": "B"}), steps=6)
 
 
 @pytest.mark.parametrize("nbytes", [3000, 100_000])

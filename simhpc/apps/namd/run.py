@@ -20,7 +20,7 @@ from simhpc.apps.namd.system import System
 DRIFT_PER_SEGMENT = 0.04  # the most that loads change, in the mean, over the steps of one segment
 DRIFT_ERROR = DRIFT_PER_SEGMENT / 8  # of taking the middle of such a change, if another PE becomes the busiest in it
 SURVEY_TOLERANCE = 0.015  # of the total time; steps whose survey may be further off are simulated
-SURVEYED = "The steps between the first balancing passes are added up, unless that could put total_s over 1.5% off."
+SURVEYED = "The steps before the load is balanced are added up, unless that could put total_s over 1.5% off."
 
 
 class Surveyed(NamedTuple):
@@ -69,8 +69,7 @@ class NamdRun:
             return
         # Compression needs persistent channels, which are set up once the computes have found their places.
         system.settings = system.settings.model_copy(update={"compress_short": False, "compress_long": False})
-        measured = self._measure(2 * first, may_survey=False)  # unsplit, these steps are unlike all later ones
-        self.unsplit_s = measured.seconds
+        measured = self._measure_unsplit(2 * first)
         load = system.split(measured.load(system.computes.chares), measured.pe_load.mean())
         self._balance(measured, "greedy", load)
         del measured  # frees its memory
@@ -102,9 +101,24 @@ class NamdRun:
             if settings.balancer != "none" and span == period:
                 self._balance(segment, "refine", timed=True)
 
-    def _measure(self, steps: int, may_survey: bool = True) -> Segment:
+    def _measure_unsplit(self, steps: int) -> Segment:
+        """These steps are unlike all later ones. Two show whether the busiest PE ever waits; mostly it doesn't."""
+        runtime, build = self.runtime, partial(_write_step, self.system, self._advance(steps))
+        waiting = math.inf
+        if runtime.shortcut(SURVEYED):
+            first_steps = runtime.rehearse(build, 2)
+            waiting = max(first_steps.seconds / first_steps.steps / first_steps.pe_load.max() - 1, 0)
+        if waiting < SURVEY_TOLERANCE / 2:
+            segment = runtime.survey(build, steps, **self.cycles)
+            runtime.spend(waiting * segment.seconds, error_s=waiting * segment.seconds)
+        else:
+            segment = runtime.run(build, steps, timed=False, **self.cycles)
+        self.unsplit_s = segment.seconds
+        return segment
+
+    def _measure(self, steps: int) -> Segment:
         runtime, system, halfway = self.runtime, self.system, self._advance(steps)
-        if not (may_survey and runtime.shortcut(SURVEYED)):
+        if not runtime.shortcut(SURVEYED):
             return runtime.run(partial(_write_step, system, halfway), steps, timed=False, **self.cycles)
         segment = runtime.survey(partial(_write_step, system, halfway), steps, **self.cycles)
         as_placed = copy(system)  # the balancer is about to move the computes

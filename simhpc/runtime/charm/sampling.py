@@ -17,6 +17,7 @@ from simhpc.runtime.sampling.errors import LEAST_IF_RANDOM, scatter, unseen_cont
 from simhpc.runtime.sampling.samples import Index, Sample, steps_by_kind
 
 LEAST_SIZE = 2
+UNTIMED_SHARE = 0.5  # of the effort of a first sample
 
 
 class StepSampler:
@@ -30,8 +31,7 @@ class StepSampler:
         graph, count = self._program.graph, len(self._program.weights)
         messages = sum(len(edges) * edges.source.loop.count for edges in graph.edges if edges.protocol)
         effort = (graph.instances + messages) / count
-        # Untimed steps are worth only as much as it takes to settle them.
-        size = sampling.first_size(effort, LEAST_SIZE) if self._timed else LEAST_SIZE
+        size = sampling.first_size(effort if self._timed else effort / UNTIMED_SHARE, LEAST_SIZE)
         if self._job.shortcuts and size > LEAST_SIZE and sampling.is_worthwhile(2 * size, count, effort):
             size = min(max(2 * size * size // len(self._choose(size)), LEAST_SIZE), size)  # each class adds steps
         return sampling.settle(self._job, count, effort, size, self._choose, self._simulate)[0]

@@ -217,7 +217,7 @@ class ProgramRunner:
 
     def _run_iterations(self, loop: MessageLoop, repeats: float) -> None:
         """Simulate a loop an iteration at a time, until the latest two thirds of those show its pace."""
-        clocks, ranks = self.clocks, self._ranks_of(loop)
+        clocks, ranks, effort = self.clocks, self._ranks_of(loop), self._effort_of(loop)
         start, outer, ends, readings = clocks.now, clocks.iteration, [], {}
         for done in range(1, loop.count + 1):
             clocks.iteration = outer * loop.count + done - 1
@@ -229,7 +229,7 @@ class ProgramRunner:
                 readings[done] = now
             warm_up = max(number for number in readings if number <= max(done / 3, 1))
             measured, then = done - warm_up, readings[warm_up]
-            if not loop.extend or measured < ranks.least or done == loop.count:
+            if not loop.extend or measured < ranks.least or (loop.count - done) * effort < sampling.EFFORT:
                 continue
             times = (loop.count - done) / measured
             omitted, error_s = ranks.extension(

@@ -100,7 +100,7 @@ class Clocks:
         used = queues["free"] > 0
         first, last = (simulated.start + queues[end] / PICOSECONDS for end in ("first", "free"))
         last += omitted
-        utilization = np.divide(busy, last - first, out=np.zeros(len(busy)), where=used)
+        utilization = np.divide(busy, last - first, out=np.zeros(len(busy)), where=last > first)
         overlap = np.where(used, np.minimum(self._used_until, last) - first, 0)
         # At worst, a message waits for all that the other segment sends meanwhile. On average it waits for half.
         error_s = np.max(overlap * np.minimum(np.maximum(utilization, self._utilization), 1), initial=0) / 2

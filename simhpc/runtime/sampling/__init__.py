@@ -35,8 +35,8 @@ def first_size(effort: float, least: int) -> int:
 
 
 def is_worthwhile(sampled: int, count: int, effort: float) -> bool:
-    """Whether a sample saves much, even if it has to be made once more."""
-    return (count - 2 * sampled) * effort >= EFFORT
+    """Whether a sample saves much, given that one in three won't settle and is wasted."""
+    return (count - 1.5 * sampled) * effort >= EFFORT
 
 
 def is_long(count: int, effort: float, least: int) -> bool:
