@@ -104,7 +104,8 @@ class Program:
 
         for entry in self.entries:
             when = entry.when[steps]
-            loop, offsets = program._instances(when)
+            iterations = entry.over_steps(np.arange(entry.tasks.loop.count, dtype=np.uint32))[steps][when]
+            loop, offsets = program._instances(when, iterations)  # so that they have the draws of the real steps
             scale = scale_in_sample(entry.tasks.scale, entry)
             tasks = replace(entry.tasks, loop=loop, scale=scale, priority_offset=offsets)
             program.entries.append(replace(entry, tasks=tasks, when=when))
@@ -297,10 +298,10 @@ class Program:
         self._loops: dict[bytes, tuple[TaskLoop, NDArray[np.int64]]] = {}
         self._following: dict[tuple[TaskLoop, TaskLoop, int], NDArray[np.int32]] = {}
 
-    def _instances(self, when: NDArray[np.bool_]) -> tuple[TaskLoop, NDArray[np.int64]]:
+    def _instances(self, when: NDArray[np.bool_], iterations: Any = None) -> tuple[TaskLoop, NDArray[np.int64]]:
         """The loop of an entry that runs in these steps, and what each step adds to its priority."""
         if (key := when.tobytes()) not in self._loops:
-            self._loops[key] = TaskLoop(self.weights[when]), np.flatnonzero(when) * STEP_PRIORITY
+            self._loops[key] = TaskLoop(self.weights[when], iterations), np.flatnonzero(when) * STEP_PRIORITY
         return self._loops[key]
 
     def _following_instances(self, source: Entry, target: Entry, later: int) -> NDArray[np.int32]:

@@ -108,7 +108,7 @@ class NamdRun:
         if runtime.shortcut(SURVEYED):
             first_steps = runtime.rehearse(build, 2)
             waiting = max(first_steps.seconds / first_steps.steps / first_steps.pe_load.max() - 1, 0)
-        if waiting < SURVEY_TOLERANCE / 2:
+        if waiting < SURVEY_TOLERANCE:
             segment = runtime.survey(build, steps, **self.cycles)
             runtime.spend(waiting * segment.seconds, error_s=waiting * segment.seconds)
         else:

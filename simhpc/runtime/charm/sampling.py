@@ -1,5 +1,6 @@
 """Sampling the steps of a message-driven program, and working out how far off that may be."""
 
+import math
 from dataclasses import replace
 from functools import cached_property
 
@@ -10,7 +11,7 @@ from simhpc.program.graph import PICOSECONDS
 from simhpc.program.objects import Program
 from simhpc.runtime import sampling
 from simhpc.runtime.charm.segment import Segment
-from simhpc.runtime.charm.structure import step_kinds, synchronizes
+from simhpc.runtime.charm.structure import may_run_early, step_kinds, synchronizes
 from simhpc.runtime.job import Job
 from simhpc.runtime.resources import busy_seconds
 from simhpc.runtime.sampling.errors import LEAST_IF_RANDOM, scatter, unseen_contention
@@ -46,7 +47,10 @@ class StepSampler:
 
     def _choose(self, size: int) -> Sample:
         memory = max(size // 2, 1, *self._program.later)
+        # Without something like a barrier, a step may depend on the whole past, which only a second one can show.
         least = max(LEAST_IF_RANDOM if self._random else 1, int(size**0.5))
+        if least == 1 and not self._synchronizes:
+            least = 2
         return steps_by_kind(self._kinds, self._program.weights, size, least, memory)
 
     def _simulate(self, sample: Sample) -> Segment:
@@ -92,6 +96,8 @@ class StepSampler:
             regular[entry.tasks.pe] |= entry.tasks.watched and entry.when.all()
         # The tally counts each step with its weight, so it has what the loop would take at each PE's own pace.
         extended = segment.by_pe(tally.waited + tally.received + tally.busy + tally.sent) / PICOSECONDS
+        if tally.waited.sum() / PICOSECONDS > sampling.TOLERANCE * extended.sum() and may_run_early(self._program):
+            return math.inf  # what such a task delays depends on all the steps before its own
         seen = extended - segment.outcome.free / PICOSECONDS
         high = times.sum() + seen[working].max()
         low = max(times.sum() + seen[regular if regular.any() else working].min(), segment.least_s)

@@ -33,28 +33,43 @@ def step_kinds(program: Program) -> Index:
 def synchronizes(program: Program) -> bool:
     """Whether the steps often pass through something like a barrier, so that no part can keep a pace of its own.
 
-    The tasks that an earlier step leads to get a mark, which must reach all tasks of the step. Some of them also get
-    a bit of their own, and within two steps each of those must reach all tasks of that sort.
+    Call the tasks that an earlier step leads to the heads of a step. All its tasks must follow a head. Some heads then
+    get a bit of their own, and within two steps each of those bits must reach every head.
     """
     graph = program.graph
-    often = [(edges, later) for edges, later in zip(graph.edges, program.later, strict=True) if _often(program, edges)]
-    within, onward = [edges for edges, later in often if not later], [edges for edges, later in often if later]
+    in_step = [edges for edges, later in zip(graph.edges, program.later, strict=True) if not later]
+    within = [edges for edges in in_step if _often(program, edges)]
+    onward = [
+        edges for edges, later in zip(graph.edges, program.later, strict=True) if later and _often(program, edges)
+    ]
     if not onward:
         return False
     heads = np.unique(np.concatenate([edges.target.first + edges.targets for edges in onward]))
     marks = np.zeros(graph.task_count, np.uint64)
     marks[heads] = 1
-    np.bitwise_or.at(marks, heads[np.linspace(0, len(heads) - 1, 63).astype(int)], 2 << np.arange(63, dtype=np.uint64))
-    regular = [entry.tasks for entry in program.entries if entry.tasks.watched and entry.when.all()]
-    for step in range(2):
-        if not any(not _pass(within, marks, marks) for _ in range(MOST_PASSES)):
-            return False
-        if step == 0 and not all(marks[tasks.span].all() for tasks in regular):
+    if not (_spread(in_step, marks) and all(marks[tasks.span].all() for tasks in graph.tasks if tasks.watched)):
+        return False
+    marks[:] = 0
+    np.bitwise_or.at(marks, heads[np.linspace(0, len(heads) - 1, 64).astype(int)], 1 << np.arange(64, dtype=np.uint64))
+    for _ in range(2):
+        if not _spread(within, marks):
             return False
         marks, earlier = np.zeros_like(marks), marks
         _pass(onward, earlier, marks)
         if (marks[heads] == EVERY_BIT).all():
             return True
+    return False
+
+
+def may_run_early(program: Program) -> bool:
+    """Whether an entry that runs only in some steps has tasks that wait for nothing. An idle PE takes them at once."""
+    for entry, incoming in zip(program.entries, program.graph.incoming_edges(), strict=True):
+        if entry.when.any() and not entry.when.all():
+            waits = np.zeros(len(entry), bool)
+            for edges in incoming:
+                waits[edges.targets] |= np.count_nonzero(edges.target_instances >= 0) >= entry.when.sum()
+            if not waits.all():
+                return True
     return False
 
 
@@ -65,6 +80,11 @@ def _fires(program: Program, edges: Edges) -> NDArray[np.bool_]:
 def _often(program: Program, edges: Edges) -> bool:
     steps = np.flatnonzero(_fires(program, edges))
     return bool(np.diff(steps, prepend=-1, append=len(program.weights) - 1).max() <= OFTEN)
+
+
+def _spread(groups: list[Edges], marks: NDArray[np.uint64]) -> bool:
+    """Pass marks on as far as they go. Returns False if their chains are too long to follow."""
+    return any(not _pass(groups, marks, marks) for _ in range(MOST_PASSES))
 
 
 def _pass(groups: list[Edges], before: NDArray[np.uint64], after: NDArray[np.uint64]) -> bool:

@@ -182,7 +182,10 @@ class ProgramRunner:
 
         size = self._sizes.get(loop) or sampling.first_size(effort, ranks.least)
         choose = partial(alike_steps, loop.count, period=loop.period)
-        sampled, self._sizes[loop] = sampling.settle(self._job, loop.count, effort, size, choose, simulate)
+        tolerance = sampling.INNER_TOLERANCE if repeats > 1 else sampling.TOLERANCE
+        sampled, self._sizes[loop] = sampling.settle(
+            self._job, loop.count, effort, size, choose, simulate, tolerance=tolerance
+        )
         self._accept(sampled, loop, "iterations", repeats, cut)
 
     def _run_alltoall(self, part: Sequence[Step], alltoall: Alltoall, repeats: float, progress: Progress) -> None:
@@ -198,7 +201,7 @@ class ProgramRunner:
         size = self._sizes.get(alltoall) or sampling.first_size(effort, LEAST_ROUNDS)
         choose, most = partial(alike_steps, alltoall.count), MOST_MESSAGES / effort
         sampled, self._sizes[alltoall] = sampling.settle(
-            self._job, alltoall.count, effort, size, choose, simulate, most
+            self._job, alltoall.count, effort, size, choose, simulate, most=most
         )
         self._accept(sampled, alltoall, "rounds", repeats, cut=True)
 

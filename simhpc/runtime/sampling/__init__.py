@@ -12,6 +12,7 @@ from simhpc.runtime.job import Job
 from simhpc.runtime.sampling.samples import Sample, alike_steps, every_step
 
 TOLERANCE = 0.015  # of a loop's time
+INNER_TOLERANCE = TOLERANCE / 3  # for a loop within another, whose errors add up
 EFFORT = 1_000_000  # tasks and messages of a first sample; the engine does a few million a second
 MOST_GROWTH = 4  # of a sample from one try to the next
 
@@ -44,8 +45,8 @@ def is_long(count: int, effort: float, least: int) -> bool:
     return is_worthwhile(len(alike_steps(count, first_size(effort, least))), count, effort)
 
 
-def is_settled(estimate: Estimate) -> bool:
-    return estimate.error_s <= TOLERANCE * estimate.seconds
+def is_settled(estimate: Estimate, tolerance: float = TOLERANCE) -> bool:
+    return estimate.error_s <= tolerance * estimate.seconds
 
 
 def settle(
@@ -55,6 +56,8 @@ def settle(
     size: int,
     choose: Callable[[int], Sample],
     simulate: Callable[[Sample], Simulated],
+    *,
+    tolerance: float = TOLERANCE,
     most: float = math.inf,
 ) -> tuple[Simulated, int]:
     """Simulate ever more of `count` steps, until the estimate is settled. Returns it, and the size that it took.
@@ -64,9 +67,9 @@ def settle(
     segment = job.segments
     while job.shortcuts and size < count and is_worthwhile(len(sample := choose(size)), count, effort):
         estimate = simulate(sample)
-        if is_settled(estimate) or len(sample) >= most:
+        if is_settled(estimate, tolerance) or len(sample) >= most:
             return estimate, size
-        shortfall = estimate.error_s / (TOLERANCE * estimate.seconds) if estimate.seconds else math.inf
+        shortfall = estimate.error_s / (tolerance * estimate.seconds) if estimate.seconds else math.inf
         size = math.ceil(size * min(max(1.3 * shortfall, 2), MOST_GROWTH, max(most / len(sample), 1.2)))
         del estimate  # frees its memory
         job.segments = segment  # so that the random draws are those of a run without shortcuts

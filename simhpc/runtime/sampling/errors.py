@@ -1,14 +1,15 @@
 """How far the time of a sampled loop may be off. The runtimes add up the parts that apply to them."""
 
 import numpy as np
+import pandas as pd
 import scipy  # which loads scipy.special on first use
 from numpy.typing import NDArray
 
 from simhpc.runtime.sampling.samples import Sample
 
-CONFIDENCE = 0.99
+CONFIDENCE = 0.998
 BATCHES = 16  # Steps are added up in so many runs, since neighbours make up for each other.
-LEAST_IF_RANDOM = 3  # steps of a class, to see how they scatter
+LEAST_IF_RANDOM = 4  # steps of a class, to see how they scatter
 ROUNDING = 1e-6  # relative; times that scatter less are the same
 
 
@@ -27,18 +28,26 @@ def scatter(times: NDArray[np.float64], sample: Sample, random: bool) -> float:
     if not np.abs(residuals).sum() > ROUNDING * times.sum():
         return 0.0
     factors = np.sqrt(omitted * (omitted + 1))  # the steps that are left out scatter too
-    batches = np.array_split(residuals * factors[repeated], min(len(residuals), BATCHES))
-    variance = sum(batch.sum() ** 2 for batch in batches)
+    count = min(len(residuals) if random else max(len(residuals) // 2, 2), BATCHES)
+
+    def batched_squares(values: NDArray[np.float64]) -> float:
+        return sum(batch.sum() ** 2 for batch in np.array_split(values, count))
+
+    variance = batched_squares(residuals * factors[repeated])
     # A class with a single step is taken to scatter as the others do.
-    variance += np.sum(residuals**2) / np.sum(means[repeated] ** 2) * np.sum((times * factors)[~repeated] ** 2)
+    variance += batched_squares(residuals) / np.sum(means[repeated] ** 2) * np.sum((times * factors)[~repeated] ** 2)
     freedom = min(len(times) - len(counts), BATCHES - 1)
     width = scipy.special.stdtrit(freedom, (1 + CONFIDENCE) / 2) if random else 2.0
-    return float(max(width * np.sqrt(variance), _drift(times, omitted, classes == counts.argmax())))
+    return float(max(width * np.sqrt(variance), _drift(times[repeated], omitted[repeated], classes[repeated])))
 
 
-def _drift(times: NDArray[np.float64], omitted: NDArray[np.float64], chosen: NDArray[np.bool_]) -> float:
-    early, late = np.array_split(times[chosen], 2)
-    return float(abs(late.mean() - early.mean()) * omitted[chosen].sum())
+def _drift(times: NDArray[np.float64], omitted: NDArray[np.float64], classes: NDArray[np.intp]) -> float:
+    """The difference that it would make to go by the later half of each class, and not by its earlier half."""
+    total = 0.0
+    for steps in pd.Series(classes).groupby(classes).indices.values():
+        early, late = np.array_split(times[steps], 2)
+        total += (late.mean() - early.mean()) * omitted[steps].sum()
+    return abs(total)
 
 
 def unseen_contention(omitted_s: float, utilization: float, stagger_s: float, sampled_s: float) -> float:

@@ -57,6 +57,10 @@ def steps_by_kind(kinds: Index, repeats: NDArray[np.float64], size: int, least: 
     wanted[counts.argmax()] = max(wanted[counts.argmax()], 2)  # one class at least must show its scatter
     occurrence = pd.Series(class_of_step).groupby(class_of_step).cumcount().to_numpy()
     steps = _path(history, np.flatnonzero(occurrence < wanted[class_of_step]))
+    # A step may also depend on the next. One that is followed by another kind than usual can't stand alone.
+    before_skip = steps[:-1][kinds[steps[1:]] != kinds[steps[:-1] + 1]]
+    wanted[class_of_step[before_skip]] = np.maximum(wanted[class_of_step[before_skip]], 2)
+    steps = _path(history, np.flatnonzero(occurrence < wanted[class_of_step]))
     classes = class_of_step[steps]
     return Sample((np.bincount(class_of_step, repeats) / np.bincount(classes))[classes], classes, steps, class_of_step)
 
