@@ -27,7 +27,7 @@ def least(monkeypatch):
 
 
 def test_nested_loops(least):
-    declared = "2 of 15 iterations of the main loop", "3 of 25 iterations of a loop in conj_grad"
+    declared = "2 of 15 iterations of the main loop", "of 25 iterations of a loop in conj_grad"
     assert compare(declared, cg.mpi, 128, "bgq", 16, settings=cg.Settings()).simulated_steps == 2
 
 

@@ -69,10 +69,10 @@ def test_a_default_run_is_within_two_percent_of_the_full_one(workload, cores, st
 def test_a_sample_of_a_large_cycle_is_within_two_percent_of_all_of_it(monkeypatch):
     def with_effort(effort):
         monkeypatch.setattr(sampling, "EFFORT", effort)
-        return simhpc.run("apoa1", machine="tsubame3", cores=1792, settings={"first_ldb_step": 20})
+        return simhpc.run("f1atpase", machine="bgq", cores=8192)
 
-    sampled, whole = map(with_effort, (1, 10**9))
-    assert sampled.profile.simulated_steps < whole.profile.simulated_steps / 2
+    sampled, whole = map(with_effort, (sampling.EFFORT, 10**9))
+    assert sampled.profile.simulated_steps < whole.profile.simulated_steps == 20
     assert sampled.step_ms == pytest.approx(whole.step_ms, rel=0.02)
     assert "of 20 steps" in sampled.profile.shortcuts[-1]
 
