@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from simhpc.engine import Outcome
 from simhpc.machine.allocation import Allocation
@@ -40,6 +40,8 @@ class Profile:
     total_error_s: float = 0.0
     details: dict[str, Any] = field(default_factory=dict)  # what the workload adds to the result, as JSON values
     balancing: Balancing | None = None
+    # For how long each resource is busy in the window, listed as in resources.py. None if the graph is all of it.
+    resource_seconds: ArrayLike | None = None
 
     @property
     def work_share(self) -> float:

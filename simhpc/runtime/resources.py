@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from simhpc.compiled import as_int64, jit_inline, kernel
 from simhpc.engine.model import Hardware, wire_bytes
@@ -30,14 +30,29 @@ def busy_seconds(graph: Graph, allocation: Allocation, *, weighted: bool = False
     return {kind: load.seconds for kind, load in loads(graph, allocation, weighted=weighted).items()}
 
 
+def resource_seconds(graph: Graph, allocation: Allocation) -> NDArray[np.float64]:
+    """The weighted `busy_seconds` in one array, which can be added up over segments."""
+    return np.concatenate(list(busy_seconds(graph, allocation, weighted=True).values()))
+
+
+def by_kind(seconds: ArrayLike, allocation: Allocation) -> dict[str, NDArray[np.float64]]:
+    """The parts of an array like that of `resource_seconds`."""
+    ends = np.cumsum(_counts(allocation))
+    return dict(zip(KINDS, np.split(np.broadcast_to(seconds, ends[-1]), ends[:-1]), strict=True))
+
+
+def _counts(allocation: Allocation) -> tuple[int, ...]:
+    topology, nodes = allocation.topology, allocation.nodes
+    return topology.links, nodes * topology.ports, allocation.pes, nodes * allocation.machine.node.sockets
+
+
 def loads(graph: Graph, allocation: Allocation, *, weighted: bool = False) -> dict[str, Load]:
     """By kind: links by their numbers, injection by adapter, copies by the receiving PE, and sockets.
 
     With `weighted`, a message counts for as many iterations as the instance that sends it stands for.
     """
-    topology, hardware, nodes = allocation.topology, Hardware.of(allocation), allocation.nodes
-    sizes = topology.links, nodes * topology.ports, allocation.pes, nodes * allocation.machine.node.sockets
-    sums = tuple(np.zeros((size, len(Load._fields))) for size in sizes)
+    topology, hardware = allocation.topology, Hardware.of(allocation)
+    sums = tuple(np.zeros((count, len(Load._fields))) for count in _counts(allocation))
     places = allocation.node_of, allocation.adapter_of, allocation.socket_of
     for edges in graph.edges:
         if edges.protocol and any(tier.queued for tier in edges.protocol.same_node + edges.protocol.network):

@@ -54,10 +54,36 @@ def test_the_slow_resource_is_named_and_imbalance_is_blamed_only_where_it_costs_
 
 
 def test_steps_that_a_shortcut_leaves_out_count():
-    case = {"machine": "bgq", "cores": 256, "steps": 2000}
-    sampled, full = (simhpc.run(exchange(16, 1e-3), **case, shortcuts=shortcuts) for shortcuts in (True, False))
+    def mpi(comm, settings):
+        with comm.steps(2000):
+            comm.call("work", seconds=1e-3)
+            comm.sendrecv(comm.rank ^ 16, 10_000, comm.rank ^ 16)
+            comm.barrier()
+
+    sampled, full = (simhpc.run(own(mpi=mpi), machine="bgq", cores=256, shortcuts=short) for short in (True, False))
     assert sampled.profile.simulated_steps < 2000 and sampled.busiest_resource.name == full.busiest_resource.name
     assert sampled.busiest_resource.share == pytest.approx(full.busiest_resource.share, rel=0.02)
+
+
+def test_every_timed_segment_counts_and_not_only_the_longest_or_the_last():
+    def mpi(comm, settings):
+        with comm.timed():
+            comm.sendrecv(1 - comm.rank, MB, 1 - comm.rank)
+            with comm.steps(10):
+                comm.call("work", seconds=1e-3)
+
+    def charm(runtime, settings):
+        pair = runtime.chares("pair", 2)
+
+        def talk(program):
+            program.send(program.entry(pair, "send"), program.entry(pair, "get"), [0, 1], [1, 0], nbytes=MB)
+
+        runtime.run(talk, 1)
+        runtime.run(lambda program: program.entry(pair, "work", 1e-3), 10)
+
+    for workload in own(mpi=mpi), own(charm=charm):
+        result = simhpc.run(workload, machine="tsubame3", cores=2, settings={"ranks_per_node": 1})
+        assert result.busiest_resource.share == pytest.approx(MB / 11.7e9 / result.time_s, rel=1e-3)
 
 
 def streaming(nbytes):

@@ -105,7 +105,7 @@ class Runtime:
             self._timed.last = None  # frees its memory first
         segment = self._record(self._simulate(build, steps, period, warm_up, stage, timed))
         if timed:
-            self._timed.add(segment)
+            self._timed.add(segment, self._job.allocation)
         return segment
 
     def rehearse(self, build: Build, steps: int, *, period: int = 1, warm_up: int = 0) -> Segment:
@@ -192,6 +192,7 @@ class Runtime:
             total_error_s=self._error_s + own_error * self._clock,
             details=dict(self.details),
             balancing=timed.balancing,
+            resource_seconds=timed.resource_seconds,
         )
 
     def _record(self, segment: Segment) -> Segment:

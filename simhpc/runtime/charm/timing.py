@@ -10,6 +10,7 @@ from simhpc.program.graph import PICOSECONDS
 from simhpc.runtime.charm.counters import pics_window
 from simhpc.runtime.charm.segment import Segment
 from simhpc.runtime.profile import Balancing
+from simhpc.runtime.resources import resource_seconds
 
 
 class TimedSteps:
@@ -23,11 +24,13 @@ class TimedSteps:
         self._stepping = 0.0  # seconds without balancing
         self._busy: Any = 0.0  # of each PE
         self._load: Any = 0.0  # the same with overhead
+        self._resource_seconds: Any = 0.0  # of each link, adapter and socket
         self._step_times: list[float] = []  # the mean of each segment
         self._midpoints: list[float] = []  # of each segment, in steps
         self._window: Window | None = None  # cached
 
-    def add(self, segment: Segment) -> None:
+    def add(self, segment: Segment, allocation: Allocation) -> None:
+        self._resource_seconds += resource_seconds(segment.program.graph, allocation)
         self._step_times.append(segment.seconds / segment.steps)
         self._midpoints.append(self.steps + segment.steps / 2)
         self.seconds += segment.seconds
@@ -44,6 +47,12 @@ class TimedSteps:
         self.seconds += seconds
         self.balancing = self.balancing or Balancing(seconds, tuple(self._step_times), tuple(self._midpoints))
         self._window = None
+
+    @property
+    def resource_seconds(self) -> Any:
+        """Those of a mean segment, as the window is."""
+        assert self.last
+        return self._resource_seconds * self.last.steps / self.steps
 
     def window(self, allocation: Allocation, class_names: tuple[str, str]) -> Window:
         """The last segment's counts, with the PEs' times of a mean segment. Timed balancing is overhead."""

@@ -41,4 +41,5 @@ def run_mpi(job: Job, mpi: Callable[[Comm, Any], object], settings: Any) -> Prof
         shortcuts=(*program.shortcuts, *runner.shortcuts.values()),
         error_s=error_s + own_error * time_s,
         total_error_s=whole.error_s + own_error * whole.seconds,
+        resource_seconds=ledger.resource_seconds,
     )

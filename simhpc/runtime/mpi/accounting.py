@@ -36,6 +36,7 @@ class Totals(NamedTuple):
 
     seconds: dict[str, float]
     sums: NDArray[np.float64]
+    resource_seconds: Seconds | float
 
 
 class Ledger:
@@ -44,6 +45,7 @@ class Ledger:
     def __init__(self, allocation: Allocation, names: Sequence[str] = ()) -> None:
         self.measuring = True
         self.seconds: dict[str, float] = defaultdict(float)  # by function
+        self.resource_seconds: Seconds | float = 0.0  # of each link, adapter and socket
         self._node_of = allocation.node_of
         self._numbers = {name: number for number, name in enumerate(names)}
         self._sums = np.zeros((9, allocation.pes))
@@ -55,11 +57,12 @@ class Ledger:
         self._longest_id, self._largest_id = np.zeros((2, allocation.pes), np.int64)
 
     def totals(self) -> Totals:
-        return Totals(dict(self.seconds), self._sums.copy())
+        return Totals(dict(self.seconds), self._sums.copy(), self.resource_seconds)
 
     def repeat_since(self, earlier: Totals, times: float) -> None:
         """Add all that was entered since then, so many more `times`."""
         self._sums += (self._sums - earlier.sums) * times
+        self.resource_seconds = self.resource_seconds + (self.resource_seconds - earlier.resource_seconds) * times
         for function, seconds in self.seconds.items():
             self.seconds[function] += (seconds - earlier.seconds.get(function, 0.0)) * times
 

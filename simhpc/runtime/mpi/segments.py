@@ -17,7 +17,7 @@ from simhpc.runtime.job import Job, Progress
 from simhpc.runtime.mpi.accounting import Ledger, TaskTimes
 from simhpc.runtime.mpi.graph import ProgramSegment, TaskSteps
 from simhpc.runtime.mpi.plan import ProgramPlan
-from simhpc.runtime.resources import busy_seconds
+from simhpc.runtime.resources import resource_seconds
 
 Seconds = NDArray[np.float64]
 
@@ -38,7 +38,7 @@ class SimulatedSegment:
     @cached_property
     def resource_seconds(self) -> Seconds:
         """For how long each link, adapter and socket is busy, with the iterations that are left out."""
-        return np.concatenate(list(busy_seconds(self.segment.graph, self.allocation, weighted=True).values()))
+        return resource_seconds(self.segment.graph, self.allocation)
 
     def by_rank(self, groups: Sequence[Tasks], *parts: str) -> Seconds:
         """Each rank's sum of these parts of the tally."""
@@ -80,6 +80,8 @@ class Clocks:
         It is `cut` if a run without shortcuts would have more in the same task graph.
         """
         _account(self.ledger, simulated.segment, simulated.outcome)
+        if self.ledger.measuring:
+            self.ledger.resource_seconds = self.ledger.resource_seconds + simulated.resource_seconds
         before, self.now = self.now, simulated.clock + omitted
         seconds = (self.now - before).max()
         if (importance := (self.ledger.measuring, seconds * repeats)) > self._importance:

@@ -12,7 +12,7 @@ from simhpc.machine.routes import link_ends
 from simhpc.pics import Window
 from simhpc.program.graph import PICOSECONDS, Graph
 from simhpc.runtime.profile import LATE_START, Profile
-from simhpc.studies.run.usage import Usage
+from simhpc.runtime.resources import loads
 
 SAMPLE = 64  # PEs
 BINS = 256
@@ -34,12 +34,12 @@ def spread_pes(pes: int, count: int) -> list[int]:
     return np.random.default_rng(0).integers(edges[:-1], edges[1:]).tolist()
 
 
-def observations_of(profile: Profile, allocation: Allocation, usage: Usage, sample: list[int]) -> dict[str, Any]:
+def observations_of(profile: Profile, allocation: Allocation, sample: list[int]) -> dict[str, Any]:
     return {
-        "window_s": usage.seconds,
+        "window_s": profile.outcome.end / PICOSECONDS,
         "over_time": over_time(profile, sample),
         "across_pes": across_pes(profile.window),
-        "links": links(usage, allocation),
+        "links": links(profile, allocation),
     }
 
 
@@ -110,12 +110,12 @@ def across_pes(window: Window) -> dict[str, Any]:
     }
 
 
-def links(usage: Usage, allocation: Allocation) -> dict[str, Any] | None:
+def links(profile: Profile, allocation: Allocation) -> dict[str, Any] | None:
     """The share of the kept segment for which links carry data, and the busiest by name."""
-    seconds, nbytes, messages = usage.links
+    seconds, nbytes, messages = loads(profile.graph, allocation)["link"]
     if not (used := int(np.count_nonzero(messages))):
         return None
-    share = np.minimum(seconds / usage.seconds, 1)
+    share = np.minimum(seconds * PICOSECONDS / profile.outcome.end, 1)
     order = np.argsort(-nbytes, kind="stable")[:used]
     ranks = np.unique(np.geomspace(1, used, BINS).round().astype(int))
     return {

@@ -93,7 +93,7 @@ class RunResult(StoredResult):
     @cached_property
     def observations(self) -> dict[str, Any]:
         """Utilisation over time and across PEs, and the load on the links."""
-        return observations_of(self.profile, self.case.allocation, self.usage, list(self.sample))
+        return observations_of(self.profile, self.case.allocation, list(self.sample))
 
     def to_json(self) -> dict[str, Any]:
         profile = self.profile

@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 from simhpc.machine.allocation import Allocation
 from simhpc.machine.routes import link_ends
 from simhpc.pics.metrics import Summary
-from simhpc.program.graph import PICOSECONDS
 from simhpc.runtime.profile import Profile
-from simhpc.runtime.resources import Load, loads
+from simhpc.runtime.resources import by_kind, resource_seconds
 
 # Each kind of resource, with the field of the machine that gives its rate.
 RATES = {
@@ -35,8 +34,6 @@ class Resource(NamedTuple):
 @dataclass(frozen=True)
 class Usage:
     resources: tuple[Resource, ...]  # the busiest of each kind that is in use, the busiest first
-    links: Load
-    seconds: float  # that the loads of the links are over
     balanced_memory: float  # the share of the busiest memory, had no PE moved more data than the mean
 
     def share(self, kind: str) -> float:
@@ -57,12 +54,10 @@ class Usage:
 
 
 def usage_of(profile: Profile, allocation: Allocation) -> Usage:
-    """Messages are those of the profile's segment, with the iterations that it stands for."""
-    wall = float(np.max(profile.window.wall))
-    seconds = min(_weighted_seconds(profile), wall) or wall
-    queues, rates = loads(profile.graph, allocation, weighted=True), allocation.machine.values()
-    queues["adapter"] = queues.pop("injection")
-    shares = {kind: load.seconds / seconds for kind, load in queues.items()}
+    wall, rates = float(np.max(profile.window.wall)), allocation.machine.values()
+    busy = resource_seconds(profile.graph, allocation) if profile.resource_seconds is None else profile.resource_seconds
+    shares = by_kind(np.divide(busy, wall), allocation)
+    shares["adapter"] = shares.pop("injection")
     moved = np.broadcast_to(0.0 if profile.window.memory_bytes is None else profile.window.memory_bytes, allocation.pes)
     capacity = rates[RATES["memory"]] * wall
     shares["memory"] = np.bincount(allocation.socket_of, moved) / capacity
@@ -74,20 +69,12 @@ def usage_of(profile: Profile, allocation: Allocation) -> Usage:
             origin = allocation.machine.provenance.origin(field)
             resources.append(Resource(kind, name, _at_most_1(share), field, rates[field], origin))
     resources.sort(key=lambda resource: -shares[resource.kind].max())
-    return Usage(tuple(resources), queues["link"], seconds, min(float(balanced), 1.0))
+    return Usage(tuple(resources), min(float(balanced), 1.0))
 
 
 def _at_most_1(shares: NDArray[np.float64]) -> float:
     """Messages that nothing waits for may outlast the steps."""
     return min(float(shares.max()), 1.0)
-
-
-def _weighted_seconds(profile: Profile) -> float:
-    """How long the profile's segment lasts, with each iteration counted by its weight."""
-    graph, outcome = profile.graph, profile.outcome
-    spent = sum(outcome.tally[part] for part in outcome.tally.dtype.names)
-    pe = np.concatenate([np.zeros(0, np.int32), *(group.pe for group in graph.tasks)])
-    return float((np.bincount(pe, spent, graph.pes) + (outcome.end - outcome.free)).max()) / PICOSECONDS
 
 
 def _name(kind: str, number: int, allocation: Allocation) -> str:
