@@ -25,7 +25,7 @@ KERNELS = "bt", "cg", "ep", "ft", "is", "lu", "mg", "sp"
 
 
 def run(kernel: str, problem_class: str, machine: str, cores: int, **options):
-    settings = {"class": problem_class, "machine.mpi.noise": 0}  # a shortcut would draw other noise
+    settings = {"class": problem_class}
     return simhpc.run(f"npb-{kernel}", machine=machine, cores=cores, settings=settings, **options)
 
 
@@ -72,8 +72,11 @@ def shortcuts() -> pd.DataFrame:
     rows = []
     for *case, steps in cases:
         quick, full = run(*case, steps=steps), run(*case, steps=steps, shortcuts=False)
-        rows.append((*case, steps, len(quick.profile.shortcuts), 100 * (quick.time_s / full.time_s - 1)))
-    return pd.DataFrame(rows, columns=["kernel", "class", "machine", "cores", "steps", "shortcuts", "error %"])
+        errors = 100 * (quick.time_s / full.time_s - 1), 100 * quick.shortcut_error["time_s"]
+        rows.append((*case, steps, len(quick.profile.shortcuts), *errors))
+    return pd.DataFrame(
+        rows, columns=["kernel", "class", "machine", "cores", "steps", "shortcuts", "error %", "stated %"]
+    )
 
 
 def stages() -> pd.DataFrame:
