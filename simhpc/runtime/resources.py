@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from simhpc.compiled import as_int64, jit_inline, kernel
-from simhpc.engine.model import Hardware, wire_bytes
+from simhpc.engine.model import Hardware, resource_counts, wire_bytes
 from simhpc.machine.allocation import Allocation
 from simhpc.machine.routes import Topology, route
 from simhpc.program.graph import PICOSECONDS, Edges, Graph, Tier
@@ -37,13 +37,8 @@ def resource_seconds(graph: Graph, allocation: Allocation) -> NDArray[np.float64
 
 def by_kind(seconds: ArrayLike, allocation: Allocation) -> dict[str, NDArray[np.float64]]:
     """The parts of an array like that of `resource_seconds`."""
-    ends = np.cumsum(_counts(allocation))
+    ends = np.cumsum(list(resource_counts(allocation).values()))
     return dict(zip(KINDS, np.split(np.broadcast_to(seconds, ends[-1]), ends[:-1]), strict=True))
-
-
-def _counts(allocation: Allocation) -> tuple[int, ...]:
-    topology, nodes = allocation.topology, allocation.nodes
-    return topology.links, nodes * topology.ports, allocation.pes, nodes * allocation.machine.node.sockets
 
 
 def loads(graph: Graph, allocation: Allocation, *, weighted: bool = False) -> dict[str, Load]:
@@ -52,7 +47,7 @@ def loads(graph: Graph, allocation: Allocation, *, weighted: bool = False) -> di
     With `weighted`, a message counts for as many iterations as the instance that sends it stands for.
     """
     topology, hardware = allocation.topology, Hardware.of(allocation)
-    sums = tuple(np.zeros((count, len(Load._fields))) for count in _counts(allocation))
+    sums = tuple(np.zeros((count, len(Load._fields))) for count in resource_counts(allocation).values())
     places = allocation.node_of, allocation.adapter_of, allocation.socket_of
     for edges in graph.edges:
         if edges.protocol and any(tier.queued for tier in edges.protocol.same_node + edges.protocol.network):

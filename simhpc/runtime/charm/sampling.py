@@ -14,7 +14,7 @@ from simhpc.runtime.charm.segment import Segment
 from simhpc.runtime.charm.structure import may_run_early, step_kinds, synchronizes
 from simhpc.runtime.job import Job
 from simhpc.runtime.resources import busy_seconds
-from simhpc.runtime.sampling.errors import LEAST_IF_RANDOM, scatter, unseen_contention
+from simhpc.runtime.sampling.errors import LEAST_IF_RANDOM, scatter, unseen
 from simhpc.runtime.sampling.samples import Index, Sample, steps_by_kind
 
 LEAST_SIZE = 2
@@ -102,7 +102,7 @@ class StepSampler:
         high = times.sum() + seen[working].max()
         low = max(times.sum() + seen[regular if regular.any() else working].min(), segment.least_s)
         omitted_s, fill_s = float(times @ sample.omitted), times[0] - np.median(times)
-        contention = unseen_contention(omitted_s, 1.0, max(fill_s, 0), times.sum() - fill_s)
+        contention = omitted_s * unseen(max(fill_s, 0), times.sum() - fill_s)
         return max(high - segment.seconds, segment.seconds - low, 0) + contention
 
 

@@ -16,7 +16,7 @@ from simhpc.runtime.mpi.accounting import TaskTimes, Totals
 from simhpc.runtime.mpi.pace import LoopRanks
 from simhpc.runtime.mpi.plan import ProgramPlan, ProgramSection
 from simhpc.runtime.mpi.segments import Clocks, Seconds, SimulatedSegment
-from simhpc.runtime.sampling.errors import BATCHES, scatter, unseen_contention
+from simhpc.runtime.sampling.errors import BATCHES, queueing, scatter, unseen
 from simhpc.runtime.sampling.samples import Sample, alike_steps
 
 SEGMENT_SIZE = 8_000_000  # tasks and messages: about 1 GB
@@ -71,7 +71,7 @@ class ProgramRunner:
         self._ranks_of = cache(partial(LoopRanks, plan=plan))
         self._effort_of = cache(lambda loop: plan.size(loop.body, unrolled=True))  # of one iteration
         self._is_long = cache(self._is_long_step)
-        self._sizes: dict[Step, int] = {}  # that settled a loop the last time, to start from the next time
+        self._sizes: dict[tuple[str, int], int] = {}  # by name and count: what settled a loop, to start from next time
         self._readings = [self._read()]  # before each section, and after the last
         self._effort_done = 0.0
         self._effort = max(plan.size(plan.steps, unrolled=True), 1)
@@ -180,10 +180,10 @@ class ProgramRunner:
             simulated = self.clocks.simulate([replace(loop, weights=sample.weights)], progress)
             return _extended_loop(simulated, sample, ranks, self.clocks.now)
 
-        size = self._sizes.get(loop) or sampling.first_size(effort, ranks.least)
+        size = self._sizes.get((loop.name, loop.count)) or sampling.first_size(effort, ranks.least)
         choose = partial(alike_steps, loop.count, period=loop.period)
         tolerance = sampling.INNER_TOLERANCE if repeats > 1 else sampling.TOLERANCE
-        sampled, self._sizes[loop] = sampling.settle(
+        sampled, self._sizes[loop.name, loop.count] = sampling.settle(
             self._job, loop.count, effort, size, choose, simulate, tolerance=tolerance
         )
         self._accept(sampled, loop, "iterations", repeats, cut)
@@ -198,9 +198,9 @@ class ProgramRunner:
             simulated = self.clocks.simulate([*part[:place], *steps, *part[place + 1 :]], progress)
             return _extended_alltoall(replace(simulated, samples_rounds=True), len(sample), batches, self.clocks.now)
 
-        size = self._sizes.get(alltoall) or sampling.first_size(effort, LEAST_ROUNDS)
+        size = self._sizes.get((alltoall.name, alltoall.count)) or sampling.first_size(effort, LEAST_ROUNDS)
         choose, most = partial(alike_steps, alltoall.count), MOST_MESSAGES / effort
-        sampled, self._sizes[alltoall] = sampling.settle(
+        sampled, self._sizes[alltoall.name, alltoall.count] = sampling.settle(
             self._job, alltoall.count, effort, size, choose, simulate, most=most
         )
         self._accept(sampled, alltoall, "rounds", repeats, cut=True)
@@ -265,11 +265,14 @@ def _extended_loop(simulated: SimulatedSegment, sample: Sample, ranks: LoopRanks
     error_s += ranks.scatter(times, sample)
 
     end = simulated.clock + omitted
-    span, busiest = end[active].max() - start[active].min(), simulated.resource_seconds.max()
-    pace = omitted.max() / sample.omitted.sum()
-    stagger = max(times[0] - pace, np.ptp(simulated.clock[active]))
-    error_s += unseen_contention(omitted.max(), busiest / (count * pace) if pace else 0.0, stagger, len(sample) * pace)
-    error_s += max(busiest - span, 0)
+    busiest = simulated.load.seconds.argmax()
+    busy_s, pace = simulated.load.seconds[busiest], omitted.max() / sample.omitted.sum()
+    error_s += max(busy_s - (end[active].max() - start[active].min()), 0)
+    if busy_s and pace:
+        messages_of_a_rank = simulated.outcome.messages * count / len(sample) / np.count_nonzero(active)
+        sharers = simulated.load.messages[busiest] / messages_of_a_rank
+        stagger = max(times[0] - pace, np.ptp(simulated.clock[active]))
+        error_s += omitted.max() * queueing(busy_s / (count * pace), sharers) * unseen(stagger, len(sample) * pace)
     return SampledSegment(simulated, len(sample), omitted, (end - start).max(), error_s)
 
 

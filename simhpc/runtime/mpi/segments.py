@@ -17,7 +17,7 @@ from simhpc.runtime.job import Job, Progress
 from simhpc.runtime.mpi.accounting import Ledger, TaskTimes
 from simhpc.runtime.mpi.graph import ProgramSegment, TaskSteps
 from simhpc.runtime.mpi.plan import ProgramPlan
-from simhpc.runtime.resources import resource_seconds
+from simhpc.runtime.resources import Load, loads
 
 Seconds = NDArray[np.float64]
 
@@ -36,9 +36,10 @@ class SimulatedSegment:
         return self.start + self.outcome.free / PICOSECONDS
 
     @cached_property
-    def resource_seconds(self) -> Seconds:
-        """For how long each link, adapter and socket is busy, with the iterations that are left out."""
-        return resource_seconds(self.segment.graph, self.allocation)
+    def load(self) -> Load:
+        """Of each link, adapter and socket, with the iterations that are left out."""
+        by_kind = loads(self.segment.graph, self.allocation, weighted=True).values()
+        return Load(*map(np.concatenate, zip(*by_kind, strict=True)))
 
     def by_rank(self, groups: Sequence[Tasks], *parts: str) -> Seconds:
         """Each rank's sum of these parts of the tally."""
@@ -81,7 +82,7 @@ class Clocks:
         """
         _account(self.ledger, simulated.segment, simulated.outcome)
         if self.ledger.measuring:
-            self.ledger.resource_seconds = self.ledger.resource_seconds + simulated.resource_seconds
+            self.ledger.resource_seconds = self.ledger.resource_seconds + simulated.load.seconds
         before, self.now = self.now, simulated.clock + omitted
         seconds = (self.now - before).max()
         if (importance := (self.ledger.measuring, seconds * repeats)) > self._importance:
@@ -89,7 +90,7 @@ class Clocks:
         if cut:
             self._note_overlap(simulated, float(np.max(omitted)))
             if not simulated.samples_rounds:
-                self._wait_for_resources(simulated.resource_seconds, before)
+                self._wait_for_resources(simulated.load.seconds, before)
 
     def repeat_since(self, error_s: float, cut_error_s: float, times: float) -> None:
         """Add the errors since they had these values, so many more `times`."""
@@ -98,7 +99,7 @@ class Clocks:
 
     def _note_overlap(self, simulated: SimulatedSegment, omitted: float) -> None:
         """Messages of different segments don't compete, which is an error where they use a resource at one time."""
-        queues, busy = np.concatenate(list(simulated.outcome.queues.values())), simulated.resource_seconds
+        queues, busy = np.concatenate(list(simulated.outcome.queues.values())), simulated.load.seconds
         used = queues["free"] > 0
         first, last = (simulated.start + queues[end] / PICOSECONDS for end in ("first", "free"))
         last += omitted

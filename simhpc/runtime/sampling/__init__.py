@@ -71,6 +71,8 @@ def settle(
             return estimate, size
         shortfall = estimate.error_s / (tolerance * estimate.seconds) if estimate.seconds else math.inf
         size = math.ceil(size * min(max(1.3 * shortfall, 2), MOST_GROWTH, max(most / len(sample), 1.2)))
+        if shortfall * len(sample) > count and most == math.inf:  # errors fall no faster than a sample grows
+            size = count
         del estimate  # frees its memory
         job.segments = segment  # so that the random draws are those of a run without shortcuts
     return simulate(every_step(count)), count
