@@ -34,5 +34,7 @@ def test_noise_makes_ranks_wait_for_each_other():
     assert ring(8, noise=1e-5) - ring(8) == pytest.approx((3 * 1e-5 * 1e-3) ** 0.5 / 3, rel=0.2)
 
 
-def test_stated_seconds_meet_none_of_it():
-    assert ring(1000, works=False, cold_overhead=1e-6, cold_bandwidth=1e9, noise=1e-5) == ring(1000, works=False)
+def test_stated_seconds_meet_it_as_work_does():
+    costs = {"cold_overhead": 1e-6, "cold_bandwidth": 1e9, "noise": 1e-5}
+    as_work, as_seconds = (ring(1000, works=works, **costs) - ring(1000, works=works) for works in (True, False))
+    assert as_seconds == pytest.approx(as_work, rel=0.01) and as_seconds > 3e-6

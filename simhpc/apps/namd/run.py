@@ -102,12 +102,15 @@ class NamdRun:
                 self._balance(segment, "refine", timed=True)
 
     def _measure_unsplit(self, steps: int) -> Segment:
-        """These steps are unlike all later ones. Two show whether the busiest PE ever waits; mostly it doesn't."""
+        """These steps are unlike all later ones. Mostly their busiest PE never waits, which the first two show.
+
+        Those have a cold start and a step of the heaviest kind, so the others wait no more.
+        """
         runtime, build = self.runtime, partial(_write_step, self.system, self._advance(steps))
         waiting = math.inf
         if runtime.shortcut(SURVEYED):
             first_steps = runtime.rehearse(build, 2)
-            waiting = max(first_steps.seconds / first_steps.steps / first_steps.pe_load.max() - 1, 0)
+            waiting = max(first_steps.seconds / first_steps.steps / first_steps.pe_load.max() - 1, 0) / 2
         if waiting < SURVEY_TOLERANCE:
             segment = runtime.survey(build, steps, **self.cycles)
             runtime.spend(waiting * segment.seconds, error_s=waiting * segment.seconds)
