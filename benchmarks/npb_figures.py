@@ -83,12 +83,13 @@ def stages() -> pd.DataFrame:
     """BT and SP with uniform stages, forced on wherever the run without them is affordable."""
     rows = []
     for kernel in "bt", "sp":
-        for case in ("C", "tsubame3", 100), ("C", "tsubame3", 1024), ("D", "tsubame3", 1024), ("D", "bgq", 4225):
+        for problem_class, cores in ("B", 625), ("C", 1024), ("C", 1369), ("C", 2401), ("D", 2025):
+            case = kernel, problem_class, "bgq", cores
             with patch.object(multipartition, "UNIFORM_STAGES_ABOVE", 1):
-                quick = run(kernel, *case, steps=1)
-            full = run(kernel, *case, steps=1, shortcuts=False)
-            rows.append((kernel, *case, 100 * (quick.time_s / full.time_s - 1)))
-    return pd.DataFrame(rows, columns=["kernel", "class", "machine", "cores", "error %"])
+                quick = run(*case, steps=2)
+            error = quick.time_s / run(*case, steps=2).time_s - 1
+            rows.append((*case, 100 * error, 100 * quick.shortcut_error["time_s"]))
+    return pd.DataFrame(rows, columns=["kernel", "class", "machine", "cores", "error %", "stated %"])
 
 
 if __name__ == "__main__":
