@@ -8,7 +8,7 @@ from simhpc.compiled import records
 from simhpc.engine import kernel
 from simhpc.engine.calendar import RING, new_calendar
 from simhpc.engine.joins import new_joins
-from simhpc.engine.model import MESSAGE, RUN, TALLY, TRACE_LIMIT, Options, Outcome, resource_counts
+from simhpc.engine.model import MESSAGE, RUN, TALLY, TRACE_LIMIT, Options, Outcome
 from simhpc.engine.queues import new_queues, rows_needed
 from simhpc.engine.tables import pack
 from simhpc.engine.transport import new_fabric
@@ -68,7 +68,8 @@ def run(graph: Graph, allocation: Allocation, options: Options) -> Outcome:
             for group in graph.tasks
             if group.watched
         },
-        queues={kind: getattr(state.fabric, kind) for kind in resource_counts(allocation)},
+        first_used=state.fabric.first_used,
+        last_used=state.fabric.free,
         messages=int(status[0].messages),
         runs=state.runs[: status[0].runs].copy(),
         sends=state.sends[: status[0].sends].copy(),

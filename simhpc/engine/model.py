@@ -28,8 +28,6 @@ MESSAGE = record_type(
     departure=np.int64,
     arrival=np.int64,
 )
-# A resource that messages queue for: when the first came, and when it will have served all that are booked on it.
-QUEUE = record_type(first=np.int64, free=np.int64)
 
 
 def resource_counts(allocation: Allocation) -> dict[str, int]:
@@ -108,7 +106,9 @@ class Outcome:
     tally: Any  # a TALLY for each task
     completed: NDArray[np.int32]  # instances of each task that ran
     watched: dict[int, NDArray[np.int64]]  # by group index: when the last task ended each instance
-    queues: dict[str, Any]  # a QUEUE for each resource, by kind
+    # For each resource, in the order of `resource_counts`: when its first message came, and when it served its last.
+    first_used: NDArray[np.int64]
+    last_used: NDArray[np.int64]
     messages: int
     runs: Any  # RUN rows in the order of their `end`
     sends: Any  # MESSAGE rows

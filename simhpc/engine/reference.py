@@ -19,12 +19,11 @@ from typing import Any
 
 import numpy as np
 import simpy
+from numpy.typing import NDArray
 from simpy.events import EventPriority
 
-from simhpc.compiled import records
 from simhpc.engine.model import (
     MESSAGE,
-    QUEUE,
     RUN,
     TALLY,
     TRACE_LIMIT,
@@ -95,11 +94,9 @@ class Transport:
         self.first: dict[tuple[str, int], int] = {}  # when each resource began to serve
         self.route = cache(self._route)
 
-    def queues(self) -> dict[str, Any]:
-        queues = {kind: records(QUEUE, count) for kind, count in resource_counts(self.allocation).items()}
-        for (kind, number), first in self.first.items():
-            queues[kind][number] = first, self.free[kind, number]
-        return queues
+    def in_order(self, times: dict[tuple[str, int], int]) -> NDArray[np.int64]:
+        counts = resource_counts(self.allocation)
+        return np.array([times.get((kind, number), 0) for kind in counts for number in range(counts[kind])], np.int64)
 
     def _route(self, source: int, target: int) -> list[int]:
         links = np.empty(self.allocation.topology.longest_route, np.int64)
@@ -300,7 +297,8 @@ def run(graph: Graph, allocation: Allocation, options: Options) -> Outcome:
         tally=simulation.tally.view(TALLY)[:, 0].view(np.recarray),
         completed=simulation.completed,
         watched=simulation.watched,
-        queues=simulation.transport.queues(),
+        first_used=simulation.transport.in_order(simulation.transport.first),
+        last_used=simulation.transport.in_order(simulation.transport.free),
         messages=simulation.messages,
         runs=np.array(simulation.runs[:TRACE_LIMIT], RUN).view(np.recarray),
         sends=np.array(simulation.sends[:TRACE_LIMIT], MESSAGE).view(np.recarray),

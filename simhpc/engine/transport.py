@@ -1,12 +1,13 @@
 """The fast engine's messages: `reference.Transport`, compiled."""
 
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.compiled import as_int64, jit_inline, records
-from simhpc.engine.model import QUEUE, Hardware, resource_counts, wire_bytes
+from simhpc.compiled import as_int64, jit_inline
+from simhpc.engine.model import Hardware, resource_counts, wire_bytes
 from simhpc.machine.allocation import Allocation
 from simhpc.machine.routes import Topology, route
 
@@ -19,18 +20,22 @@ class Fabric(NamedTuple):
     ranks_per_node: int
     sockets: int
     path: NDArray[np.int64]  # room for one route
-    # A QUEUE for each resource
-    link: Any
-    injection: Any
-    copy: Any
-    socket: Any
+    # For each resource: when its first message came, and when it will have served all that are booked on it.
+    first_used: NDArray[np.int64]
+    free: NDArray[np.int64]
+    # The links come first among the resources, and then these.
+    first_adapter: int
+    first_copy: int
+    first_socket: int
 
 
 def new_fabric(allocation: Allocation) -> Fabric:
     topology, sockets = allocation.topology, allocation.machine.node.sockets
-    path = np.zeros(topology.longest_route, np.int64)
-    queues = {kind: records(QUEUE, count) for kind, count in resource_counts(allocation).items()}
-    return Fabric(Hardware.of(allocation), topology, allocation.ranks_per_node, sockets, path, **queues)
+    *starts, resources = accumulate(resource_counts(allocation).values())
+    path, first_used, free = (np.zeros(size, np.int64) for size in (topology.longest_route, resources, resources))
+    return Fabric(
+        Hardware.of(allocation), topology, allocation.ranks_per_node, sockets, path, first_used, free, *starts
+    )
 
 
 @jit_inline
@@ -59,16 +64,17 @@ def send(
             injection, wire = int(nbytes * hardware.injection), int(wire_bytes(hardware, nbytes) * hardware.link)
             wire += tier.gap
             longest = max(injection, wire)
-            served = _book(fabric.injection, adapter, now, injection)
+            served = _book(fabric, fabric.first_adapter + adapter, now, injection)
             for hop in range(hops - 1 if tier.streamed and hops > 1 else hops):
-                served = max(served, _book(fabric.link, fabric.path[hop], now, wire))
+                served = max(served, _book(fabric, fabric.path[hop], now, wire))
     elif distance == SAME_NODE:
         latency = hardware.local_latency
         if tier.queued:
             copy, shared = int(nbytes * hardware.copy), int(nbytes * hardware.socket)
             socket = target_node * fabric.sockets + target_slot % fabric.sockets
             longest = max(copy, shared)
-            served = max(_book(fabric.copy, target, now, copy), _book(fabric.socket, socket, now, shared))
+            served = _book(fabric, fabric.first_copy + target, now, copy)
+            served = max(served, _book(fabric, fabric.first_socket + socket, now, shared))
 
     overhead = tier.send + int(nbytes * tier.send_per_byte)
     left = max(clock + longest, served) + overhead
@@ -86,9 +92,10 @@ def _node_and_slot(fabric: Fabric, pe: int) -> tuple[int, int]:
 
 
 @jit_inline
-def _book(queues: Any, resource: int, now: int, duration: int) -> int:
-    queue = queues[np.uint64(resource)]
-    if not queue.free:
-        queue.first = now
-    queue.free = max(queue.free, now) + duration
-    return queue.free
+def _book(fabric: Fabric, resource: int, now: int, duration: int) -> int:
+    index = np.uint64(resource)
+    free = fabric.free[index]
+    if not free:
+        fabric.first_used[index] = now
+    fabric.free[index] = free = max(free, now) + duration
+    return free

@@ -111,7 +111,7 @@ def traced(problem, engine="fast", seed=0):
 
 def as_bytes(outcome):
     arrays = outcome.free, outcome.tally, outcome.completed, outcome.runs, outcome.sends, *outcome.watched.values()
-    arrays += tuple(outcome.queues.values())
+    arrays += outcome.first_used, outcome.last_used
     return outcome.end, outcome.messages, [np.asarray(array).tobytes() for array in arrays]
 
 

@@ -99,9 +99,9 @@ class Clocks:
 
     def _note_overlap(self, simulated: SimulatedSegment, omitted: float) -> None:
         """Messages of different segments don't compete, which is an error where they use a resource at one time."""
-        queues, busy = np.concatenate(list(simulated.outcome.queues.values())), simulated.load.seconds
-        used = queues["free"] > 0
-        first, last = (simulated.start + queues[end] / PICOSECONDS for end in ("first", "free"))
+        outcome, busy = simulated.outcome, simulated.load.seconds
+        used = outcome.last_used > 0
+        first, last = (simulated.start + times / PICOSECONDS for times in (outcome.first_used, outcome.last_used))
         last += omitted
         utilization = np.divide(busy, last - first, out=np.zeros(len(busy)), where=last > first)
         overlap = np.where(used, np.minimum(self._used_until, last) - first, 0)
