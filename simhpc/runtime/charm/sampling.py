@@ -11,13 +11,14 @@ from simhpc.program.graph import PICOSECONDS
 from simhpc.program.objects import Program
 from simhpc.runtime import sampling
 from simhpc.runtime.charm.segment import Segment
-from simhpc.runtime.charm.structure import may_run_early, step_kinds, synchronizes
+from simhpc.runtime.charm.structure import OFTEN, may_run_early, step_kinds, synchronizes
 from simhpc.runtime.job import Job
 from simhpc.runtime.resources import busy_seconds
 from simhpc.runtime.sampling.errors import LEAST_IF_RANDOM, scatter, unseen
 from simhpc.runtime.sampling.samples import Index, Sample, steps_by_kind
 
 LEAST_SIZE = 2
+SHORT_LOOP_SHARE = 1 / 3  # a loop is short if the least sample has so much of it
 UNTIMED_SHARE = 0.5  # of the effort of a first sample
 
 
@@ -46,12 +47,14 @@ class StepSampler:
         return synchronizes(self._program)
 
     def _choose(self, size: int) -> Sample:
-        memory = max(size // 2, 1, *self._program.later)
-        # Without something like a barrier, a step may depend on the whole past, which only a second one can show.
-        least = max(LEAST_IF_RANDOM if self._random else 1, int(size**0.5))
-        if least == 1 and not self._synchronizes:
-            least = 2
-        return steps_by_kind(self._kinds, self._program.weights, size, least, memory)
+        kinds, repeats, reach = self._kinds, self._program.weights, max([1, *self._program.later])
+        if size == LEAST_SIZE and not self._random:
+            # Of a short loop whose steps hold together, one step of each class is enough.
+            least = steps_by_kind(kinds, repeats, size, least=1, memory=reach)
+            if len(least) >= SHORT_LOOP_SHARE * repeats.sum() and self._synchronizes:
+                return least
+        each = max(LEAST_IF_RANDOM if self._random else 2, int(size**0.5))
+        return steps_by_kind(kinds, repeats, size, each, memory=max(size // 2, OFTEN, reach))
 
     def _simulate(self, sample: Sample) -> Segment:
         whole = program = self._program

@@ -67,6 +67,7 @@ class ProgramRunner:
         self.shortcuts: dict[object, str] = {}  # the latest sentence on each loop
         self.simulated: dict[Step, int] = {}  # of each loop that was sampled, how many iterations
         self.uncut_effort = 0.0  # of the loops that got graphs of their own, though they would have fitted in others
+        self._cut_in_vain = False  # whether such a loop did not settle, which is a sign of contention
         self._job, self._plan, self._cuts_freely = job, plan, cuts_freely
         self._ranks_of = cache(partial(LoopRanks, plan=plan))
         self._effort_of = cache(lambda loop: plan.size(loop.body, unrolled=True))  # of one iteration
@@ -89,6 +90,8 @@ class ProgramRunner:
 
     def cuts_matter(self) -> bool:
         """Whether the borders of segments may put the measured or the total time off."""
+        if self._cut_in_vain and self.clocks.cut_error_s:
+            return True
         for chosen in self._plan.is_measured, lambda section: True:
             start, end = self._borders(chosen)
             if not sampling.is_settled(Elapsed(self.elapsed(chosen).seconds, end.cut_error_s - start.cut_error_s)):
@@ -120,6 +123,7 @@ class ProgramRunner:
             elif len(part) == 1 and isinstance(first, MessageLoop) and self._is_long(first):
                 self.uncut_effort += effort if cut else 0
                 self._run_loop(first, repeats, progress, cut)
+                self._cut_in_vain |= cut and self.simulated[first] == first.count
             elif alltoall:
                 self._run_alltoall(part, alltoall, repeats, progress)
             else:
@@ -238,8 +242,12 @@ class ProgramRunner:
             omitted, error_s = ranks.extension(
                 (now.clock - then.clock) * times, (now.occupied - then.occupied) * times, measured
             )
-            sample = Sample(np.full(measured, 1 + times), np.zeros(measured, np.int64))
-            error_s += ranks.scatter(np.diff(ends[warm_up - 1 :]), sample)
+            # Contention can change from one iteration to the next. One alone is compared with the warm-up.
+            durations = np.diff(ends, prepend=start[ranks.active].max())[-max(measured, 2) :]
+            sample = Sample(
+                np.full(len(durations), 1 + times * measured / len(durations)), np.zeros(len(durations), int)
+            )
+            error_s += scatter(durations, sample, ranks.random)
             estimate = Elapsed((now.clock + omitted - start).max(), error_s)
             if sampling.is_settled(estimate):
                 clocks.now = now.clock + omitted

@@ -49,7 +49,19 @@ def steps_by_kind(kinds: Index, repeats: NDArray[np.float64], size: int, least: 
     A step's class is its kind with those of the `memory` steps before it. The sample has at least `least` steps of
     each class, and shares `size` more out among them. It skips only where that leaves the steps before alike.
     """
-    kinds = np.append(kinds[:-1], kinds.max() + 1)  # nothing follows the last step, so it stands for no other
+    sample = _sample(kinds, repeats, size, least, memory, ends=1)
+    # The steps next to the first and the last may still feel the start or the end.
+    return (
+        _sample(kinds, repeats, size, least, memory, ends=2)
+        if sample.omitted[1:-1][:1].any() or sample.omitted[-2:].any()
+        else sample
+    )
+
+
+def _sample(kinds: Index, repeats: NDArray[np.float64], size: int, least: int, memory: int, ends: int) -> Sample:
+    """So many steps at both `ends` of the loop stand for no others."""
+    place = np.arange(len(kinds))
+    kinds = np.where((place < ends - 1) | (place >= len(kinds) - ends), kinds.max() + 1 + place, kinds)
     history = _history(kinds, memory)
     class_of_step = combined(history, kinds)
     counts = np.bincount(class_of_step)
