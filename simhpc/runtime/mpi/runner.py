@@ -24,6 +24,7 @@ LARGE_ITERATION = 4  # in first samples' efforts; in a larger iteration, long lo
 LEAST_ROUNDS = 6  # that are measured of an all-to-all
 MOST_MESSAGES = 24_000_000  # in a sample of an all-to-all, which can't be cut
 MOST_UNCUT = 300_000_000  # tasks and messages, about a minute's work; a program with more is not run again uncut
+CONTENDED = 0.25  # the utilisation of a link, an adapter or a socket from which its queue matters
 CUT = "Simulated the program in parts, whose messages do not compete for links with those of another part."
 
 
@@ -277,6 +278,10 @@ def _extended_loop(simulated: SimulatedSegment, sample: Sample, ranks: LoopRanks
     busy_s, pace = simulated.load.seconds[busiest], omitted.max() / sample.omitted.sum()
     error_s += max(busy_s - (end[active].max() - start[active].min()), 0)
     if busy_s and pace:
+        # The bounds on the pace hold for ranks that only wait for each other. Contention may go on changing.
+        if busy_s > CONTENDED * count * pace:
+            early, late = np.array_split(times[sample.omitted.argmax() :], 2)
+            error_s += abs(late.mean() - early.mean()) * sample.omitted.sum()
         messages_of_a_rank = simulated.outcome.messages * count / len(sample) / np.count_nonzero(active)
         sharers = simulated.load.messages[busiest] / messages_of_a_rank
         stagger = max(times[0] - pace, np.ptp(simulated.clock[active]))
