@@ -61,7 +61,7 @@ def basis_sentences(result: Json) -> list[str]:
 
 def shortcut_verdict(errors: Json) -> str:
     time, total = percent(errors["time_s"]), percent(errors["total_s"])
-    return f"In all, they are estimated to put the time of the steps up to {time} off, and the total time {total}."
+    return f"In all, their estimated error is {time} of the time of the steps, and {total} of the total time."
 
 
 def steer_verdict(result: Json) -> str:

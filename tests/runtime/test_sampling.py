@@ -112,7 +112,7 @@ def test_the_error_is_stated_in_the_json_the_terminal_and_the_page(cli, tmp_path
     case = program, "--machine", "bgq", "--cores", 64
     errors = cli("run", *case, "--json").json["shortcut_error"]
     assert 0 < errors["time_s"] == errors["total_s"] <= sampling.TOLERANCE
-    sentence = f"the time of the steps up to {errors['time_s']:.1%} off"
+    sentence = f"their estimated error is {errors['time_s']:.1%} of the time of the steps"
     assert sentence in " ".join(cli("run", *case, "--out", tmp_path / "out").out.split())
     assert sentence in Path(cli("report", tmp_path / "out", "--json").json["report"]).read_text()
 
