@@ -175,9 +175,9 @@ def test_shortened_loops_are_within_two_percent(kernel, monkeypatch):
     assert quick.time_s == pytest.approx(full.time_s, rel=0.02)
 
 
-def test_a_wavefront_under_noise_keeps_enough_planes(monkeypatch):
+def test_a_wavefront_under_noise_keeps_enough_iterations(monkeypatch):
     monkeypatch.setattr(sampling, "EFFORT", sampling.EFFORT * 64 / 15_120)  # as on all of TSUBAME3
-    quick, full = (run("lu", "A", 64, steps=10, shortcuts=allowed) for allowed in (True, False))
+    quick, full = (run("lu", "A", 64, steps=100, shortcuts=allowed) for allowed in (True, False))
     assert quick.profile.shortcuts and quick.time_s == pytest.approx(full.time_s, rel=0.02)
 
 

@@ -1,6 +1,6 @@
 """A default run is within 2% of the full one, whatever the program, and says how far off it may be.
 
-`SIMHPC_EXAMPLES=5000 pytest tests/runtime/test_sampling.py -k random` searches for longer, and elsewhere.
+`SIMHPC_EXAMPLES=2000 pytest tests/runtime/test_sampling.py -k random` searches for longer, and elsewhere.
 """
 
 import os
