@@ -113,10 +113,8 @@ def _exact(scale: NDArray[np.float64], sample: Sample, repeats: NDArray[np.float
     """The `scale` of the sampled steps, adjusted so that each class adds up to just what its real steps do."""
     assert sample.class_of_step is not None
     own = scale[sample.steps]
-    real, sampled = (
-        np.bincount(sample.class_of_step, scale * repeats),
-        np.bincount(sample.classes, own * sample.weights),
-    )
+    real = np.bincount(sample.class_of_step, scale * repeats)
+    sampled = np.bincount(sample.classes, own * sample.weights)
     stood_for = np.maximum(np.bincount(sample.class_of_step, repeats), 1)
     factor = np.divide(real, sampled, out=np.ones(len(real)), where=sampled > 0)
     return np.where(sampled[sample.classes] > 0, own * factor[sample.classes], own + (real / stood_for)[sample.classes])

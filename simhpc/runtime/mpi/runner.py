@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simhpc.program.graph import PICOSECONDS
 from simhpc.program.mpi.steps import Alltoall, MessageLoop, Step
 from simhpc.program.mpi_record import Post, Wait
 from simhpc.runtime import sampling
 from simhpc.runtime.job import Job, Progress
-from simhpc.runtime.mpi.accounting import TaskTimes, Totals
+from simhpc.runtime.mpi.accounting import Totals
+from simhpc.runtime.mpi.extension import SampledSegment, extended_alltoall, extended_loop, sampled_rounds
 from simhpc.runtime.mpi.pace import LoopRanks
 from simhpc.runtime.mpi.plan import ProgramPlan, ProgramSection
-from simhpc.runtime.mpi.segments import Clocks, Seconds, SimulatedSegment
-from simhpc.runtime.sampling.errors import BATCHES, queueing, scatter, unseen
+from simhpc.runtime.mpi.segments import Clocks, Seconds
+from simhpc.runtime.sampling.errors import scatter
 from simhpc.runtime.sampling.samples import Sample, alike_steps
 
 SEGMENT_SIZE = 8_000_000  # tasks and messages: about 1 GB
@@ -24,7 +24,6 @@ LARGE_ITERATION = 4  # in first samples' efforts; in a larger iteration, long lo
 LEAST_ROUNDS = 6  # that are measured of an all-to-all
 MOST_MESSAGES = 24_000_000  # in a sample of an all-to-all, which can't be cut
 MOST_UNCUT = 300_000_000  # tasks and messages, about a minute's work; a program with more is not run again uncut
-CONTENDED = 0.25  # the utilisation of a link, an adapter or a socket from which its queue matters
 CUT = "Simulated the program in parts, whose messages do not compete for links with those of another part."
 
 
@@ -39,14 +38,6 @@ class Reading(NamedTuple):
 
 
 class Elapsed(NamedTuple):
-    seconds: float
-    error_s: float
-
-
-class SampledSegment(NamedTuple):
-    simulated: SimulatedSegment
-    iterations: int  # that were simulated
-    omitted: Seconds | float
     seconds: float
     error_s: float
 
@@ -183,7 +174,7 @@ class ProgramRunner:
             if len(sample) == loop.count:
                 return SampledSegment(self.clocks.simulate([loop], progress), loop.count, 0.0, 0.0, 0.0)
             simulated = self.clocks.simulate([replace(loop, weights=sample.weights)], progress)
-            return _extended_loop(simulated, sample, ranks, self.clocks.now)
+            return extended_loop(simulated, sample, ranks, self.clocks.now)
 
         size = self._sizes.get((loop.name, loop.count)) or sampling.first_size(effort, ranks.least)
         choose = partial(alike_steps, loop.count, period=loop.period)
@@ -199,9 +190,9 @@ class ProgramRunner:
         def simulate(sample: Sample) -> SampledSegment:
             if len(sample) == alltoall.count:
                 return SampledSegment(self.clocks.simulate(part, progress), alltoall.count, 0.0, 0.0, 0.0)
-            steps, batches = _sampled_rounds(alltoall, sample)
+            steps = sampled_rounds(alltoall, sample)
             simulated = self.clocks.simulate([*part[:place], *steps, *part[place + 1 :]], progress)
-            return _extended_alltoall(replace(simulated, samples_rounds=True), len(sample), batches, self.clocks.now)
+            return extended_alltoall(replace(simulated, samples_rounds=True), sample, self.clocks.now)
 
         size = self._sizes.get((alltoall.name, alltoall.count)) or sampling.first_size(effort, LEAST_ROUNDS)
         choose, most = partial(alike_steps, alltoall.count), MOST_MESSAGES / effort
@@ -257,62 +248,6 @@ class ProgramRunner:
                 clocks.ledger.repeat_since(then.totals, times)
                 self._declare(loop, done, "iterations", estimate)
                 return
-
-
-def _extended_loop(simulated: SimulatedSegment, sample: Sample, ranks: LoopRanks, start: Seconds) -> SampledSegment:
-    """The tally counts each iteration with its weight, so what it has beyond a rank's clock is what was left out."""
-    (groups,), active, count = simulated.segment.sampled, ranks.active, sample.weights.sum()
-    seen = start + simulated.by_rank(groups, *TaskTimes._fields) - simulated.clock
-    core = simulated.by_rank(groups, "received", "sent")
-    for tasks in groups:  # without the luck of the draws
-        core[tasks.pe] += tasks.seconds * tasks.loop.weights.sum()
-    omitted, error_s = ranks.extension(seen, core * (1 - len(sample) / count), int(np.count_nonzero(sample.omitted)))
-
-    watched = (simulated.outcome.watched[tasks.index].reshape(len(sample), -1).max(axis=1) for tasks in groups)
-    ends = simulated.start + np.max(list(watched), axis=0) / PICOSECONDS
-    times = np.diff(ends, prepend=start[active].min())
-    error_s += ranks.scatter(times, sample)
-
-    end = simulated.clock + omitted
-    busiest = simulated.load.seconds.argmax()
-    busy_s, pace = simulated.load.seconds[busiest], omitted.max() / sample.omitted.sum()
-    error_s += max(busy_s - (end[active].max() - start[active].min()), 0)
-    if busy_s and pace:
-        # The bounds on the pace hold for ranks that only wait for each other. Contention may go on changing.
-        if busy_s > CONTENDED * count * pace:
-            early, late = np.array_split(times[sample.omitted.argmax() :], 2)
-            error_s += abs(late.mean() - early.mean()) * sample.omitted.sum()
-        messages_of_a_rank = simulated.outcome.messages * count / len(sample) / np.count_nonzero(active)
-        sharers = simulated.load.messages[busiest] / messages_of_a_rank
-        stagger = max(times[0] - pace, np.ptp(simulated.clock[active]))
-        error_s += omitted.max() * queueing(busy_s / (count * pace), sharers) * unseen(stagger, len(sample) * pace)
-    return SampledSegment(simulated, len(sample), omitted, (end - start).max(), error_s)
-
-
-def _sampled_rounds(alltoall: Alltoall, sample: Sample) -> tuple[list[Step], Sample]:
-    """The steps of a sample, in which the measured rounds form loops of one iteration, and the sample of those."""
-    measured = np.flatnonzero(sample.omitted)
-    weight, last = sample.weights[measured[:1]], len(sample) - measured[-1] - 1
-    batches = np.array_split(measured, min(len(measured), BATCHES))
-    loops = [
-        MessageLoop(alltoall.name, 1, alltoall.rounds(range(batch[0], batch[-1] + 1)), weights=weight)
-        for batch in batches
-    ]
-    steps = [
-        *alltoall.rounds(range(measured[0])),
-        *loops,
-        *alltoall.rounds(range(alltoall.count - last, alltoall.count)),
-    ]
-    return steps, Sample(weight * [len(batch) for batch in batches], np.array([len(batch) for batch in batches]))
-
-
-def _extended_alltoall(simulated: SimulatedSegment, rounds: int, batches: Sample, start: Seconds) -> SampledSegment:
-    """All ranks of an all-to-all keep one pace, and their mean shows it with far less noise than the last."""
-    totals = np.array([simulated.by_rank(groups, *TaskTimes._fields).mean() for groups in simulated.segment.sampled])
-    times, sizes = totals / batches.weights, batches.classes
-    omitted = float(times @ (batches.weights - sizes))
-    error_s = scatter(times, Sample(batches.weights - sizes + 1, np.zeros_like(sizes)), random=True)
-    return SampledSegment(simulated, rounds, omitted, (simulated.clock - start).max() + omitted, error_s)
 
 
 def _closed_pieces(steps: Sequence[Step]) -> Iterator[Sequence[Step]]:
