@@ -89,8 +89,9 @@ def fit(
         retain_default_exponents,
     )
     chosen, asked = Method(method, space, variant, modeler), parse_points(predict)
-    table, paths, warnings, aliases = load_source(source, metric, where, parameters)
-    asked = [renamed(point, aliases) for point in asked]
+    read = load_source(source, metric, where, parameters)
+    table, warnings = read.table, read.warnings
+    asked = [renamed(point, read.aliases) for point in asked]
     try:
         question = pose(table, asked, one_parameter=method in PAPER_METHODS)
         keys = [*question.labels, "callpath", "metric"]
@@ -99,7 +100,7 @@ def fit(
     except InputError as error:  # what a reader left out may be the cause
         raise InputError("\n".join([str(error), *warnings])) from None
     inputs = {
-        "source": paths,
+        "source": read.paths,
         "predict": asked,
         "method": method,
         "metric": metric,

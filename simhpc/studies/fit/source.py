@@ -11,6 +11,7 @@ from simhpc.errors import InputError
 from simhpc.formats.measurements import read_measurements, write_measurements
 from simhpc.formats.measurements.experiment import Measurements, checked
 from simhpc.formats.measurements.readers import mark_as_export
+from simhpc.metric import Metric, metric_named
 from simhpc.modeling.question import VALUE_COLUMNS, select, tidy
 
 NAMED = 8  # series that one warning lists
@@ -21,6 +22,8 @@ class FitSource(NamedTuple):
     paths: list[str]
     warnings: list[str]
     aliases: dict[str, str]  # what the files call a parameter that the table names otherwise
+    metrics: dict[str, Metric]  # for each metric of the table
+    reading: list[str]  # sentences that say which column was taken for what
 
 
 def load_source(
@@ -48,7 +51,8 @@ def load_source(
         table, warnings = source.table, list(getattr(source, "warnings", []))
     aliases = source.aliases if isinstance(source, Measurements) else {}
     table = select(tidy(table), renamed(where or {}, aliases) | ({"metric": metric} if metric else {}))
-    return FitSource(table, [str(path.resolve()) for path in paths], warnings, aliases)
+    metrics = {name: metric_named(name) for name in table["metric"].unique()}
+    return FitSource(table, [str(path.resolve()) for path in paths], warnings, aliases, metrics, [])
 
 
 def renamed(given: Mapping[str, Any], aliases: Mapping[str, str]) -> dict[str, Any]:
