@@ -15,7 +15,7 @@ from simhpc.case.script import Script
 from simhpc.checking import Description
 from simhpc.errors import InputError
 from simhpc.pics import ControlPoint
-from simhpc.pics.tuner import Constraint
+from simhpc.pics.protocol import Constraint
 from simhpc.program.mpi import Comm
 from simhpc.results.documents import digest
 from simhpc.runtime.charm import Runtime

@@ -1,7 +1,7 @@
 """Control points: the knobs of a program, each with a finite grid of values."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any
@@ -127,7 +127,7 @@ class ControlPoint:
 
     def position(self, value: Value) -> float:
         """A value's index in the grid. A start that is off the grid lies half-way between two."""
-        if value not in self._positions:
+        if not isinstance(value, Hashable) or value not in self._positions:
             raise InputError(f"control point {self.name} has no value {value!r}")
         return self._positions[value]
 
@@ -157,4 +157,4 @@ class ControlPoint:
 
 def plain(value: Value) -> Value:
     """A NumPy scalar as the Python one, which JSON can hold."""
-    return value.item() if hasattr(value, "item") else value
+    return value.item() if hasattr(value, "item") and not getattr(value, "ndim", 0) else value

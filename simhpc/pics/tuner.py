@@ -1,7 +1,7 @@
 """The tuner: ask it for settings, run them, and tell it the time and the diagnosis."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
@@ -16,6 +16,7 @@ from simhpc.files import write_atomic
 from simhpc.pics.diagnosis import Diagnosis, joint_advice
 from simhpc.pics.moves import Move
 from simhpc.pics.points import ControlPoint, Value
+from simhpc.pics.protocol import Constraint, Decision, Outcome, Problem
 from simhpc.pics.search import next_move, untried_moves
 from simhpc.pics.trials import Configuration, Rules, SearchState, Trial
 from simhpc.pics.walk import Advice
@@ -23,7 +24,6 @@ from simhpc.results.documents import Format
 
 FORMAT = Format("a saved tuner", "start a new search", limit_mb=64)
 DRIFT, DRIFT_WINDOWS = 0.05, 3  # a settled search reopens when so many windows in a row are this far off
-Constraint = Callable[[Mapping[str, Value]], bool]
 AdviceLike = Diagnosis | Iterable[Diagnosis | Advice | str]  # several diagnoses are those of a step's phases
 
 
@@ -39,11 +39,13 @@ class Tuner:
     `noise` is the relative standard deviation of a measurement: 0 for a simulation, None to have it measured.
     Times within `tolerance` tie. The search gives up after `reversals` slower moves in a row, by default 8 or
     five for each point if that is more. `earlier_trials` of another search count in the budget and the trials' numbers.
+
+    In place of the points it takes a `Problem`, which also gives the constraints, budget, noise and seed.
     """
 
     def __init__(
         self,
-        points: Iterable[ControlPoint],
+        points: Iterable[ControlPoint] | Problem,
         *,
         constraints: Sequence[Constraint] = (),
         budget: int | None = None,
@@ -54,24 +56,21 @@ class Tuner:
         seed: int = 0,
         earlier_trials: int = 0,
     ) -> None:
+        if not isinstance(problem := points, Problem):
+            problem = Problem(tuple(problem), tuple(constraints), budget, seed, noise)
+        budget, noise, seed = problem.budget, problem.noise, problem.seed
         self.earlier_trials = earlier_trials
-        self.points = tuple(points)
-        self.constraints = tuple(constraints)
+        self.points, self.constraints = tuple(problem.points), tuple(problem.constraints)
         self._searched = {point.name: point for point in self.points if point.strategy != "perf_direct"}
         self._direct = {point.name: point for point in self.points if point.strategy == "perf_direct"}
         reversals = max(8, 5 * len(self._searched)) if reversals is None else reversals
         self.rules = Rules(budget, noise, tolerance, reversals, random_trials, seed)
-        counts = {"budget": 1 if budget is None else budget, "reversals": reversals, "random_trials": random_trials}
-        for name, count in counts.items():
+        for name, count in {"reversals": reversals, "random_trials": random_trials}.items():
             if not (isinstance(count, int) and count >= 1):
                 raise InputError(f"{name} must be a whole number of at least 1, not {count!r}")
         if not (0 <= (noise or 0) <= 1 and 0 <= tolerance <= 1):
             raise InputError("noise and tolerance are fractions from 0 to 1, such as 0.02")
-        start = {point.name: point.start for point in self.points}
-        if len(start) < len(self.points):
-            raise InputError("two control points have the same name; rename one")
-        if not self._allows(start):
-            raise InputError(f"the starting settings {start} break a constraint; start from others")
+        start = problem.start
         self.history: list[Trial] = []
         self.stop_reason: str | None = None  # why the search has ended
         self._opened = 0  # the trials before this one were measured before a drift
@@ -123,6 +122,13 @@ class Tuner:
         self.history.append(trial)
         self._decide()
         return trial
+
+    def decide(self, outcome: Outcome) -> Decision:
+        """`tell` and `ask` in one, as the protocol of tuners has it."""
+        self.tell(outcome.time, outcome.diagnosis or outcome.advice, outcome.proposals)
+        return Decision(
+            None if self.done else self.ask(), self._pending.reason, self.best.settings, self._pending.origin
+        )
 
     def ask_groups(self, count: int) -> list[dict[str, Value]]:
         """Up to `count` different settings for groups of PEs to try at once. Spare groups should run the first."""

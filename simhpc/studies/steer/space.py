@@ -9,7 +9,7 @@ import numpy as np
 from simhpc.case import Case, lower_keys
 from simhpc.errors import InputError, check_known
 from simhpc.pics import ControlPoint, Groups, Summary, Tuner, balancing_period, summarize
-from simhpc.pics.tuner import Constraint
+from simhpc.pics.protocol import Constraint
 from simhpc.results.namd import POINT_OF
 from simhpc.runtime.profile import Balancing, Profile
 from simhpc.studies.run.observe import time_shares
