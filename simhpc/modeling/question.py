@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from simhpc.columns import column_key, counted, is_rank_name, surely_counts
 from simhpc.errors import InputError, unknown
 from simhpc.modeling.papers import CLASS_SIZES
 
 VALUE_COLUMNS = ("callpath", "metric", "value")
 REPETITION_COLUMNS = {"rep", "repetition", "repeat", "trial", "seed"}
-RANK_NAMES = ("ranks", "p", "np", "procs", "nprocs", "processes", "cores", "pes")
 MAX_PREDICTIONS = 1000
 
 Point = Mapping[str, Any] | str
@@ -74,11 +74,14 @@ def parse_points(predict: Point | Iterable[Point] | None) -> list[dict[str, Any]
 
 
 def _column(name: str, columns: Sequence[str], option: str) -> str:
-    matches = [name] if name in columns else [column for column in columns if column.lower() == name.lower()]
-    if matches:
-        return matches[0]
-    others = [column for column in columns if column.lower() in RANK_NAMES] or list(columns)
-    if name.lower() in RANK_NAMES and len(others) == 1:
+    """The column of this name in any spelling, or else the only one that counts the same, as `ncpus` for cores."""
+    matches = [name] if name in columns else [column for column in columns if column_key(column) == column_key(name)]
+    counts = surely_counts(name) and counted(name) in ("ranks", "cores", "nodes", "threads")
+    alike = [column for column in columns if counts and counted(column) == counted(name)]
+    if matches or len(alike) == 1:
+        return (matches or alike)[0]
+    others = [column for column in columns if is_rank_name(column)] or list(columns)
+    if is_rank_name(name) and len(others) == 1:
         raise InputError(
             f"{option} {name}=...: the measurements have no {name!r}, but a parameter {others[0]!r}; "
             f"if that is the rank count, write {option} {others[0]}=..."
@@ -176,7 +179,7 @@ def pose(table: pd.DataFrame, asked: list[dict[str, Any]], *, one_parameter: boo
         raise InputError("the measurements have no parameter; add a column such as ranks")
     varying = [name for name in runs if runs[name].nunique() > 1]
     numbers = [name for name in varying if pd.api.types.is_numeric_dtype(runs[name])]
-    numbers.sort(key=lambda name: name.lower() not in RANK_NAMES)
+    numbers.sort(key=lambda name: not is_rank_name(name))
 
     classes = [name for name in varying if name.lower() == "class" and name not in numbers]
     wanted = {key.lower() for point in asked for key in point}
@@ -247,7 +250,7 @@ def _independent(runs: pd.DataFrame, numbers: list[str], given: set[str]) -> tup
             tied = _follows(runs, other, name)
             if name in given and tied and runs[[name, other]].min().min() > 0:
                 tied = abs(np.corrcoef(np.log(runs[[name, other]].to_numpy()).T)[0, 1]) > 0.99
-            if tied or not (name in given or name.lower() in RANK_NAMES):
+            if tied or not (name in given or is_rank_name(name)):
                 if name in given:
                     raise InputError(
                         f"--predict: {name} changes only together with {other} in these runs, so their effects can't "

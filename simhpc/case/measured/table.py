@@ -12,8 +12,9 @@ from simhpc.case.application import NAMD
 from simhpc.case.measured import MeasuredRun, MeasuredRuns, errors_at
 from simhpc.case.measured.nodes import on_stated_nodes
 from simhpc.case.workload import Workload, load_workload, shipped_workloads
+from simhpc.columns import column_key
 from simhpc.errors import InputError
-from simhpc.formats.tables.cells import Cells, column_key, read_cells
+from simhpc.formats.tables.cells import Cells, read_cells
 from simhpc.formats.tables.numerals import MISSING
 from simhpc.machine.description import PREFIX, Machine, load_machine, shipped_machines
 from simhpc.machine.mapping import is_rule

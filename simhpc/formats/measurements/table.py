@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from simhpc.columns import column_key
 from simhpc.errors import InputError
 from simhpc.files import read_text
 from simhpc.formats.measurements.experiment import (
@@ -21,7 +22,7 @@ from simhpc.formats.measurements.experiment import (
     first_few,
     tied_to_ranks,
 )
-from simhpc.formats.tables.cells import Cells, column_key, parse_cells
+from simhpc.formats.tables.cells import Cells, parse_cells
 from simhpc.formats.tables.numerals import MISSING, numeral
 
 CALLPATH_NAMES = ("callpath", "call_path", "function", "region", "routine", "series", "kernel", "name")

@@ -3,7 +3,6 @@
 import csv
 import math
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from simhpc.columns import column_key
 from simhpc.errors import InputError, unknown
 from simhpc.files import read_text
 from simhpc.formats.tables.numerals import MISSING, Numeral, numeral
@@ -28,11 +28,6 @@ _SEPARATOR_HINT = re.compile(r'"?sep=([,;\t|])"?\s*', re.I)
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|(DIV/0|VALUE|REF|NUM|NULL)!|NAME\?)")
 
 Row = tuple[int, tuple[str, ...]]  # A line number and its cells.
-
-
-def column_key(name: str) -> str:
-    """A column's name without its letter case and spacing: "Time (s)" is `time_s`."""
-    return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", name).casefold()).strip("_") or name
 
 
 class Cells:

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from simhpc.columns import column_key
 from simhpc.errors import InputError
-from simhpc.formats.tables.cells import Cells, column_key, read_cells
+from simhpc.formats.tables.cells import Cells, read_cells
 from simhpc.pics import Entries, Window
 
 _TIME = {"": 1.0, "s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e-3, "us": 1e-6, "μs": 1e-6, "ns": 1e-9}

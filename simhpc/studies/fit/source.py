@@ -11,7 +11,7 @@ from simhpc.errors import InputError
 from simhpc.formats.measurements import read_measurements, write_measurements
 from simhpc.formats.measurements.experiment import Measurements, checked
 from simhpc.formats.measurements.readers import mark_as_export
-from simhpc.metric import Metric, metric_named
+from simhpc.metric import Metric, metrics_of
 from simhpc.modeling.question import VALUE_COLUMNS, select, tidy
 
 NAMED = 8  # series that one warning lists
@@ -51,7 +51,7 @@ def load_source(
         table, warnings = source.table, list(getattr(source, "warnings", []))
     aliases = source.aliases if isinstance(source, Measurements) else {}
     table = select(tidy(table), renamed(where or {}, aliases) | ({"metric": metric} if metric else {}))
-    metrics = {name: metric_named(name) for name in table["metric"].unique()}
+    metrics = metrics_of(table)
     return FitSource(table, [str(path.resolve()) for path in paths], warnings, aliases, metrics, [])
 
 
