@@ -81,7 +81,7 @@ def _column(name: str, columns: Sequence[str], option: str) -> str:
     if matches or len(alike) == 1:
         return (matches or alike)[0]
     others = [column for column in columns if is_rank_name(column)] or list(columns)
-    if is_rank_name(name) and len(others) == 1:
+    if is_rank_name(name) and (counts or name.lower() == "p") and len(others) == 1:
         raise InputError(
             f"{option} {name}=...: the measurements have no {name!r}, but a parameter {others[0]!r}; "
             f"if that is the rank count, write {option} {others[0]}=..."
