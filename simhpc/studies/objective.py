@@ -12,7 +12,7 @@ from simhpc.case.workload import Workload
 from simhpc.errors import InputError, check_known
 from simhpc.machine.description import Machine
 from simhpc.memory import out_of_memory
-from simhpc.pics import Diagnosis, Tree, Tuner, diagnose, load_trees
+from simhpc.pics import ControlPoint, Diagnosis, Tree, Tuner, diagnose, load_trees
 from simhpc.studies.steer.space import Points, Space, make_space, starting_settings
 
 
@@ -86,6 +86,7 @@ def objective(
     nodes: int | None = None,
     settings: Mapping[str, Any] | None = None,
     fix: Mapping[str, Any] | None = None,
+    points: Sequence[ControlPoint] = (),
     steps: int | None = None,
     seed: int = 0,
     shortcuts: bool = True,
@@ -93,6 +94,6 @@ def objective(
     thresholds: Mapping[str, float | str] | None = None,
 ) -> Objective:
     """The step time of `workload` as a function of its control points. The arguments are those of `steer`."""
-    given, fixed = starting_settings(settings, fix)
+    given, fixed = starting_settings(settings, fix, points)
     case = make_case(workload, machine, cores, given, steps, seed, shortcuts, nodes=nodes)
-    return Objective(make_space(case, fixed), load_trees(trees, thresholds))
+    return Objective(make_space(case, fixed, added=points), load_trees(trees, thresholds))

@@ -1,6 +1,6 @@
 """What can be steered in a case, and what a runtime measures of one configuration."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -83,13 +83,17 @@ class Space:
         }
 
 
-def starting_settings(settings: Mapping[str, Any] | None, fix: Mapping[str, Any] | None) -> tuple[Points, Points]:
-    """All that is given, and the part of it that is pinned."""
+def starting_settings(
+    settings: Mapping[str, Any] | None, fix: Mapping[str, Any] | None, added: Sequence[ControlPoint] = ()
+) -> tuple[Points, Points]:
+    """All that is given, and the part of it that is pinned. An `added` point gives its start, if nothing else does."""
+    if not (isinstance(added, Sequence) and all(isinstance(point, ControlPoint) for point in added)):
+        raise InputError(f"points must be a list of simhpc.ControlPoint, not {added!r:.60}")
     given, fixed = lower_keys(settings), lower_keys(fix)
     for key in given.keys() & fixed.keys():
         if str(given[key]) != str(fixed[key]):
             raise InputError(f"{key} is set to {given[key]} but fixed at {fixed[key]}; keep one")
-    return given | fixed, fixed
+    return {point.name: point.start for point in added} | given | fixed, fixed
 
 
 def held_points(case: Case, strategy: Strategy) -> list[str]:
@@ -98,10 +102,15 @@ def held_points(case: Case, strategy: Strategy) -> list[str]:
     return [name for name in case.workload.optional_points if name not in named and not getattr(case.settings, name)]
 
 
-def make_space(case: Case, fixed: Collection[str], strategy: Strategy = None) -> Space:
+def make_space(
+    case: Case, fixed: Collection[str], strategy: Strategy = None, added: Sequence[ControlPoint] = ()
+) -> Space:
+    """The `added` points come after the workload's own, and replace those of their names."""
     app, name = case.workload.app, case.workload.name
     current = case.placement.model_dump(include=set(case.workload.placement_keys), exclude_none=True) | case.resolved()
-    points = _declared(case, "control_points", app.control_points)
+    replaced = {point.name for point in added}
+    own = _declared(case, "control_points", app.control_points)
+    points = [point for point in own if getattr(point, "name", "") not in replaced] + list(added)
     layout = [] if any(getattr(point, "name", "") == "ppn" for point in points) else ppn_points(case)
     current = {point.name: point.start for point in layout} | current
     points = layout + points
