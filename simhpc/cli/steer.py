@@ -1,6 +1,8 @@
 """`simhpc steer`."""
 
+import sys
 from collections.abc import Callable, Mapping
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -28,7 +30,10 @@ def command(
     steps: options.Steps = None,
     seed: options.Seed = 0,
     full: options.Full = False,
-    budget: Annotated[int | None, typer.Option(help="The most configurations to try.")] = None,
+    tuner: Annotated[
+        str, typer.Option(metavar="NAME", help="Who decides: pics, random, tpe, or your own as FILE.py:NAME.")
+    ] = "pics",
+    budget: Annotated[int | None, typer.Option(help="The most trials; 40 by default for other tuners.")] = None,
     strategy: Annotated[
         list[str] | None,
         typer.Option(metavar="[POINT=]NAME", help="How points move, such as simple, bisearch or exhaustive."),
@@ -50,6 +55,7 @@ def command(
     """Let PICS search a workload's control points for the fastest settings."""
     from simhpc.case import make_case
     from simhpc.case.workload import load_workload
+    from simhpc.pics import TunerError
     from simhpc.results.folders import paths_in
     from simhpc.results.outputs import check_outputs
     from simhpc.studies.steer import steer
@@ -70,27 +76,34 @@ def command(
     if write_config:
         check_before_search(case, fixed, strategies)
 
-    with showing_progress() as progress:
-        result = steer(
-            loaded,
-            machine=machine,
-            cores=cores,
-            nodes=nodes,
-            settings=given,
-            fix=fixed,
-            steps=steps,
-            seed=seed,
-            shortcuts=not full,
-            budget=budget,
-            strategy=strategies,
-            group_size=group_size,
-            collection=collection,
-            trees=tree,
-            thresholds=pairs("--threshold", threshold),
-            state=state,
-            progress=progress,
-            on_trial=lambda trial: warn(_progress_line(trial, namd.timestep_of(case.resolved()))),
-        )
+    failure = None
+    try:
+        with showing_progress() as progress, redirect_stdout(sys.stderr):  # for whatever a user's tuner prints
+            result = steer(
+                loaded,
+                machine=machine,
+                cores=cores,
+                nodes=nodes,
+                settings=given,
+                fix=fixed,
+                steps=steps,
+                seed=seed,
+                shortcuts=not full,
+                tuner=tuner,
+                budget=budget,
+                strategy=strategies,
+                group_size=group_size,
+                collection=collection,
+                trees=tree,
+                thresholds=pairs("--threshold", threshold),
+                state=state,
+                progress=progress,
+                on_trial=lambda trial: warn(_progress_line(trial, namd.timestep_of(case.resolved()))),
+            )
+    except TunerError as error:
+        if not error.result:
+            raise
+        result, failure = error.result, error
     for note in result.notes:
         warn(note)
     with saving_first(result, out, overwrite, as_json, lambda: _show(result)) as lines:
@@ -100,6 +113,8 @@ def command(
             lines.append(f"Interrupted{unwritten}; the same command {'goes on from here' if state else again}.")
         elif write_config:
             lines += [f"wrote {write_config}", *result.write_config(write_config, overwrite=overwrite)]
+    if failure:
+        raise failure
     if result.interrupted:
         raise typer.Exit(INTERRUPTED)
 
@@ -146,7 +161,8 @@ def _show(result: "SteerResult") -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
 
     case = result.case
-    say(printable(case.title) + (f" on {count(case.size, 'node')}" if case.in_nodes else ""))
+    nodes = f" on {count(case.size, 'node')}" if case.in_nodes else ""
+    say(printable(case.title + nodes + ("" if result.tuner == "pics" else f", steered by {result.tuner}")))
     say_basis(basis(result.case))
     say()
     for row, row_remarks in zip(rows, remarks, strict=True):

@@ -145,6 +145,14 @@ class ControlPoint:
         """The grid's positions above (+1) or below (-1) a position, nearest first."""
         return range(math.floor(start) + 1, len(self.grid)) if sign > 0 else range(math.ceil(start) - 1, -1, -1)
 
+    def ways_from(self, value: Value) -> list[list[Value]]:
+        """The values below and those above, or each other choice alone. A way that needs advice is left out."""
+        if not self.ordered:
+            return [[choice] for choice in self.grid if choice != value]
+        signs = [-self.direction] if self.needs_advice else [-1, 1]
+        ways = [[self.grid[position] for position in self.positions_past(self.position(value), sign)] for sign in signs]
+        return [way for way in ways if way]
+
     def scale(self, position: float) -> float:
         """Where a position lies for the search. Counts and sizes act by ratio, so a long even range is logarithmic."""
         if self.low is None or self.op == "mul" or len(self.grid) <= 8 or self.low < 0:

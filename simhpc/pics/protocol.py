@@ -79,6 +79,17 @@ class Problem:
         given = self.start | dict(values)
         return {point.name: point.value(point.position(plain(given[point.name]))) for point in self.points}
 
+    def untried_ways(self, best: Values, tried: Sequence[Values]) -> list[str]:
+        """The points that no trial has had on each side of `best`, or at each choice, though that was allowed."""
+        untried = []
+        for point in self.points:
+            if point.strategy != "perf_direct":
+                seen = {values[point.name] for values in tried}
+                ways = [way for way in point.ways_from(best[point.name]) if seen.isdisjoint(way)]
+                if any(self.allows(best | {point.name: value}) for way in ways for value in way):
+                    untried.append(point.name)
+        return untried
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -118,6 +129,29 @@ def tuner_name(tuner: MakeSearch) -> str:
     return getattr(named, "__name__", type(named).__name__)
 
 
+def budget_spent(trials: int) -> str:
+    return f"the budget of {trials} trials is spent"
+
+
+def describe_move(
+    tried: Sequence[Mapping[str, Value]], origin: Mapping[str, Value], to: Mapping[str, Value], earlier: int = 0
+) -> str:
+    """As in "back to trial 2, then depth 4 -> 8", after the trials of the values `tried` and `earlier` ones."""
+    changes = ", ".join(
+        f"{name} {_spelled(origin[name])} -> {_spelled(to[name])}" for name in to if to[name] != origin[name]
+    )
+    if changes and origin == tried[-1]:
+        return changes
+    number = earlier + tried.index(origin) + 1
+    return f"back to trial {number}, then {changes}" if changes else f"repeat trial {number}"
+
+
+def _spelled(value: Value) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    return str(value)
+
+
 class Driver:
     """Runs one search: until it is `done`, measure `values` and `tell` the result."""
 
@@ -145,6 +179,15 @@ class Driver:
     def best(self) -> Values:
         return dict(self.decisions[-1].best or {})
 
+    @property
+    def converged(self) -> bool:
+        """Whether the tuner has stopped within its budget, after trying each point both ways."""
+        return self.done and len(self.outcomes) != self.problem.budget and not self.untried_ways
+
+    @property
+    def untried_ways(self) -> list[str]:
+        return self.problem.untried_ways(self.best, [outcome.values for outcome in self.outcomes])
+
     def tell(
         self, time: float, found: Diagnosis | Iterable[Advice | str] | None = None, proposals: Proposals | None = None
     ) -> Decision:
@@ -159,7 +202,7 @@ class Driver:
             answer = self._search.decide(Outcome(dict(values), time, advice, diagnosis, dict(proposals or {})))
             self.decisions[-1] = self._checked(answer if isinstance(answer, Decision) else Decision(answer))
         if len(self.outcomes) == self.problem.budget:
-            self.stop(f"the budget of {self.problem.budget} trials is spent")
+            self.stop(budget_spent(len(self.outcomes)))
         return self.decisions[-1]
 
     def stop(self, reason: str) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from simhpc.pics import moves
 from simhpc.pics.moves import Move
+from simhpc.pics.protocol import budget_spent
 from simhpc.pics.trials import SearchState
 
 REPEATS = 4  # under noise, how often each contender for the best is measured
@@ -32,7 +33,7 @@ LOCAL_MOVES = (
 def next_move(state: SearchState) -> Move | str:
     """The next trial, or why there is none."""
     if state.trials_left <= 0:
-        return f"the budget of {state.rules.budget} trials is spent"
+        return budget_spent(state.rules.budget or 0)
     # Under noise, the last trials of a budget are better spent on making sure of the winner.
     reserve = min(REPEATS, (state.rules.budget or 0) // 5)
     if state.noise and state.trials_left <= reserve and (repeat := _repeat(state)):

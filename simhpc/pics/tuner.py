@@ -16,7 +16,7 @@ from simhpc.files import write_atomic
 from simhpc.pics.diagnosis import Diagnosis, joint_advice
 from simhpc.pics.moves import Move
 from simhpc.pics.points import ControlPoint, Value
-from simhpc.pics.protocol import Constraint, Decision, Outcome, Problem
+from simhpc.pics.protocol import Constraint, Decision, Outcome, Problem, describe_move
 from simhpc.pics.search import next_move, untried_moves
 from simhpc.pics.trials import Configuration, Rules, SearchState, Trial
 from simhpc.pics.walk import Advice
@@ -38,7 +38,7 @@ class Tuner:
     `constraints` are functions of the settings that must all be true. `budget` is the most trials to run.
     `noise` is the relative standard deviation of a measurement: 0 for a simulation, None to have it measured.
     Times within `tolerance` tie. The search gives up after `reversals` slower moves in a row, by default 8 or
-    five for each point if that is more. `earlier_trials` of another search count in the budget and the trials' numbers.
+    five for each point if that is more.
 
     In place of the points it takes a `Problem`, which also gives the constraints, budget, noise and seed.
     """
@@ -54,12 +54,11 @@ class Tuner:
         reversals: int | None = None,
         random_trials: int = 10,
         seed: int = 0,
-        earlier_trials: int = 0,
     ) -> None:
         if not isinstance(problem := points, Problem):
             problem = Problem(tuple(problem), tuple(constraints), budget, seed, noise)
         budget, noise, seed = problem.budget, problem.noise, problem.seed
-        self.earlier_trials = earlier_trials
+        self.problem = problem
         self.points, self.constraints = tuple(problem.points), tuple(problem.constraints)
         self._searched = {point.name: point for point in self.points if point.strategy != "perf_direct"}
         self._direct = {point.name: point for point in self.points if point.strategy == "perf_direct"}
@@ -84,8 +83,10 @@ class Tuner:
 
     @property
     def converged(self) -> bool:
-        """Whether the search ended by itself, and not for want of budget."""
-        return self.done and isinstance(next_move(self._state(replace(self.rules, budget=None))), str)
+        """Whether the search ended by itself, and not for want of budget, after trying each point both ways."""
+        if not (self.done and isinstance(next_move(self._state(replace(self.rules, budget=None))), str)):
+            return False
+        return not self.problem.untried_ways(self.ask(), [trial.settings for trial in self.history[self._opened :]])
 
     @property
     def best(self) -> Best:
@@ -183,7 +184,7 @@ class Tuner:
             return not self.constraints or self._allows(self._settings(config))
 
         points, trials = list(self._searched.values()), self.history[self._opened :]
-        return SearchState(points, allowed, trials, rules or self.rules, spent=self.earlier_trials + len(self.history))
+        return SearchState(points, allowed, trials, rules or self.rules, spent=len(self.history))
 
     def _decide(self) -> None:
         state = self._state()
@@ -198,23 +199,14 @@ class Tuner:
 
     def _trial(self, move: Move, state: SearchState) -> Trial:
         origin, settings = self._settings(move.origin), self._settings(move.to)
-        number = self.earlier_trials + self._opened + state.tried.index(move.origin) + 1
-        description = ", ".join(
-            f"{name} {_spelled(origin[name])} -> {_spelled(new)}"
-            for name, new in settings.items()
-            if new != origin[name]
-        )
-        if not description:
-            description = f"repeat trial {number}"
-        elif move.origin != state.tried[-1]:
-            description = f"back to trial {number}, then {description}"
+        description = describe_move([self._settings(config) for config in state.tried], origin, settings, self._opened)
         return Trial(settings, math.nan, description, move.reason, move.kind, origin)
 
     def to_json(self) -> dict[str, Any]:
         return {
             "format": FORMAT.version,
             "points": [asdict(point) for point in self.points],
-            "rules": asdict(self.rules) | ({"earlier_trials": self.earlier_trials} if self.earlier_trials else {}),
+            "rules": asdict(self.rules),
             "constraints": len(self.constraints),
             "history": [asdict(t) | {"time": t.time if math.isfinite(t.time) else None} for t in self.history],
             "direct": {name: self._pending.settings[name] for name in self._direct},
@@ -252,12 +244,6 @@ class Tuner:
                 return cls.from_json(state, constraints=constraints, budget=budget)
             except InputError as error:
                 raise InputError(f"{path}: {error}") from None
-
-
-def _spelled(value: Value) -> str:
-    if isinstance(value, bool):
-        return "on" if value else "off"
-    return str(value)
 
 
 def _measured(pending: Trial, time: ArrayLike, advice: AdviceLike) -> Trial:

@@ -13,7 +13,7 @@ from simhpc.case.application import NAMD, is_shipped
 from simhpc.case.launch import build_of
 from simhpc.case.measured import MeasuredRun, Timing
 from simhpc.errors import InputError
-from simhpc.pics import diagnose
+from simhpc.pics import Tuner, diagnose
 from simhpc.runtime.job import Progress
 from simhpc.studies.predict.anchoring import group_of, in_group, row_of
 from simhpc.studies.predict.model import extrapolate
@@ -89,7 +89,7 @@ def _search(target: MeasuredRun, space: Space, anchored: Callable[[MeasuredRun, 
     chosen: list[Trial] = []
     for part in space.by_build():
         part = part.starting_from(chosen[-1].points) if chosen else part
-        tuner = part.tuner()
+        tuner = Tuner(part.problem())
         while not tuner.done:
             points = tuner.ask()
             try:

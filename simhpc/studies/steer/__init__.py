@@ -14,15 +14,17 @@ from simhpc.checking import flatten
 from simhpc.errors import InputError
 from simhpc.guard import guarding_inputs
 from simhpc.machine.description import Machine
-from simhpc.pics import Groups, Tree, load_trees
+from simhpc.pics import ControlPoint, Decision, Groups, Tree, TunerError, load_trees
 from simhpc.pics.points import plain
+from simhpc.pics.protocol import MakeSearch
 from simhpc.results.checkpoint import Checkpoint
 from simhpc.results.documents import digest
 from simhpc.results.outputs import check_outputs
 from simhpc.runtime.job import Progress, no_progress
 from simhpc.studies.steer.result import MeasuredTrial, SteerResult
 from simhpc.studies.steer.search import OnTrial, SteeringLoop, StoredTrial
-from simhpc.studies.steer.space import Points, Strategy, held_points, make_space, starting_settings
+from simhpc.studies.steer.space import Points, Space, Strategy, held_points, make_space, starting_settings
+from simhpc.studies.steer.tuners import DEFAULT_BUDGET, PICS, NamedTuner, Replay, load_tuner
 from simhpc.text import count
 
 
@@ -38,6 +40,9 @@ class SteerOptions:
     strategy: Strategy = None
     restarts: Sequence[int] = ()  # trials that start the program anew even if it could go on, as a resumed one did
     held: Sequence[str] = ()  # points that stay as they are, though the user didn't fix them
+    points: Sequence[ControlPoint] = ()  # besides the workload's own
+    tuner: str = PICS.name
+    decisions: Sequence[Decision] = ()  # of any other tuner, for a rerun to make again
 
 
 @guarding_inputs()
@@ -49,9 +54,11 @@ def steer(
     nodes: int | None = None,
     settings: Mapping[str, Any] | None = None,
     fix: Mapping[str, Any] | None = None,
+    points: Sequence[ControlPoint] = (),
     steps: int | None = None,
     seed: int = 0,
     shortcuts: bool = True,
+    tuner: str | MakeSearch = PICS.name,
     budget: int | None = None,
     strategy: Strategy = None,
     group_size: int | None = None,
@@ -64,17 +71,23 @@ def steer(
 ) -> SteerResult:
     """Search the workload's control points, from the values in `settings`, keeping those in `fix` as they are.
 
-    Given `nodes`, a message-driven program also has the control point `ppn`.
-    `budget` is the most configurations to try, and `strategy` replaces that of every point, or of those named.
+    Given `nodes`, a message-driven program also has the control point `ppn`. `points` adds others.
+    `tuner` is "pics", "random", "tpe", "FILE.py:NAME", or a class that follows `simhpc.pics.protocol`.
+    `budget` is the most trials, and `strategy` replaces that of every point, or of those named.
     Summaries are merged in groups of `group_size` PEs, and a "partial" `collection` measures only the first group.
     The file `state` is written after each trial, and resumed if it exists. The other arguments are those of `run`.
 
-    A KeyboardInterrupt after the first trial ends the search early, and the result is `interrupted`.
+    A KeyboardInterrupt after the first trial ends the search early, and the result is `interrupted`. A tuner's
+    mistake raises `TunerError`, whose `result` has the trials until then.
     """
-    given, fixed = starting_settings(settings, fix)
+    given, fixed = starting_settings(settings, fix, points)
     case = make_case(workload, machine, cores, given, steps, seed, shortcuts, nodes=nodes)
-    options = SteerOptions(fixed, group_size, collection.lower(), budget, strategy, held=held_points(case, strategy))
-    return steer_case(case, options, load_trees(trees, thresholds), state, progress, on_trial)
+    named = load_tuner(tuner)
+    if budget is None and named != PICS:
+        budget = DEFAULT_BUDGET
+    held = [name for name in held_points(case, strategy) if all(name != point.name for point in points)]
+    options = SteerOptions(fixed, group_size, collection.lower(), budget, strategy, (), held, points, named.name)
+    return steer_case(case, options, load_trees(trees, thresholds), state, progress, on_trial, named)
 
 
 def steer_case(
@@ -84,12 +97,15 @@ def steer_case(
     state: str | Path | None = None,
     progress: Progress = no_progress,
     on_trial: OnTrial = lambda trial: None,
+    tuner: NamedTuner | None = None,
 ) -> SteerResult:
-    space = make_space(case, [*options.fix, *options.held], options.strategy)
+    """Without `tuner`, it is that of the `options`, as a record has them."""
+    tuner = tuner or NamedTuner(options.tuner, Replay(options.decisions) if options.decisions else PICS.make)
+    space = make_space(case, [*options.fix, *options.held], options.strategy, options.points)
     groups = Groups(case.cores, options.group_size, options.collection)
     if groups.collection == "partial" and options.group_size is None:
         raise InputError("partial collection measures the first group of PEs; give its size with --group-size")
-    identity, notes = case.identity(), []
+    notes = []
     if case.allocation.thread_too_many:
         notes.append(
             f"ppn={case.placement.ppn} leaves no core for the communication thread. What that costs is not simulated, "
@@ -103,32 +119,47 @@ def steer_case(
         )
 
     loop = SteeringLoop(
-        space.by_build(), options.budget, groups, trees, checkpoint, options.restarts, progress, on_trial
+        space.by_build(), tuner, options.budget, groups, trees, checkpoint, options.restarts, progress, on_trial
     )
-    interrupted = False
     try:
         loop.finish()
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, TunerError) as error:
         if not any(isinstance(trial, MeasuredTrial) for trial in loop.outcomes):
             raise
         loop.cut_short()
-        interrupted, options = True, replace(options, budget=len(loop.outcomes))
+        result = _result(space, loop, replace(options, budget=len(loop.outcomes)), notes, interrupted=True)
+        if isinstance(error, KeyboardInterrupt):
+            return result
+        error.result = result
+        raise
+    return _result(space, loop, options, notes, interrupted=False)
 
+
+def _result(
+    space: Space, loop: SteeringLoop, options: SteerOptions, notes: list[str], interrupted: bool
+) -> SteerResult:
+    case, searches = space.case, [search for _, search in loop.searches]
     trials = {number: trial for number, trial in enumerate(loop.outcomes, start=1) if isinstance(trial, MeasuredTrial)}
-    bests = [tuner.best.settings for _, tuner in loop.searches]
-    chosen = [trial for trial in trials.values() if trial.points in bests]
+    chosen = [trial for trial in trials.values() if any(trial.points == search.best for search in searches)]
+    if loop.tuner != PICS:
+        options = replace(options, decisions=[decision for search in searches for decision in search.decisions])
     options = replace(options, restarts=[number for number, trial in trials.items() if trial.restarted])
-    how = {"trees": [tree.to_text() for tree in trees], "options": to_jsonable_python(vars(options), fallback=plain)}
+    how = {
+        "trees": [tree.to_text() for tree in loop.trees],
+        "options": to_jsonable_python(vars(options), fallback=plain),
+    }
     return SteerResult(
         case=case,
         points=space.points,
         outcomes=tuple(loop.outcomes),
         best=min(chosen, key=lambda trial: trial.step_ms),
         chosen=tuple(chosen),
-        converged=loop.converged,
+        tuner=loop.tuner.name,
+        converged=loop.converged and not interrupted,
+        untried=tuple(dict.fromkeys(name for search in searches for name in search.untried_ways)),
         interrupted=interrupted,
         decision_s=loop.decision_s(case),
-        inputs=identity.model_dump() | how | {"imports": case.workload.app.imports, "interrupted": interrupted},
+        inputs=case.identity().model_dump() | how | {"imports": case.workload.app.imports, "interrupted": interrupted},
         notes=notes,
     )
 

@@ -39,7 +39,7 @@ def configuration(case: Case, points: Points) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class MeasuredTrial:
-    """One configuration, what it measured, and what PICS did next."""
+    """One configuration, what it measured, and what the tuner did next."""
 
     case: Case
     points: Points
@@ -48,8 +48,8 @@ class MeasuredTrial:
     total_s: float  # simulated, with the set-up or reconfiguration before it and the decision after it
     restarted: bool  # else the running program took the new values in flight
     resumed: bool  # read from a saved state
-    move: str
-    reason: str
+    move: str = ""
+    reason: str = ""
 
     @property
     def step_ms(self) -> float:
@@ -85,12 +85,12 @@ class MeasuredTrial:
 
 @dataclass(frozen=True)
 class RefusedTrial:
-    """A configuration that could not run, and what PICS did next."""
+    """A configuration that could not run, and what the tuner did next."""
 
     points: Points
     why: str
-    move: str
-    reason: str
+    move: str = ""
+    reason: str = ""
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,9 @@ class SteerResult(StoredResult):
     outcomes: tuple[MeasuredTrial | RefusedTrial, ...]  # in order; "trial 3" in a move is the third of these
     best: MeasuredTrial
     chosen: tuple[MeasuredTrial, ...]  # by the search of each build
+    tuner: str  # its name
     converged: bool
+    untried: tuple[str, ...]  # the points that were not tried both ways from the best
     interrupted: bool
     decision_s: float  # simulated time to collect the summaries once and broadcast a decision
     inputs: dict[str, Any]
@@ -151,7 +153,8 @@ class SteerResult(StoredResult):
         after = f"after {trials} and {duration(self.total_s)} of simulated time"
         if self.interrupted:
             return f"Interrupted {after}."
-        return f"{'Converged' if self.converged else 'Stopped'} {after}: {self.outcomes[-1].reason}."
+        untried = f" Not tried both ways: {', '.join(self.untried)}." if self.untried else ""
+        return f"{'Converged' if self.converged else 'Stopped'} {after}: {self.outcomes[-1].reason}.{untried}"
 
     def main_conditions(self, trial: MeasuredTrial) -> list[str]:
         """The top conditions of a trial's diagnosis, and those behind advice that a control point can follow."""
@@ -174,7 +177,9 @@ class SteerResult(StoredResult):
             "best": self.best.answer(),
             "other_builds": [trial.answer() for trial in self.other_builds],
             "saved": self.saved,
+            "tuner": self.tuner,
             "converged": self.converged,
+            "untried": list(self.untried),
             "total_s": self.total_s,
             "decision_s": self.decision_s,
             **basis(self.case),

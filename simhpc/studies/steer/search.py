@@ -1,7 +1,7 @@
 """The steering loop: run what the tuner asks for, diagnose it, and tell the tuner."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -10,7 +10,8 @@ import numpy as np
 from simhpc.case import Case
 from simhpc.errors import InputError
 from simhpc.memory import out_of_memory
-from simhpc.pics import RECORD_BYTES, Groups, Tree, Tuner, diagnose
+from simhpc.pics import RECORD_BYTES, Diagnosis, Driver, Groups, Tree, TunerError, diagnose
+from simhpc.pics.protocol import Proposals, budget_spent, describe_move
 from simhpc.program.objects import Chares, Program
 from simhpc.results.checkpoint import Checkpoint
 from simhpc.runtime.charm import Runtime
@@ -18,8 +19,10 @@ from simhpc.runtime.job import Progress
 from simhpc.runtime.profile import Profile
 from simhpc.studies.steer.result import MeasuredTrial, RefusedTrial
 from simhpc.studies.steer.space import Points, Space, TrialMeasurement
+from simhpc.studies.steer.tuners import NamedTuner
 
 DECISION_BYTES = 64
+KEEP = "keep the best"  # the move after the last trial
 HOPELESS = 8  # if so many trials are refused before any has run, the settings are not what is wrong
 
 OnTrial = Callable[[MeasuredTrial | RefusedTrial], None]
@@ -39,6 +42,7 @@ class SteeringLoop:
     """A trial runs in flight if the workload can change those settings so, and otherwise after a restart."""
 
     spaces: Sequence[Space]  # that are searched in turn
+    tuner: NamedTuner
     budget: int | None
     groups: Groups  # of the first case's PEs
     trees: Sequence[Tree]
@@ -48,9 +52,10 @@ class SteeringLoop:
     on_trial: OnTrial
 
     outcomes: list[MeasuredTrial | RefusedTrial] = field(default_factory=list)
-    searches: list[tuple[Space, Tuner]] = field(default_factory=list)  # that have begun
+    searches: list[tuple[Space, Driver]] = field(default_factory=list)  # that have begun
     _decisions: dict[tuple[int, int | None], float] = field(default_factory=dict)  # seconds, by PEs and ppn
-    _known: list[StoredTrial] = field(default_factory=list)  # with those of the checkpoint
+    _saved: list[StoredTrial] = field(default_factory=list)  # of the checkpoint, and not yet told
+    _told: list[StoredTrial] = field(default_factory=list)
     _clock: float | None = None  # of the running program at its last trial
     _ending: bool = False  # the running program has been told to end
     _failure: Exception | None = None
@@ -60,12 +65,12 @@ class SteeringLoop:
         return self.searches[-1][0]
 
     @property
-    def tuner(self) -> Tuner:
+    def search(self) -> Driver:
         return self.searches[-1][1]
 
     @property
     def converged(self) -> bool:
-        return len(self.searches) == len(self.spaces) and self.tuner.converged
+        return len(self.searches) == len(self.spaces) and all(search.converged for _, search in self.searches)
 
     def decision_s(self, case: Case) -> float:
         if (layout := (case.cores, case.placement.ppn)) not in self._decisions:
@@ -73,45 +78,52 @@ class SteeringLoop:
         return self._decisions[layout]
 
     def finish(self) -> None:
-        self._known = list(self.checkpoint.values) if self.checkpoint else []
+        self._saved = list(self.checkpoint.values) if self.checkpoint else []
         for space in self.spaces:
             if self.outcomes and len(self.outcomes) == self.budget:
                 return
             self._begin(space)
-            while not self.tuner.done:
-                if known := self._known_trial():
-                    self._tell(known, resumed=True)
+            while not self.search.done:
+                if saved := self._saved_trial():
+                    self._saved.remove(saved)
+                    self._tell(saved, resumed=True)
+                elif same := self._same_restart():
+                    self._tell(same, resumed=False)
                 else:
                     self._restart()
 
     def _begin(self, space: Space) -> None:
         if self.searches:
-            best = self.tuner.best.settings
-            space, number = space.starting_from(best), [trial.points for trial in self.outcomes].index(best) + 1
-            back = f"back to trial {number}, then " if number < len(self.outcomes) else ""
-            move = f"{back}ppn {best['ppn']} -> {space.points[0].start}"
+            best = self.search.best
+            space = space.starting_from(best)
+            move = self._move(best, space.problem().start)
             self.outcomes[-1] = replace(self.outcomes[-1], move=move, reason="the SMP build gets a search of its own")
-        self.searches.append((space, space.tuner(self.budget, earlier_trials=len(self.outcomes))))
+        left = None if self.budget is None else self.budget - len(self.outcomes)
+        self.searches.append((space, Driver(self.tuner.make, space.problem(left), self.tuner.name)))
 
     def cut_short(self) -> None:
         """End as if the budget had been the trials that are finished, so that a rerun gives the same result."""
-        finished = len(self.outcomes)
-        if self.tuner.earlier_trials == finished:
+        finished = len(self.outcomes) - sum(len(search.outcomes) for _, search in self.searches[:-1])
+        if finished:
+            del self.search.outcomes[finished:], self.search.decisions[finished:]
+        else:
             self.searches.pop()
-        state = self.tuner.to_json()
-        state["history"] = state["history"][: finished - self.tuner.earlier_trials]
-        self.searches[-1] = self.space, Tuner.from_json(state, constraints=self.space.constraints, budget=finished)
-        move, reason = self.tuner.next_move
-        self.outcomes[-1] = replace(self.outcomes[-1], move=move, reason=reason)
+        self.search.stop(budget_spent(len(self.outcomes)))
+        self.outcomes[-1] = replace(self.outcomes[-1], move=KEEP, reason=self.search.decisions[-1].reason)
 
-    def _known_trial(self) -> StoredTrial | None:
-        asked = self.tuner.ask()
-        return next((trial for trial in self._known if trial.points == asked), None)
+    def _saved_trial(self) -> StoredTrial | None:
+        asked = self.search.values
+        return next((trial for trial in self._saved if trial.points == asked), None)
+
+    def _same_restart(self) -> StoredTrial | None:
+        """Simulating the same restart again would give the same numbers. The trial still costs its simulated time."""
+        asked = self.search.values
+        return next((trial for trial in self._told if trial.restarted and trial.points == asked), None)
 
     def _restart(self) -> None:
         self._clock, self._ending = None, False
         try:
-            case = self.space.at(self.tuner.ask())
+            case = self.space.at(self.search.values)
             job = case.job(
                 lambda stage, done: self.progress(f"trial {len(self.outcomes) + 1}: {stage}", done), needs_total=False
             )
@@ -129,16 +141,16 @@ class SteeringLoop:
     def _in_flight(self, profile: Profile) -> Any:
         """Called by the running program after each timed segment. It answers with the next settings, or None to end."""
         self._ending = True  # unless it gets settings below
-        running = self.tuner.ask()
+        running = self.search.values
         try:
             self._measure(profile)
         except Exception as error:  # raised once the program has ended, or the program would get the blame
             self._failure = error
             return None
-        asked = self.tuner.ask()
+        asked = self.search.values
         moved = {name for name in asked if asked[name] != running[name]}
         needs_restart = not moved <= self.space.in_flight or len(self.outcomes) + 1 in self.restarts
-        if self.tuner.done or needs_restart or self._known_trial():
+        if self.search.done or needs_restart or self._saved_trial():
             return None
         try:
             settings = self.space.at(asked).settings
@@ -148,36 +160,53 @@ class SteeringLoop:
         return settings
 
     def _measure(self, profile: Profile) -> None:
-        case = self.space.at(points := self.tuner.ask())
+        case = self.space.at(points := self.search.values)
         measured = self.space.measure(case, profile, replace(self.groups, pes=case.cores))
         seconds = profile.total_s - (self._clock or 0) + self.decision_s(case)
         trial = StoredTrial(points, measured, seconds, self._clock is None)
         self._clock = profile.total_s
-        self._known.append(trial)
         if self.checkpoint:
             self.checkpoint.add(trial, self.space.case.workload.app.files)
         self._tell(trial, resumed=False)
 
     def _tell(self, trial: StoredTrial, resumed: bool) -> None:
-        points, measured = self.tuner.ask(), trial.measured
+        self._told.append(trial)
+        points, measured = self.search.values, trial.measured
         diagnosis = diagnose(measured.summary, trees=self.trees)
-        self.tuner.tell(measured.step_s, diagnosis, self.space.proposals(points, measured))
-        case, (move, reason) = self.space.at(points), self.tuner.next_move
-        self._note(
-            MeasuredTrial(case, points, measured, diagnosis, trial.seconds, trial.restarted, resumed, move, reason)
+        outcome = MeasuredTrial(
+            self.space.at(points), points, measured, diagnosis, trial.seconds, trial.restarted, resumed
         )
+        self._decide(outcome, measured.step_s, diagnosis, self.space.proposals(points, measured))
 
     def _refuse(self, why: str) -> None:
-        points = self.tuner.ask()
-        self.tuner.tell(math.inf)
-        self._note(RefusedTrial(points, why, *self.tuner.next_move))
+        self._decide(RefusedTrial(self.search.values, why), math.inf)
         refusals = [trial.why for trial in self.outcomes if isinstance(trial, RefusedTrial)]
-        if len(refusals) == len(self.outcomes) and (self.tuner.done or len(refusals) == HOPELESS):
+        if len(refusals) == len(self.outcomes) and (self.search.done or len(refusals) == HOPELESS):
             raise InputError(refusals[0])
 
-    def _note(self, outcome: MeasuredTrial | RefusedTrial) -> None:
+    def _decide(
+        self,
+        outcome: MeasuredTrial | RefusedTrial,
+        time: float,
+        diagnosis: Diagnosis | None = None,
+        proposals: Proposals | None = None,
+    ) -> None:
+        """Tell the tuner of a trial, and note it with the move that follows."""
+        try:
+            self.search.tell(time, diagnosis, proposals)
+        except TunerError:
+            self.outcomes.append(outcome)
+            raise
         self.outcomes.append(outcome)
-        self.on_trial(outcome)
+        if len(self.outcomes) == self.budget:  # a build's search knows only its own share of it
+            self.search.stop(budget_spent(len(self.outcomes)))
+        values, reason, _, origin = self.search.decisions[-1]
+        move = KEEP if values is None else self._move(origin or {}, values)
+        self.outcomes[-1] = replace(outcome, move=move, reason=reason)
+        self.on_trial(self.outcomes[-1])
+
+    def _move(self, origin: Mapping[str, Any], to: Mapping[str, Any]) -> str:
+        return describe_move([trial.points for trial in self.outcomes], origin, to)
 
 
 def decision_seconds(case: Case, groups: Groups) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 
 from simhpc.case import Case, lower_keys
 from simhpc.errors import InputError, check_known
-from simhpc.pics import ControlPoint, Groups, Summary, Tuner, balancing_period, summarize
+from simhpc.pics import ControlPoint, Groups, Problem, Summary, balancing_period, summarize
 from simhpc.pics.protocol import Constraint
 from simhpc.results.namd import POINT_OF
 from simhpc.runtime.profile import Balancing, Profile
@@ -55,9 +55,8 @@ class Space:
         moved = (replace(one, start=values[one.name]) if values[one.name] in one.grid else one for one in others)
         return replace(self, points=(ppn, *moved))
 
-    def tuner(self, budget: int | None = None, earlier_trials: int = 0) -> Tuner:
-        options: dict[str, Any] = {"budget": budget, "seed": self.case.seed, "earlier_trials": earlier_trials}
-        return Tuner(self.points, constraints=self.constraints, noise=0, **options)
+    def problem(self, budget: int | None = None) -> Problem:
+        return Problem(self.points, self.constraints, budget, self.case.seed, noise=0)
 
     def measure(self, case: Case, profile: Profile, groups: Groups | None = None) -> TrialMeasurement:
         if not profile.step_s > 0:
