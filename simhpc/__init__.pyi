@@ -3,6 +3,7 @@
 # The verbs.
 from .studies.analyze import analyze as analyze
 from .studies.calibrate import calibrate as calibrate
+from .studies.compare import compare_tuners as compare_tuners
 from .studies.export import export as export
 from .studies.fit import fit as fit
 from .studies.objective import objective as objective

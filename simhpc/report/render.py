@@ -9,14 +9,21 @@ from markupsafe import Markup
 from simhpc.errors import InputError
 from simhpc.files import write_atomic
 from simhpc.guard import guarding_inputs
-from simhpc.report import fit, predict, run, steer, validate
+from simhpc.report import compare, fit, predict, run, steer, validate
 from simhpc.results import folders
 from simhpc.results.namd import ns_per_day
 from simhpc.results.outputs import check_outputs
 from simhpc.results.verdicts import VERDICTS
 from simhpc.text import count, duration, figure, number, pairs, percent, printable, rounded, size
 
-VIEWS = {"run": run.view, "steer": steer.view, "fit": fit.view, "validate": validate.view, "predict": predict.view}
+VIEWS = {
+    "run": run.view,
+    "steer": steer.view,
+    "fit": fit.view,
+    "validate": validate.view,
+    "predict": predict.view,
+    "compare_tuners": compare.view,
+}
 
 
 class Report(NamedTuple):

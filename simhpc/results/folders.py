@@ -17,7 +17,7 @@ from simhpc.results.outputs import check_outputs
 RECORD = "result.json"
 REPORT = "report.html"
 REPORT_MARK = '<meta name="generator" content="simhpc">'
-KINDS = ("run", "steer", "fit", "validate", "predict")
+KINDS = ("run", "steer", "fit", "validate", "predict", "compare_tuners")
 
 
 class ResultRecord(NamedTuple):

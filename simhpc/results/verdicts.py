@@ -9,6 +9,7 @@ from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from simhpc.results import namd
+from simhpc.results.comparison import compare_verdict
 from simhpc.results.plans import predict_verdict
 from simhpc.text import count, duration, figure, job_size, number, pairs, percent
 
@@ -190,4 +191,5 @@ VERDICTS = {
     "fit": fit_verdict,
     "validate": validate_verdict,
     "predict": predict_verdict,
+    "compare_tuners": compare_verdict,
 }

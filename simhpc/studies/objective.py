@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
-from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from simhpc.case import make_case
+from simhpc.case.placement import layout
 from simhpc.case.workload import Workload
-from simhpc.errors import InputError, check_known
+from simhpc.errors import InputError
 from simhpc.machine.description import Machine
 from simhpc.memory import out_of_memory
-from simhpc.pics import ControlPoint, Diagnosis, Tree, Tuner, diagnose, load_trees
-from simhpc.studies.steer.space import Points, Space, make_space, starting_settings
+from simhpc.pics import ControlPoint, Diagnosis, Problem, Tree, Tuner, diagnose, load_trees
+from simhpc.results.verdicts import case_title
+from simhpc.studies.steer.space import Points, Space, TrialMeasurement, make_space, starting_settings
+from simhpc.text import pairs
 
 
 class Evaluation(NamedTuple):
@@ -30,52 +33,79 @@ class Objective:
     """
 
     def __init__(self, space: Space, trees: Sequence[Tree]) -> None:
-        self._space, self._trees = space, trees
-        self.points, self.constraints = space.points, space.constraints
-        self.start: Points = {point.name: point.start for point in space.points}
-        self.space: dict[str, list[Any]] = {point.name: list(point.grid) for point in space.points}
+        self.control_space, self._trees, self._problem = space, trees, space.problem()
+        self.points, self.constraints, self.space = space.points, space.constraints, self._problem.space
+        self.start: Points = self._problem.start
         self._evaluated: dict[tuple[Any, ...], Evaluation] = {}
+
+    def __repr__(self) -> str:
+        return f"<Objective: {self.title}, from {pairs(self.start)}>"
 
     def __call__(self, values: Mapping[str, Any] | None = None, /, **named: Any) -> float:
         return self.evaluate(values, **named).step_ms
 
+    @property
+    def title(self) -> str:
+        case = self.control_space.case
+        return case_title({"workload": case.workload.name, "machine": case.machine.name, **layout(case.allocation)})
+
     def evaluate(self, values: Mapping[str, Any] | None = None, /, **named: Any) -> Evaluation:
         """The step time, with all that PICS would be told."""
         points = self._complete({**(values or {}), **named})
-        if (key := tuple(points.values())) not in self._evaluated:
-            self._evaluated[key] = self._simulate(points)
-        return self._evaluated[key]
+        if not self.knows(points):
+            self.learn(points, self._simulate(points))
+        return self._evaluated[tuple(points.values())]
 
     def allows(self, values: Mapping[str, Any]) -> bool:
-        return all(holds(self.start | dict(values)) for holds in self.constraints)
+        return self._problem.allows(self.start | dict(values))
 
     def grid(self) -> Iterator[Points]:
         """Every combination of values that the constraints allow."""
-        combinations = (dict(zip(self.space, values, strict=True)) for values in product(*self.space.values()))
-        return filter(self.allows, combinations)
+        return self._problem.grid()
+
+    def starting_at(self, values: Mapping[str, Any] | None = None, /, **named: Any) -> "Objective":
+        """The same function with another start. The two share their simulations."""
+        other = copy(self)
+        other.start = self._complete({**(values or {}), **named})
+        other.points = tuple(replace(point, start=other.start[point.name]) for point in self.points)
+        return other
+
+    def problem(self, *, budget: int | None = None, seed: int = 0, noise: float | None = 0) -> Problem:
+        """What a tuner is given."""
+        return Problem(self.points, self.constraints, budget, seed, noise)
 
     def tuner(self, start: Mapping[str, Any] | None = None, *, noise: float | None = 0, **options: Any) -> Tuner:
         """PICS's own tuner for this space, from any configuration of it. The options are those of `Tuner`."""
-        first = self._complete(start or {})
-        points = [replace(point, start=first[point.name]) for point in self.points]
-        return Tuner(points, constraints=self.constraints, noise=noise, **options)
+        return Tuner(self.starting_at(start).points, constraints=self.constraints, noise=noise, **options)
+
+    def identity(self) -> dict[str, Any]:
+        """What a stored result says of it."""
+        return self.control_space.case.identity().model_dump() | {"space": self.space, "start": self.start}
+
+    def knows(self, points: Points) -> bool:
+        """Whether a configuration, with a value for each control point in their order, has been simulated."""
+        return tuple(points.values()) in self._evaluated
+
+    def learn(self, points: Points, measured: TrialMeasurement | str) -> None:
+        """Take what a simulation measured, or why it was refused."""
+        if isinstance(measured, str):
+            found = Evaluation(math.inf, refusal=measured)
+        else:
+            diagnosis = diagnose(measured.summary, trees=self._trees)
+            found = Evaluation(measured.step_s * 1e3, diagnosis, self.control_space.proposals(points, measured))
+        self._evaluated[tuple(points.values())] = found
 
     def _complete(self, given: Mapping[str, Any]) -> Points:
-        check_known("control point", given, self.start)
-        return {point.name: point.value(point.position(given.get(point.name, point.start))) for point in self.points}
+        return self._problem.complete(self.start | dict(given))
 
-    def _simulate(self, points: Points) -> Evaluation:
+    def _simulate(self, points: Points) -> TrialMeasurement | str:
         if not self.allows(points):
-            return Evaluation(math.inf, refusal="it breaks a constraint")
+            return "it breaks a constraint"
         try:
-            case = self._space.at(points)
-            measured = self._space.measure(case, case.simulate(case.job(needs_total=False)))
+            case = self.control_space.at(points)
+            return self.control_space.measure(case, case.simulate(case.job(needs_total=False)))
         except (InputError, MemoryError) as error:
-            return Evaluation(
-                math.inf, refusal=str(error) if isinstance(error, InputError) else f"it {out_of_memory()}"
-            )
-        diagnosis = diagnose(measured.summary, trees=self._trees)
-        return Evaluation(measured.step_s * 1e3, diagnosis, self._space.proposals(points, measured))
+            return str(error) if isinstance(error, InputError) else f"it {out_of_memory()}"
 
 
 def objective(

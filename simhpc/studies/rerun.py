@@ -69,6 +69,8 @@ def rerun(
 ) -> RerunResult:
     """Compute the result in `folder` again. A user's own program is not stored, so pass it as `workload`."""
     stored, path = folders.load(folder), folders.record_path(folder)
+    if stored.kind == "compare_tuners":
+        raise InputError(f"{path} compares tuners, and a record never holds code; call simhpc.compare_tuners again")
     warnings = []
     if stored.version != __version__:
         warnings.append(f"the result is from simhpc {stored.version}, and this is {__version__}")

@@ -19,6 +19,7 @@ from simhpc.results import folders
 
 STORED = Path(__file__).parent / "0.1.0" / "stored"
 RESULTS = sorted(path.parent.name for path in STORED.glob(f"*/{folders.RECORD}"))
+LATER_KINDS = {"predict", "compare_tuners"}  # which 0.1.0 did not store
 QUESTION = ("workload", "machine", "cores", "settings", "history[0].settings", "points", "parameters")
 
 
@@ -28,9 +29,7 @@ def stored(tmp_path, monkeypatch):
 
 
 def test_there_is_a_result_of_each_kind():
-    assert {folders.load(name).kind for name in RESULTS} == set(folders.KINDS) - {
-        "predict"
-    }  # which 0.1.0 did not store
+    assert {folders.load(name).kind for name in RESULTS} == set(folders.KINDS) - LATER_KINDS
 
 
 @pytest.mark.parametrize("name", RESULTS)

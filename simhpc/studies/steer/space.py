@@ -58,16 +58,12 @@ class Space:
     def problem(self, budget: int | None = None) -> Problem:
         return Problem(self.points, self.constraints, budget, self.case.seed, noise=0)
 
+    @property
+    def watches_links(self) -> bool:
+        return any(point.effect == "COMPRESSION" for point in self.points)
+
     def measure(self, case: Case, profile: Profile, groups: Groups | None = None) -> TrialMeasurement:
-        if not profile.step_s > 0:
-            raise InputError(f"a step of {self.case.workload.name} takes no time, so there is nothing to steer")
-        window, usage = profile.window, usage_of(profile, case.allocation)
-        if any(point.effect == "COMPRESSION" for point in self.points):
-            window = replace(window, link_busy=np.multiply(window.wall, usage.share("link")))
-        summary = usage.added_to(
-            groups.summary(window) if groups and groups.measured < groups.pes else summarize(window)
-        )
-        return TrialMeasurement(profile.step_s, time_shares(profile), summary, profile.balancing, profile.shortcuts)
+        return measure_trial(case, profile, groups, self.watches_links)
 
     def proposals(self, values: Mapping[str, Any], measured: TrialMeasurement) -> dict[str, tuple[Any, str]]:
         """What the period rule calls for. A period is a count that balances less often as it grows."""
@@ -80,6 +76,18 @@ class Space:
             and point.strategy != "perf_direct"
             and all(isinstance(value, int) for value in (point.start, *point.grid))
         }
+
+
+def measure_trial(
+    case: Case, profile: Profile, groups: Groups | None = None, watch_links: bool = False
+) -> TrialMeasurement:
+    if not profile.step_s > 0:
+        raise InputError(f"a step of {case.workload.name} takes no time, so there is nothing to steer")
+    window, usage = profile.window, usage_of(profile, case.allocation)
+    if watch_links:
+        window = replace(window, link_busy=np.multiply(window.wall, usage.share("link")))
+    summary = usage.added_to(groups.summary(window) if groups and groups.measured < groups.pes else summarize(window))
+    return TrialMeasurement(profile.step_s, time_shares(profile), summary, profile.balancing, profile.shortcuts)
 
 
 def starting_settings(

@@ -123,7 +123,7 @@ def sweep(
     `workers` processes (by default one for each core; 0 means this process) that share `memory`. Failed points are
     left out with a warning. Ctrl-C raises `SweepInterrupted`.
     """
-    budget = _check_resources(workers, memory, scheduler)
+    budget = check_resources(workers, memory, scheduler)
     options = {"steps": steps, "seed": seed, "shortcuts": shortcuts}
     plan = plan_sweep(workload, machine, cores, settings or {}, progress, nodes=nodes, **options)
     output = None if out is None else SweepOutput(Path(out), plan, overwrite)
@@ -161,7 +161,7 @@ def _run_locally(collector: _Collector, workers: int | None, memory: float | Non
         pool.run({index: point.simulate for index, point in collector.pending.items()}, collector)
 
 
-def _check_resources(workers: int | None, memory: float | str | None, scheduler: str | None) -> float | None:
+def check_resources(workers: int | None, memory: float | str | None, scheduler: str | None) -> float | None:
     """The memory in bytes."""
     if scheduler is not None and not (isinstance(scheduler, str) and scheduler.strip()):
         raise InputError("--scheduler takes an address, such as tcp://node1:8786 or a cluster's scheduler_address")

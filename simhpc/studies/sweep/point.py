@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from simhpc.case import Case
 from simhpc.case.placement import layout
@@ -24,6 +24,7 @@ RUN = "(run)"  # the call path of the whole run, whose metrics no function has
 _USERS_CODE = threading.Lock()
 
 Rows = list[tuple[str, str, float]]  # call path, metric, value
+Measured = TypeVar("Measured")
 
 
 class MeasuredPoint(NamedTuple):
@@ -50,19 +51,31 @@ class SweepPoint:
         return cls(pickled, digest, case.cores, dict(case.overrides), *kind, placed, timestep)
 
     def simulate(self, progress: Progress, claim: Callable[[float], None] | None = None) -> MeasuredPoint | Failure:
-        job = None
-        try:
-            with _USERS_CODE if self.runs_users_code else nullcontext():
-                case = pickle.loads(self.pickled_case)
-                job = _ClaimingJob(**vars(case.job(progress)), claim=claim)
-                return MeasuredPoint(_rows(case, case.simulate(job)), case.workload.app.files)
-        except InputError as error:
-            return Failure(str(error), bad_input=True, out_of_memory=bool(job and job.refused))
-        except MemoryError:
-            return Failure(f"it {out_of_memory()}", bad_input=True, out_of_memory=True)
-        except Exception as error:
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            return Failure(f"{type(error).__name__}: {error} ({Path(place.filename).name}, line {place.lineno})")
+        with _USERS_CODE if self.runs_users_code else nullcontext():
+            outcome = simulate_pickled(self.pickled_case, _rows, progress, claim)
+        return outcome if isinstance(outcome, Failure) else MeasuredPoint(*outcome)
+
+
+def simulate_pickled(
+    pickled_case: bytes,
+    measure: Callable[[Case, Profile], Measured],
+    progress: Progress,
+    claim: Callable[[float], None] | None = None,
+    needs_total: bool = True,
+) -> tuple[Measured, dict[str, str]] | Failure:
+    """What `measure` makes of a case's run, and the files that the workload read."""
+    job = None
+    try:
+        case = pickle.loads(pickled_case)
+        job = _ClaimingJob(**vars(case.job(progress, needs_total=needs_total)), claim=claim)
+        return measure(case, case.simulate(job)), case.workload.app.files
+    except InputError as error:
+        return Failure(str(error), bad_input=True, out_of_memory=bool(job and job.refused))
+    except MemoryError:
+        return Failure(f"it {out_of_memory()}", bad_input=True, out_of_memory=True)
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        return Failure(f"{type(error).__name__}: {error} ({Path(place.filename).name}, line {place.lineno})")
 
 
 @dataclass
