@@ -1,21 +1,19 @@
-"""Use a simulated machine as the objective of another tuner. Needs the `optuna` extra."""
+"""Let Optuna's samplers steer a simulated program in flight. Needs the `optuna` extra.
+
+`OptunaSearch`, in simhpc/pics/baselines.py, wraps them. It is the pattern for any library with `ask` and `tell`.
+"""
 
 import optuna
 
 import simhpc
-
-objective = simhpc.objective("jacobi3d", machine="bgq", cores=100)
-
-
-def step_ms(trial: optuna.Trial) -> float:
-    # Positions in each grid keep the order of the values, which categories would lose.
-    points = {name: grid[trial.suggest_int(name, 0, len(grid) - 1)] for name, grid in objective.space.items()}
-    trial.set_user_attr("points", points)
-    return objective(points)
+from simhpc.pics import OptunaSearch
 
 
-optuna.logging.set_verbosity(optuna.logging.ERROR)
-study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=0))
-study.optimize(step_ms, n_trials=25)
-print(f"start  {objective.start}: {objective():.3f} ms a step")
-print(f"Optuna {study.best_trial.user_attrs['points']}: {study.best_value:.3f} ms a step")
+def eager_tpe(problem):
+    """TPE, with four random trials before its model takes over instead of ten."""
+    return OptunaSearch(problem, optuna.samplers.TPESampler(n_startup_trials=4, seed=problem.seed))
+
+
+for tuner in "pics", "tpe", eager_tpe:
+    result = simhpc.steer("jacobi3d", machine="bgq", cores=100, tuner=tuner, budget=25)
+    print(f"{result.tuner}: {result.best.points} at {result.best.step_ms:.3f} ms a step. {result.ending}")

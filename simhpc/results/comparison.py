@@ -54,12 +54,18 @@ def compare_verdict(result: Json) -> str:
     )
 
     def first(row: Json) -> str:
-        return "never gets there" if row["first_good"] is None else f"gets there in trial {row['first_good']:g}"
+        return (
+            "never comes so close"
+            if row["first_good"] is None
+            else f"first comes so close in trial {row['first_good']:g}"
+        )
 
     sentence = (
         f"On {count(len(result['cases']), 'case')} {noise_text(noise)}, {leader['tuner']} ends within {GOOD:.0%} of "
         f"the best in {leader['ends_good']:.0%} of its searches, and typically {first(leader)}."
     )
     if others:
-        sentence += f" Next is {others[0]['tuner']}, with {others[0]['ends_good']:.0%}, which {first(others[0])}."
+        sentence += (
+            f" Next is {others[0]['tuner']}, with {others[0]['ends_good']:.0%}; it typically {first(others[0])}."
+        )
     return sentence

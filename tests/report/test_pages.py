@@ -55,6 +55,7 @@ def test_the_browser_notices_a_script_error_and_a_request(tab, tmp_path):
     [
         ("run", ["Over time", "Across PEs", "MPI_Waitall", "node 0 → node 1", "Tree 2", "shortcuts"]),
         ("steer", ["Step time", "Then:", "Tree 1", "Diagnosis at the best", "shortcuts"]),
+        ("compare_tuners", ["Regret against trials", "Ends good", "with 2% of noise", "depth=128"]),
         ("fit", ["90% interval", "measured", "predicted"]),
         ("validate", ["Simulated against measured", "held-out", "calibration"]),
         ("predict", ["anchored", "ns/day", "Parallel efficiency", "node-hours/µs", "+commap", "twoAwayX", "non-SMP"]),
