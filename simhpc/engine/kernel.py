@@ -160,7 +160,10 @@ def _duration(state: EngineState, task: int, instance: int) -> int:
         for _ in range(variation.draws):
             chance += variation.share * uniform_draw(seed, drawer, own.iteration, number)
             number += 1
-    work = int(record.cost * (own.scale * (1 + chance)))
+    scale = own.scale
+    if group.scale_row:
+        scale = state.tables.scales[group.first_scale + as_int64(group.scale_row) * instance + task]
+    work = int(record.cost * (scale * (1 + chance)))
     if group.interval and work:
         return interrupted(work, group.interval, group.duration, seed, drawer, own.iteration)
     return work

@@ -125,7 +125,9 @@ class Simulation:
 
     def duration(self, task: Task, instance: int) -> int:
         group = task.group
-        scale = 1.0 if group.scale is None else group.scale[instance]
+        scale: Any = 1.0 if group.scale is None else group.scale[instance]
+        if group.drifts:
+            scale = scale[task.number - group.first]
         seed, drawer = (group.seed, task.pe) if group.seed else (self.options.seed, task.number)
         iteration = instance if group.loop.iterations is None else int(group.loop.iterations[instance])
         chance = 0.0

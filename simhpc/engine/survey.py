@@ -38,9 +38,8 @@ def survey(graph: Graph, allocation: Allocation) -> Any:
             _add_messages(tally, *task_numbers, sizes, first_tier[distance], table, sending, receiving)
     for group in graph.tasks:
         if group.on_core:
-            weights = group.loop.weights * PICOSECONDS
-            busy[group.span] = group.seconds * (weights.sum() if group.scale is None else weights @ group.scale)
-            received[group.span] += group.overhead * weights.sum()
+            busy[group.span] = group.seconds * (group.repeats * PICOSECONDS)
+            received[group.span] += group.overhead * (group.loop.weights.sum() * PICOSECONDS)
     return tally
 
 

@@ -33,6 +33,7 @@ TASK = record_type(
 )
 EDGE = record_type(bytes=i64, target=u32, channel=u32)
 # A task has `variations` rows of that table, from `first_variation + stride * task` on. Alike tasks share theirs.
+# If its group drifts, the scale of an instance is in `scales`, at `first_scale + scale_row * instance + task`.
 GROUP = record_type(
     overhead=i64,
     seed=i64,
@@ -41,6 +42,8 @@ GROUP = record_type(
     stride=u32,
     interval=f64,  # of its interruptions, or 0
     duration=f64,
+    first_scale=i64,
+    scale_row=u32,
     first_instance=u32,
     on_core=np.bool_,
 )
@@ -82,6 +85,7 @@ class Tables(NamedTuple):
     firings: Any
     tiers: Any
     inputs: NDArray[np.int32]
+    scales: NDArray[np.float64]
 
 
 class _InternedTable:
@@ -118,6 +122,7 @@ def pack(graph: Graph) -> tuple[Tables, NDArray[np.int64]]:
     tasks, groups = records(TASK, graph.task_count), records(GROUP, len(graph.tasks))
     instances, inputs = _InternedTable(INSTANCE), _InternedTable(np.dtype(i32))
     variations, starts = _InternedTable(VARIATION), [np.zeros((0, 2), i64)]
+    scales = _InternedTable(np.dtype(f64))
     for group in graph.tasks:
         key = group.index if group.watched else (id(group.loop), id(group.scale), id(group.priority_offset))
         first_instance = instances.add(key, _instances, group)
@@ -125,7 +130,9 @@ def pack(graph: Graph) -> tuple[Tables, NDArray[np.int64]]:
         stride = len(group.variations) if len(rows) > 1 else 0
         own_rows = variations.add(group.index, rows.ravel) - stride * group.first, len(group.variations), stride
         noise = np.multiply(group.interruptions or (0, 0), PICOSECONDS)
-        groups[group.index] = picoseconds(group.overhead), group.seed, *own_rows, *noise, first_instance, group.on_core
+        drift = (scales.add(group.index, np.ravel, group.scale) - group.first, len(group)) if group.drifts else (0, 0)
+        timing = picoseconds(group.overhead), group.seed, *own_rows, *noise, *drift
+        groups[group.index] = *timing, first_instance, group.on_core
         pattern, needed = _inputs(group, incoming[group.index])
         first_input = inputs.add(needed.tobytes(), needed.ravel) + pattern * group.loop.count
         columns = picoseconds(group.seconds), first_input, np.array(group.pe), np.array(group.priority)
@@ -142,7 +149,7 @@ def pack(graph: Graph) -> tuple[Tables, NDArray[np.int64]]:
         task_numbers = edges.sources + edges.source.first, edges.targets + edges.target.first
         _fill_edges(packed, first_edge, channel, *task_numbers, np.array(edges.nbytes))
     tasks.end_edge = first_edge[:-1]  # Filling has moved each task's first edge to its end.
-    interned = (table.array() for table in (instances, variations, channels, firings, tiers, inputs))
+    interned = (table.array() for table in (instances, variations, channels, firings, tiers, inputs, scales))
     return Tables(tasks, packed, groups, *interned), np.concatenate(starts)
 
 
@@ -182,7 +189,7 @@ def _instances(group: Tasks) -> Any:
     rows = records(INSTANCE, group.loop.count)
     rows.weight = group.loop.weights
     rows.iteration = np.arange(len(rows)) if group.loop.iterations is None else group.loop.iterations
-    rows.scale = 1 if group.scale is None else group.scale
+    rows.scale = 1 if group.scale is None or group.drifts else group.scale
     rows.priority = 0 if group.priority_offset is None else group.priority_offset
     return rows
 

@@ -3,6 +3,7 @@
 After Yanhua Sun's PhD thesis (Illinois, 2015). It sees only what a real runtime could measure.
 """
 
+from simhpc.pics.balancing import Loads
 from simhpc.pics.baselines import OptunaSearch, RandomSearch
 from simhpc.pics.diagnosis import Diagnosis, diagnose
 from simhpc.pics.groups import Groups
@@ -23,6 +24,7 @@ __all__ = [
     "Driver",
     "Entries",
     "Groups",
+    "Loads",
     "Objects",
     "OptunaSearch",
     "Outcome",

@@ -7,7 +7,7 @@ instance of its target follows each instance of its source. Nested loops number 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -100,6 +100,21 @@ class Tasks:
     def __len__(self) -> int:
         return len(self.pe)
 
+    @property
+    def drifts(self) -> bool:
+        """Whether each instance has a row of scales, one for each task."""
+        return self.scale is not None and self.scale.ndim == 2
+
+    @property
+    def repeats(self) -> Any:
+        """How many times its `seconds` a task works in the whole loop. It is an array only if the group drifts."""
+        return self.loop.weights.sum() if self.scale is None else self.loop.weights @ self.scale
+
+    @property
+    def longest(self) -> NDArray[np.float64]:
+        """The seconds of each task's longest instance that counts, without chance."""
+        return self.seconds * (1 if self.scale is None else self.scale[self.loop.weights > 0].max(axis=0, initial=0))
+
     @cached_property
     def span(self) -> slice:
         """Where this group is in any array over all tasks."""
@@ -181,14 +196,15 @@ class Graph:
         scheduling an instance. A task that is not `on_core` runs on its PE's network interface: it queues for nothing,
         and with no `seconds` it is a pure join. Each instance draws its own `variations` and `interruptions`.
         With a `seed` of their own, the draws depend on that, the PE and the iteration, and so not on the graph.
-        `scale` multiplies the time and `priority_offset` adds to the priority, with one value an instance. For a
-        `watched` group the engine records when the last task ends each instance.
+        `scale` multiplies the time and `priority_offset` adds to the priority, with one value an instance, or for
+        `scale` a row over the tasks. For a `watched` group the engine records when the last task ends each instance.
         """
         pe = checked_indices(pe, self.pes, f"{name}: PEs")
         seconds = np.asarray(seconds, dtype=np.float64)
-        if not np.all(seconds >= 0):
+        by_task = scale is not None and np.shape(scale) == (loop.count, len(pe))
+        scale = np.asarray(scale, np.float64) if by_task else _per_instance(scale, loop, np.float64)
+        if not (np.all(seconds >= 0) and (scale is None or np.all(scale >= 0))):
             raise InputError(f"{name}: a time must be a number that is not negative")
-        scale = _per_instance(scale, loop, np.float64)
         longest = (
             seconds.max(initial=0) * (2 if variations else 1) * (1 if scale is None else max(scale.max(initial=0), 1))
         )

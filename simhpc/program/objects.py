@@ -14,6 +14,7 @@ from simhpc.machine.node import Cost
 from simhpc.machine.work import Work
 from simhpc.program.graph import Graph, TaskLoop, Tasks, checked_indices
 from simhpc.program.object_costs import RuntimeCosts
+from simhpc.program.per_step import PerStep, tabulated
 from simhpc.program.randomness import Interruptions, check_jitter, from_jitter
 from simhpc.program.spanning_trees import ROOT, multicast_parents, reduction_parents
 
@@ -26,7 +27,7 @@ class Chares:
     """An array of objects."""
 
     name: str
-    pe: NDArray  # of each object; a balancer changes it between segments
+    pe: NDArray  # of each object; it may change between segments, and the objects then migrate
     state_bytes: ArrayLike = 0  # what travels when an object migrates
     pics_class: int = 0  # 1 or 2 puts its entries in that class of PICS's metrics
 
@@ -37,6 +38,12 @@ class Chares:
 
     def __len__(self) -> int:
         return len(self.pe)
+
+    def placement(self, pes: int) -> NDArray[np.int32]:
+        """A checked copy of `pe`, which later moves leave as it is."""
+        if np.shape(self.state_bytes) not in ((), np.shape(self.pe)):
+            raise InputError(f"{self.name}: give one state_bytes, or one for each of its {len(self)} objects")
+        return checked_indices(self.pe, pes, f"{self.name}: PEs").copy()
 
 
 class Codec(NamedTuple):
@@ -61,8 +68,8 @@ class Entry:
         return len(self.tasks)
 
     def over_steps(self, values: NDArray) -> NDArray:
-        """From a value for each time that it runs, one for each step. Those of the other steps are 0."""
-        spread = np.zeros(len(self.when), values.dtype)
+        """From a value or a row for each time that it runs, one for each step. Those of the other steps are 0."""
+        spread = np.zeros((len(self.when), *values.shape[1:]), values.dtype)
         spread[self.when] = values
         return spread
 
@@ -76,13 +83,20 @@ class Program:
     """One time step, for `build(program)` to write. Steps overlap: an entry runs as soon as its messages are in."""
 
     def __init__(
-        self, allocation: Allocation, weights: NDArray, cost: Callable[[Work, np.ndarray], Cost], tracing: bool
+        self,
+        allocation: Allocation,
+        weights: NDArray,
+        cost: Callable[[Work, np.ndarray], Cost],
+        tracing: bool,
+        first_step: int = 0,
     ) -> None:
         self.weights = weights  # how many real steps each of its steps stands for
         self.reads_steps = False  # whether the program has looked at `steps`; if not, all are alike
         self.later: list[int] = []  # for each group of edges, by how many steps it leads on
         self.graph = Graph(allocation.pes)
         self.entries: list[Entry] = []
+        self.placements: dict[Chares, NDArray[np.int32]] = {}  # where the objects are during these steps
+        self._first_step = first_step  # its number in the whole run
         self._cost = cost
         self._costs = RuntimeCosts(allocation, tracing)
         self._process_of, self._has_threads = allocation.process_of, bool(allocation.ppn)
@@ -91,9 +105,14 @@ class Program:
 
     @property
     def steps(self) -> NDArray[np.int64]:
-        """The numbers of the steps, for `when` and `scale`."""
+        """The numbers of the segment's steps from 0, for `when` and `scale`."""
         self.reads_steps = True
         return np.arange(len(self.weights))
+
+    @property
+    def drifts(self) -> bool:
+        """Whether loads change from step to step, and not alike for all objects."""
+        return any(entry.tasks.drifts for entry in self.entries)
 
     def sampled(self, steps: NDArray[np.int64], weights: NDArray, scaled: Callable[[NDArray], NDArray]) -> "Program":
         """The program with only these `steps`. `scaled` turns a `scale` over all steps into one over those."""
@@ -123,11 +142,11 @@ class Program:
         self,
         chares: Chares,
         name: str,
-        work: Work | ArrayLike = 0.0,
+        work: Work | PerStep = 0.0,
         *,
         times: ArrayLike = 1.0,
-        when: ArrayLike | None = None,
-        scale: ArrayLike | None = None,
+        when: PerStep | None = None,
+        scale: PerStep | None = None,
         priority: ArrayLike = 0,
         jitter: float = 0.0,
         owner: ArrayLike | None = None,
@@ -136,14 +155,25 @@ class Program:
         """An entry method that each object runs once a step, when all that is sent to it in that step has arrived.
 
         It does `work` (or takes so many seconds) `times` times; both may vary by object. `when` (a mask) and `scale`
-        (of the time) have a value for each of `self.steps`. With `owner`, there is one task for each object named
-        there. A step ends when all its entries have run, other than those in the `background`.
+        (of the time) have a value for each of `self.steps`, and `scale` may have a row of them for the objects. Those
+        two and `work` may also be functions of a step's number in the whole run. With `owner`, there is one task for
+        each object named there. A step ends when all its entries have run, other than those in the `background`.
         """
+        if not (isinstance(chares, Chares) and isinstance(name, str)):
+            raise InputError('entry takes an array from runtime.chares and a name, as in entry(cells, "update", 1e-3)')
         owners = None if owner is None else checked_indices(owner, len(chares), f"{name}: objects")
-        pe = chares.pe if owners is None else chares.pe[owners]
+        pe = self._placed(chares) if owners is None else self._placed(chares)[owners]
+        label = f"{chares.name}::{name}"
+        scales = None if scale is None else self._per_step(scale, f"{label}: scale", len(pe))
+        if callable(work):
+            seconds = self._per_step(work, f"{label}: the work", len(pe))
+            work, scales = 1.0, seconds if scales is None else (seconds.T * scales.T).T
         per_object = (times, priority) if isinstance(work, Work) else (times, priority, work)
         if any(np.shape(value) not in ((), pe.shape) for value in per_object):
-            raise InputError(f"{chares.name}::{name}: give one number, or one for each of its {len(pe)} objects")
+            raise InputError(
+                f"{label}: give one number, or one for each of its {len(pe)} objects, "
+                "or as its work a function that returns those for a step"
+            )
         check_jitter(jitter)
         cache_counts = {}
         memory_bytes: ArrayLike = 0.0
@@ -156,7 +186,7 @@ class Program:
         when = self._mask(when)
         loop, offsets = self._instances(when)
         tasks = self.graph.add_tasks(
-            f"{chares.name}::{name}",
+            label,
             pe,
             np.multiply(work, times),
             loop=loop,
@@ -164,7 +194,7 @@ class Program:
             overhead=self._costs.task,
             variations=[from_jitter(jitter, times)] if jitter else [],
             interruptions=self._interruptions,
-            scale=None if scale is None else self._per_step(scale)[when],
+            scale=None if scales is None else scales[when],
             priority_offset=offsets,
             watched=not background,
         )
@@ -192,8 +222,8 @@ class Program:
         *,
         nbytes: ArrayLike,
         later: int = 0,
-        when: ArrayLike | None = None,
-        scale: ArrayLike | None = None,
+        when: PerStep | None = None,
+        scale: PerStep | None = None,
         unpack: Work | ArrayLike = 0.0,
         times: ArrayLike = 1.0,
         priority: ArrayLike = 0,
@@ -204,6 +234,8 @@ class Program:
         Each message triggers a short entry of its own, which does `unpack` `times` times at this `priority`, and
         `target` runs after all of them, `later` steps on. `when` and `scale` (of `nbytes`) vary by the sender's step.
         """
+        if not (isinstance(source, Entry) and isinstance(target, Entry)):
+            raise InputError("send goes from one entry to another: give it what program.entry(...) returned")
         if target_index is None:
             target_index = np.arange(len(target))
         index = checked_indices(target_index, len(target), "target_index: objects")
@@ -236,7 +268,7 @@ class Program:
         *,
         nbytes: ArrayLike,
         fan_out: int | None = FAN_OUT,
-        scale: ArrayLike | None = None,
+        scale: PerStep | None = None,
         codec: Codec | None = None,
     ) -> None:
         """Send from object `root[i]` of `source` to object i of `target`, through a tree of each root's targets.
@@ -292,14 +324,14 @@ class Program:
         source_index: ArrayLike | None,
         target_index: ArrayLike | None,
         nbytes: ArrayLike,
-        scale: ArrayLike | None = None,
+        scale: PerStep | None = None,
         codec: Codec | None = None,
         later: int = 0,
     ) -> None:
         if codec:
             nbytes = np.multiply(nbytes, codec.ratio)
         protocol = self._costs.protocol(codec.seconds_per_byte / codec.ratio if codec else 0.0)
-        scale = None if scale is None else self._per_step(scale)[source.when]
+        scale = None if scale is None else self._per_step(scale, "the scale of a message")[source.when]
         self._add_edges(
             source, target, source_index, target_index, later, nbytes=nbytes, protocol=protocol, scale=scale
         )
@@ -330,10 +362,16 @@ class Program:
             self._following[key] = instance[np.minimum(np.flatnonzero(source.when) + later, len(self.weights))]
         return self._following[key]
 
-    def _mask(self, when: ArrayLike | None) -> NDArray[np.bool_]:
-        return np.ones(len(self.weights), bool) if when is None else self._per_step(when).astype(bool)
+    def _placed(self, chares: Chares) -> NDArray[np.int32]:
+        if chares not in self.placements:
+            self.placements[chares] = chares.placement(self.graph.pes)
+        elif not np.array_equal(chares.pe, self.placements[chares]):
+            raise InputError(f"{chares.name}: objects can't move within a step; move them between two runtime.run")
+        return self.placements[chares]
 
-    def _per_step(self, values: ArrayLike) -> NDArray:
-        if np.shape(values) != self.steps.shape:
-            raise InputError("`when` and `scale` need a value for each of program.steps, as in program.steps % 4 == 0")
-        return np.asarray(values)
+    def _mask(self, when: PerStep | None) -> NDArray[np.bool_]:
+        return np.ones(len(self.weights), bool) if when is None else self._per_step(when, "when").astype(bool)
+
+    def _per_step(self, values: PerStep, what: str, objects: int | None = None) -> NDArray:
+        """Steps that warm up before the start of the run are like its first."""
+        return tabulated(values, np.maximum(self._first_step + self.steps, 0), objects, what)

@@ -121,7 +121,7 @@ def problems(draw, weighted=True):
             variations=draw(st.lists(st.sampled_from([Variation(0.3), own_variation]), max_size=2)),
             interruptions=draw(st.sampled_from([None, Interruptions(3e-6, 1e-6)])),
             seed=draw(st.sampled_from([0, 2**62 + number])),
-            scale=draw(st.sampled_from([None, rng.random(count)])),
+            scale=draw(st.sampled_from([None, rng.random(count), rng.random((count, size))])),
             priority_offset=draw(st.sampled_from([None, np.arange(count)])),
             watched=draw(st.booleans()),
         )

@@ -247,6 +247,39 @@ class CharmCase(NamedTuple):
         runtime.run(build, self.steps)
 
 
+# The factor on each object's load, from its place between 0 and 1, the share of the run that is over, and the step.
+DRIFTS = {
+    "travelling": lambda place, over, step: 1 + 4 * np.exp(-((((place - over + 0.5) % 1 - 0.5) / 0.1) ** 2)),
+    "creeping": lambda place, over, step: 1 + 0.1 * over * np.sin(7 * place),
+    "trading places": lambda place, over, step: 1 + 0.08 * (over - 0.5) * np.where(place < 0.5, 1, -1),
+    "jumping": lambda place, over, step: np.where((place * 4).astype(int) == int(over * 4), 3.0, 1.0),
+    "flickering": lambda place, over, step: 1 + 0.004 * (-1) ** (step + np.arange(len(place))),
+    "alternating": lambda place, over, step: 1 + 0.04 * (-1) ** (step + np.arange(len(place))),
+    "one spike": lambda place, over, step: np.where((place == 0) & (step == 77), 200.0, 1.0),
+    "dying out": lambda place, over, step: np.where(place < over, 0.0, 1.0),
+}
+
+
+class DriftingCase(NamedTuple):
+    phase: Phase
+    drift: str
+    steps: int
+    objects: int  # on a PE
+
+    def __call__(self, runtime, settings):
+        count = self.objects * runtime.pes
+        chares, place = runtime.chares("object", count), np.arange(count) / count
+
+        def factors(step):
+            return DRIFTS[self.drift](place, step / self.steps, step)
+
+        def build(program):
+            work = program.entry(chares, "work", self.phase.loads(count), scale=factors, jitter=self.phase.jitter)
+            connect(program, work, self.phase)
+
+        runtime.run(build, self.steps)
+
+
 def connect(program, entry, phase):
     count, nbytes = len(entry), phase.nbytes
     place, side = np.arange(count), int(count**0.5)
@@ -283,4 +316,11 @@ CHARM_CASES = st.builds(
     st.sampled_from([100, 400, 1500]),
     st.sampled_from([1, 1, 3]),
     st.booleans(),
+)
+DRIFTING_CASES = st.builds(
+    DriftingCase,
+    phases("barrier") | phases(*CHARM_PATTERNS),
+    st.sampled_from(list(DRIFTS)),
+    st.sampled_from([100, 400, 1500]),
+    st.sampled_from([1, 3]),
 )

@@ -5,21 +5,15 @@ from hypothesis import strategies as st
 
 from simhpc.machine.allocation import allocate
 from simhpc.machine.description import load_machine
-from simhpc.runtime.charm.balancers import Loads, greedy, refine
+from simhpc.pics import Loads
+from simhpc.runtime.charm.balancers import greedy, refine
 from simhpc.runtime.charm.placement import bisection_order, partition, pes_by_locality
 
 
-def loads(
-    load, pe, pes, *, background=0.0, allowed=None, reads=None, held=None, group_size=None, ppn=1, on_torus=False
-):
+def loads(load, pe, pes, *, ppn=1, allowed=True, **more):
     """A node has four processes."""
-    load, pe, own = np.asarray(load, float), np.asarray(pe, np.int32), np.arange(len(load), dtype=np.int32)
-    background = np.broadcast_to(np.asarray(background, float), pes).copy()
-    reads = np.column_stack([own, own]) if reads is None else np.asarray(reads, np.int32)
-    held = (own, pe) if held is None else tuple(np.asarray(part, np.int32) for part in held)
-    allowed = np.ones(pes, bool) if allowed is None else np.asarray(allowed)
-    process = np.arange(pes, dtype=np.int32) // ppn
-    return Loads(load, pe, background, allowed, reads, held, group_size or pes, process, process // 4, on_torus)
+    process = np.arange(pes) // ppn
+    return Loads.of(load, pe, pes, allowed=allowed, process=process, node=process // 4, **more)
 
 
 @st.composite

@@ -11,7 +11,18 @@ import pytest
 from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 from pytest import approx
-from runtime.random_programs import ALLTOALL_CASES, CHARM_CASES, MPI_CASES, Block, MpiCase, Phase, Place, places
+from runtime.random_programs import (
+    ALLTOALL_CASES,
+    CHARM_CASES,
+    DRIFTING_CASES,
+    MPI_CASES,
+    Block,
+    DriftingCase,
+    MpiCase,
+    Phase,
+    Place,
+    places,
+)
 
 import simhpc
 from simhpc.errors import InputError
@@ -75,6 +86,21 @@ def test_random_message_driven_programs(case, place, effort):
         assert "no work" in str(error)
         reject()
     check(short, full, jittered=place.interruptions or any(phase.jitter for phase, _, _ in case.body))
+
+
+@settings(search, max_examples=search.max_examples // 3)
+@given(DRIFTING_CASES, places(2, 24))
+def test_random_drifting_loads(case, place):
+    short, full = both_ways(lambda job: run_charm(job, case, None, None), place, effort=1)
+    check(short, full, jittered=place.interruptions or case.phase.jitter)
+
+
+@pytest.mark.parametrize("drift", ["creeping", "jumping", "flickering", "one spike"])
+def test_slowly_drifting_loads_are_sampled_if_the_steps_have_a_barrier(drift):
+    case = DriftingCase(Phase("barrier", "even", 1e-3, 0, 8, 0), drift, 1500, 1)
+    short, full = both_ways(lambda job: run_charm(job, case, None, None), Place(16, "bgq", 1, None, 1), effort=1)
+    check(short, full, jittered=False)
+    assert short.simulated_steps < 300
 
 
 @given(st.lists(st.integers(0, 2), min_size=1, max_size=6), st.integers(1, 40), st.integers(1, 4), st.integers(1, 5))

@@ -9,12 +9,14 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from simhpc.engine import survey
-from simhpc.errors import InputError, check_known
+from simhpc.errors import InputError
 from simhpc.machine.description import Machine
+from simhpc.pics.balancing import Balancer
 from simhpc.program.graph import CLOCK_LIMIT, CLOCK_MESSAGE, PICOSECONDS
 from simhpc.program.objects import Chares, Program
-from simhpc.runtime.charm.balancing import STRATEGIES, balancing_step, measured_loads, with_noise
+from simhpc.runtime.charm.balancing import balancing_step, chosen_balancer, measured_loads, with_noise
 from simhpc.runtime.charm.counters import function_table
+from simhpc.runtime.charm.migration import Placements, Whereabouts, migration_step
 from simhpc.runtime.charm.placement import partition, pes_by_locality
 from simhpc.runtime.charm.sampling import StepSampler
 from simhpc.runtime.charm.segment import Segment
@@ -45,6 +47,7 @@ class Runtime:
         self.tracing: bool = False  # whether each entry pays the machine's `trace_overhead`
         self.class_names: tuple[str, str] = ("class 1", "class 2")  # what a diagnosis calls `pics_class` 1 and 2
         self.details: dict[str, Any] = {}  # JSON values that are added to the result
+        self.steps_done: int = 0  # the number of the next step, which a load that changes with the step is given
 
         self._job = job
         self._steering = steering
@@ -55,6 +58,8 @@ class Runtime:
         self._functions: list[pd.DataFrame] = []
         self._timed = TimedSteps()
         self._measuring = np.random.default_rng([job.seed, 2])  # the errors of measured loads
+        self._whereabouts = Whereabouts()
+        self._latest_arrays: list[Chares] = []  # of the program's last segment
 
     @property
     def step_s(self) -> float:
@@ -106,18 +111,35 @@ class Runtime:
         stage = stage or ("timing" if timed else "measuring loads")
         if timed:
             self._timed.last = None  # frees its memory first
-        segment = self._record(self._simulate(build, steps, period, warm_up, stage, timed))
+        program = self._program(build, steps, period, warm_up, stage)
+        self._begin(program, steps, timed)
+        segment = self._record(self._simulate(program, steps, stage, timed))
         if timed:
             self._timed.add(segment)
         return segment
 
+    def run_balanced(
+        self, build: Build, steps: int, chares: Chares, strategy: str | Balancer = "greedy", *, every: int, **how: Any
+    ) -> None:
+        """Time `steps`, and balance `chares` after `every` so many. The balancing is timed, and `how` goes to it."""
+        if not all(isinstance(number, int | np.integer) and number >= 1 for number in (steps, every)):
+            raise InputError(f"steps and every must be whole numbers of at least 1, not {steps!r} and {every!r}")
+        chosen_balancer(strategy, how.get("operations"))  # a mistake shows even if no period is completed
+        periods, rest = divmod(steps, every)
+        for _ in range(periods):
+            self.balance(chares, self.run(build, every), strategy, timed=True, **how)
+        if rest:
+            self.run(build, rest)
+
     def rehearse(self, build: Build, steps: int, *, period: int = 1, warm_up: int = 0) -> Segment:
         """Simulate steps only to see how long they take. They count for nothing."""
-        return self._simulate(build, steps, period, warm_up, "measuring loads", timed=False)
+        program = self._program(build, steps, period, warm_up, "measuring loads")
+        return self._simulate(program, steps, "measuring loads", timed=False)
 
     def survey(self, build: Build, steps: int, *, period: int = 1, warm_up: int = 0) -> Segment:
         """Find the loads of some untimed steps without simulating them. They take as long as the busiest PE works."""
         program = self._program(build, steps, period, warm_up, "measuring loads")
+        self._begin(program, steps, timed=False)
         return self._record(Segment(program, survey(program.graph, self._job.allocation), None))
 
     def spend(self, seconds: float, *, error_s: float = 0.0) -> None:
@@ -131,8 +153,9 @@ class Runtime:
         self,
         chares: Chares,
         measured: Segment,
-        strategy: str = "greedy",
+        strategy: str | Balancer = "greedy",
         *,
+        operations: float | None = None,
         load: NDArray[np.float64] | None = None,
         noise: float = 0.0,
         reads: NDArray[np.int32] | None = None,
@@ -143,6 +166,9 @@ class Runtime:
     ) -> float:
         """Move `chares` by their loads in the segment `measured`. Returns the simulated seconds that this took.
 
+        - `strategy` is "greedy", "refine", or a function from `simhpc.pics.Loads` to the PE of each object.
+        - `operations` is how many dependent operations the decision takes for each object. A function is charged as
+          many as "greedy" by default.
         - `load` replaces the measured loads, for objects that have been split since.
         - `noise` is the standard deviation of the logarithm of each load as the balancer sees it.
         - `reads` has a row for each object, with the ids of the two data that it reads, and `held` is the ids and
@@ -152,20 +178,17 @@ class Runtime:
         - `group_size` makes the balancer hybrid: no object leaves its group of so many PEs.
         - `timed` counts the balancing as part of the timed steps.
         """
-        check_known("balancer", [strategy], STRATEGIES)
+        place, operations = chosen_balancer(strategy, operations)
         if not 0 <= noise <= 1:
             raise InputError(f"the noise of a balancer must be from 0 to 1, not {noise}")
         self._job.progress("balancing", 0.0)
-        place, operations = STRATEGIES[strategy]
-        group_size = min(group_size or self.pes, self.pes)
-        before = chares.pe
-        loads = measured_loads(self._job.allocation, chares, measured, load, reads, held, allowed, group_size)
+        self._pay_for_moves({chares: chares.placement(self.pes)})
+        limits = {"reads": reads, "held": held, "allowed": True if allowed is None else allowed}
+        loads = measured_loads(self._job.allocation, chares, measured, load, group_size=group_size, **limits)
         chares.pe = place(with_noise(loads, noise, self._measuring) if noise else loads)
-        build = partial(balancing_step, chares=chares, before=before, group_size=group_size, operations=operations)
-        seconds = self.run(build, 1, timed=False, stage="balancing").seconds
-        if timed:
-            self._timed.add_balancing(seconds)
-        return seconds
+        self._whereabouts.note({chares: chares.placement(self.pes)})
+        step = partial(balancing_step, chares=chares, before=loads.pe, group_size=loads.group_size)
+        return self._interlude(partial(step, operations=operations), "balancing", timed)
 
     def windows(self, settings: Any) -> Iterator[Any]:
         """The settings for each window: one under `run`, and all that `steer` tries in flight."""
@@ -181,6 +204,7 @@ class Runtime:
         timed = self._timed
         if not (timed.last and timed.last.outcome):
             raise InputError("the workload timed no steps: call runtime.run(build, steps)")
+        self._pay_for_moves({chares: chares.placement(self.pes) for chares in self._latest_arrays})
         functions = pd.concat(self._functions).groupby("name", sort=False, as_index=False).sum()
         functions[["calls", "bytes_sent"]] = functions[["calls", "bytes_sent"]].round().astype(np.int64)
         own_error = sum(self._own_errors.values())
@@ -202,13 +226,30 @@ class Runtime:
             resource_seconds=timed.resource_seconds,
         )
 
+    def _begin(self, program: Program, steps: int, timed: bool) -> None:
+        """What precedes a segment of the workload's own steps."""
+        self._pay_for_moves(program.placements)
+        self._latest_arrays, self._timed.is_running = list(program.placements), timed
+        self.steps_done += int(steps)
+
+    def _pay_for_moves(self, placements: Placements) -> None:
+        """Migrate the objects that the workload has moved by itself. That is timed if the steps before it were."""
+        if moves := self._whereabouts.moves_to(placements):
+            self._interlude(partial(migration_step, moves=moves), "migrating", self._timed.is_running)
+
+    def _interlude(self, build: Build, stage: str, timed: bool) -> float:
+        """Simulate what the runtime does between two segments. Returns its seconds."""
+        seconds = self._record(self._simulate(self._program(build, 1, 1, 0, stage), 1, stage, timed=False)).seconds
+        if timed:
+            self._timed.add_balancing(seconds)
+        return seconds
+
     def _record(self, segment: Segment) -> Segment:
         self._functions.append(function_table(segment))
         self.spend(segment.seconds, error_s=segment.error_s)
         return segment
 
-    def _simulate(self, build: Build, steps: int, period: int, warm_up: int, stage: str, timed: bool) -> Segment:
-        program = self._program(build, steps, period, warm_up, stage)
+    def _simulate(self, program: Program, steps: int, stage: str, timed: bool) -> Segment:
         segment = StepSampler(self._job, program, stage, timed).segment()
         if (simulated := int(np.count_nonzero(segment.program.weights))) < steps:
             self._shortcuts[steps, timed] = declared(simulated, steps, "steps" if timed else "untimed steps", segment)
@@ -217,6 +258,8 @@ class Runtime:
     def _program(self, build: Build, steps: int, period: int, warm_up: int, stage: str) -> Program:
         """The program with all its steps, or with periods in the middle that stand for the many that repeat them."""
         self._job.progress(stage, 0.0)
+        if not callable(build):
+            raise InputError("the first argument must be a function that writes a step, as in runtime.run(build, 100)")
         if steps < 1 or period < 1 or warm_up < 0 or steps != int(steps):
             raise InputError(f"steps and period must be whole numbers of at least 1, not {steps} and {period}")
         steps, least = int(steps), max(WRITTEN_STEPS, 4 * period)
@@ -225,14 +268,14 @@ class Runtime:
             weights = np.repeat([0.0, 1.0], [warm_up, least + rest])
             periods = least // 2 // period
             weights[least // 4 :][: periods * period] += repeats / periods
-            program = self._build(build, weights)
+            program = self._build(build, weights, warm_up)
             if period > 1 or not program.reads_steps:
                 return program
         self.check_memory(steps=steps)
-        return self._build(build, np.repeat([0.0, 1.0], [warm_up, steps]))
+        return self._build(build, np.repeat([0.0, 1.0], [warm_up, steps]), warm_up)
 
-    def _build(self, build: Build, weights: NDArray[np.float64]) -> Program:
-        program = Program(self._job.allocation, weights, self._job.cost, self.tracing)
+    def _build(self, build: Build, weights: NDArray[np.float64], warm_up: int) -> Program:
+        program = Program(self._job.allocation, weights, self._job.cost, self.tracing, self.steps_done - warm_up)
         build(program)
         if not any(entry.tasks.watched and len(entry) for entry in program.entries):
             raise InputError("a step has no work: add some with program.entry(...)")

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simhpc.compiled import as_int64, hot_kernel, jit_inline, prefetch
+from simhpc.pics import Loads
 from simhpc.program.sorting import grouped
 from simhpc.runtime.charm.placement import DataCopies, data_copies
 
@@ -22,29 +23,6 @@ ANY_LOAD = 1e300  # room for anything, except on a PE that is not allowed
 BURST = 1_000_000  # objects in one compiled call, between which Python can take Ctrl-C
 # How well a PE suits an object. Of those that have both data, copies come before homes, which have other work.
 NEITHER, ONE_COPY, ONE_HOME, TWO_HOMES, COPY_AND_HOME, TWO_COPIES = range(6)
-
-
-class Loads(NamedTuple):
-    """What a balancer is told."""
-
-    load: NDArray[np.float64]  # of each movable object
-    pe: NDArray  # of each movable object
-    background: NDArray[np.float64]  # of each PE, without the movable objects
-    allowed: NDArray[np.bool_]  # which PEs may be given objects
-    reads: NDArray[np.int32]  # (objects, 2): the data that each reads, which may be the same one twice
-    held: tuple[NDArray[np.int32], NDArray[np.int32]]  # data, and PEs that keep them; a datum's first is its home
-    group_size: int
-    process: NDArray[np.int32]  # of each PE
-    node: NDArray[np.int32]  # of each PE
-    on_torus: bool  # where PEs with near numbers are near
-
-    @property
-    def total(self) -> NDArray[np.float64]:
-        return self.background + np.bincount(self.pe, self.load, len(self.background))
-
-    @property
-    def group(self) -> NDArray[np.int64]:
-        return np.arange(len(self.background)) // self.group_size
 
 
 class _PeState(NamedTuple):
@@ -65,7 +43,7 @@ class _PeState(NamedTuple):
 
 def greedy(loads: Loads) -> NDArray[np.int32]:
     """Place every object anew, from the heaviest down, those that read two data first."""
-    loads = _with_allowed_pes(loads)
+    loads = loads._replace(allowed=loads.usable)
     held = data_copies(*loads.held)
     state = _pe_state(loads, loads.background, held, np.ones(len(held.pe), np.int32))
     order = _lightest_first(loads.load)[::-1]
@@ -83,7 +61,7 @@ def greedy(loads: Loads) -> NDArray[np.int32]:
 
 def refine(loads: Loads) -> NDArray[np.int32]:
     """Move objects off overloaded PEs only. Each group finds its least limit of overload by bisection."""
-    loads = _with_allowed_pes(loads)
+    loads = loads._replace(allowed=loads.usable)
     pe, group, total, means = loads.pe.copy(), loads.group, loads.total, _mean_loads(loads)
     datum, holder = loads.held
     held = data_copies(np.concatenate([loads.reads.ravel(), datum]), np.concatenate([pe.repeat(2), holder]))
@@ -126,12 +104,6 @@ class _ByPe(NamedTuple):
 def _lightest_first(load: NDArray[np.float64]) -> NDArray[np.int32]:
     """Loads are compared to one part in 4,096, which is finer than they can be measured, and sorts in one pass."""
     return grouped((load * (4095 / max(load.max(initial=0), 1e-300))).astype(np.int32), 4096)[1]
-
-
-def _with_allowed_pes(loads: Loads) -> Loads:
-    """A group in which no PE is allowed uses them all."""
-    group = loads.group
-    return loads._replace(allowed=loads.allowed | (np.bincount(group, loads.allowed) == 0)[group])
 
 
 def _mean_loads(loads: Loads) -> NDArray[np.float64]:

@@ -46,6 +46,7 @@ def pics_window(
         array = arrays.index(entry.chares)
         for row, values in enumerate((tally.busy, messages.messages_received, messages.bytes_received)):
             objects[row, starts[array] : starts[array + 1]] += entry.by_object(values)
+    object_pes = np.concatenate([segment.program.placements.get(chares, chares.pe) for chares in arrays])
     names = [chares.name for chares in arrays]
 
     def object_name(number: int) -> str:
@@ -67,10 +68,10 @@ def pics_window(
         entries=Entries(executions, None, unclassed.longest, unclassed.longest_id),
         entries_1=classes[1],
         entries_2=classes[2],
-        objects=Objects(np.concatenate([chares.pe for chares in arrays]), objects[0] / PICOSECONDS, *objects[1:]),
+        objects=Objects(object_pes, objects[0] / PICOSECONDS, *objects[1:]),
         cache_misses=shared_by_work("l1"),
         cache_accesses=shared_by_work("accesses"),
-        memory_bytes=sum(np.multiply(entry.memory_bytes, _repeats(entry)) for entry in entries),
+        memory_bytes=sum(_memory_bytes(entry, graph.pes) for entry in entries),
         entry_names=[group.name for group in graph.tasks],
         object_names=object_name,
         class_names=class_names,
@@ -94,7 +95,7 @@ def _class_entries(segment: Segment, pics_class: int) -> Entries | None:
         time += np.bincount(pe, tally.busy[group.span], pes)
         overhead += np.bincount(pe, tally.received[group.span] + tally.sent[group.span], pes)
         group_longest = np.zeros(pes)
-        np.maximum.at(group_longest, pe, group.seconds * (1 if group.scale is None else group.scale[weights > 0].max()))
+        np.maximum.at(group_longest, pe, group.longest)
         longest_id[group_longest > longest] = group.index
         longest = np.maximum(longest, group_longest)
     return Entries(count, time / PICOSECONDS, longest, longest_id, overhead / PICOSECONDS)
@@ -102,12 +103,18 @@ def _class_entries(segment: Segment, pics_class: int) -> Entries | None:
 
 def _cache_count(entry: Entry, counter: str) -> float:
     """Accesses, or the misses of a level, over the whole segment."""
-    return entry.cache_counts.get(counter, 0.0) * _repeats(entry)
+    tasks = entry.tasks
+    weights = tasks.seconds if tasks.drifts and tasks.seconds.any() else None
+    return entry.cache_counts.get(counter, 0.0) * float(np.average(tasks.repeats, weights=weights))
 
 
-def _repeats(entry: Entry) -> float:
-    """How many times one step's work an entry does in the whole segment."""
-    return float((entry.tasks.loop.weights * _or_one(entry.tasks.scale)).sum())
+def _memory_bytes(entry: Entry, pes: int) -> NDArray[np.float64]:
+    """What each PE moves in the whole segment. If the loads drift, that is taken to follow its time."""
+    tasks = entry.tasks
+    if not tasks.drifts:
+        return np.multiply(entry.memory_bytes, tasks.repeats)
+    once, whole = (np.bincount(tasks.pe, tasks.seconds * repeats, pes) for repeats in (1, tasks.repeats))
+    return np.multiply(entry.memory_bytes, np.divide(whole, once, out=np.zeros(pes), where=once > 0))
 
 
 def _or_one(scale: NDArray[np.float64] | None) -> NDArray[np.float64] | float:

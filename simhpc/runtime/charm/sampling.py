@@ -15,7 +15,7 @@ from simhpc.runtime.charm.segment import Segment
 from simhpc.runtime.charm.structure import OFTEN, may_run_early, step_kinds, synchronizes
 from simhpc.runtime.job import Job
 from simhpc.runtime.sampling.errors import LEAST_IF_RANDOM, missed, scatter, unseen
-from simhpc.runtime.sampling.samples import Index, Sample, steps_by_kind
+from simhpc.runtime.sampling.samples import Index, Sample, every_step, steps_by_kind
 
 LEAST_SIZE = 2
 UNTIMED_SHARE = 0.5  # of the effort of a first sample
@@ -30,6 +30,9 @@ class StepSampler:
 
     def segment(self) -> Segment:
         graph, count = self._program.graph, len(self._program.weights)
+        # Without a barrier, what an overloaded PE holds up depends on how long its load has lasted.
+        if self._program.drifts and not self._synchronizes:
+            return self._simulate(every_step(count))
         messages = sum(len(edges) * edges.source.loop.count for edges in graph.edges if edges.protocol)
         effort = (graph.instances + messages) / count
         size = sampling.first_size(effort if self._timed else effort / UNTIMED_SHARE, LEAST_SIZE)
@@ -80,9 +83,8 @@ class StepSampler:
         work = np.zeros(graph.pes)
         for group in graph.tasks:
             if group.watched:  # without the luck of the draws
-                repeats = group.loop.weights.sum() if group.scale is None else group.loop.weights @ group.scale
                 overhead = (tally.received[group.span] + tally.sent[group.span]) / PICOSECONDS
-                work += np.bincount(group.pe, group.seconds * repeats + overhead, graph.pes)
+                work += np.bincount(group.pe, group.seconds * group.repeats + overhead, graph.pes)
         assert segment.outcome
         return float(max(work.max(), segment.outcome.busy_s.max()))
 
@@ -109,9 +111,12 @@ class StepSampler:
 def _exact(scale: NDArray[np.float64], sample: Sample, repeats: NDArray[np.float64]) -> NDArray[np.float64]:
     """The `scale` of the sampled steps, adjusted so that each class adds up to just what its real steps do."""
     assert sample.class_of_step is not None
-    own = scale[sample.steps]
-    real = np.bincount(sample.class_of_step, scale * repeats)
-    sampled = np.bincount(sample.classes, own * sample.weights)
-    stood_for = np.maximum(np.bincount(sample.class_of_step, repeats), 1)
-    factor = np.divide(real, sampled, out=np.ones(len(real)), where=sampled > 0)
-    return np.where(sampled[sample.classes] > 0, own * factor[sample.classes], own + (real / stood_for)[sample.classes])
+    table, classes = scale.reshape(len(scale), -1), sample.classes  # with a column for each task, or one for all
+    own = table[sample.steps]
+    stood_for = np.maximum(np.bincount(sample.class_of_step, repeats), 1)[:, None]
+    real, sampled = np.zeros((2, len(stood_for), table.shape[1]))
+    np.add.at(real, sample.class_of_step, table * repeats[:, None])
+    np.add.at(sampled, classes, own * sample.weights[:, None])
+    factor = np.divide(real, sampled, out=np.ones_like(real), where=sampled > 0)
+    adjusted = np.where(sampled[classes] > 0, own * factor[classes], own + (real / stood_for)[classes])
+    return adjusted.reshape(len(own), *scale.shape[1:])

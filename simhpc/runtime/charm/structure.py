@@ -10,6 +10,7 @@ from simhpc.runtime.sampling.samples import Index, combined
 
 SCALE_CLASSES = 8  # for each doubling of a `scale`; steps are alike if theirs are in the same one
 NEGLIGIBLE_SCALE = 0.01  # of the mean; all smaller ones are alike
+DRIFT_BAND = 0.01  # steps are alike while no object's load has changed by more than this share
 OFTEN = 4  # what happens at least once in so many steps holds the PEs together
 MOST_PASSES = 24  # over a step's edges, to follow its chains of messages
 EVERY_BIT = np.iinfo(np.uint64).max
@@ -18,16 +19,32 @@ EVERY_BIT = np.iinfo(np.uint64).max
 def step_kinds(program: Program) -> Index:
     """A number for each step, which is the same for steps that have the same tasks and messages in like amounts."""
     entries, edges = program.entries, program.graph.edges
-    masks = [entry.when for entry in entries] + [_fires(program, group) for group in edges]
+    masks: list[NDArray] = [entry.when for entry in entries] + [_fires(program, group) for group in edges]
     scales = [entry.over_steps(entry.tasks.scale) for entry in entries if entry.tasks.scale is not None]
     scales += [entries[group.source.index].over_steps(group.scale) for group in edges if group.scale is not None]
     for scale in scales:
-        if scale.any():
+        if scale.ndim == 2:
+            masks.append(_stretches(scale))
+        elif scale.any():
             masks.append(np.floor(SCALE_CLASSES * np.log2(np.maximum(scale / scale.mean(), NEGLIGIBLE_SCALE))))
     kinds = (program.weights > 0).astype(np.int64)
     for mask in {mask.tobytes(): mask for mask in masks}.values():
         kinds = combined(kinds, mask)
     return kinds
+
+
+def _stretches(scales: NDArray[np.float64]) -> Index:
+    """A number for each row, which stays the same while every column stays within a narrow band."""
+    negligible = NEGLIGIBLE_SCALE * scales.mean(axis=0)
+    numbers, number = np.zeros(len(scales), np.int64), 0
+    low = high = np.maximum(scales[0], negligible)
+    for step, row in enumerate(scales):
+        row = np.maximum(row, negligible)
+        low, high = np.minimum(low, row), np.maximum(high, row)
+        if (high > (1 + DRIFT_BAND) * low).any():
+            low, high, number = row, row, number + 1
+        numbers[step] = number
+    return numbers
 
 
 def synchronizes(program: Program) -> bool:

@@ -11,6 +11,17 @@ from simhpc.runtime.charm.counters import pics_window
 from simhpc.runtime.charm.segment import Segment
 from simhpc.runtime.profile import Balancing
 
+DRIFT_PARTS = 8
+
+
+def _parts(segment: Segment) -> list[tuple[float, float]]:
+    """The seconds and steps of a segment, in several parts if that shows how its loads drift apart."""
+    weights = segment.program.weights
+    if not segment.program.drifts or weights.max() > 1:
+        return [(segment.seconds, segment.steps)]
+    times = segment.step_times[weights > 0]
+    return [(float(part.sum()), len(part)) for part in np.array_split(times, min(DRIFT_PARTS, len(times)))]
+
 
 class TimedSteps:
     def __init__(self) -> None:
@@ -20,22 +31,24 @@ class TimedSteps:
         self.simulated_steps = 0
         self.balancing: Balancing | None = None
         self.last: Segment | None = None
+        self.is_running = False  # whether the program's latest steps were among these
         self._stepping = 0.0  # seconds without balancing
         self._busy: Any = 0.0  # of each PE
         self._load: Any = 0.0  # the same with overhead
         self._resource_seconds: Any = 0.0  # of each link, adapter and socket
-        self._step_times: list[float] = []  # the mean of each segment
-        self._midpoints: list[float] = []  # of each segment, in steps
+        self._step_times: list[float] = []  # the mean of each part of a segment
+        self._midpoints: list[float] = []  # of each part, in steps
         self._window: Window | None = None  # cached
 
     def add(self, segment: Segment) -> None:
         assert segment.outcome
         self._resource_seconds += segment.outcome.busy_s
-        self._step_times.append(segment.seconds / segment.steps)
-        self._midpoints.append(self.steps + segment.steps / 2)
+        for seconds, steps in _parts(segment):
+            self._step_times.append(seconds / steps)
+            self._midpoints.append(self.steps + steps / 2)
+            self.steps += steps
         self.seconds += segment.seconds
         self.error_s += segment.error_s
-        self.steps += segment.steps
         self.simulated_steps += int(np.count_nonzero(segment.program.weights))
         self.last = segment
         self._stepping += segment.seconds

@@ -86,7 +86,7 @@ def _entries(profile: Profile, pes: NDArray[np.intp]) -> tuple[list[str], NDArra
         cells: Any = row_of[group.pe[tasks]], columns[group.name]
         np.add.at(tables[0], cells, profile.outcome.tally.busy[group.first + tasks])
         np.add.at(tables[1], cells, group.loop.weights.sum() * (group.seconds[tasks] > 0))
-        np.maximum.at(tables[2], cells, group.seconds[tasks] * (1 if group.scale is None else group.scale.max()))
+        np.maximum.at(tables[2], cells, group.longest[tasks])
     return list(columns), tables
 
 
