@@ -7,6 +7,10 @@ from difflib import get_close_matches
 class InputError(ValueError):
     """Bad input. The message names the file, line or key, and the cure; the command line exits with 2."""
 
+    def _render_traceback_(self) -> list[str]:
+        """A notebook shows this in place of simhpc's own frames."""
+        return [f"InputError: {self}"]
+
 
 def unknown(kind: str, name: object, valid: Iterable[str], where: str = "") -> InputError:
     """The error for a name that is not one of `valid`, with the nearest ones."""

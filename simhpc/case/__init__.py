@@ -15,7 +15,7 @@ from simhpc.case.application import TRACE, is_shipped, shipped_application
 from simhpc.case.identity import Identity
 from simhpc.case.logged import logged_node, logged_placement
 from simhpc.case.placement import PlacementSettings, with_settings
-from simhpc.case.workload import Workload, load_workload
+from simhpc.case.workload import AnyWorkload, Workload, load_workload
 from simhpc.checking import Description, checked, keys_of
 from simhpc.engine import ENGINES
 from simhpc.errors import InputError, check_known, unknown
@@ -55,6 +55,9 @@ class Case:
     shortcuts: bool = True
     in_nodes: bool = False
     map_text: str | None = None  # the numbers of the file that `mapping` names
+
+    def __repr__(self) -> str:
+        return f"<Case: {self.title}>"
 
     def changed(self, overrides: Mapping[str, Any]) -> "Case":
         case = replace(self, overrides={**self.overrides, **overrides})
@@ -197,7 +200,7 @@ def check_one_size(cores: object, nodes: object) -> None:
 
 
 def make_case(
-    workload: str | Path | Workload,
+    workload: AnyWorkload,
     machine: str | Path | Machine,
     cores: int | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -238,7 +241,7 @@ def make_case(
     return case
 
 
-def restore_case(stored: Identity, where: str, own: str | Path | Workload | None = None) -> Case:
+def restore_case(stored: Identity, where: str, own: AnyWorkload | None = None) -> Case:
     """The case that was stored in the file `where`. A record never runs code, so a user's program comes as `own`."""
     if own and is_shipped(stored.app) and stored.app != TRACE:  # of a trace it holds only the path, which may change
         raise InputError(f"{where} holds all of {stored.workload} that a rerun needs; leave out --workload")
@@ -249,7 +252,7 @@ def restore_case(stored: Identity, where: str, own: str | Path | Workload | None
     else:
         raise InputError(
             f"{where} is a result of your own program {stored.workload}, and a record never runs code; "
-            "pass that file again with --workload FILE"
+            "pass that file again with --workload FILE, or in Python that function as `workload`"
         )
     options = stored.model_dump(include={"nodes" if stored.nodes else "cores", "steps", "seed", "engine", "shortcuts"})
     workload = replace(workload, calibrated_on=stored.calibrated_on)

@@ -1,5 +1,6 @@
 """The protocol between simhpc and a workload's code. See docs/reference/workloads.md."""
 
+import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -11,7 +12,7 @@ from typing import Any
 
 from pydantic import BaseModel, create_model
 
-from simhpc.case.script import Script
+from simhpc.case.script import OwnCode
 from simhpc.checking import Description
 from simhpc.errors import InputError
 from simhpc.pics import ControlPoint
@@ -26,6 +27,7 @@ NAMD, TRACE = "simhpc.apps.namd", "simhpc.case.trace"
 _SHIPPED = re.compile(rf"simhpc\.apps(\.[a-z][a-z0-9_]*)+|{re.escape(TRACE)}")
 _FUNCTIONS = ("mpi", "charm", "configure", "resolve")
 _STEERING = ("control_points", "constraints")
+OPTIONAL_NAMES = ("SETTINGS", "Settings", "IN_FLIGHT", "configure", "resolve", *_STEERING)
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Application:
     control_points: Callable[[Any, int], Iterable[ControlPoint]] | None = None
     constraints: Callable[[Any, int], Iterable[Constraint]] | None = None
     in_flight: frozenset[str] = frozenset()
-    script: Script | None = None  # where the code is the user's own
+    script: OwnCode | None = None  # where the code is the user's own
 
     @property
     def home(self) -> Path:
@@ -65,7 +67,7 @@ class Application:
 
     def blame(self) -> AbstractContextManager[None]:
         """Call this code within it, so that a user's mistakes are reported with their line."""
-        return self.script.blame() if self.script else nullcontext()
+        return self.script.blame(is_mpi=bool(self.mpi)) if self.script else nullcontext()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker process loads the code anew."""
@@ -90,11 +92,16 @@ def shipped_application(name: str) -> Application:
     return app
 
 
-def script_application(script: Script) -> Application:
+def script_application(script: OwnCode) -> Application:
     module = script.run()
-    app = _from_module(module, str(script.path), script=script)
+    app = _from_module(module, script.name, script=script)
     if bool(app.mpi) == bool(app.charm):
-        raise InputError(f"{script.path} must define one function: mpi(comm, settings) or charm(runtime, settings)")
+        raise InputError(f"{script.name} must define one function: mpi(comm, settings) or charm(runtime, settings)")
+    try:
+        inspect.signature(app.mpi or module.charm).bind("first", "settings")
+    except TypeError:
+        arguments = "(comm, settings)" if app.mpi else "(runtime, settings)"
+        raise InputError(f"{script.name}: the program must take the two arguments {arguments}") from None
     return app
 
 

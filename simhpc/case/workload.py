@@ -1,16 +1,18 @@
-"""Finding a workload: a shipped name, a workload file, a NAMD file, a trace, or the user's Python."""
+"""Finding a workload: a shipped name, a workload file, a NAMD file, a trace, or the user's Python file or function."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.resources import files
 from pathlib import Path, PurePath
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
 from simhpc.case.application import NAMD, TRACE, Application, script_application, shipped_application
+from simhpc.case.function import OwnFunction
 from simhpc.case.placement import OTHER_KIND, PlacementSettings
 from simhpc.case.script import Script
 from simhpc.checking import Description, checked, keys_of, read_toml
@@ -63,6 +65,8 @@ class Workload:
 
     @cached_property
     def sha256(self) -> str | None:
+        if isinstance(self.app.script, OwnFunction):
+            return self.app.script.sha256
         return file_sha256(self.path) if self.path and self.path.is_file() else None
 
     def placement(self, overrides: Mapping[str, Any]) -> PlacementSettings:
@@ -81,6 +85,10 @@ class Workload:
             return checked(self.app.settings_model, values | overrides, self.name)
 
 
+# What a verb takes: a shipped name, a file, or a function such as mpi(comm, settings).
+AnyWorkload = str | Path | Workload | Callable[..., object]
+
+
 def for_application(settings: Mapping[str, Any], placing: Collection[str] = PLACEMENT_KEYS) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if key not in placing and not key.startswith(PREFIX)}
 
@@ -91,11 +99,17 @@ def shipped_workloads() -> dict[str, Path]:
 
 
 @guarding_inputs()
-def load_workload(workload: str | Path | Workload, overrides: Mapping[str, Any] | None = None) -> Workload:
+def load_workload(workload: AnyWorkload, overrides: Mapping[str, Any] | None = None) -> Workload:
     """`overrides` supply what a NAMD file leaves open."""
     if isinstance(workload, Workload):
         note_inputs(workload.input_files)
         return workload
+    if callable(workload):
+        function = OwnFunction.of(workload)
+        return Workload(function.name, script_application(function))
+    if not isinstance(workload, str | os.PathLike):
+        cure = "pass its function mpi or charm" if isinstance(workload, ModuleType) else "give one without calling it"
+        raise InputError(f"a workload is a name, a file or a function, not {workload!r:.60}; {cure}")
     shipped, path = shipped_workloads(), Path(workload)
     if isinstance(workload, str) and workload.lower() in shipped:
         return _preset(shipped[workload.lower()], own=False)

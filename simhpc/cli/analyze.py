@@ -7,7 +7,7 @@ import typer
 
 from simhpc.cli.options import Json, Thresholds, Trees, pairs
 from simhpc.cli.output import print_json, print_table, say, warn
-from simhpc.text import MISSING, printable
+from simhpc.text import printable
 
 
 def command(
@@ -32,12 +32,7 @@ def command(
         print_json(result.to_json())
         return
     if len(result.windows) > 1:
-        names = sorted({name for phase in result.windows for name in phase.settings})
-        rows = []
-        for phase in result.windows:
-            settings = (f"{phase.settings[name]:g}" if name in phase.settings else MISSING for name in names)
-            rows.append([result.label(phase), *settings, *phase.times()])
-        print_table(["window", *names, "ms/step", "busy", "idle", "overhead"], rows)
+        print_table(*result.overview())
     for phase in result.phases:
         if len(result.windows) > 1:
             say()

@@ -8,10 +8,6 @@ import typer
 from simhpc.cli import options
 from simhpc.cli.output import print_json, print_table, say, warn
 from simhpc.cli.progress import showing_progress
-from simhpc.text import printable
-
-SHOWN = 12
-WIDTH = 40
 
 
 def command(
@@ -34,9 +30,9 @@ def command(
         print_json(again.to_json())
     else:
         say(again.verdict)
-        rows = [[path, printable(old)[:WIDTH], printable(new)[:WIDTH]] for path, old, new in again.differences]
+        headers, rows = again.overview()
         if rows:
-            print_table(["value", "stored", "now"], rows[:SHOWN])
-        if len(rows) > SHOWN:
-            say(f"and {len(rows) - SHOWN:,} more; --json lists all")
+            print_table(headers, rows)
+        if more := len(again.differences) - len(rows):
+            say(f"and {more:,} more; --json lists all")
     raise typer.Exit(0 if again.same else 1)

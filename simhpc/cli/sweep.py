@@ -10,12 +10,10 @@ from simhpc.cli import options
 from simhpc.cli.output import INTERRUPTED, print_json, print_table, say, say_wrapped, warn
 from simhpc.cli.progress import showing_progress
 from simhpc.results.namd import KEYWORDS
-from simhpc.text import count, duration, figure, number, pairs
+from simhpc.text import count, pairs
 
 if TYPE_CHECKING:
     from simhpc.studies.sweep.result import SweepResult
-
-SHOWN = 60  # points
 
 
 def command(
@@ -95,30 +93,10 @@ def _show(result: "SweepResult") -> None:
         say_wrapped(note)
     if plan.follows:
         say_wrapped(f"Derived from the constants that you set: {', '.join(plan.follows)}.")
-    # Where ranks don't say how large a job is, nodes and cost do.
-    placed = plan.in_nodes or not plan.axes.keys().isdisjoint({"threads_per_rank", "ppn"})
-    is_namd = bool(plan.points[0].timestep)
-    columns = ["PEs", "time", "step", "ns/day", "speed-up"] if is_namd else ["ranks", "time", "step", "speed-up"]
-    if placed:
-        columns = ["nodes", *columns, "core-seconds"]
-    columns = [*(KEYWORDS.get(key, key) for key in varied), *columns]
-    rows = []
-    for index, point in enumerate(plan.points[:SHOWN]):
-        if times := result.times_of(index):
-            speedup = f"{result.speedups[index]:,.2f}" if index in result.speedups else "-"
-            figures = [duration(times["time_s"]), duration(times["step_s"]), speedup]
-        else:
-            figures = ["failed" if index in result.errors else "-", "-", "-"]
-        if is_namd:
-            speed = result.ns_per_day(index)
-            figures.insert(2, figure(speed) if speed else "-")
-        figures = [f"{point.cores:,}", *figures]
-        if placed:
-            figures = [f"{point.layout['nodes']:,}", *figures, number(result.core_seconds(index))]
-        rows.append([*(point.settings[key] for key in varied), *figures])
+    columns, rows = result.overview()
     print_table(columns, rows, align=("l" * len(varied)).ljust(len(columns), "r"))
-    if len(plan.points) > SHOWN:
-        say(f"and {len(plan.points) - SHOWN:,} more points; --out or --json gives all")
+    if len(plan.points) > len(rows):
+        say(f"and {len(plan.points) - len(rows):,} more points; --out or --json gives all")
     say_wrapped(result.verdict if result.complete else f"Speed-up is over {result.baseline}, all else being equal.")
     if result.out:
         resumed = f", {result.resumed:,} of them from an earlier run" if result.resumed else ""

@@ -1,13 +1,13 @@
 """A diagnosis: the conditions that hold in a window, and the advice that follows."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from typing import Any
 
+from simhpc.notebook import notebook_view
 from simhpc.pics.fields import MAXIMA
 from simhpc.pics.metrics import Summary, summarize
-from simhpc.pics.tree import ROOT, Condition, Tree, load_trees
+from simhpc.pics.tree import ROOT, Condition, FunctionTree, Trees, load_trees
 from simhpc.pics.walk import Advice, TreeResult, walk
 from simhpc.pics.window import Window
 from simhpc.pics.wording import describe, remedy
@@ -37,6 +37,16 @@ class Diagnosis:
     conditions: tuple[Finding, ...]  # each once, though several trees may test it
     solutions: tuple[Advice, ...]  # by rank, then by gain; PERFGOOD is no advice and isn't among them
     levels: tuple[TreeResult, ...]  # one for each tree
+
+    def __repr__(self) -> str:
+        return f"<Diagnosis: {self._headline}>"
+
+    def _repr_html_(self) -> str:
+        return notebook_view(f"Diagnosis: {self._headline}", lines=self.lines())
+
+    @property
+    def _headline(self) -> str:
+        return ", ".join(map(str, self.solutions)) or "no advice"
 
     @property
     def good(self) -> bool:
@@ -100,7 +110,7 @@ def _tree_json(level: TreeResult) -> dict[str, Any]:
             links = {node.parents[0]: node.name in held}
         else:
             good = node.effect == "PERFGOOD"
-            kind, label = "solution", node.effect if good else str(Advice(node.effect, node.direction))
+            kind, label = "solution", str(node)
             final = level.advice.get(node.effect)
             because = final.because if final and (good or final.direction == node.direction) else ()
             links = {parent: parent in because for parent in node.parents}
@@ -141,19 +151,22 @@ def _strength(advice: Advice, level: TreeResult, summary: Summary) -> float | No
 def diagnose(
     measured: Window | Summary,
     *,
-    trees: Sequence[Tree | str | Path] | None = None,
+    trees: Trees = None,
     thresholds: Mapping[str, float | str] | None = None,
 ) -> Diagnosis:
     """Walk the trees (ours by default; highest rank first), with `thresholds` replacing limits by condition name."""
     summary = summarize(measured) if isinstance(measured, Window) else measured
-    levels = walk(summary, load_trees(trees, thresholds))
+    loaded = load_trees(trees, thresholds)
+    levels = walk(summary, [tree.at(summary) for tree in loaded])
     findings: dict[str, Finding] = {}
     for rank, level in enumerate(levels):
         for node, gain in level.conditions:
             findings.setdefault(node.name, _finding(node, summary, rank, gain))
     solutions = [
-        replace(advice, strength=_strength(advice, level, summary))
-        for level in levels
+        replace(advice, because=(tree.name,))
+        if isinstance(tree, FunctionTree)
+        else replace(advice, strength=_strength(advice, level, summary))
+        for tree, level in zip(loaded, levels, strict=True)
         for advice in level.advice.values()
         if advice.effect != "PERFGOOD"
     ]

@@ -10,8 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from simhpc.errors import InputError, check_known
+from simhpc.notebook import notebook_view
 from simhpc.pics.fields import MAXIMA, MINIMA, NUMBER
 from simhpc.pics.window import Names, Window, column, name_of
+from simhpc.text import count
 
 _COUNTERS = (
     "messages_received",
@@ -59,6 +61,13 @@ class Summary:
     def __post_init__(self) -> None:
         check_known("field", self.values, NUMBER)
         object.__setattr__(self, "values", {k: float(v) for k, v in self.values.items() if math.isfinite(v)})
+
+    def __repr__(self) -> str:
+        return f"<Summary: {count(len(self.values), 'metric')}; `values` has them by name>"
+
+    def _repr_html_(self) -> str:
+        rows = [(name, f"{value:.4g}") for name, value in self.values.items()]
+        return notebook_view(f"Summary: {count(len(self.values), 'metric')}", table=(["metric", "value"], rows))
 
     def __getitem__(self, name: str) -> float:
         """A field, or NaN where it is undefined."""

@@ -1,17 +1,22 @@
-"""Decision trees, in the file format of Charm++'s PICS."""
+"""Decision trees: in the file format of Charm++'s PICS, as an outline, or as a Python function."""
 
 import math
 import operator
-from collections.abc import Collection, Mapping, Sequence
+import os
+import traceback
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from simhpc.errors import InputError, check_known, unknown
 from simhpc.files import read_text
+from simhpc.notebook import notebook_view
 from simhpc.pics.fields import EFFECTS, NUMBER
 from simhpc.pics.metrics import Summary
+from simhpc.pics.outline import ROOT, charm_lines, is_outline
+from simhpc.text import count
 
-ROOT = "Root"
+FUNCTION_MARK = "# the function "  # begins the text of a tree that is one
 MAX_NODES = 10_000
 DEFAULT_TREES = [Path(__file__).with_name("trees") / name for name in ("causes.txt", "hints.txt")]
 OPERATORS = {
@@ -72,10 +77,34 @@ class Solution:
     effect: str
     parents: tuple[str, ...]
 
+    def __str__(self) -> str:
+        return self.effect if self.effect == "PERFGOOD" else f"{'UP' if self.direction > 0 else 'Down'} {self.effect}"
+
 
 @dataclass(frozen=True)
 class Tree:
     nodes: tuple[Condition | Solution, ...]  # in file order, which is the order of children
+
+    def __repr__(self) -> str:
+        tests = sum(isinstance(node, Condition) for node in self.nodes)
+        return f"<Tree: {count(tests, 'test')} and {count(len(self.nodes) - tests, 'solution')}>"
+
+    def __str__(self) -> str:
+        """As an outline."""
+        children, lines = self.children(), []
+        stack = [(node, 0) for node in reversed(children.get(ROOT, []))]
+        while stack:
+            node, depth = stack.pop()
+            lines.append("    " * depth + (f"{node.name}: {node}" if isinstance(node, Condition) else str(node)))
+            stack += [(child, depth + 1) for child in reversed(children.get(node.name, []))]
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        return notebook_view(repr(self).strip("<>"), lines=str(self).splitlines())
+
+    def at(self, summary: Summary) -> "Tree":
+        """The nodes to walk for these measurements."""
+        return self
 
     def children(self) -> dict[str, list[Condition | Solution]]:
         children: dict[str, list[Condition | Solution]] = {}
@@ -95,6 +124,48 @@ class Tree:
                 head = f"0 {node.name} {_words(node.field)} {node.op} {rest}"
             lines.append(f"{head} {len(node.parents)} {' '.join(node.parents)}")
         return "\n".join(lines) + "\n"
+
+
+TreeFunction = Callable[[Summary], Iterable[object] | None]  # returns advice, such as ["UP GRAINSIZE"]
+
+
+@dataclass(frozen=True, repr=False)
+class FunctionTree(Tree):
+    """A user's function in the place of a tree. It has no nodes until it is given measurements."""
+
+    function: TreeFunction
+
+    @property
+    def name(self) -> str:
+        return str(getattr(self.function, "__name__", type(self.function).__name__))
+
+    def __repr__(self) -> str:
+        return f"<Tree: the function {self.name}>"
+
+    def at(self, summary: Summary) -> Tree:
+        try:
+            given = self.function(summary) or ()
+            words = [str(advice) for advice in ([given] if isinstance(given, str) else given)]
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)[1:2]
+            line = "".join(f", line {frame.lineno}" for frame in frames)
+            text = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+            raise InputError(f"the tree {self.name}{line}: {text}") from error
+        return Tree(tuple(self._solution(number, advice) for number, advice in enumerate(words)))
+
+    def _solution(self, number: int, advice: str) -> Solution:
+        words = ["UP", advice] if advice.upper() == "PERFGOOD" else advice.split()
+        if len(words) != 2:
+            raise InputError(f'the tree {self.name} gives {advice!r:.40}; return a list such as ["UP GRAINSIZE"]')
+        return Solution(f"Advice-{number}", *_LineParser(words, f"the tree {self.name}").advice(), (ROOT,))
+
+    def to_text(self) -> str:
+        """A record never holds code."""
+        return f"{FUNCTION_MARK}{self.name}\n"
+
+
+AnyTree = Tree | str | Path | TreeFunction  # a text of several lines is the tree itself, and any other its file
+Trees = AnyTree | Iterable[AnyTree] | None  # one, or several with the highest rank first; None stands for ours
 
 
 def _words(field: str) -> str:
@@ -125,6 +196,10 @@ class _LineParser:
         statistic = self.pick("statistic", ("AVG", "MIN", "MAX"))
         return self.pick("metric", NUMBER, f"{statistic}_{self.word('metric')}")
 
+    def advice(self) -> tuple[int, str]:
+        direction = 1 if self.pick("direction", ("UP", "DOWN")) == "UP" else -1
+        return direction, self.pick("effect", EFFECTS, self.word("effect").upper().removeprefix("PICS_EFF_") or "?")
+
     def number(self) -> float:
         word = self.word("threshold")
         try:
@@ -143,12 +218,17 @@ class _LineParser:
         return names
 
 
+def _lines(text: str) -> Iterator[tuple[int, list[str]]]:
+    for number, row in enumerate(text.splitlines(), start=1):
+        if words := row.partition("#")[0].split():
+            yield number, words
+
+
 def parse_tree(text: str, source: str = "tree") -> Tree:
+    """From an outline, or from Charm++'s format."""
     nodes: dict[str, Condition | Solution] = {}
     tests: dict[str, None] = {ROOT: None}  # an ordered set
-    for number, row in enumerate(text.splitlines(), start=1):
-        if not (words := row.partition("#")[0].split()):
-            continue
+    for number, words in charm_lines(text, source) if is_outline(text) else _lines(text):
         line = _LineParser(words, f"{source}, line {number}")
         kind, name = line.pick("kind of node", ("-1", "0", "1")), line.word("name")
         if kind == "-1":
@@ -159,9 +239,7 @@ def parse_tree(text: str, source: str = "tree") -> Tree:
         if len(nodes) == MAX_NODES:
             raise InputError(f"{line.where}: a tree may have at most {MAX_NODES:,} nodes")
         if kind == "1":
-            direction = 1 if line.pick("direction", ("UP", "DOWN")) == "UP" else -1
-            effect = line.pick("effect", EFFECTS, line.word("effect").upper().removeprefix("PICS_EFF_") or "?")
-            nodes[name] = Solution(name, direction, effect, line.parents(tests))
+            nodes[name] = Solution(name, *line.advice(), line.parents(tests))
             continue
         field, op = line.field(), line.pick("operator", OPERATORS)
         if line.pick("kind of operand", ("-1", "0")) == "0":
@@ -175,14 +253,22 @@ def parse_tree(text: str, source: str = "tree") -> Tree:
     return Tree(tuple(nodes.values()))
 
 
-def load_trees(
-    trees: Sequence[Tree | str | Path] | None = None, thresholds: Mapping[str, float | str] | None = None
-) -> tuple[Tree, ...]:
-    """The given trees or files, highest rank first, or else ours; with the limits of the named conditions replaced."""
-    loaded = [
-        tree if isinstance(tree, Tree) else parse_tree(read_text(tree, limit_mb=4), str(tree))
-        for tree in trees or DEFAULT_TREES
-    ]
+def _load_tree(tree: AnyTree) -> Tree:
+    if isinstance(tree, Tree):
+        return tree
+    if callable(tree):
+        return FunctionTree((), tree)
+    if isinstance(tree, str) and "\n" in tree:
+        return parse_tree(tree)
+    if not isinstance(tree, str | os.PathLike):
+        raise InputError(f"a tree is a text, a file or a function, not {tree!r:.60}")
+    return parse_tree(read_text(tree, limit_mb=4), str(tree))
+
+
+def load_trees(trees: Trees = None, thresholds: Mapping[str, float | str] | None = None) -> tuple[Tree, ...]:
+    """The given trees, highest rank first, or else ours; with the limits of the named conditions replaced."""
+    trees = trees or DEFAULT_TREES
+    loaded = list(map(_load_tree, trees if isinstance(trees, Iterable) and not isinstance(trees, str) else [trees]))
     names = [node.name for tree in loaded for node in tree.nodes if isinstance(node, Condition)]
     limits = {}
     for name, value in (thresholds or {}).items():
@@ -192,4 +278,4 @@ def load_trees(
     def adjusted(node: Condition | Solution) -> Condition | Solution:
         return replace(node, limit=limits.get(node.name.upper(), node.limit)) if isinstance(node, Condition) else node
 
-    return tuple(Tree(tuple(map(adjusted, tree.nodes))) for tree in loaded)
+    return tuple(replace(tree, nodes=tuple(map(adjusted, tree.nodes))) for tree in loaded)

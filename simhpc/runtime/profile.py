@@ -11,6 +11,7 @@ from simhpc.engine import Outcome
 from simhpc.machine.allocation import Allocation
 from simhpc.pics import Window
 from simhpc.program.graph import Graph
+from simhpc.text import count, duration
 
 LATE_START = "the segment before"  # names the tasks that stand for time spent in an earlier segment
 FUNCTION_COLUMNS = ["name", "calls", "exclusive_s", "bytes_sent", "l1_misses", "l2_misses", "l3_misses"]
@@ -42,6 +43,9 @@ class Profile:
     balancing: Balancing | None = None
     # For how long each resource is busy in the window, as in `Outcome.busy_s`. None if the graph is all of it.
     resource_seconds: ArrayLike | None = None
+
+    def __repr__(self) -> str:
+        return f"<Profile: {count(self.steps, 'step')} of {duration(self.step_s)}>"
 
     @property
     def work_share(self) -> float:

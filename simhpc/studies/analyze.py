@@ -12,9 +12,11 @@ from simhpc.errors import InputError
 from simhpc.formats.pics import Analysis, read_pics
 from simhpc.formats.projections import read_summaries
 from simhpc.formats.tables.per_pe import read_pe_table
+from simhpc.notebook import notebook_view
 from simhpc.pics import Diagnosis, Summary, Tree, diagnose, load_trees, summarize
+from simhpc.pics.tree import Trees
 from simhpc.pics.wording import remedy
-from simhpc.text import count, number, percent
+from simhpc.text import MISSING, count, number, percent
 
 
 class DiagnosedPhase(NamedTuple):
@@ -55,6 +57,18 @@ class AnalyzeResult:
 
     def __repr__(self) -> str:
         return f"<AnalyzeResult: {self.verdict}>"
+
+    def _repr_html_(self) -> str:
+        table = self.overview() if len(self.windows) > 1 else None
+        return notebook_view(self.verdict, table=table, lines=self.diagnosis.lines(), notes=self.notes)
+
+    def overview(self) -> tuple[list[str], list[list[str]]]:
+        """Headers, and a row for each window."""
+        names, rows = sorted({name for phase in self.windows for name in phase.settings}), []
+        for phase in self.windows:
+            settings = (f"{phase.settings[name]:g}" if name in phase.settings else MISSING for name in names)
+            rows.append([self.label(phase), *settings, *phase.times()])
+        return ["window", *names, "ms/step", "busy", "idle", "overhead"], rows
 
     @property
     def _longest_phase(self) -> DiagnosedPhase:
@@ -114,7 +128,7 @@ def analyze(
     *,
     steps: int | None = None,
     window: int | None = None,
-    trees: Sequence[Tree | str | Path] | None = None,
+    trees: Trees = None,
     thresholds: Mapping[str, float | str] | None = None,
 ) -> AnalyzeResult:
     """Diagnose a .pics file, Projections summaries (a file or their folder) or a CSV file with a row per PE.

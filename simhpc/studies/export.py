@@ -10,7 +10,7 @@ import numpy as np
 
 from simhpc.case import Case, make_case
 from simhpc.case.trace import peak_rate
-from simhpc.case.workload import Workload
+from simhpc.case.workload import AnyWorkload
 from simhpc.errors import InputError, check_known
 from simhpc.files import write_atomic
 from simhpc.formats.traces import export_comment
@@ -18,6 +18,7 @@ from simhpc.formats.traces.goal import goal_text
 from simhpc.formats.traces.simgrid.write import can_express, hosts_text, platform_text, trace_text
 from simhpc.guard import guarding_inputs
 from simhpc.machine.description import Machine
+from simhpc.notebook import notebook_view
 from simhpc.program.collectives.offload import is_offloaded
 from simhpc.program.mpi_record import Align, Collective, MpiProgram, Region, Repeat, Strand, Timed, walk
 from simhpc.program.trace import COLLECTIVE, SEND, Trace
@@ -42,13 +43,23 @@ class ExportResult:
     command: str  # that replays it in the other simulator
     notes: list[str]
 
+    def __repr__(self) -> str:
+        return f"<ExportResult: {self.verdict}>"
+
+    def _repr_html_(self) -> str:
+        return notebook_view(self.verdict, lines=[self.command], notes=self.notes)
+
+    @property
+    def verdict(self) -> str:
+        return f"{self.files[0]} has {self.operations:,} operations of {self.ranks:,} ranks."
+
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"files": [str(path) for path in self.files]}
 
 
 @guarding_inputs()
 def export(
-    workload: str | Path | Workload,
+    workload: AnyWorkload,
     *,
     machine: str | Path | Machine,
     cores: int | None = None,

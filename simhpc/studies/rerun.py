@@ -12,19 +12,26 @@ from pydantic import TypeAdapter
 from simhpc import __version__
 from simhpc.case import restore_case
 from simhpc.case.identity import Identity
-from simhpc.case.workload import Workload
+from simhpc.case.workload import AnyWorkload
 from simhpc.errors import InputError
 from simhpc.guard import guarding_inputs
+from simhpc.notebook import notebook_view
 from simhpc.pics import parse_tree
+from simhpc.pics.tree import FUNCTION_MARK, Trees, load_trees
 from simhpc.results import folders
 from simhpc.runtime.job import Progress, no_progress
 from simhpc.studies.result import StoredResult
 from simhpc.studies.run import run_case
 from simhpc.studies.steer import SteerOptions, steer_case
+from simhpc.text import printable
 
 NOT_COMPARED = ("wall_s", "warnings")  # endings of keys: the wall clock, and what a reader said of its files
 ROUNDING = 1e-9  # relative; another processor may add floats in another order
 ABSENT = "(absent)"
+
+
+SHOWN = 12  # differences
+WIDTH = 40  # of each value
 
 
 class Difference(NamedTuple):
@@ -40,6 +47,17 @@ class RerunResult:
     compared: int
     differences: list[Difference]
     warnings: list[str]
+
+    def __repr__(self) -> str:
+        return f"<RerunResult: {self.verdict}>"
+
+    def _repr_html_(self) -> str:
+        return notebook_view(self.verdict, table=None if self.same else self.overview(), notes=self.warnings)
+
+    def overview(self) -> tuple[list[str], list[list[str]]]:
+        """Headers, and a row for each of the first differences."""
+        rows = [[path, printable(old)[:WIDTH], printable(new)[:WIDTH]] for path, old, new in self.differences[:SHOWN]]
+        return ["value", "stored", "now"], rows
 
     @property
     def same(self) -> bool:
@@ -65,9 +83,12 @@ class RerunResult:
 
 @guarding_inputs()
 def rerun(
-    folder: str | Path, *, workload: str | Path | Workload | None = None, progress: Progress = no_progress
+    folder: str | Path, *, workload: AnyWorkload | None = None, trees: Trees = None, progress: Progress = no_progress
 ) -> RerunResult:
-    """Compute the result in `folder` again. A user's own program is not stored, so pass it as `workload`."""
+    """Compute the result in `folder` again. A user's own program is not stored, so pass it as `workload`.
+
+    Nor is a tree that is a function. `trees` replace the stored ones.
+    """
     stored, path = folders.load(folder), folders.record_path(folder)
     if stored.kind == "compare_tuners":
         raise InputError(f"{path} compares tuners, and a record never holds code; call simhpc.compare_tuners again")
@@ -75,9 +96,9 @@ def rerun(
     if stored.version != __version__:
         warnings.append(f"the result is from simhpc {stored.version}, and this is {__version__}")
     if stored.kind in ("run", "steer"):
-        result = _simulate_again(stored, path, workload, progress, warnings)
-    elif workload:
-        raise InputError(f"{path} is from {stored.kind}, which takes no workload; leave out --workload")
+        result = _simulate_again(stored, path, workload, trees, progress, warnings)
+    elif workload or trees:
+        raise InputError(f"{path} is from {stored.kind}, which takes no workload or trees; leave out --workload")
     else:
         with folders.FORMAT.reading(path):
             result = _compute_again(stored, progress)
@@ -90,17 +111,28 @@ def rerun(
 
 
 def _simulate_again(
-    stored: folders.ResultRecord, path: Path, own: str | Path | Workload | None, progress: Progress, warnings: list[str]
+    stored: folders.ResultRecord,
+    path: Path,
+    own: AnyWorkload | None,
+    own_trees: Trees,
+    progress: Progress,
+    warnings: list[str],
 ) -> StoredResult:
     with folders.FORMAT.reading(path):
         identity = Identity.model_validate(stored.inputs)
         options = TypeAdapter(SteerOptions).validate_python(stored.inputs.get("options", {}))
         texts = TypeAdapter(list[str]).validate_python(stored.inputs["trees"])
-        trees = [parse_tree(text, f"{path}, tree {number}") for number, text in enumerate(texts, start=1)]
+        has_function = any(text.startswith(FUNCTION_MARK) for text in texts)
+        numbered = enumerate([] if has_function else texts, start=1)
+        stored_trees = [parse_tree(text, f"{path}, tree {number}") for number, text in numbered]
+    if has_function and not own_trees:
+        raise InputError(f"{path} had a function as a tree, and a record holds no code; pass it to rerun as trees=")
+    trees = load_trees(own_trees or stored_trees)
     case = restore_case(identity, str(path), own)
     workload = case.workload
     if own and workload.sha256 != identity.sha256:
-        warnings.append(f"{workload.path or workload.name} is not the file that made this result: its hash differs")
+        kind = "file" if workload.path else "function"
+        warnings.append(f"{workload.path or workload.name} is not the {kind} that made this result: its hash differs")
     result: StoredResult
     if stored.kind == "run":
         result = run_case(case, trees, progress=progress, measured=stored.inputs.get("measured"))

@@ -12,7 +12,7 @@ from simhpc.case import lower_keys
 from simhpc.case.measured import MeasuredRun, time_runs
 from simhpc.case.measured.files import RunFiles, check_one_quantity, read_run_files, run_paths
 from simhpc.case.measured.series import series_names
-from simhpc.case.workload import Workload
+from simhpc.case.workload import AnyWorkload, load_workload
 from simhpc.errors import InputError, unknown
 from simhpc.formats.tables.write import table_text
 from simhpc.guard import guarding_inputs
@@ -111,7 +111,7 @@ def validate(
     data: str | Path | None = None,
     jobs: int = 1,
     settings: Mapping[str, Any] | None = None,
-    workload: str | Path | Workload | None = None,
+    workload: AnyWorkload | None = None,
     machine: str | Path | Machine | None = None,
     tolerance_pct: float | None = None,
     allow_python: bool = False,
@@ -130,6 +130,7 @@ def validate(
         )
         if tolerance_pct is not None and not 0 < tolerance_pct < 1e6:
             raise InputError(f"--tolerance {tolerance_pct:g}: give a positive percentage, such as 15")
+        workload = load_workload(workload) if callable(workload) else workload
         read = read_run_files(table, workload=workload, machine=machine, settings=settings, allow_python=allow_python)
         check_one_quantity(read)
         paths = run_paths(table)

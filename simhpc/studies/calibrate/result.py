@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from html import escape
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from simhpc.machine.description import Machine
+from simhpc.notebook import notebook_view
 from simhpc.text import count
 from simhpc.units import FASTEST, LARGEST, readable
 
@@ -52,7 +52,8 @@ class Calibration:
         return f"<Calibration: {len(self.calibrated)} constants, median error {self.median_error_pct:.1f}%>"
 
     def _repr_html_(self) -> str:
-        return f"<p>{escape(self.verdict)}</p>{self.constants_as_text().to_html(index=False)}"
+        table = self.constants_as_text()
+        return notebook_view(self.verdict, table=(list(table.columns), table.to_numpy()), notes=self.notes)
 
     @property
     def verdict(self) -> str:

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from simhpc.case import Case, make_case
-from simhpc.case.workload import Workload
+from simhpc.case.workload import AnyWorkload
 from simhpc.guard import guarding_inputs
 from simhpc.machine.description import Machine
 from simhpc.pics import Tree, diagnose, load_trees
 from simhpc.pics.metrics import summarize
+from simhpc.pics.tree import Trees
 from simhpc.results.namd import ns_per_day
 from simhpc.runtime.job import Progress, no_progress
 from simhpc.studies.run.observe import SAMPLE, spread_pes
@@ -20,7 +21,7 @@ from simhpc.studies.run.usage import usage_of
 
 @guarding_inputs()
 def run(
-    workload: str | Path | Workload,
+    workload: AnyWorkload,
     *,
     machine: str | Path | Machine,
     cores: int | None = None,
@@ -30,7 +31,7 @@ def run(
     seed: int = 0,
     engine: str = "fast",
     shortcuts: bool = True,
-    trees: Sequence[Tree | str | Path] | None = None,
+    trees: Trees = None,
     thresholds: Mapping[str, float | str] | None = None,
     traced: str | slice | Sequence[int] = (),
     sample: int = SAMPLE,

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from simhpc.case.workload import Workload
+from simhpc.case.workload import AnyWorkload
 from simhpc.errors import InputError
 from simhpc.formats.tables.write import table_text
 from simhpc.guard import guarding_inputs
@@ -100,7 +100,7 @@ class _Collector:
 
 @guarding_inputs()
 def sweep(
-    workload: str | Path | Workload,
+    workload: AnyWorkload,
     *,
     machine: str | Path | Machine,
     cores: int | str | Iterable[int] | None = None,

@@ -12,7 +12,7 @@ import numpy as np
 
 from simhpc.case import check_one_size, make_case, setting_name
 from simhpc.case.basis import basis
-from simhpc.case.workload import Workload, load_workload
+from simhpc.case.workload import AnyWorkload, Workload, load_workload
 from simhpc.checking import flatten
 from simhpc.errors import InputError
 from simhpc.formats.measurements.table import parse_measurement_table
@@ -52,7 +52,7 @@ class SweepPlan:
 
 
 def plan_sweep(
-    workload: str | Path | Workload,
+    workload: AnyWorkload,
     machine: str | Path | Machine,
     cores: int | str | Iterable[int | str] | None,
     settings: Mapping[str, Any],

@@ -8,14 +8,16 @@ from typing import Any
 import pandas as pd
 
 from simhpc.machine.description import PREFIX
+from simhpc.notebook import notebook_view
 from simhpc.results import namd
 from simhpc.results.checkpoint import code_version
 from simhpc.studies.sweep.plan import SweepPlan
 from simhpc.studies.sweep.point import RUN, Rows
-from simhpc.text import count, duration, pairs
+from simhpc.text import count, duration, figure, number, pairs
 
 FORMAT = 1
 TIMES = {"run_time": "time_s", "step_time": "step_s", "total_time": "total_s"}
+SHOWN = 60  # points
 NAMED_POINTS = 3  # of one cause of failure
 
 
@@ -31,6 +33,40 @@ class SweepResult:
 
     def __repr__(self) -> str:
         return f"<SweepResult: {self.verdict}>"
+
+    def _repr_html_(self) -> str:
+        headers, rows = self.overview()
+        notes = [f"{self.plan.workload} on {self.plan.machine}. Speed-up is over {self.baseline}."]
+        if more := len(self.plan.points) - len(rows):
+            notes.append(f"`times` has {count(more, 'more point')}.")
+        notes += filter(None, [self.plan.calibration["note"], *self.warnings])
+        return notebook_view(self.verdict, table=(headers, rows), notes=[note.replace("`", "") for note in notes])
+
+    def overview(self) -> tuple[list[str], list[list[Any]]]:
+        """Headers, and a row for each of the first points, as a reader wants them."""
+        plan, varied = self.plan, self.plan.varied
+        # Where ranks don't say how large a job is, nodes and cost do.
+        placed = plan.in_nodes or not plan.axes.keys().isdisjoint({"threads_per_rank", "ppn"})
+        is_namd = bool(plan.points[0].timestep)
+        columns = ["PEs", "time", "step", "ns/day", "speed-up"] if is_namd else ["ranks", "time", "step", "speed-up"]
+        if placed:
+            columns = ["nodes", *columns, "core-seconds"]
+        columns = [*(namd.KEYWORDS.get(key, key) for key in varied), *columns]
+        rows = []
+        for index, point in enumerate(plan.points[:SHOWN]):
+            if times := self.times_of(index):
+                speedup = f"{self.speedups[index]:,.2f}" if index in self.speedups else "-"
+                figures = [duration(times["time_s"]), duration(times["step_s"]), speedup]
+            else:
+                figures = ["failed" if index in self.errors else "-", "-", "-"]
+            if is_namd:
+                speed = self.ns_per_day(index)
+                figures.insert(2, figure(speed) if speed else "-")
+            figures = [f"{point.cores:,}", *figures]
+            if placed:
+                figures = [f"{point.layout['nodes']:,}", *figures, number(self.core_seconds(index))]
+            rows.append([*(point.settings[key] for key in varied), *figures])
+        return columns, rows
 
     @property
     def columns(self) -> list[str]:
