@@ -1,7 +1,6 @@
 """A workload that is a Python function, as in a notebook. The names around it take the place of a file's."""
 
 import inspect
-import pickle
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any
 from simhpc.case.application import OPTIONAL_NAMES
 from simhpc.case.fingerprint import fingerprint
 from simhpc.case.script import OwnCode
-from simhpc.case.script_files import ScriptFiles, own_modules, runs_users_code
+from simhpc.case.script_files import ScriptFiles, runs_users_code
 from simhpc.errors import InputError
 
 _STYLES = {"mpi": "mpi", "comm": "mpi", "charm": "charm", "runtime": "charm", "rt": "charm"}
@@ -34,7 +33,9 @@ class OwnFunction(OwnCode):
         return cls(name, parts | {_style(function, name): function}, Path.cwd())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _received, (self.name, portable(self._parts, self.name), self.files.home)
+        from simhpc.case.portable import packed  # only work in other processes pays for cloudpickle
+
+        return _received, (self.name, packed(self._parts, self.name), self.files.home)
 
     def run(self) -> ModuleType:
         module = ModuleType(f"simhpc_workload_{self.name}")
@@ -63,24 +64,7 @@ def _style(function: Callable[..., object], name: str) -> str:
     )
 
 
-def portable(value: Any, name: str) -> bytes:
-    """A pickle that holds the user's functions and modules themselves, as a worker can't import a notebook's."""
-    import cloudpickle  # only work in other processes pays for it
-
-    modules = [module for module in own_modules() if module.__name__ not in cloudpickle.list_registry_pickle_by_value()]
-    for module in modules:
-        cloudpickle.register_pickle_by_value(module)
-    try:
-        return bytes(cloudpickle.dumps(value))
-    except (pickle.PicklingError, TypeError, AttributeError, RecursionError) as error:
-        raise InputError(
-            f"{name} can't be sent to a worker, as it uses a variable that can't be copied ({error}); "
-            "make that object inside the function, or put the workload in a file"
-        ) from None
-    finally:
-        for module in modules:
-            cloudpickle.unregister_pickle_by_value(module)
-
-
 def _received(name: str, pickled: bytes, home: Path) -> OwnFunction:
-    return OwnFunction(name, pickle.loads(pickled), home)
+    from simhpc.case.portable import unpacked
+
+    return OwnFunction(name, unpacked(pickled, name), home)

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 from simhpc.case import make_case
 from simhpc.case.placement import layout
-from simhpc.case.workload import Workload
+from simhpc.case.workload import AnyWorkload
 from simhpc.errors import InputError
 from simhpc.machine.description import Machine
 from simhpc.memory import out_of_memory
 from simhpc.pics import ControlPoint, Diagnosis, Problem, Tree, Tuner, diagnose, load_trees
+from simhpc.pics.tree import Trees
 from simhpc.results.verdicts import case_title
 from simhpc.studies.steer.space import Points, Space, TrialMeasurement, make_space, starting_settings
 from simhpc.text import pairs
@@ -109,7 +110,7 @@ class Objective:
 
 
 def objective(
-    workload: str | Path | Workload,
+    workload: AnyWorkload,
     *,
     machine: str | Path | Machine,
     cores: int | None = None,
@@ -120,7 +121,7 @@ def objective(
     steps: int | None = None,
     seed: int = 0,
     shortcuts: bool = True,
-    trees: Sequence[Tree | str | Path] | None = None,
+    trees: Trees = None,
     thresholds: Mapping[str, float | str] | None = None,
 ) -> Objective:
     """The step time of `workload` as a function of its control points. The arguments are those of `steer`."""

@@ -82,3 +82,71 @@ def test_letter_case_comments_and_line_ends_do_not_matter():
 def test_a_mistake_is_named_with_its_line(old, new, message):
     with pytest.raises(InputError, match=message):
         parse_tree(IDLE.replace(old, new))
+
+
+OUTLINE = """
+    High_Idle: IdlePercentage > 0.1  # the mean, unless it says otherwise
+        Uneven: MAX_LoadPerPE/AVG_LoadPerPE>=1.1
+            UP LDBFREQUENCY
+        down grainsize
+    Busy: MIN_UtilizationPercentage > 0.9
+        PERFGOOD
+"""
+UNEVEN = Window(1, [0.6, 0.95], [0.38, 0.03])
+
+
+def test_an_outline_is_a_tree():
+    found = diagnose(UNEVEN, trees=OUTLINE)
+    assert {str(one): one.because for one in found.solutions} == {
+        "UP LDBFREQUENCY": ("Uneven",),
+        "Down GRAINSIZE": ("High_Idle",),
+    }
+    assert diagnose(Window(1, [0.95], 0), trees=OUTLINE).good
+    assert parse_tree(parse_tree(OUTLINE).to_text()) == parse_tree(OUTLINE)
+
+
+@given(windows())
+def test_our_trees_advise_alike_as_outlines(window):
+    assert diagnose(window, trees=map(str, load_trees())).solutions == diagnose(window).solutions
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("IdlePercentage", "IdlePercent", "line 2.*did you mean AVG_IdlePercentage"),
+        ("> 0.1", "> 0.1 and AVG_LoadPerPE > 1", "line 2.*indent one under the other"),
+        ("> 0.1", "> 10%", "line 2.*write a threshold like 0.1"),
+        ("        down", "      down", "line 5.*indentation"),
+        ("        down", "                down", "line 5.*under advice"),
+        ("LDBFREQUENCY", "LBFREQUENCY", "line 4.*did you mean LDBFREQUENCY"),
+        ("Busy:", "Uneven:", "line 6.*already"),
+    ],
+)
+def test_a_mistake_in_an_outline_is_named_with_its_line(old, new, message):
+    with pytest.raises(InputError, match=message):
+        parse_tree(OUTLINE.replace(old, new))
+
+
+def test_a_function_ranks_among_trees():
+    def coarse(summary):
+        if summary["AVG_IdlePercentage"] > 0.1:
+            yield "UP GRAINSIZE"
+
+    first, last = (diagnose(UNEVEN, trees=trees) for trees in ([coarse, IDLE], [IDLE, coarse]))
+    assert (repr(first), repr(last)) == ("<Diagnosis: UP GRAINSIZE>", "<Diagnosis: Down GRAINSIZE>")
+    assert first.lines()[-1].endswith("(coarse)")
+
+
+@pytest.mark.parametrize(
+    ("tree", "message"),
+    [
+        (lambda summary: ["UP"], "gives 'UP'; return a list"),
+        (lambda summary: "UP GRAIN", "did you mean GRAINSIZE"),
+        (lambda summary: summary["Idle"], r"line \d+: unknown field"),
+        (lambda summary: 1 / 0, r"line \d+: ZeroDivisionError"),
+        (3, "a text, a file or a function"),
+    ],
+)
+def test_a_mistake_in_a_function_is_named(tree, message):
+    with pytest.raises(InputError, match=message):
+        diagnose(UNEVEN, trees=tree)

@@ -18,7 +18,7 @@ from simhpc.case import check_one_size
 from simhpc.case.measured import MeasuredRun, time_runs
 from simhpc.case.measured.files import RunFiles, check_one_quantity, read_run_files, reading_settings
 from simhpc.case.measured.series import series_names
-from simhpc.case.workload import Workload, load_workload
+from simhpc.case.workload import AnyWorkload, Workload, load_workload
 from simhpc.errors import InputError
 from simhpc.guard import guarding_inputs
 from simhpc.machine.description import Machine
@@ -64,7 +64,7 @@ def predict(
     fix: Mapping[str, Any] | None = None,
     efficiency: float | str = EFFICIENCY,
     jobs: int | None = None,
-    workload: str | Path | Workload | None = None,
+    workload: AnyWorkload | None = None,
     machine: str | Path | Machine | None = None,
     allow_python: bool = False,
     progress: Progress = no_progress,
@@ -123,8 +123,10 @@ def _share(efficiency: float | str) -> float:
     return number / 100 if number > 1 or text.endswith("%") else number
 
 
-def _completed(workload: str | Path | Workload, settings: Mapping[str, Any]) -> str | Path | Workload:
+def _completed(workload: AnyWorkload, settings: Mapping[str, Any]) -> str | Path | Workload:
     """What a NAMD file leaves open, such as its atoms, holds for the measured runs too."""
+    if callable(workload):
+        return load_workload(workload)
     if not settings or isinstance(workload, Workload) or Path(workload).suffix.lower() in ("", ".py", ".toml"):
         return workload
     try:

@@ -9,7 +9,7 @@ from pydantic import ConfigDict, TypeAdapter, with_config
 from pydantic_core import to_jsonable_python
 
 from simhpc.case import Case, make_case
-from simhpc.case.workload import Workload
+from simhpc.case.workload import AnyWorkload
 from simhpc.checking import flatten
 from simhpc.errors import InputError
 from simhpc.guard import guarding_inputs
@@ -17,6 +17,7 @@ from simhpc.machine.description import Machine
 from simhpc.pics import ControlPoint, Decision, Groups, Tree, TunerError, load_trees
 from simhpc.pics.points import plain
 from simhpc.pics.protocol import MakeSearch
+from simhpc.pics.tree import Trees
 from simhpc.results.checkpoint import Checkpoint
 from simhpc.results.documents import digest
 from simhpc.results.outputs import check_outputs
@@ -47,7 +48,7 @@ class SteerOptions:
 
 @guarding_inputs()
 def steer(
-    workload: str | Path | Workload,
+    workload: AnyWorkload,
     *,
     machine: str | Path | Machine,
     cores: int | None = None,
@@ -63,7 +64,7 @@ def steer(
     strategy: Strategy = None,
     group_size: int | None = None,
     collection: str = "full",
-    trees: Sequence[Tree | str | Path] | None = None,
+    trees: Trees = None,
     thresholds: Mapping[str, float | str] | None = None,
     state: str | Path | None = None,
     progress: Progress = no_progress,
