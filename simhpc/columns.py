@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 _HOW_MANY = r"(?:n|nb|no|nr|num|number|of|total|active|alloc|allocated|req|compute|physical|worker){0,4}"
 _RANKS = r"mpi(?:size)?|(?:mpi)?(?:ranks?|procs?|process(?:es)?|tasks?)|np|(?:mpi)?(?:comm|world)size"
@@ -21,6 +22,11 @@ _COUNTED = {
 }
 # Alone, such a word may as well head the time that was spent there, or the number of a single rank.
 _SINGULAR = re.compile(r"mpi|omp|openmp|rank|proc|process|processor|task|core|cpu|pe|node|thread|gpu|gcd|device|socket")
+_SIZE = re.compile(
+    r"[pnmkxyz]|n[xyz]|(\w+_)?size|(n|n_|num_|(number|no)_of_|total_)?"
+    r"(iterations|(time_?)?steps|atoms|particles|cells|elements|unknowns|dofs?|(grid_?)points|workers)"
+    r"(_(per_)?(rank|core|node|process|proc|task|gpu))?"
+)
 
 
 def column_key(name: str) -> str:
@@ -42,3 +48,14 @@ def surely_counts(name: str) -> bool:
 def is_rank_name(name: str) -> bool:
     """Whether a parameter of this name is the size of a job in ranks or cores."""
     return name.lower() == "p" or counted(name) in ("ranks", "cores")
+
+
+def is_parameter_name(name: str) -> bool:
+    """Whether a column of numbers with this name is a setting of its runs, and not something that they measured."""
+    return surely_counts(name) or bool(_SIZE.fullmatch(column_key(name)))
+
+
+def rank_column(names: Iterable[str]) -> str | None:
+    """The column that holds the number of MPI ranks. Plain "tasks" may be a program's own."""
+    found = [name for name in names if counted(name) == "ranks" and column_key(name) != "tasks"]
+    return "ranks" if "ranks" in found else next(iter(found), None)

@@ -5,6 +5,7 @@ All is told from the metric's name, since a tidy table holds nothing else. See d
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
 # The spellings of each unit of time, and how many of it make a second.
@@ -49,7 +50,7 @@ _UNITS |= _SIZE_UNITS | _RATE_UNITS | _OTHER_UNITS  # "min" is left out, as it i
 STATISTICS = ("min", "max", "avg", "average", "mean", "median", "best")
 _STEPS = ("step", "timestep", "iteration", "iter", "it", "cycle", "call", "epoch")
 _CHARGED = ("core", "node", "cpu", "gpu")  # as in core-hours
-_TIME_WORD = re.compile(r"\w*time(raw)?|elapsed\w*|duration|wall(clock)?")
+_TIME_WORD = re.compile(r"\w*time|elapsed|duration|wall(clock)?")
 _LATENCY_WORD = re.compile(r"latency|lat|t")  # a time whose unit is often not the second
 _RATE_WORD = re.compile(r"speed(up)?|eff(iciency)?|scaling|scalability|throughput|bandwidth|bw|perf(ormance)?|fom|rate")
 _COST_WORD = re.compile(r"miss(es)?|error|overhead|slowdown|loss|cost")
@@ -79,6 +80,7 @@ def name_words(name: str) -> list[str]:
     text = unicodedata.normalize("NFKC", name[:200]).casefold()
     text = re.sub(r"[\W_]+", " ", text.replace("/", " per ").replace("%", " pct ").replace("×", " x "))
     text = re.sub(r"\b(core|node|cpu|gpu)(?=h(ou)?rs?\b)", r"\1 ", text.replace("per time step", "per timestep"))
+    text = text.replace("elapsedraw", "elapsed s")  # as Slurm calls it
     return _LOST_STROKE.sub(lambda match: " per ".join(filter(None, match.groups())), text).split()
 
 
@@ -131,6 +133,26 @@ def _rate(above: list[str], per: str, rest: list[str]) -> SplitName:
         return SplitName(above[:-1] + rest, known + per, True)
     what = [word for word in above if word not in (*STATISTICS, "in") and not _RATE_WORD.fullmatch(word)]
     return SplitName([word for word in above if word not in what] + rest, (" ".join(what) or "1") + per, True)
+
+
+def unit_named(text: str) -> str:
+    """The unit that this text is, such as "ms" for "msec"; empty if it is anything else."""
+    words = name_words(text)
+    if len(words) == 1 and words[0] in (*_ONLY_LAST, "min"):
+        return _ONLY_LAST.get(words[0], "min")
+    split = split_name(text)
+    return "" if split.words else split.unit
+
+
+def with_minutes(name: str, others: Iterable[str]) -> str:
+    """The name with its last word "min" spelled out, unless a `time_max` shows that `time_min` is a minimum."""
+    *stem, last = name_words(name) or [""]
+    if last != "min" or split_name(name).unit or not any(map(_TIME_WORD.fullmatch, stem)):
+        return name
+    siblings = [[*stem, word] for word in STATISTICS if word != "min"]
+    if any(name_words(other) in siblings for other in others):
+        return name
+    return re.sub(r"min(?=[\W_]*$)", "minutes", name, flags=re.I)
 
 
 def metric_named(name: str, largest: float = 0.0) -> Metric:

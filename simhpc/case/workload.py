@@ -18,6 +18,7 @@ from simhpc.case.script import Script
 from simhpc.checking import Description, checked, keys_of, read_toml
 from simhpc.errors import InputError, check_known, unknown
 from simhpc.files import file_sha256, read_text
+from simhpc.formats.recognition import recognize
 from simhpc.guard import guarding_inputs, inputs_so_far, note_inputs
 from simhpc.machine.description import PREFIX
 
@@ -115,6 +116,7 @@ def load_workload(workload: AnyWorkload, overrides: Mapping[str, Any] | None = N
         return _preset(shipped[workload.lower()], own=False)
     if not os.path.exists(path) and not path.suffix:
         raise unknown("workload", str(workload), shipped)
+    recognize(path, "run")
     if path.suffix.lower() == ".toml":
         return _preset(path, own=True)
     if path.suffix.lower() == ".py":

@@ -1,6 +1,7 @@
 """Getting at a file's bytes, lines or JSON, with errors that name the place."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +14,16 @@ from simhpc.files import MB, open_regular
 MAX_STREAMED_GB = 64
 
 Model = TypeVar("Model", bound=BaseModel)
+
+# What a launcher puts before each line. Open MPI and Hydra also put it within a line that was written in parts.
+_RANK_TAG = re.compile(
+    r"""^(?:[a-z][\w.-]{0,60}\d[ ])?[ ]{0,6}\d{1,7}:(?=[ ]|$)       # srun -l; Cray's PALS adds the host
+    | (?:[A-Z][a-z]{2}[ ][A-Z][a-z]{2}[ ][ \d]\d[ ][\d:]{8}[ ]\d{4})?  # Open MPI's time stamp
+      (?:\[[^][\n]{1,80}\]){0,3}<std(?:out|err)>:                      # and its tags
+    | \[\d{1,7}\](?:[ ]|$)                                             # Hydra's -l
+    """,
+    re.M | re.X,
+)
 
 
 def text_blocks(path: Path) -> Iterator[bytes]:
@@ -39,8 +50,9 @@ def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
             yield number, stripped
 
 
-def looks_like_json(head: str) -> bool:
-    return head.lstrip().startswith(("{", "[")) and head.lstrip(" \t\n{[")[:1] in ('"', "}", "]", "")
+def output_lines(text: str) -> list[tuple[int, str]]:
+    """The numbered lines of a job's log, without a launcher's labels and with single blanks between words."""
+    return [(number, " ".join(line.split())) for number, line in numbered_lines(_RANK_TAG.sub("", text))]
 
 
 def validated(model: type[Model], document: object, where: str) -> Model:

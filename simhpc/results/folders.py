@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from simhpc import __version__
 from simhpc.errors import InputError
 from simhpc.files import as_bytes
+from simhpc.formats.recognition import recognize
 from simhpc.guard import apart, inputs_so_far
 from simhpc.results.documents import Document, Format
 from simhpc.results.outputs import check_outputs
@@ -90,6 +91,8 @@ def record_path(folder: str | Path) -> Path:
 
 def load(folder: str | Path) -> ResultRecord:
     path = record_path(folder)
+    if path.name != RECORD or not os.path.exists(path):  # A record may be damaged so that it looks like other JSON.
+        recognize(folder, "report")
     if not os.path.exists(path):
         raise InputError(f"{folder} holds no {RECORD}; make one with --out on run, steer, predict, fit or validate")
     with FORMAT.reading(path):

@@ -11,6 +11,7 @@ import pandas as pd
 from simhpc.errors import InputError
 from simhpc.formats.pics import Analysis, read_pics
 from simhpc.formats.projections import read_summaries
+from simhpc.formats.recognition import recognize
 from simhpc.formats.tables.per_pe import read_pe_table
 from simhpc.notebook import notebook_view
 from simhpc.pics import Diagnosis, Summary, Tree, diagnose, load_trees, summarize
@@ -158,6 +159,8 @@ def _diagnose_phases(analysis: Analysis, trees: Sequence[Tree]) -> list[Diagnose
 
 def _file_in(folder: Path) -> Path:
     found = sorted(folder.glob("*.pics")) or sorted(folder.glob("*.sum.sts"))
+    if not found:
+        recognize(folder, "analyze")
     if len(found) != 1:
         held = ", ".join(path.name for path in found[:10]) or "no .pics or .sum.sts file"
         raise InputError(f"{folder} holds {held}; name the file to analyze")
@@ -165,8 +168,8 @@ def _file_in(folder: Path) -> Path:
 
 
 def _read(path: Path, steps: int | None) -> tuple[str, list[Analysis], list[str]]:
-    suffix = path.suffix.lower()
-    if suffix == ".pics":
+    suffix, found = path.suffix.lower(), recognize(path, "analyze")
+    if found == "pics" or suffix == ".pics":
         if steps is not None:
             raise InputError(f"{path} counts its own steps; leave out --steps")
         return "pics", read_pics(path), []

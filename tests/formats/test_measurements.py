@@ -118,7 +118,7 @@ def test_one_line_with_a_semicolon_in_a_name(read):
     [
         ("ranks,function,time\n8,f,NaN\n", r"every value .* 'f' \(time\)"),
         ("ranks,time\n8,1\n16,about 2\n", "line 3: 'about 2'"),
-        ("ranks,time\n8,1 s\n16,2 s\n", "line 2: '1 s'"),
+        ("ranks,time\n8,1 s\n16,2 GB\n", "line 3: '2 GB' and '1 s'"),
         ("function,ranks,time\nf,8,1\nf,16,2\nTotal,,3\n", "line 4"),
         ("function,ranks,time\nf,8,1\nf,16,2\nTotal,24,3\n", "line 4"),
         ("ranks,callpath,metric\n8,f,time\n", "no column of measured values"),

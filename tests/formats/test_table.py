@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from simhpc.errors import InputError
-from simhpc.formats.tables.cells import read_cells
+from simhpc.formats.tables.read import read_cells
 from simhpc.formats.tables.write import table_text
 
 CLEAN = {"ranks": [8, 1024], "name": ["a b", "c"], "time_s": [1234.5, 0.25]}

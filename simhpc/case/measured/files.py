@@ -1,25 +1,40 @@
-"""The files in which a user has measured runs: tables and NAMD's logs, told apart by their content."""
+"""The files in which a user has measured runs: tables, NAMD's logs and NPB's output, told apart by their content."""
 
 import os
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from simhpc.case import lower_keys
 from simhpc.case.measured import MeasuredRuns
-from simhpc.case.measured.table import read_runs
+from simhpc.case.measured.npb import read_npb_runs
+from simhpc.case.measured.table import MOST_RUNS, read_runs
 from simhpc.case.workload import Workload
 from simhpc.errors import InputError
-from simhpc.formats.namd.log import holds_log
+from simhpc.formats.recognition import format_of, recognize
 from simhpc.machine.description import Machine, load_machine
+
+LOGS = ("namd-log", "npb")  # the formats in which a program reports its own run
 
 RunFiles = str | Path | Sequence[str | Path]
 
 
 def run_paths(files: RunFiles) -> list[Path]:
-    """Each file once, however often it is named."""
+    """Each file once, however often it is named. A folder stands for the logs in it."""
     given = [files] if isinstance(files, str | os.PathLike) else files
-    return list({os.path.realpath(path): Path(path) for path in given}.values())
+    paths = [file for path in map(Path, given) for file in (_logs_in(path) if os.path.isdir(path) else [path])]
+    return list({os.path.realpath(path): path for path in paths}.values())
+
+
+def _logs_in(folder: Path) -> list[Path]:
+    files = sorted(islice(folder.glob("[!.]*"), MOST_RUNS + 1))
+    if len(files) > MOST_RUNS:
+        raise InputError(f"{folder} has more than {MOST_RUNS:,} files; name those of the runs")
+    if not (logs := [file for file in files if format_of(file, "predict") in LOGS]):
+        recognize(folder, "predict")
+        raise InputError(f"{folder} holds no NAMD logs or output of NPB; name a table of runs itself")
+    return logs
 
 
 def reading_settings(settings: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -39,18 +54,21 @@ def read_run_files(
     """Logs are simulated on the size of node that they state, or with `keep_node` on the machine's own."""
     paths = run_paths(files)
     if not paths:
-        raise InputError("give a table of measured runs, or NAMD logs")
-    logs = [path for path in paths if holds_log(path)]
+        raise InputError("give a table of measured runs, NAMD logs or the output of NPB")
+    formats = {path: recognize(path, "predict") for path in paths}
+    logs, outputs = ([path for path in paths if formats[path] == name] for name in LOGS)
+    if (logs or outputs) and not machine:
+        raise InputError(f"{(logs or outputs)[0]} does not say which machine it ran on; pass the nearest as --machine")
     parts = [
         read_runs(path, workload=workload, machine=machine, settings=settings, allow_python=allow_python)
         for path in paths
-        if path not in logs
+        if formats[path] not in LOGS
     ]
-    if logs:
+    if outputs and machine:
+        parts.append(read_npb_runs(outputs, None if parts else workload, load_machine(machine), lower_keys(settings)))
+    if logs and machine:
         from simhpc.case.measured.logs import read_logs  # NAMD's model takes time to import
 
-        if not machine:
-            raise InputError(f"{logs[0]} does not say which machine it ran on; pass the nearest as --machine")
         if workload and not parts:
             raise InputError(f"{logs[0]} describes its own workload; leave out --workload")
         parts.append(read_logs(logs, load_machine(machine), lower_keys(settings), keep_node))

@@ -2,63 +2,34 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from simhpc.case import Case, lower_keys, make_case, setting_name
 from simhpc.case.application import NAMD
 from simhpc.case.measured import MeasuredRun, MeasuredRuns, errors_at
+from simhpc.case.measured.columns import TimeColumn, named_columns, time_columns
 from simhpc.case.measured.nodes import on_stated_nodes
 from simhpc.case.workload import Workload, load_workload, shipped_workloads
-from simhpc.columns import column_key
+from simhpc.columns import column_key, counted
 from simhpc.errors import InputError
-from simhpc.formats.tables.cells import Cells, read_cells
+from simhpc.formats.tables.cells import Cells
 from simhpc.formats.tables.numerals import MISSING
+from simhpc.formats.tables.read import read_cells
 from simhpc.machine.description import PREFIX, Machine, load_machine, shipped_machines
 from simhpc.machine.mapping import is_rule
 from simhpc.results.namd import ns_per_day, timestep_of
+from simhpc.text import count
 
 LIMIT_MB = 4
 MOST_RUNS = 10_000
 SHORTEST_S, LONGEST_S = 1e-12, 1e9
 
-NAMES = {
-    "workload": ("workload", "benchmark", "app", "application"),
-    "machine": ("machine",),
-    "cores": ("cores", "ranks", "pes", "procs", "processes", "nprocs", "np"),
-    "nodes": ("nodes", "nnodes", "num_nodes", "node_count"),
-    "settings": ("settings", "setting", "set"),
-    "steps": ("steps",),
-}
 COUNTS = "cores", "nodes", "steps"
-_UNITS = {"": 1.0, "_s": 1.0, "_sec": 1.0, "_seconds": 1.0, "_ms": 1e-3, "_us": 1e-6, "_μs": 1e-6, "_min": 60.0}
-_STEMS = {
-    "time_s": ("time", "measured", "measured_time", "run_time", "runtime"),
-    "step_s": ("step", "step_time", "measured_step"),
-    "total_s": ("total", "total_time"),
-}
-# The column's name gives the field of the profile that it is compared with, and its unit in seconds.
-TIMES = {
-    stem + unit: (quantity, scale)
-    for quantity, stems in _STEMS.items()
-    for stem in stems
-    for unit, scale in _UNITS.items()
-    if stem + unit not in ("step", "total")
-} | dict.fromkeys(("seconds", "time_in_seconds"), ("time_s", 1.0))
-# As NAMD's users write them: "s/step", "ms per step", "Time/step (ms)", "Performance (ns/day)", "days/ns".
-_PER = ("_", "_per_")
-TIMES |= {
-    name: ("step_s", scale)
-    for unit, scale in _UNITS.items()
-    for per in _PER
-    for name in (f"{unit[1:] or 'secs'}{per}step", f"time{per}step{unit}")
-    if name != "time_step"  # that is the integrator's
-}
-NS_PER_DAY = [f"{word}ns{per}day" for word in ("", "performance_", "speed_") for per in ("", *_PER)]
-DAYS_PER_NS = [f"{days}{per}ns" for days in ("days", "day") for per in _PER]
-TIMES |= dict.fromkeys(NS_PER_DAY + DAYS_PER_NS, ("step_s", 1.0))
 SAME_TIME = 0.05  # two columns agree within this, which allows for their rounding
 NOT_SMP = ("0", "none", "no", "non-smp", "nonsmp", "non smp")  # in a column ppn
 _KEY = re.compile(r"(?:^|(?<=[\s,;|]))([A-Za-z_][\w.]{0,99})\s{0,9}=")
@@ -73,42 +44,36 @@ def read_runs(
     allow_python: bool = False,
 ) -> MeasuredRuns:
     """`workload`, `machine` and `settings` replace the table's own. Its files are found from the table's folder."""
-    cells = read_cells(path, expect=[*(name for names in NAMES.values() for name in names), *TIMES], limit_mb=LIMIT_MB)
-    if len(cells.lines) > MOST_RUNS:
-        raise InputError(f"{path} has {len(cells.lines):,} runs, and the limit is {MOST_RUNS:,}; split it")
-    columns = {role: _column(cells, role, names) for role, names in NAMES.items()}
-    times = _time_columns(cells)
-    if columns["cores"] and columns["nodes"] and not cells.numeric_share[columns["nodes"]]:
-        columns["nodes"] = None  # it has their names
+    cells = read_cells(path, limit_mb=LIMIT_MB)
+    if len(cells) > MOST_RUNS:
+        raise InputError(f"{path} has {len(cells):,} runs, and the limit is {MOST_RUNS:,}; split it")
+    columns = named_columns(cells)
     if not (columns["cores"] or columns["nodes"]):
         raise InputError(f"{path} has no column 'cores' or 'nodes'; add one")
     for role, option in (("workload", workload), ("machine", machine)):
         if not (columns[role] or option):
             raise InputError(f"{path} has no column {role!r}; add one, or pass --{role}")
-    if not times:
-        raise InputError(
-            f"{path} has no column of measured times; name it time_s, step_ms for the time of a step, or ns/day"
-        )
-    time, *other_times = times
-    quantity, unit = TIMES[column_key(time)]
+    cells = _with_results(cells)
+    time, *other_times = times = time_columns(cells)
 
     def texts(name: str | None) -> list[str]:
-        return cells.text(name) if name else [""] * len(cells.lines)
+        return cells.text(name) if name else [""] * len(cells)
 
     workloads, machines, listed_settings = (texts(columns[role]) for role in ("workload", "machine", "settings"))
-    figures = {time: cells.numbers(time)} | {name: cells.numbers(name, missing=True) for name in other_times}
-    counts = {role: cells.numbers(name, missing=True) for role in COUNTS if (name := columns[role])}
+    counts = {role: cells.quantities(name, missing=True)[0] for role in COUNTS if (name := columns[role])}
     # A workload may have a setting that is called nodes.
-    taken = {*times, *columns.values()} - {columns["nodes"]}
+    taken = {*(column.header for column in times), *columns.values()} - {columns["nodes"]}
     other_columns = {name: _values(cells, name) for name in cells.names if name not in taken}
     given, loader = lower_keys(settings), _Loader(Path(path).parent, allow_python)
     runs, stated_nodes, used_columns = [], [], {columns["nodes"]}
     disagreeing: dict[str, str] = {}
-    for row in range(len(cells.lines)):
+    for row in range(len(cells)):
         where = cells.where(row)
         with errors_at(where):
-            if not SHORTEST_S <= figures[time][row] * unit <= LONGEST_S:
-                raise InputError(f"{time} is {figures[time][row]:g}; give what the run measured, or delete the row")
+            if not SHORTEST_S <= (time.figures[row] if time.is_speed else time.seconds(row)) <= LONGEST_S:
+                raise InputError(
+                    f"{time.header} is {time.figures[row]:g}; give what the run measured, or delete the row"
+                )
             row_settings = _pairs(listed_settings[row])
             found = loader.workload(workload, workloads[row], row_settings | given)
             for name, key in _setting_columns(found, other_columns).items():
@@ -126,17 +91,18 @@ def read_runs(
                 cores = None
             case = make_case(found, on, cores, row_settings | given, steps, nodes=None if cores else nodes)
             stated_nodes.append(nodes if cores else None)
-            if quantity != "step_s" and not case.steps and found.app.name == NAMD:
-                raise InputError(f"the time of a NAMD run needs a column 'steps'; or give step_ms in place of {time}")
-            seconds = _seconds(time, figures[time][row], case)
-            for name in other_times:
-                if figures[name][row] > 0 and abs(_seconds(name, figures[name][row], case) / seconds - 1) > SAME_TIME:
-                    doubt = f"{where}: {name!r} disagrees with {time!r}, which is used; check the timestep"
-                    disagreeing.setdefault(name, doubt)
-        runs.append(MeasuredRun(case, quantity, seconds, where, Path(path).name))
+            if time.quantity != "step_s" and not case.steps and found.app.name == NAMD:
+                cure = f"or give step_ms in place of {time.header}"
+                raise InputError(f"the time of a NAMD run needs a column 'steps'; {cure}")
+            seconds = _seconds(time, row, case)
+            for other in other_times:
+                if 0 < other.figures[row] < LONGEST_S and abs(_seconds(other, row, case) / seconds - 1) > SAME_TIME:
+                    doubt = f"{other.header!r} disagrees with {time.header!r}, which is used; check the timestep"
+                    disagreeing.setdefault(other.header, f"{where}: {doubt}")
+        runs.append(MeasuredRun(case, time.quantity, seconds, where, Path(path).name))
     unused = ", ".join(repr(name) for name in other_columns if name not in used_columns)
     warnings = [f"{path}: ignored {unused}, which no workload has as a setting"] if unused else []
-    warnings += disagreeing.values()
+    warnings += [*cells.warnings, *disagreeing.values()]
     runs = on_stated_nodes(runs, stated_nodes, warnings)
     warnings += dict.fromkeys(f"{run.case.workload.name}: {note}" for run in runs for note in run.case.workload.notes)
     return MeasuredRuns(runs, warnings)
@@ -177,28 +143,29 @@ class _Loader:
         return cell if is_name else self.folder / cell
 
 
-def _column(cells: Cells, role: str, names: Sequence[str]) -> str | None:
-    found = [name for name in cells.names if column_key(name) in names]
-    if len(found) > 1:
-        raise InputError(f"{cells.source}: both {found[0]!r} and {found[1]!r} could be the {role}; rename one")
-    return found[0] if found else None
-
-
-def _time_columns(cells: Cells) -> list[str]:
-    """Rates may stand beside the time of a step, as in NAMD's log. The time comes first, as it needs no timestep."""
-    rates = [name for name in cells.names if column_key(name) in NS_PER_DAY + DAYS_PER_NS]
-    time = _column(cells, "measured time", [key for key in TIMES if key not in NS_PER_DAY + DAYS_PER_NS])
-    beside_whole_run = time and rates and TIMES[column_key(time)][0] != "step_s"
-    return [time, *rates] if time and not beside_whole_run else rates
-
-
-def _seconds(column: str, figure: float, case: Case) -> float:
-    key = column_key(column)
-    if key not in NS_PER_DAY + DAYS_PER_NS:
-        return float(figure * TIMES[key][1])
+def _seconds(column: TimeColumn, row: int, case: Case) -> float:
+    if not column.is_speed:
+        return column.seconds(row)
     if not (timestep := timestep_of(case.resolved())):
-        raise InputError(f"{column} is a speed of NAMD, and {case.workload.name} has no timestep; give step_ms")
-    return float(ns_per_day(figure if key in NS_PER_DAY else 1 / figure, timestep))
+        raise InputError(f"{column.header} is a speed of NAMD, and {case.workload.name} has no timestep; give step_ms")
+    return float(ns_per_day(column.ns_per_day(row), timestep))  # The same formula turns each into the other.
+
+
+def _with_results(cells: Cells) -> Cells:
+    """Without the rows whose time is marked as missing, as by a dash."""
+    times = time_columns(cells)
+    if not times:
+        raise InputError(
+            f"{cells.source} has no column of measured times; name it time_s, step_ms for the time of a step, or "
+            "ns/day. `simhpc fit` takes any metric"
+        )
+    header, absent = times[0].header, np.isnan(times[0].figures)
+    if absent.all():
+        raise InputError(f"{cells.source}: column {header!r} holds no times; give what the runs measured")
+    if absent.any():
+        cells.warn(f"left out {count(absent.sum(), 'row')} without {header!r}, from {cells.places[absent.argmax()]} on")
+        return cells.only(np.flatnonzero(~absent).tolist())
+    return cells
 
 
 def _counts_threads(workload: Workload, settings: Mapping[str, Any], machine: Machine, per_node: float) -> bool:
@@ -235,7 +202,7 @@ def _setting_columns(workload: Workload, names: Mapping[str, Any]) -> dict[str, 
     """The columns that are settings of this workload, each with its key."""
     keys, found = workload.keys, {}
     for name in names:
-        if column_key(name) in NAMES["nodes"] and column_key(name) not in keys:
+        if counted(name) == "nodes" and column_key(name) not in keys:
             continue
         if name.lower().startswith(PREFIX):
             found[name] = name.lower()

@@ -1,6 +1,5 @@
 """The output of OSU, the Intel MPI Benchmarks, STREAM, HPC Challenge and lscpu, told apart by content."""
 
-import re
 from pathlib import Path
 
 from simhpc.errors import InputError
@@ -12,7 +11,7 @@ from simhpc.formats.benchmarks.lscpu import parse_lscpu
 from simhpc.formats.benchmarks.osu import parse_osu
 from simhpc.formats.benchmarks.stream import parse_stream
 from simhpc.formats.benchmarks.table import Benchmark
-from simhpc.formats.reading import numbered_lines
+from simhpc.formats.reading import output_lines
 
 __all__ = ["Benchmark", "find_benchmarks", "read_benchmark"]
 
@@ -20,16 +19,6 @@ LIMIT_MB = 16
 # A new format needs a module with a parser, and an entry here. Each parser is given the numbered lines,
 # with single blanks between words, and passes over other programs' output.
 PARSERS = (parse_osu, parse_imb, parse_stream, parse_hpcc, parse_lscpu)
-
-# What a launcher puts before each line. Open MPI and Hydra also put it within a line that was written in parts.
-_RANK_TAG = re.compile(
-    r"""^(?:[a-z][\w.-]{0,60}\d[ ])?[ ]{0,6}\d{1,7}:(?=[ ]|$)       # srun -l; Cray's PALS adds the host
-    | (?:[A-Z][a-z]{2}[ ][A-Z][a-z]{2}[ ][ \d]\d[ ][\d:]{8}[ ]\d{4})?  # Open MPI's time stamp
-      (?:\[[^][\n]{1,80}\]){0,3}<std(?:out|err)>:                      # and its tags
-    | \[\d{1,7}\](?:[ ]|$)                                             # Hydra's -l
-    """,
-    re.M | re.X,
-)
 
 
 def read_benchmark(path: str | Path) -> list[Benchmark]:
@@ -44,6 +33,6 @@ def read_benchmark(path: str | Path) -> list[Benchmark]:
 
 
 def find_benchmarks(text: str, source: str) -> list[Benchmark]:
-    lines = [(number, " ".join(line.split())) for number, line in numbered_lines(_RANK_TAG.sub("", text))]
+    lines = output_lines(text)
     found = [benchmark for parse in PARSERS for benchmark in parse(lines, source)]
     return with_launches(sorted(found, key=lambda benchmark: benchmark.line), lines)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from simhpc.errors import InputError, check_known
 from simhpc.files import write_atomic
-from simhpc.formats.measurements.experiment import Measurements
+from simhpc.formats.measurements.experiment import Measurements, without_tied
 from simhpc.formats.measurements.extrap.write import complete_series, extrap_json, extrap_text
 from simhpc.formats.measurements.merge import merge
 from simhpc.formats.measurements.readers import read_inputs
@@ -20,12 +20,21 @@ def read_measurements(
 ) -> Measurements:
     """Read files and folders as one experiment.
 
-    `parameters` names the parameter columns of CSV files, which are otherwise told by their names and values.
+    `parameters` names the parameter columns of tables, which are otherwise told by their names and values.
     """
     given = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    return without_tied(read_with_tied(given, parameters), _named(given))
+
+
+def _named(paths: Sequence[Path]) -> str:
+    return str(paths[0]) + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
+
+
+def read_with_tied(given: list[Path], parameters: Sequence[str] | None) -> Measurements:
+    """With the counts that change only with the ranks, as `fit` can be asked about nodes in place of ranks."""
     if not given:
         raise InputError("no input; name a file or folder of measurements")
-    source = str(given[0]) + (f" and {len(given) - 1} more" if len(given) > 1 else "")
+    source = _named(given)
     measurements = merge(read_inputs(given, parameters), source)
     if not measurements.parameters:
         raise InputError(

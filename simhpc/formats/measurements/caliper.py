@@ -11,13 +11,18 @@ from pydantic import BaseModel
 
 from simhpc.errors import InputError
 from simhpc.files import read_text
-from simhpc.formats.measurements.experiment import PER_SECOND, FileHead, RunProfile
-from simhpc.formats.reading import load_json, looks_like_json, validated
+from simhpc.formats.measurements.experiment import RunProfile
+from simhpc.formats.reading import load_json, validated
+from simhpc.metric import PER_SECOND
 
 MAX_DEPTH = 2000
 
 _TIME = re.compile(r"time(\.inclusive)?\.duration(\.ns)?|time|time \(inc\)")
 _NOT_A_METRIC = re.compile(r"aggregate\.slot|mpi\.rank|(omp|pthread)\.|time\.(offset|timestamp)|iteration#|Node order")
+
+# Where the call paths are, by preference: annotated regions, the stack of a sample, and the function that it hit.
+_TREES = ("path", "source.function#callpath.address", "source.function#cali.sampler.pc")
+_NOT_A_TREE = re.compile(r"module#|source\.(file|line)#|sourceloc#|cali\.|mpi\.(rank|world)|(omp|pthread)\.")
 
 CallPath = tuple[str, ...]
 
@@ -34,10 +39,6 @@ class _BoundedMetadata(MetadataDB):
         if parent_id == node_id or self.depths[node_id] > MAX_DEPTH:
             raise ValueError(f"a node is its own parent, or deeper than the limit of {MAX_DEPTH}")
         super().import_node(node_id, attribute_id, data, parent_id)
-
-
-def is_cali(head: FileHead) -> bool:
-    return head.text.lstrip().startswith("__rec=")
 
 
 def read_cali(path: Path) -> RunProfile:
@@ -58,7 +59,17 @@ def read_cali(path: Path) -> RunProfile:
         }
     except Exception as error:  # The library reports damage by whatever fails first.
         raise InputError(f"{path}, line {number}: not a valid Caliper record ({error!r}); copy it again") from None
+    if (tree := _tree([name for record in records for name in _TREES if name in record])) != "path":
+        stacks = [record.get(tree, []) for record in records]
+        for record, stack in zip(records, stacks, strict=True):
+            record["path"] = stack if isinstance(stack, list) else [stack]
     return _profile(path, records, units, reader.globals)
+
+
+def _tree(attributes: list[str]) -> str:
+    """The attribute that holds the call paths. A sampled profile also has modules, files and lines."""
+    others = [name for name in attributes if not _NOT_A_TREE.match(name)]
+    return next(iter([name for name in _TREES if name in attributes] or others), "path")
 
 
 class _RegionNode(BaseModel):
@@ -73,20 +84,15 @@ class _SplitJson(BaseModel):
     nodes: list[_RegionNode]
 
 
-def is_caliper_json(head: FileHead) -> bool:
-    if not looks_like_json(head.text):
-        return False
-    text = read_text(head.path).lstrip()  # Split JSON has its telling key after all its data.
-    return '"column_metadata"' in text or (text.startswith("[") and '"path"' in text and '"params"' not in text)
-
-
 def read_caliper_json(path: Path) -> RunProfile:
     document = load_json(read_text(path), str(path))
     if not isinstance(document, list):
         return _from_split_json(document, path)
-    records = [record for record in document if isinstance(record, dict) and isinstance(record.get("path"), str)]
+    records = [record for record in document if isinstance(record, dict)]
+    tree = _tree([name for record in records for name in _TREES if name in record])
+    records = [record for record in records if isinstance(record.get(tree), str)]
     units = {name: "" for record in records for name, value in record.items() if isinstance(value, int | float)}
-    return _profile(path, [record | {"path": record["path"].split("/")} for record in records], units, {})
+    return _profile(path, [record | {"path": record[tree].split("/")} for record in records], units, {})
 
 
 def _from_split_json(document: Any, path: Path) -> RunProfile:
@@ -103,9 +109,9 @@ def _from_split_json(document: Any, path: Path) -> RunProfile:
         raise InputError(f"{path}: column_metadata and each row of data need one entry for each of the columns")
     metadata = dict(zip(split.columns, split.column_metadata, strict=True))
     units = {name: str(column.get("attribute.unit")) for name, column in metadata.items() if column.get("is_value")}
-    tree = "path" if "path" in metadata else next((name for name in metadata if name not in units), "path")
     by_index: dict[object, CallPath] = dict([(None, ()), *enumerate(callpaths)])
     records: list[dict[str, Any]] = [dict(zip(split.columns, row, strict=True)) for row in split.data]
+    tree = _tree([name for name in metadata if name not in units and any(row[name] is not None for row in records)])
     for position, record in enumerate(records):
         if record.get(tree) not in by_index:
             raise InputError(f"{path}: data/{position} refers to the node {record[tree]}, which is not defined")
@@ -155,7 +161,8 @@ def _metric(name: str, unit: str, values: list[float]) -> tuple[str, float]:
     *operations, base = name.split("#")
     inclusive = "inclusive" in name or "(inc)" in name
     suffix = f"_{operations[0]}" if operations and operations[0] not in ("sum", "avg", "inclusive", "scale") else ""
-    if not _TIME.fullmatch(base):
+    is_sampled_time = base in ("count", "scount") and unit in PER_SECOND  # samples, scaled by their period
+    if not (_TIME.fullmatch(base) or is_sampled_time):
         return f"{'inclusive_' if 'inclusive' in operations else ''}{base}{suffix}", 1.0
     if unit in PER_SECOND:
         divisor = PER_SECOND[unit]

@@ -16,15 +16,11 @@ from pycubexr.utils.exceptions import MissingMetricError, UnsupportedMetricForma
 
 from simhpc.errors import InputError
 from simhpc.files import MB
-from simhpc.formats.measurements.experiment import FileHead, ProfileValues, RunProfile
+from simhpc.formats.measurements.experiment import ProfileValues, RunProfile
 
 UNPACKED_LIMIT_MB = 4096
 ANCHOR_LIMIT_MB = 256
 MAX_MEMBERS = 10_000
-
-
-def is_cube(head: FileHead) -> bool:
-    return head.data[257:262] == b"ustar" or head.path.suffix.lower() == ".cubex"  # It is a tar archive.
 
 
 def read_cube(path: Path) -> RunProfile:

@@ -1,32 +1,19 @@
 """What every reader of profiles and measurement files returns."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from simhpc.columns import rank_column
 from simhpc.errors import InputError
 
 SERIES = ["callpath", "metric"]
-RANK_NAMES = frozenset(
-    {"ranks", "nranks", "num_ranks", "n_ranks", "mpi_ranks", "np", "procs", "nproc", "nprocs", "num_procs", "n_procs"}
-    | {"processes", "num_processes", "mpi_processes", "ntasks"}
-)
 MAX_PARAMETERS = 64
-PER_SECOND = {"sec": 1.0, "s": 1.0, "msec": 1e3, "ms": 1e3, "usec": 1e6, "us": 1e6, "nsec": 1e9, "ns": 1e9}
 
 ProfileValues = dict[tuple[str, str], float]  # By call path and metric.
-
-
-class FileHead(NamedTuple):
-    """The start of a file, from which its format is told."""
-
-    path: Path
-    data: bytes
-    text: str
 
 
 @dataclass
@@ -41,6 +28,9 @@ class Measurements:
     labels: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     aliases: dict[str, str] = field(default_factory=dict)  # Other names for parameters, such as "p" for "ranks".
+    metric_headers: dict[str, str] = field(default_factory=dict)  # The metric that each column of a wide table became.
+    tied: list[str] = field(default_factory=list)  # Parameters such as nodes that change only with the ranks.
+    reading: list[str] = field(default_factory=list)  # Sentences that say what was taken for what.
 
 
 @dataclass
@@ -52,6 +42,7 @@ class RunProfile:
     values: ProfileValues
     metadata: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    command: str = ""  # The program with its arguments, if the profile states them.
 
 
 def first_few(items: Iterable[object], shown: int = 5) -> str:
@@ -96,14 +87,26 @@ def _describe(row: dict, coordinates: list[str]) -> str:
     return f"{row['callpath']!r} ({row['metric']})" + (f" at {point}" if point else "")
 
 
-def tied_to_ranks(points: pd.DataFrame, candidates: Iterable[str], source: str, warnings: list[str]) -> list[str]:
+def tied_to_ranks(points: pd.DataFrame, candidates: Iterable[str]) -> list[str]:
     """The candidates that vary, but never at one rank count: no fit can tell their effect from that of the ranks."""
-    ranks = next((name for name in points.columns if name in RANK_NAMES), None)
+    ranks = rank_column(points.columns)
     if ranks is None:
         return []
     by_ranks = points.groupby(ranks)
-    tied = [name for name in candidates if points[name].nunique() > 1 and by_ranks[name].nunique().max() == 1]
-    if tied:
-        names = ", ".join(tied)
-        warnings.append(f"{source}: not taken as parameters, since they change only with the rank count: {names}")
-    return tied
+    return [name for name in candidates if points[name].nunique() > 1 and by_ranks[name].nunique().max() == 1]
+
+
+def tied_warning(source: str, tied: Sequence[str]) -> list[str]:
+    names = ", ".join(tied)
+    return [f"{source}: not taken as parameters, since they change only with the rank count: {names}"] if tied else []
+
+
+def without_tied(measurements: Measurements, source: str) -> Measurements:
+    tied = measurements.tied
+    return replace(
+        measurements,
+        table=measurements.table.drop(columns=tied),
+        parameters=[name for name in measurements.parameters if name not in tied],
+        warnings=measurements.warnings + tied_warning(source, tied),
+        tied=[],
+    )

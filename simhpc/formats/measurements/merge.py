@@ -1,23 +1,27 @@
 """The tables and profiles of several files as one experiment, with parameters from their names and metadata."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
+from simhpc.columns import is_parameter_name, rank_column, surely_counts
 from simhpc.errors import InputError
 from simhpc.formats.measurements.experiment import (
-    RANK_NAMES,
     SERIES,
     Measurements,
     RunProfile,
     checked,
     first_few,
     tied_to_ranks,
+    tied_warning,
+    without_tied,
 )
 from simhpc.formats.measurements.run_names import RunName, run_names
-from simhpc.formats.measurements.table import is_parameter_name
+from simhpc.formats.measurements.wording import describe_table
 
+MOST_SENTENCES = 3
 _NOT_A_SETTING = re.compile(
     r"^(cali|spot|mpi)\.|^(jobsize|user|uid|cmdline|libraries)$|date|launch|host|path|dir|seed|(^|[._ ])(p|job)?id$"
     r"|(^|[._ ])(wall|cpu|sys|run)?time($|[._ ])|timestamp|merit|fom",
@@ -27,10 +31,17 @@ _NOT_A_SETTING = re.compile(
 
 def merge(inputs: dict[Path, Measurements | RunProfile], source: str) -> Measurements:
     tables = {path: part for path, part in inputs.items() if isinstance(part, Measurements)}
+    failed = [warning for part in tables.values() if part.table.empty for warning in part.warnings]
+    tables = {path: part for path, part in tables.items() if not part.table.empty}
     _add_named_parameters(tables)
     if profiles := [part for part in inputs.values() if isinstance(part, RunProfile)]:
         tables[profiles[0].path] = _combine_profiles(profiles, source)
-    return _concatenate({str(path): part for path, part in tables.items()}, source)
+    if not tables:
+        raise InputError(first_few(warning.removeprefix("left out ") for warning in failed))
+    merged = _concatenate({str(path): part for path, part in tables.items()}, source)
+    merged.warnings += failed
+    merged.reading = merged.reading or [describe_table(merged.table)]
+    return merged
 
 
 def _add_named_parameters(tables: dict[Path, Measurements]) -> None:
@@ -46,12 +57,14 @@ def _add_named_parameters(tables: dict[Path, Measurements]) -> None:
         if not varies or word in taken or (have_parameters and not is_parameter_name(word.lower())):
             continue
         for number, (path, part) in zip(numbers, list(tables.items()), strict=True):
-            table = part.table.copy()
-            table[word] = number
-            tables[path] = checked(str(path), table, [*part.parameters, word], part.labels, part.warnings)
+            named = checked(str(path), part.table.assign(**{word: number}), [*part.parameters, word], part.labels)
+            reading = [*part.reading, f"Took {word!r} from the files' names."]
+            tables[path] = replace(part, table=named.table, parameters=named.parameters, reading=reading)
 
 
 def _concatenate(parts: dict[str, Measurements], source: str) -> Measurements:
+    if len({frozenset(part.parameters) for part in parts.values()}) > 1:
+        parts = {name: without_tied(part, name) for name, part in parts.items()}
     (first_name, first), *others = parts.items()
     if not others:
         return first
@@ -69,6 +82,9 @@ def _concatenate(parts: dict[str, Measurements], source: str) -> Measurements:
         warnings.append(f"points that several files share are taken as repetitions: {first_few(parts)}")
     merged = checked(source, table.reset_index(drop=True), first.parameters, labels, warnings)
     merged.aliases = {alias: name for part in parts.values() for alias, name in part.aliases.items()}
+    merged.tied = tied_to_ranks(table, dict.fromkeys(name for part in parts.values() for name in part.tied))
+    merged.metric_headers = {header: name for part in parts.values() for header, name in part.metric_headers.items()}
+    merged.reading = list(dict.fromkeys(line for part in parts.values() for line in part.reading))[:MOST_SENTENCES]
     return merged
 
 
@@ -102,6 +118,7 @@ def _combine_profiles(profiles: list[RunProfile], source: str) -> Measurements:
     table = rows.join(points, on="") if len(rows) else rows
     measurements = checked(source, table, parameters, labels, warnings)
     measurements.aliases = {word.casefold(): "ranks" for word in rank_words}
+    measurements.reading = [f"{describe_table(measurements.table)} The values of a profile are those of a mean rank."]
     return measurements
 
 
@@ -118,7 +135,9 @@ def _rank_words(profiles: list[RunProfile], names: list[RunName], warnings: list
         parallel = any(profile.ranks != 1 for _, profile in known)
         likely = word.lower() == "p" and parallel
         follows = len({number for number, _ in known}) > 1 and not differing and word != "size"
-        if word.lower() in RANK_NAMES or follows or (likely and len(differing) < len(known)):
+        is_named = surely_counts(word) and rank_column([word])
+        unchecked = word.lower() == "p" and not any(profile.ranks for profile in profiles)
+        if is_named or unchecked or follows or (likely and len(differing) < len(known)):
             words.append(word)
         elif likely:
             held = first_few(f"{profile.path} holds {profile.ranks}" for profile in differing)
@@ -146,12 +165,15 @@ def _points(runs: list[tuple[RunProfile, RunName]], source: str, warnings: list[
     numeric = [name for name in settings.columns if pd.api.types.is_numeric_dtype(settings[name])]
     # A setting that is in the name as well would count twice.
     numeric = [name for name in numeric if not any(settings[name].eq(points[word]).all() for word in points.columns)]
-    tied = tied_to_ranks(points.join(settings), numeric, source, warnings)
+    tied = tied_to_ranks(points.join(settings), numeric)
+    warnings += tied_warning(source, tied)
     points = points.join(settings[[name for name in numeric if name not in tied]])
     labels = labels.join(settings.select_dtypes(exclude="number"))
 
     # Differently named runs are not repetitions of each other, unless their metadata says that they are.
     words = pd.Series([name.words for _, name in runs])
+    if len({profile.command for profile, _ in runs}) > 1:
+        words = pd.Series([f"{name.words}: {profile.command}" for profile, name in runs])
     share_a_point = labels.join(points).assign(_=0).duplicated().any()  # The constant serves runs with no columns.
     names_matter = words.nunique() > 1 and (share_a_point or 2 * words.nunique() <= len(runs))
     if names_matter and not have_metadata and "name" not in points:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from simhpc.errors import InputError
 from simhpc.files import read_text
-from simhpc.formats.measurements.experiment import FileHead, ProfileValues, RunProfile
+from simhpc.formats.measurements.experiment import ProfileValues, RunProfile
 from simhpc.formats.measurements.tau import add_function, metric_names
 from simhpc.formats.reading import numbered_lines
 
@@ -15,10 +15,6 @@ _TITLE = re.compile(
     r"^[ \t]*(?:FUNCTION SUMMARY \((total|mean)\)|NODE (\d{1,9}); ?CONTEXT \d+; ?THREAD \d+):", re.M | re.I
 )
 _GROUPED = re.compile(r"\d{1,3}(,\d{3})+")
-
-
-def is_pprof(head: FileHead) -> bool:
-    return bool(_TITLE.search(head.text))
 
 
 def read_pprof(path: Path) -> RunProfile:

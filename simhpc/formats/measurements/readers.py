@@ -3,56 +3,54 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from simhpc.errors import InputError
 from simhpc.files import current_sha256, open_regular, read_text, write_atomic
-from simhpc.formats.measurements import caliper, cube, namd, pprof, table, tau
-from simhpc.formats.measurements.experiment import FileHead, Measurements, RunProfile
+from simhpc.formats.measurements import caliper, cube, gprof, mpip, pprof, runs, tau
+from simhpc.formats.measurements.experiment import Measurements, RunProfile
 from simhpc.formats.measurements.extrap import archive, json, text
+from simhpc.formats.measurements.table import table_measurements
+from simhpc.formats.recognition import format_of, recognize
+from simhpc.formats.tables.read import read_cells
 from simhpc.guard import apart, note_inputs
 from simhpc.results.documents import is_stored_document
 from simhpc.results.folders import RECORD, result_files
 
-HEAD_BYTES = 1 << 16
 MAX_FILES = 1_000_000
 EXPORT_MARK = ".simhpc-export"
 
-
-class FileFormat(NamedTuple):
-    recognizes: Callable[[FileHead], bool]
-    read: Callable[..., Measurements | RunProfile]  # It is given the path.
-    is_profile: bool
-    suffixes: tuple[str, ...] = ()  # If there are any, a file that is found in a folder needs one of them.
-
-
-_TABLE_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".extra-p")
-
-# A new format needs a module with these two functions, and an entry here. The first that recognizes a file reads it.
-FORMATS = {
-    "extrap-archive": FileFormat(archive.is_zip, archive.read_archive, is_profile=False, suffixes=_TABLE_SUFFIXES),
-    "cube": FileFormat(cube.is_cube, cube.read_cube, is_profile=True, suffixes=(".cubex",)),
-    "caliper-json": FileFormat(caliper.is_caliper_json, caliper.read_caliper_json, is_profile=True),
-    "tau": FileFormat(tau.is_tau, tau.read_tau, is_profile=True),
-    "cali": FileFormat(caliper.is_cali, caliper.read_cali, is_profile=True),
-    "extrap-text": FileFormat(text.is_extrap_text, text.read_extrap_text, is_profile=False),
-    "pprof": FileFormat(pprof.is_pprof, pprof.read_pprof, is_profile=True),
-    "namd": FileFormat(namd.is_namd_log, namd.read_namd_log, is_profile=False),
-    "extrap-json": FileFormat(json.is_json, json.read_json, is_profile=False, suffixes=(*_TABLE_SUFFIXES, ".txt")),
-    "csv": FileFormat(lambda head: True, table.read_csv, is_profile=False, suffixes=_TABLE_SUFFIXES),
+# By the names in `recognition.FORMATS`. Any other file is read as a table.
+PROFILE_READERS: dict[str, Callable[[Path], RunProfile]] = {
+    "cube": cube.read_cube,
+    "caliper-json": caliper.read_caliper_json,
+    "cali": caliper.read_cali,
+    "tau": tau.read_tau,
+    "pprof": pprof.read_pprof,
+    "mpip": mpip.read_mpip,
+    "gprof": gprof.read_gprof,
 }
+LOG_READERS: dict[str, Callable[[Path], Measurements]] = {"namd-log": runs.read_namd_log, "npb": runs.read_npb_output}
+READERS: dict[str, Callable[[Path], Measurements | RunProfile]] = {
+    **PROFILE_READERS,
+    **LOG_READERS,
+    "extrap-archive": archive.read_archive,
+    "extrap-text": text.read_extrap_text,
+    "extrap-json": json.read_json,
+}
+# In a folder, a file of these formats needs one of these suffixes, as other archives and JSON may lie there.
+_SUFFIXES = {"cube": (".cubex",), "extrap-json": (".json", ".jsonl", ".txt", ".csv", ".tsv", ".extra-p")}
 
 
 def read_inputs(paths: list[Path], parameters: Sequence[str] | None) -> dict[Path, Measurements | RunProfile]:
-    """Read each file once, however many of the paths lead to it. `parameters` is for CSV files."""
+    """Read each file once, however many of the paths lead to it. `parameters` is for tables."""
     inputs: dict[str, tuple[Path, str]] = {}
     for path in paths:
-        for file, kind in _folder_inputs(path) if os.path.isdir(path) else [(path, _format_of(path))]:
+        for file, kind in _folder_inputs(path) if os.path.isdir(path) else [(path, recognize(path, "fit") or "table")]:
             note_inputs([file])
             run = tau.run_path(file) if kind == "tau" else file
             inputs.setdefault(os.path.realpath(run), (run, kind))
     return {
-        path: table.read_csv(path, parameters) if kind == "csv" else FORMATS[kind].read(path)
+        path: READERS[kind](path) if kind in READERS else table_measurements(read_cells(path), parameters)
         for path, kind in inputs.values()
     }
 
@@ -71,39 +69,39 @@ def _exports(folder: str, names: list[str]) -> Iterator[Path]:
                 yield export
 
 
-def _format_of(path: Path) -> str:
-    with open_regular(path) as file:
-        data = file.read(HEAD_BYTES)
-    head = FileHead(path, data, data.decode("utf-8-sig", errors="replace").replace("\r", "\n"))
-    return next(kind for kind, file_format in FORMATS.items() if file_format.recognizes(head))
-
-
 @apart()
 def _folder_inputs(folder: Path) -> list[tuple[Path, str]]:
-    """A folder's profiles or, if it has none, its other measurement files. Logs count only where they are alone."""
+    """The files of the best kind that a folder has, as the others are often made from them, or of the same runs."""
     found = [(file, kind) for file in _walk(folder) if (kind := _format_in_folder(file))]
     if not found:
-        own = "; the tables of a result are read only if you name them" if (folder / RECORD).is_file() else ""
-        raise InputError(
-            f"{folder} holds no Cube, TAU or Caliper profiles, and no CSV or Extra-P files or NAMD logs{own}"
-        )
-    profiles = [(file, kind) for file, kind in found if FORMATS[kind].is_profile]
-    return profiles or [(file, kind) for file, kind in found if kind != "namd"] or found
+        recognize(folder, "fit")
+        raise InputError(f"{folder} holds no profiles, tables, Extra-P files, NAMD logs or output of NPB")
+    best = min(_preference(file, kind) for file, kind in found)
+    return [(file, kind) for file, kind in found if _preference(file, kind) == best]
+
+
+def _preference(file: Path, kind: str) -> int:
+    if kind in ("mpip", "gprof"):
+        return 2 if kind == "mpip" else 3
+    if kind in PROFILE_READERS:
+        return 0
+    if kind in LOG_READERS:
+        return 4
+    return 1 if kind in READERS or file.suffix.lower() in (".csv", ".tsv") else 5
 
 
 def _format_in_folder(file: Path) -> str | None:
     """None for logs and the like. A damaged file whose name promises measurements is not passed over."""
     suffix = file.suffix.lower()
-    try:
-        kind = "tau" if tau.PROFILE_NAME.fullmatch(file.name) else _format_of(file)
-    except InputError:
-        if suffix in (".cubex", ".cali", ".json", ".csv", ".txt"):
-            raise
-        return None
-    if suffix == ".cali" and not FORMATS[kind].is_profile:
+    kind = "tau" if tau.PROFILE_NAME.fullmatch(file.name) else format_of(file, "fit")
+    if kind is None and suffix in (".cubex", ".json", ".csv", ".txt"):
+        with open_regular(file):  # which says why it can't be read
+            kind = "extrap-json" if suffix == ".json" else None
+    if suffix == ".cali" and kind not in PROFILE_READERS:
         return "cali"
-    suffixes = FORMATS[kind].suffixes
-    return kind if not suffixes or suffix in suffixes else None
+    if file.name.startswith("~$") or kind not in (*READERS, "table", "workbook"):  # Excel's lock starts so.
+        return None
+    return kind if suffix in _SUFFIXES.get(kind, [suffix]) else None
 
 
 def _walk(folder: Path) -> Iterator[Path]:

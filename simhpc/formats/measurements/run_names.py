@@ -17,6 +17,7 @@ _COUNTED = re.compile(
     r"(?<![A-Za-z\d])(\d{1,9})[_-]?(core|rank|proc|node|thread|atom|pe)(?:s|esses)?(?![A-Za-z\d=])", re.I
 )
 _CALIPER_DEFAULT = re.compile(r"\d{6}-\d{6}_\d+_\w{12}")  # Date, process and random letters.
+_MPIP_NAME = re.compile(r"(\w.*)\.\d+\.\d+\.\d+\.mpiP", re.I)  # The program, then ranks, process and report.
 _PAIR = re.compile(r"([A-Za-z]+)([=_-]?)(\d+(?:[.,]\d+)?)")
 _NUMBERING = re.compile(
     r"r|rep|repetition|run|trial|seed|job|jobid|id|pid|slurm|o|part|exp|test|out|results?|log|prof|pprof|profile|scorep"
@@ -61,6 +62,8 @@ def run_names(paths: list[Path]) -> list[RunName]:
 
 def _naming_part(path: Path) -> Path:
     """A path without its extension. A file called profile.* is named by its folder."""
+    if mpip := _MPIP_NAME.fullmatch(path.name):
+        return path.with_name(mpip[1])
     if path.suffix[1:].isalpha() and not path.is_dir():
         path = path.with_suffix("")
     return path.parent if path.name in ("profile", "summary") else path

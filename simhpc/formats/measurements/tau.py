@@ -6,7 +6,7 @@ from pathlib import Path
 
 from simhpc.errors import InputError
 from simhpc.files import read_text
-from simhpc.formats.measurements.experiment import FileHead, ProfileValues, RunProfile
+from simhpc.formats.measurements.experiment import ProfileValues, RunProfile
 from simhpc.formats.reading import numbered_lines
 
 PROFILE_NAME = re.compile(r"profile\.(\d{1,9})\.\d+\.\d+", re.I)
@@ -14,10 +14,6 @@ CLOCK_SKEW_US = 60e6
 
 _TITLE = re.compile(r"\s*(\d{1,9}) templated_functions(?:_MULTI_(\S+)|(_hw_counters))?\s*")
 _WALL_CLOCKS = ("TIME", "GET_TIME_OF_DAY", "LINUX_TIMERS", "P_WALL_CLOCK_TIME", "BGQ_TIMERS", "BGP_TIMERS")
-
-
-def is_tau(head: FileHead) -> bool:
-    return bool(_TITLE.fullmatch(head.text.lstrip().partition("\n")[0]))
 
 
 def run_path(file: Path) -> Path:

@@ -11,7 +11,6 @@ from simhpc.errors import InputError
 from simhpc.formats.namd.features import EXTRAS, SELDOM, UNMODELLED, alchemy_grids
 from simhpc.formats.namd.input import NamdInput, cell_settings
 from simhpc.formats.reading import first_block, text_blocks
-from simhpc.guard import apart
 
 HEAD_MB = 16  # start-up comes first; the rest of a long log is energies
 
@@ -67,15 +66,6 @@ def starts_log(head: bytes) -> bool:
 
 def is_log(path: Path) -> bool:
     return starts_log(first_block(path))
-
-
-@apart()
-def holds_log(path: Path) -> bool:
-    """Like `is_log`, but a file that is not text, or can't be read, is left for another reader to explain."""
-    try:
-        return is_log(path)
-    except InputError:
-        return False
 
 
 def read_log(path: Path) -> NamdInput:

@@ -1,56 +1,67 @@
-"""Reading CSV as people save it: with any separator, titles, comments and decimal commas."""
+"""A table's columns as text, whatever kind of file they came from, and the numbers that they hold."""
 
-import csv
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from itertools import groupby, islice
-from pathlib import Path
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from operator import mul
 
 import numpy as np
 
 from simhpc.columns import column_key
 from simhpc.errors import InputError, unknown
-from simhpc.files import read_text
 from simhpc.formats.tables.numerals import MISSING, Numeral, numeral
+from simhpc.formats.tables.quantities import CLOCK, NO_RESULT, SHORT_CLOCK, Quantity, quantity
 from simhpc.formats.tables.write import unescape
+from simhpc.metric import PER_SECOND, in_seconds, split_name, with_minutes
+from simhpc.units import UNITS
 
-VERSION = 1  # Carries no marker, so that any CSV reader takes it; a later layout starts with "# simhpc table N".
-LIMIT_MB = 256
-MAX_COLUMNS = 4096
-MAX_CELLS = 50_000_000
-SAMPLE_ROWS = 200
-
-_VERSION_LINE = re.compile(r"#\s*simhpc table (\d{1,9})\b", re.I)
-_SEPARATOR_HINT = re.compile(r'"?sep=([,;\t|])"?\s*', re.I)
-_SPREADSHEET_ERROR = re.compile(r"#(N/A|(DIV/0|VALUE|REF|NUM|NULL)!|NAME\?)")
-
-Row = tuple[int, tuple[str, ...]]  # A line number and its cells.
+CLOCK_FORMAT = re.compile(r"(?<![a-z])(?:d+-)?(?:h\w{0,4}:m\w{0,6}(?::s\w{0,6})?|m\w{0,6}:s\w{0,6})", re.I)  # h:mm
 
 
 class Cells:
-    """The columns of a table before they have types. `lines` holds each row's line number."""
+    """The columns of a table before they have types. `places` says where each row is, as in "line 3"."""
 
-    def __init__(self, source: str, separator: str, lines: list[int], columns: dict[str, Sequence[str]]) -> None:
+    def __init__(
+        self,
+        source: str,
+        places: Sequence[str],
+        columns: Mapping[str, Sequence[str]],
+        *,
+        separator: str = "",
+        warnings: Iterable[str] = (),
+    ) -> None:
         self.source = source
-        self.lines = lines
+        self.places = places
+        self.columns = columns
         self.names = list(columns)
-        self._separator = separator
-        self._columns = columns
+        self.separator = separator
+        self.warnings = list(warnings)  # what was left out or assumed
         self._keys = {column_key(name): name for name in columns} | {name: name for name in columns}
         self._numerals = {name: {cell: numeral(cell) for cell in dict.fromkeys(columns[name])} for name in columns}
-        self.numeric_share = {name: self._numeric_share(name) for name in columns}
+        self._quantities = {name: self._with_units(name) for name in columns}
+        # Among the cells that are not blank, the share of plain numbers, and that of numbers with or without a unit.
+        self.numeric_share: dict[str, float] = {}
+        self.quantity_share: dict[str, float] = {}
+        for name in columns:
+            self.numeric_share[name], self.quantity_share[name] = self._shares(name)
         self._marks = {  # The decimal marks that each column of numbers proves.
-            name: {number.mark for number in parsed.values() if number and number.mark}
-            for name, parsed in self._numerals.items()
-            if self.numeric_share[name] > 0.5
+            name: {number.mark for number in self._all_numerals(name).values() if number and number.mark}
+            for name in columns
+            if self.quantity_share[name] > 0.5
         }
         self._file_marks = {mark for marks in self._marks.values() for mark in marks}
 
+    def __len__(self) -> int:
+        return len(self.places)
+
     def where(self, row: int) -> str:
-        return f"{self.source}, line {self.lines[row]}"
+        return f"{self.source}, {self.places[row]}"
+
+    def warn(self, warning: str) -> None:
+        if (line := f"{self.source}: {warning}") not in self.warnings:
+            self.warnings.append(line)
 
     def find(self, *names: str) -> str | None:
         """The header's spelling of the first of these columns that is present."""
@@ -62,40 +73,119 @@ class Cells:
         raise unknown("column", name, self.names, self.source)
 
     def text(self, name: str) -> list[str]:
-        return [unescape(cell) for cell in self._columns[name]]
+        return [unescape(cell) for cell in self.columns[name]]
 
-    def _numeric_share(self, name: str) -> float:
-        """The share of numbers among the cells that are not blank or NaN; 0 when there are none."""
-        counts = {cell: count for cell, count in Counter(self._columns[name]).items() if cell.lower() not in MISSING}
-        return sum(count for cell, count in counts.items() if self._numerals[name][cell]) / max(sum(counts.values()), 1)
+    def only(self, rows: Sequence[int], columns: Mapping[str, Sequence[str]] | None = None) -> "Cells":
+        """These rows, of these columns in place of its own."""
+        kept = {name: [cells[row] for row in rows] for name, cells in (columns or self.columns).items()}
+        places = [self.places[row] for row in rows]
+        return Cells(self.source, places, kept, separator=self.separator, warnings=self.warnings)
 
     def numbers(self, name: str, *, missing: bool = False) -> np.ndarray:
-        """A column as floats. With `missing`, blanks and NaN give NaN, and infinities pass."""
-        cells = self._columns[name]
-        ambiguous = any(number and number.ambiguous_mark for number in self._numerals[name].values())
-        mark = self._decimal_mark(name) if ambiguous else None
+        """A column of plain numbers as floats. With `missing`, blanks and NaN give NaN, and infinities pass."""
+        return self._floats(name, self._numerals[name], (lambda cell: cell.lower() in MISSING) if missing else None)
+
+    def quantities(self, name: str, *, missing: bool = False) -> tuple[np.ndarray, str]:
+        """Like `numbers`, for cells that may have units. Returns their unit too, which is "s" for any times."""
+        values = self._floats(name, self._all_numerals(name), _has_no_result if missing else None)
+        stated = {cell: found.unit for cell, found in self._quantities[name].items() if found.unit}
+        if not stated:
+            return values, ""
+        cells, units = self.columns[name], set(stated.values())
+        plain = self._unit_of_plain_numbers(name, units)
+        scales = {unit: self._in_base_unit(name, unit, units) for unit in (*units, plain) if unit}
+        common = {base for _, base in scales.values()}
+        known = [row for row in range(len(cells)) if np.isfinite(values[row])]
+        first = next(cell for cell in cells if cell in stated)
+        for row in known:
+            unit = stated.get(cells[row], plain)
+            if not unit or scales[unit][1] != scales[stated[first]][1]:
+                raise InputError(
+                    f"{self.where(row)}: {cells[row]!r} and {first!r} in column {name!r} have different units; "
+                    "give every cell its unit, or put one in the header"
+                )
+        if len(scales) == 1 and common != {"s"}:
+            return values, stated[first]
+        for row in known:
+            values[row] = scales[stated.get(cells[row], plain)][0](values[row])
+        return values, scales[stated[first]][1]
+
+    def _header_unit(self, name: str) -> str:
+        return split_name(with_minutes(CLOCK_FORMAT.sub("", name), self.names)).unit
+
+    def _unit_of_plain_numbers(self, name: str, units: set[str]) -> str:
+        """Among cells that have units: the header's, or else the only one that leaves no doubt."""
+        if unit := self._header_unit(name):
+            return unit if unit in units else unit.partition("/")[0]
+        return "×" if units == {"×"} else "s" if units <= {"s", CLOCK, SHORT_CLOCK} else ""
+
+    def _in_base_unit(self, name: str, unit: str, units: set[str]) -> tuple[Callable[[float], float], str]:
+        """How to turn a value into seconds or bytes, and which of them it is."""
+        if unit in (CLOCK, SHORT_CLOCK):
+            factor = 60 if unit == SHORT_CLOCK and self._short_clock_has_hours(name, units) else 1
+            return (lambda value: value * factor), "s"
+        if unit in PER_SECOND:
+            return (lambda value: in_seconds(value, unit)), "s"
+        for base, scales in (("B", UNITS["size"]), ("B/s", UNITS["bandwidth"])):
+            if scale := scales.get(unit):
+                return partial(mul, scale), base
+        return (lambda value: value), unit
+
+    def _short_clock_has_hours(self, name: str, units: set[str]) -> bool:
+        if formats := CLOCK_FORMAT.findall(name):
+            return all(each.count(":") == 1 and "h" in each.lower() for each in formats)
+        if (unit := self._header_unit(name)) or CLOCK in units:
+            return unit == "h"
+        self.warn(f"took the times in {name!r} for minutes and seconds; if they are hours, add (h:mm) to the header")
+        return False
+
+    def _with_units(self, name: str) -> dict[str, Quantity]:
+        others = (cell for cell, number in self._numerals[name].items() if number is None)
+        return {cell: found for cell in others if (found := quantity(cell))}
+
+    def _all_numerals(self, name: str) -> dict[str, Numeral | None]:
+        return self._numerals[name] | {cell: found.number for cell, found in self._quantities[name].items()}
+
+    def _shares(self, name: str) -> tuple[float, float]:
+        counts = {cell: count for cell, count in Counter(self.columns[name]).items() if cell.lower() not in MISSING}
+        plain = sum(count for cell, count in counts.items() if self._numerals[name][cell])
+        with_units = sum(counts[cell] for cell, found in self._quantities[name].items() if not found.remark)
+        failed = sum(count for cell, count in counts.items() if _has_no_result(cell))
+        filled = sum(counts.values())
+        return plain / max(filled, 1), (plain + with_units) / max(filled - failed, 1)
+
+    def _floats(
+        self, name: str, numerals: dict[str, Numeral | None], is_missing: Callable[[str], bool] | None
+    ) -> np.ndarray:
+        cells = self.columns[name]
+        ambiguous = any(number and number.ambiguous_mark for number in numerals.values())
+        mark = self._decimal_mark(name, numerals) if ambiguous else None
         values = {}
-        for cell, parsed in self._numerals[name].items():
+        for cell, parsed in numerals.items():
             value = None if parsed is None else parsed.read(mark)
-            if missing and cell.lower() in MISSING:
+            if is_missing and is_missing(cell):
                 value = np.nan
-            elif value is None or not (missing or math.isfinite(value)):
+            elif value is None or not (is_missing or math.isfinite(value)):
                 raise InputError(f"{self.where(cells.index(cell))}: {_not_a_number(name, cell, parsed)}")
             values[cell] = value
         return np.array([values[cell] for cell in cells], dtype=float)
 
-    def _decimal_mark(self, name: str) -> str | None:
+    def _decimal_mark(self, name: str, numerals: dict[str, Numeral | None]) -> str | None:
         """The mark that settles 1,234 and 1.234 in this column, if the file shows one."""
         own_marks = self._marks.get(name)
         # In a comma-separated file, a decimal comma in another column says nothing about this one.
-        marks = own_marks or self._file_marks - {self._separator}
-        cells = [cell for cell, number in self._numerals[name].items() if number]
-        has_counts = self._separator == ";" and any(len(cell) == 3 and cell.isdigit() for cell in cells)
+        marks = own_marks or self._file_marks - {self.separator}
+        cells = [cell for cell, number in numerals.items() if number]
+        has_counts = self.separator == ";" and any(len(cell) == 3 and cell.isdigit() for cell in cells)
         if has_counts and not own_marks and marks != {","} and any("." in cell for cell in cells):
             return None  # Beside 512, 1.024 may well mean 1024.
         if marks:
             return next(iter(marks)) if len(marks) == 1 else None
         return None if any("," in cell for cell in cells) else "."
+
+
+def _has_no_result(cell: str) -> bool:
+    return cell.lower() in MISSING or cell.lower() in NO_RESULT
 
 
 def _not_a_number(name: str, cell: str, parsed: Numeral | None) -> str:
@@ -107,136 +197,3 @@ def _not_a_number(name: str, cell: str, parsed: Numeral | None) -> str:
     if not cell:
         return f"column {name!r} is empty; fill in a number or delete the row"
     return f"{cell[:60]!r} in column {name!r} is not a finite number; write a plain number or delete the row"
-
-
-def read_cells(path: str | Path, *, expect: Iterable[str] = (), limit_mb: int = LIMIT_MB) -> Cells:
-    return parse_cells(read_text(path, limit_mb), str(path), expect=expect)
-
-
-def parse_cells(text: str, source: str, *, expect: Iterable[str] = ()) -> Cells:
-    """Split CSV text into columns. `expect` names columns that tell the header from a title."""
-    lines = text.split("\n")
-    marker = _VERSION_LINE.match(lines[0].lstrip('"'))
-    if marker and int(marker[1]) != VERSION:
-        raise InputError(f"{source} has table format {marker[1]} and this release reads {VERSION}; upgrade simhpc")
-    hint = _SEPARATOR_HINT.fullmatch(lines[0])
-    if hint:
-        lines[0] = ""
-    separator = hint[1] if hint else _separator(lines, source)
-    rows = list(_rows(lines, separator, source))
-    if not rows:
-        raise InputError(f"{source} is empty; a table needs a header and at least one row")
-    del rows[: _header_position(rows[:SAMPLE_ROWS], {column_key(name) for name in expect})]
-    header = _commented_header(lines, rows[0], separator) or rows.pop(0)
-    if all(numeral(cell) for cell in header[1]):
-        raise InputError(f"{source}, line {header[0]}: numbers but no header; add a first row that names the columns")
-    body = [row for row in rows if row[1] != header[1]]  # Files joined with cat repeat their header.
-    if not body:
-        raise InputError(f"{source} has no rows below its header (line {header[0]})")
-    return Cells(source, separator, [line for line, _ in body], _columns(header, body, source))
-
-
-def _is_comment(line: str) -> bool:
-    line = line.lstrip(" ")
-    return line.startswith(("#", "```")) and not _SPREADSHEET_ERROR.match(line)
-
-
-def _rows(lines: list[str], separator: str, source: str, *, trim: bool = True) -> Iterator[Row]:
-    """The rows that hold anything, with their line numbers; `trim` drops the empty cells at a row's end."""
-    start = 0  # The first line of the current row, which spans several if a quoted cell does.
-
-    def feed() -> Iterator[str]:
-        nonlocal start
-        for number, line in enumerate(lines, start=1):
-            if not start:
-                if not line or _is_comment(line):
-                    continue
-                start = number
-            yield line + "\n"
-        if start:
-            raise InputError(f'{source}, line {start}: a quotation mark is never closed; write "" for one in a name')
-
-    try:
-        for record in csv.reader(feed(), delimiter=separator, skipinitialspace=True):
-            line = start
-            start = 0
-            cells = [cell.strip() for cell in record]
-            if len(cells) > MAX_COLUMNS:
-                raise InputError(f"{source}, line {line}: more than the limit of {MAX_COLUMNS} columns")
-            if any(cells[1:]) or (cells and cells[0] and not cells[0].startswith("# ")):
-                while trim and not cells[-1]:
-                    cells.pop()
-                yield line, tuple(cells)
-    except csv.Error as error:
-        raise InputError(f"{source}, line {start}: {error}; look for an unclosed quotation mark") from None
-
-
-def _separator(lines: list[str], source: str) -> str:
-    """The separator that gives the longest run of equally wide rows, then the most numbers. Commas lose ties."""
-
-    def sample(separator: str) -> list[tuple[str, ...]]:
-        rows: list[tuple[str, ...]] = []
-        with suppress(InputError):  # Reported by the full reading, if this separator is the right one.
-            for _, cells in islice(_rows(lines, separator, source, trim=False), SAMPLE_ROWS):
-                rows.append(cells)
-        return rows
-
-    def score(separator: str) -> tuple[int, int]:
-        rows = sample(separator)
-        run = max((len(list(same)) for width, same in groupby(map(len, rows)) if width > 1), default=0)
-        return run, sum(numeral(cell) is not None for cell in rows[-1]) if run else 0
-
-    best = max("\t;,", key=score)
-    if score(best)[0]:
-        return best
-    return " " if score(" ")[0] == len(sample(" ")) > 1 else ","
-
-
-def _header_position(rows: list[Row], expect: set[str]) -> int:
-    """The first row with the expected names, or else the first that is as full as the data."""
-    if expect:
-        for index, (_, cells) in enumerate(rows):
-            if expect <= {column_key(unescape(cell)) for cell in cells}:
-                return index
-    filled = [sum(map(bool, cells[1:])) for _, cells in rows]  # The corner cell is often blank.
-    usual = Counter(reversed(filled)).most_common(1)[0][0]
-    first = next(index for index, count in enumerate(filled) if count >= usual)
-    if first and filled[first - 1] and any(map(numeral, rows[first][1])) and not any(map(numeral, rows[first - 1][1])):
-        return first - 1  # The header is narrower than its rows.
-    return first
-
-
-def _commented_header(lines: list[str], first_row: Row, separator: str) -> Row | None:
-    """The header in a comment directly above a row of data, as NumPy and gnuplot have it."""
-    line, cells = first_row
-    above = lines[line - 2] if line > 1 else ""
-    if not _is_comment(above) or not numeral(cells[0]):
-        return None
-    names = tuple(name.strip(' "') for name in above.lstrip("# ").split(separator.strip(" ") or None))
-    return (line - 1, names) if len(names) == len(cells) else None
-
-
-def _columns(header: Row, body: list[Row], source: str) -> dict[str, Sequence[str]]:
-    names = [unescape(name) for name in header[1]]
-    if len(names) * len(body) > MAX_CELLS:
-        raise InputError(f"{source} has more than the limit of {MAX_CELLS:,} cells; split it")
-    for line, cells in body:
-        if len(cells) > len(names):
-            raise InputError(
-                f"{source}, line {line}: {len(cells)} cells, but the header (line {header[0]}) has {len(names)}; "
-                "name every column, and put quotation marks around a name or number that holds the separator"
-            )
-    padded = [cells + ("",) * (len(names) - len(cells)) for _, cells in body]
-    where = f"{source}, line {header[0]}"
-    columns: dict[str, Sequence[str]] = {}
-    for position, name in enumerate(names):
-        column = [cells[position] for cells in padded]
-        if name in columns:
-            raise InputError(f"{where}: two columns are named {name!r}; rename one")
-        if name:
-            columns[name] = column
-        elif position == 0 and not all(cell.isdigit() or not cell for cell in column):
-            columns["name"] = column  # Row names below a blank corner; row numbers there are dropped.
-        elif position and any(column):
-            raise InputError(f"{where}: column {position + 1} has values but no name; name it in the header")
-    return columns

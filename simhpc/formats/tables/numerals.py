@@ -4,7 +4,7 @@ import re
 import unicodedata
 from typing import NamedTuple
 
-MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null"})
+MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "n.a.", "-", "--", "---", "–", "—", "−"})
 
 _AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
 _PLAIN = re.compile(r"[-+]?(?:(?:\d+(?:([.,])\d*)?|([.,])\d+)(?:e[-+]?\d+)?|inf|infinity)", re.I | re.A)

@@ -1,4 +1,4 @@
-"""A CSV file of measurements with one row per PE."""
+"""A table of measurements with one row per PE."""
 
 from pathlib import Path
 from typing import Any
@@ -7,10 +7,12 @@ import numpy as np
 
 from simhpc.columns import column_key
 from simhpc.errors import InputError
-from simhpc.formats.tables.cells import Cells, read_cells
+from simhpc.formats.tables.cells import Cells
+from simhpc.formats.tables.read import read_cells
+from simhpc.metric import PER_SECOND
 from simhpc.pics import Entries, Window
 
-_TIME = {"": 1.0, "s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e-3, "us": 1e-6, "μs": 1e-6, "ns": 1e-9}
+_TIME = {"": 1.0} | {unit: 1 / count for unit, count in PER_SECOND.items() if count >= 1}
 _SIZE = {"": 1.0, "b": 1.0, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2.0**10, "mib": 2.0**20, "gib": 2.0**30}
 _COUNT = {"": 1.0}
 _COUNTERS = {
@@ -50,7 +52,7 @@ class _Columns:
 def read_pe_table(path: str | Path, steps: float | None = None) -> tuple[Window, list[str]]:
     """The measurements as one window, and notes on what was assumed or left out."""
     columns = _Columns(read_cells(path))
-    notes: list[str] = []
+    notes = list(columns.cells.warnings)
     wall, busy, idle = _times(columns, notes)
     pe = columns.read("pe rank", _COUNT)
     pe = np.arange(len(busy)) if pe is None else pe
@@ -91,7 +93,8 @@ def _times(columns: _Columns, notes: list[str]) -> tuple[np.ndarray, np.ndarray,
     if busy is None or (wall is None and idle is None):
         raise InputError(
             f"{columns.cells.source} needs a column busy, and wall or idle (in seconds, or named like busy_ms; "
-            f"percentages need wall); it has {', '.join(columns.cells.names[:20])}"
+            f"percentages need wall); it has {', '.join(columns.cells.names[:20])}. "
+            "A table with a row for each run is for `simhpc fit` or `simhpc predict`"
         )
     if overhead is None and (wall is None or idle is None):
         notes.append("Overhead is taken as 0: it needs the columns wall and idle, or one of its own.")

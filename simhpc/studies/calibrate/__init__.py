@@ -19,7 +19,8 @@ from simhpc.checking import Description, checked
 from simhpc.errors import InputError
 from simhpc.files import write_atomic
 from simhpc.formats.benchmarks.table import Launch
-from simhpc.formats.namd.log import holds_log, read_log
+from simhpc.formats.namd.log import read_log
+from simhpc.formats.recognition import format_of
 from simhpc.guard import guarding_inputs
 from simhpc.machine.description import PREFIX, Machine, load_machine
 from simhpc.machine.provenance import calibration_table
@@ -156,7 +157,7 @@ def calibrate(
 def _stated(base: Machine, read: Inputs, given: Mapping[str, Any]) -> list[CalibratedConstant]:
     """The fields that lscpu states, or else NAMD's logs, and that the user has not."""
     if not read.lscpu:
-        logs = [read_log(path) for path in read.tables if holds_log(path)]
+        logs = [read_log(path) for path in read.tables if format_of(path, "calibrate") == "namd-log"]
         node, old = logged_node(logs, base)[0], base.values()
         return [
             CalibratedConstant(key, value, old.get(key), None, listed([log.path.name for log in logs]), "read")

@@ -7,11 +7,12 @@ from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
+from simhpc.case.measured.files import LOGS
 from simhpc.errors import InputError
 from simhpc.files import read_text
 from simhpc.formats.benchmarks import LIMIT_MB, Benchmark, find_benchmarks, read_benchmark
 from simhpc.formats.benchmarks.table import Launch
-from simhpc.formats.namd.log import holds_log
+from simhpc.formats.recognition import format_of, recognize
 from simhpc.guard import apart
 from simhpc.machine.description import Machine
 from simhpc.studies.calibrate.jobs import pairs_by_distance
@@ -19,7 +20,6 @@ from simhpc.studies.calibrate.measurements import Measurements
 
 MOST_FILES = 1000
 MOST_POINTS = 20_000
-TABLE_SUFFIXES = (".csv", ".tsv")
 # People name a file for the part of the node that its two ranks shared.
 _NAMED_PART = re.compile(r"intra[-_]?(node|socket|numa|ccx|l3)", re.I)
 
@@ -33,7 +33,7 @@ class Output(NamedTuple):
 @dataclass
 class Inputs:
     outputs: list[Output] = field(default_factory=list)
-    tables: list[Path] = field(default_factory=list)  # of runs, and NAMD's logs
+    tables: list[Path] = field(default_factory=list)  # of runs, and the logs of NAMD and NPB
     files: set[Path] = field(default_factory=set)
     passed_over: list[str] = field(default_factory=list)
 
@@ -79,7 +79,7 @@ class Inputs:
     def _benchmarks(self, path: Path) -> Iterator[tuple[Path, list[Benchmark]]]:
         if not path.is_dir():
             if self._is_new(path):
-                if path.suffix.lower() in TABLE_SUFFIXES or holds_log(path):
+                if recognize(path, "calibrate") not in (None, "benchmark") or path.suffix.lower() in (".csv", ".tsv"):
                     self.tables.append(path)
                 else:
                     yield path, read_benchmark(path)
@@ -89,9 +89,7 @@ class Inputs:
             raise InputError(f"{path} has more than {MOST_FILES:,} files; name those with benchmark output")
         useful = any(file.resolve() in self.files for file in files)
         for file in files:
-            with apart():
-                is_log = holds_log(file)
-            if is_log:
+            if format_of(file, "calibrate") in LOGS:
                 useful = True
                 yield from self._benchmarks(file)
                 continue
@@ -106,6 +104,7 @@ class Inputs:
                 useful = True
                 yield file, benchmarks
         if not useful:
+            recognize(path, "calibrate")
             raise InputError(
                 f"{path} has no output of OSU, the Intel MPI Benchmarks, STREAM, HPC Challenge or lscpu; "
                 "name the folder of one cluster's output, or a table of runs, itself"

@@ -7,10 +7,14 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from simhpc.columns import column_key
 from simhpc.errors import InputError
-from simhpc.formats.measurements import read_measurements, write_measurements
+from simhpc.formats.measurements import read_with_tied, write_measurements
 from simhpc.formats.measurements.experiment import Measurements, checked
 from simhpc.formats.measurements.readers import mark_as_export
+from simhpc.formats.measurements.table import table_measurements
+from simhpc.formats.measurements.wording import describe_table
+from simhpc.formats.tables.typed import frame_cells
 from simhpc.metric import Metric, metrics_of
 from simhpc.modeling.question import VALUE_COLUMNS, select, tidy
 
@@ -24,6 +28,7 @@ class FitSource(NamedTuple):
     aliases: dict[str, str]  # what the files call a parameter that the table names otherwise
     metrics: dict[str, Metric]  # for each metric of the table
     reading: list[str]  # sentences that say which column was taken for what
+    tied: Sequence[str] = ()  # columns such as nodes that change only with the ranks
 
 
 def load_source(
@@ -42,17 +47,28 @@ def load_source(
         if not listed or not all(isinstance(path, str | os.PathLike) for path in listed):
             raise InputError("fit takes one or more paths, a DataFrame, or a result that has a table")
         paths = [Path(path) for path in listed]
-        source = read_measurements(paths, parameters=names)
+        source = read_with_tied(paths, names)
+    elif isinstance(source, pd.DataFrame) and "value" not in source:  # wide, as a file may be
+        source = table_measurements(frame_cells(source), names)
     elif names:
-        raise InputError("parameters names the columns of CSV files; from a table, drop the other columns instead")
-    if isinstance(source, pd.DataFrame):
-        table, warnings = source, []
-    else:
-        table, warnings = source.table, list(getattr(source, "warnings", []))
-    aliases = source.aliases if isinstance(source, Measurements) else {}
-    table = select(tidy(table), renamed(where or {}, aliases) | ({"metric": metric} if metric else {}))
-    metrics = metrics_of(table)
-    return FitSource(table, [str(path.resolve()) for path in paths], warnings, aliases, metrics, [])
+        raise InputError("parameters names the columns of a wide table; from a tidy one, drop the others instead")
+    table = tidy(source if isinstance(source, pd.DataFrame) else source.table)
+    warnings = [] if isinstance(source, pd.DataFrame) else list(getattr(source, "warnings", []))
+    read = source if isinstance(source, Measurements) else Measurements(table, [], reading=[describe_table(table)])
+    wanted = {"metric": _metric_names(metric, table, read.metric_headers)} if metric else {}
+    table = select(table, renamed(where or {}, read.aliases) | wanted)
+    resolved = [str(path.resolve()) for path in paths]
+    return FitSource(table, resolved, warnings, read.aliases, metrics_of(table), read.reading, read.tied)
+
+
+def _metric_names(given: str | Sequence[str], table: pd.DataFrame, headers: Mapping[str, str]) -> str | list[str]:
+    """A metric may also be asked for by the header of its column, such as "Time (ms)" for `time_s`."""
+    spellings = {column_key(header): name for header, name in headers.items()}
+
+    def named(name: str) -> str:
+        return name if (table["metric"] == name).any() else spellings.get(column_key(str(name)), name)
+
+    return named(given) if isinstance(given, str) else [named(name) for name in given]
 
 
 def renamed(given: Mapping[str, Any], aliases: Mapping[str, str]) -> dict[str, Any]:
@@ -70,7 +86,7 @@ def series_names(series: pd.DataFrame) -> str:
 
 def export_measurements(source: FitSource, path: Path, overwrite: bool) -> list[str]:
     """Write what `fit` would read as Extra-P text or JSON, or as CSV. Returns the warnings."""
-    table, warnings = source.table, list(source.warnings)
+    table, warnings = source.table.drop(columns=list(source.tied)), list(source.warnings)
     runs = table.drop(columns=list(VALUE_COLUMNS))
     numbers = list(runs.select_dtypes("number"))
     labels = [name for name in runs if name not in numbers]

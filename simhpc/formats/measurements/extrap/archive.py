@@ -13,7 +13,7 @@ from pydantic import BeforeValidator
 
 from simhpc.errors import InputError
 from simhpc.files import MB, check_readable
-from simhpc.formats.measurements.experiment import FileHead, Measurements
+from simhpc.formats.measurements.experiment import Measurements
 from simhpc.formats.measurements.extrap.records import ExtrapModel, ValueRecord, from_records
 from simhpc.formats.reading import load_json, validated
 
@@ -37,15 +37,11 @@ class _Experiment(ExtrapModel):
     scaling: str | None = None
 
 
-def is_zip(head: FileHead) -> bool:
-    return head.data.startswith(b"PK\x03\x04")
-
-
 def read_archive(path: Path) -> Measurements:
     """The repetitions where the archive kept them, and otherwise their means."""
     members = _unzip(path)
     if "experiment.json" not in members:
-        raise InputError(f"{path} is a ZIP archive but no Extra-P experiment; unpack it, or save a spreadsheet as CSV")
+        raise InputError(f"{path} is a ZIP archive but no Extra-P experiment; unpack it")
     experiment = validated(_Experiment, load_json(members["experiment.json"], str(path)), str(path))
     records: list[ValueRecord] = []
     most_values = sum(map(len, members.values()))  # Entries that share their values could multiply them.

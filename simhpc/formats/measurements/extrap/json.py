@@ -7,9 +7,9 @@ from pydantic import AliasChoices, Field
 
 from simhpc.errors import InputError
 from simhpc.files import read_text
-from simhpc.formats.measurements.experiment import FileHead, Measurements
+from simhpc.formats.measurements.experiment import Measurements
 from simhpc.formats.measurements.extrap.records import ExtrapModel, ValueRecord, from_records
-from simhpc.formats.reading import load_json, looks_like_json, numbered_lines, validated
+from simhpc.formats.reading import load_json, numbered_lines, validated
 
 
 class _PointValues(ExtrapModel):
@@ -57,10 +57,6 @@ class _JsonLine(ExtrapModel):
     callpath: str = "<root>"
     metric: str = "<default>"
     value: list[float | None]
-
-
-def is_json(head: FileHead) -> bool:
-    return looks_like_json(head.text) or head.path.suffix.lower() in (".json", ".jsonl")
 
 
 def read_json(path: Path) -> Measurements:

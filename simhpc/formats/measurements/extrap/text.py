@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from simhpc.errors import InputError, unknown
 from simhpc.files import read_text
-from simhpc.formats.measurements.experiment import FileHead, Measurements
+from simhpc.formats.measurements.experiment import Measurements
 from simhpc.formats.measurements.extrap.records import ValueRecord, from_records
 from simhpc.formats.reading import numbered_lines
 from simhpc.formats.tables.numerals import MISSING
@@ -19,12 +19,6 @@ class _DataLines(NamedTuple):
     metric: str
     line: int
     data: list[list[float]]
-
-
-def is_extrap_text(head: FileHead) -> bool:
-    return all(
-        re.search(rf"^[ \t]*{word}[ \t]+[^\s,;]", head.text, re.I | re.M) for word in ("PARAMETER", "(POINTS|REGION)")
-    )
 
 
 def read_extrap_text(path: Path) -> Measurements:
