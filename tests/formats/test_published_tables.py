@@ -92,7 +92,7 @@ PLAIN_FORMS = {
     "markdown": MARKDOWN,
     "markdown without edges": lines("nodes | time\n--- | ---", "{} | {}", NODES, SECONDS),
     "markup": lines("|**Nodes**|Time<br>(s)[^1]|\n|-|-|", "|`{}`|**{:,}.0**|", NODES, SECONDS),
-    "readme": f"# Flow\n\nRun `a | b`.\n\n| Option | Use |\n|---|---|\n| -v | talk |\n\n{MARKDOWN}\nIt scales, 1,2,3.\n",
+    "readme": f"# Flow\n\nRun `a | b`.\n\n| Option | Use |\n|---|---|\n| -v | talk |\n\n{MARKDOWN}\nSo, 1,2,3.\n",
     "box": lines("┌───┬───┐\n│ nodes │ time │\n╞═══╪═══╡", "│ {} │ {} │\n├───┼───┤", NODES, SECONDS),
     "restructured": lines("=====  ====\nnodes  time\n=====  ====", "{:<5}  {}", NODES, SECONDS)
     + "=====  ====\n\nEnd\n",
@@ -135,6 +135,13 @@ def test_values_in_other_units_stay_as_they_are(cli, header, metric, kind, unit)
     assert (values(source), source.metrics) == (figures, {metric: (kind, unit)})
     assert cli("fit", "runs.txt", "--metric", header, "--export", "tidy.csv").code == 0
     assert read(Path("tidy.csv")).metrics == source.metrics
+
+
+def test_a_comma_in_a_count_groups_thousands():
+    assert read("| Cores | Time |\n|--|--|\n| - | - |\n| 512 | 9 |\n| 1,024 | 5 |").table["cores"].tolist() == [
+        512,
+        1024,
+    ]
 
 
 def test_a_minimum_is_not_minutes():
@@ -232,6 +239,7 @@ def test_sacct_names_what_it_leaves_out():
         ("JobID|JobName|AllocCPUS|State\n1|a|8|COMPLETED", "--format=JobID,JobName,NNodes,NCPUS,Elapsed,State"),
         ("JobID|NCPUS|Elapsed|State\n1|8|00:00:09|FAILED", r"no job that completed \(1 FAILED\)"),
         ("nodes,efficiency\n1,1\n2,75%", "line 2: '1' and '75%' .* different units"),
+        ("Job ID|NCPUS|Elapsed Raw\n1|8|1.930\n2|16|560", "line 2: '1.930' .* could be"),
         ("nodes,time\n1,>3600\n2,1800\n4,900", "line 2: '>3600'"),
         ("ranks,time\n32,9\n64,5\n64 (SMT),7", r"line 4: '64 \(SMT\)'"),
         ("| nodes | time |\n|--|--|\n| 1 | 2 | 3 |\n| 2 | 1 |\n| 4 | 1 |", "line 3: 3 cells"),

@@ -36,8 +36,9 @@ def table_measurements(cells: Cells, parameters: Sequence[str] | None = None) ->
     """`parameters` names the parameter columns, where their names and values should not decide."""
     roles = ColumnRoles(cells, parameters)
     if not (roles.metrics or roles.point_columns):
+        listed = (name if any(column) else f"{name}, which is empty" for name, column in cells.columns.items())
         raise InputError(
-            f"{cells.source} has no column of measured values (its columns: {first_few(cells.names, shown=12)}); "
+            f"{cells.source} has no column of measured values (its columns: {first_few(listed, shown=12)}); "
             "a table needs a parameter such as ranks and a metric such as time"
         )
     rows = pd.DataFrame(roles.keys)

@@ -9,7 +9,7 @@ from operator import mul
 
 import numpy as np
 
-from simhpc.columns import column_key
+from simhpc.columns import column_key, surely_counts
 from simhpc.errors import InputError, unknown
 from simhpc.formats.tables.numerals import MISSING, Numeral, numeral
 from simhpc.formats.tables.quantities import CLOCK, NO_RESULT, SHORT_CLOCK, Quantity, quantity
@@ -38,7 +38,8 @@ class Cells:
         self.names = list(columns)
         self.separator = separator
         self.warnings = list(warnings)  # what was left out or assumed
-        self._keys = {column_key(name): name for name in columns} | {name: name for name in columns}
+        self._keys = {column_key(name).replace("_", ""): name for name in columns}  # so "Job ID" is JobID
+        self._keys |= {column_key(name): name for name in columns} | {name: name for name in columns}
         self._numerals = {name: {cell: numeral(cell) for cell in dict.fromkeys(columns[name])} for name in columns}
         self._quantities = {name: self._with_units(name) for name in columns}
         # Among the cells that are not blank, the share of plain numbers, and that of numbers with or without a unit.
@@ -173,10 +174,12 @@ class Cells:
     def _decimal_mark(self, name: str, numerals: dict[str, Numeral | None]) -> str | None:
         """The mark that settles 1,234 and 1.234 in this column, if the file shows one."""
         own_marks = self._marks.get(name)
+        if surely_counts(name) and not own_marks and not any("." in cell for cell in numerals):
+            return "."  # Nobody runs on 1.024 cores, so 1,024 groups thousands.
         # In a comma-separated file, a decimal comma in another column says nothing about this one.
         marks = own_marks or self._file_marks - {self.separator}
         cells = [cell for cell, number in numerals.items() if number]
-        has_counts = self.separator == ";" and any(len(cell) == 3 and cell.isdigit() for cell in cells)
+        has_counts = self.separator in (";", "|") and any(len(cell) == 3 and cell.isdigit() for cell in cells)
         if has_counts and not own_marks and marks != {","} and any("." in cell for cell in cells):
             return None  # Beside 512, 1.024 may well mean 1024.
         if marks:

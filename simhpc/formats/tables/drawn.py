@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from itertools import groupby, pairwise
 
-from simhpc.formats.tables.header import Grid, row_of
+from simhpc.formats.tables.header import Grid, check_size, row_of
 
 _BAR = re.compile(r"(?<!\\)[|│┃║]")
 _STROKE = re.compile(r"[-=─━═]")
@@ -22,11 +22,9 @@ Block = list[tuple[int, str]]  # Lines with their numbers.
 
 def drawn_tables(lines: list[str], source: str) -> list[Grid]:
     """Every such table in a text, with the heading above it as its title."""
-    # A rule has no letters or digits, so this passes quickly over the rows of a large CSV file.
-    rules = [line for line in lines if _RULE.fullmatch(line) and _STROKE.search(line)]
-    if any(_UNDERLINES.fullmatch(line) for line in rules) and (grids := list(_underlined(lines, source))):
-        return grids
-    return list(_barred(lines, source)) if rules else []
+    if not any(map(_is_rule, lines)):  # which is quickly seen even in a large CSV file
+        return []
+    return [*_underlined(lines, source), *_barred(lines, source)]
 
 
 def _is_rule(line: str) -> bool:
@@ -84,7 +82,8 @@ def _underlined(lines: list[str], source: str) -> Iterator[Grid]:
     for rule, end in bodies:
         starts = [match.start() for match in re.finditer(r"\S+", numbered[rule][1])]
         kept = [numbered[rule - 1], *numbered[rule + 1 : end]]
-        cut = [(number, _cut(line, starts)) for number, line in kept if not _RULE.fullmatch(line)]
+        check_size(len(kept), len(starts), source)
+        cut = ((number, _cut(line, starts)) for number, line in kept if not _RULE.fullmatch(line))
         yield Grid("", [row_of(f"line {number}", cells, source) for number, cells in cut if cells])
 
 

@@ -38,6 +38,11 @@ def row_of(place: str, cells: Iterable[str], source: str) -> Row:
     return Row(place, tuple(stripped))
 
 
+def check_size(rows: int, columns: int, source: str) -> None:
+    if rows * columns > MAX_CELLS:
+        raise InputError(f"{source} has more than the limit of {MAX_CELLS:,} cells; split it")
+
+
 def is_figure(cell: str) -> bool:
     return bool(numeral(cell) or quantity(cell))
 
@@ -64,6 +69,7 @@ def cells_of(rows: Sequence[Row], source: str, separator: str = "") -> Cells:
     if all(numeral(cell) for cell in header.cells):
         raise InputError(f"{source}, {header.place}: numbers but no header; add a first row that names the columns")
     body = [row for row in body if row.cells != header.cells]  # Files joined with cat repeat their header.
+    body = [row for row in body if not all(cell.lower() in MISSING for cell in row.cells)]
     while len(header.cells) > 1 and len(body) > 1 and _is_footnote(body[-1]):
         body.pop()
     if len(body) > 1 and _holds_units(body[0], header):
@@ -109,8 +115,7 @@ def _lies_on_its_side(columns: dict[str, Sequence[str]]) -> bool:
 
 def _columns(header: Row, body: list[Row], source: str) -> dict[str, Sequence[str]]:
     names = [unescape(name) for name in header.cells]
-    if len(names) * len(body) > MAX_CELLS:
-        raise InputError(f"{source} has more than the limit of {MAX_CELLS:,} cells; split it")
+    check_size(len(body), len(names), source)
     for place, cells in body:
         if len(cells) > len(names):
             raise InputError(

@@ -33,7 +33,11 @@ def finished_runs(cells: Cells) -> Cells:
     if not elapsed:
         return cells
     rows = _completed(cells, _runs(cells))
-    columns = {name: cells.columns[name] for name in cells.names if not _BOOKKEEPING.fullmatch(column_key(name))}
+    columns = {
+        name: cells.columns[name]
+        for name in cells.names
+        if not _BOOKKEEPING.fullmatch(column_key(name).replace("_", ""))
+    }
     for alike in (("NTasks",), ("NCPUS", "AllocCPUS", "ReqCPUS"), ("NNodes", "AllocNodes", "ReqNodes")):
         columns = {name: column for name, column in columns.items() if name != cells.find(*alike)}
         if (name := cells.find(*alike)) and all(cells.columns[name][row] for row in rows):

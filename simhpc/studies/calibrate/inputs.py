@@ -79,7 +79,7 @@ class Inputs:
     def _benchmarks(self, path: Path) -> Iterator[tuple[Path, list[Benchmark]]]:
         if not path.is_dir():
             if self._is_new(path):
-                if recognize(path, "calibrate") not in (None, "benchmark") or path.suffix.lower() in (".csv", ".tsv"):
+                if recognize(path, "calibrate") not in (None, "benchmark"):
                     self.tables.append(path)
                 else:
                     yield path, read_benchmark(path)
