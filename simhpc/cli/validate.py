@@ -19,7 +19,7 @@ MOST_JOBS = 4
 def command(
     table: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[RUN]...", help="NAMD logs, or a CSV of your runs; by default, the shipped studies."),
+        typer.Argument(metavar="[RUN]...", help="Tables of runs, or logs of NAMD or NPB; by default, the studies."),
     ] = None,
     study: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only this study, or those that begin so; repeat.")

@@ -148,7 +148,7 @@ FORMATS = {
         "a Score-P profile", lambda head: head.data[257:262] == b"ustar" or head.suffix == ".cubex", ("fit",)
     ),
     "packed": FileFormat(
-        "compressed",
+        "a compressed file",
         lambda head: _is_zip(head) or head.data.startswith((b"\x1f\x8b", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")),
         cure="unpack it first",
     ),
@@ -262,15 +262,15 @@ def _folder_format(folder: Path, use: str) -> str | None:
             own = "; the tables of a result are read only if you name them" if use in FORMATS["table"].uses else ""
             raise InputError(f"{folder} holds {_refusal(FORMATS['result'])}{own}")
         return "result"
-    found = {}
+    found: dict[str, Path] = {}
     for file in islice(_files(folder), FOLDER_SAMPLE):
         if name := format_of(file, use):
             if use in FORMATS[name].uses:
                 return name
-            found[name] = file
+            found.setdefault(name, file)
     for name, file in found.items():
         if FORMATS[name].uses:
-            raise InputError(f"{folder} holds {file.relative_to(folder)}, which is {_refusal(FORMATS[name], ', and')}")
+            raise InputError(f"{folder} holds {file.relative_to(folder)}, {_refusal(FORMATS[name])}")
     return None
 
 
@@ -280,7 +280,7 @@ def _files(folder: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in sorted(files) if not name.startswith("."))
 
 
-def _refusal(found: FileFormat, joint: str = ",") -> str:
+def _refusal(found: FileFormat) -> str:
     commands = [USES[use] for use in found.uses]
     listed = " or ".join(filter(None, [", ".join(commands[:-1]), *commands[-1:]]))
-    return f"{found.description}{joint} which this command can't use; {found.cure or f'give it to {listed}'}"
+    return f"{found.description}, which this command can't use; {found.cure or f'give it to {listed}'}"

@@ -231,6 +231,8 @@ def test_sacct_names_what_it_leaves_out():
     source = read(SACCT)
     assert source.warnings == ["runs.txt: left out the jobs that did not complete: 1 CANCELLED, 1 TIMEOUT"]
     assert list(source.metrics) == ["elapsed"] and set(source.table["jobname"]) == {"my job"}
+    queues = read(SACCT.replace("standard        8", "   large        8"))
+    assert "partition" not in queues.table and "several partitions" in queues.warnings[1]
 
 
 @pytest.mark.parametrize(

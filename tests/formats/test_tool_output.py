@@ -244,7 +244,7 @@ def test_a_folder_is_named_by_what_it_holds(cli, use):
     saved("runs/a.mpiP", MPIP)
     verb, *options = COMMANDS[use][0]
     message = " ".join(cli(verb, "runs", *options).err.split())
-    assert "runs holds a.mpiP, which is an mpiP report" in message and "`simhpc fit`" in message
+    assert "runs holds a.mpiP, an mpiP report" in message and "`simhpc fit`" in message
 
 
 @pytest.mark.parametrize("path", sorted((FIXTURES / "benchmarks").iterdir()), ids=lambda path: path.name)
@@ -253,6 +253,10 @@ def test_each_benchmark_is_sent_to_calibrate(path):
     for given in (shutil.copy(path, "bench"), "bench"):
         with pytest.raises(InputError, match="give it to `simhpc calibrate`"):
             read_measurements(given)
+
+
+def test_analyze_sends_a_table_of_runs_on(cli):
+    assert "`simhpc fit`" in cli("analyze", saved("runs.txt", SACCT)).err
 
 
 def test_quoted_output_does_not_change_a_format():

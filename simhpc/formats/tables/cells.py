@@ -145,15 +145,17 @@ class Cells:
         return {cell: found for cell in others if (found := quantity(cell))}
 
     def _all_numerals(self, name: str) -> dict[str, Numeral | None]:
-        return self._numerals[name] | {cell: found.number for cell, found in self._quantities[name].items()}
+        with_units = {cell: found.number for cell, found in self._quantities[name].items()}
+        return self._numerals[name] | with_units if with_units else self._numerals[name]
 
     def _shares(self, name: str) -> tuple[float, float]:
-        counts = {cell: count for cell, count in Counter(self.columns[name]).items() if cell.lower() not in MISSING}
-        plain = sum(count for cell, count in counts.items() if self._numerals[name][cell])
-        with_units = sum(counts[cell] for cell, found in self._quantities[name].items() if not found.remark)
-        failed = sum(count for cell, count in counts.items() if _has_no_result(cell))
-        filled = sum(counts.values())
-        return plain / max(filled, 1), (plain + with_units) / max(filled - failed, 1)
+        numerals, cells = self._numerals[name], self.columns[name]
+        others = Counter(cell for cell in cells if numerals[cell] is None)
+        plain = len(cells) - others.total()
+        with_units = sum(others[cell] for cell, found in self._quantities[name].items() if not found.remark)
+        filled = len(cells) - sum(count for cell, count in others.items() if cell.lower() in MISSING)
+        results = len(cells) - sum(count for cell, count in others.items() if _has_no_result(cell))
+        return plain / max(filled, 1), (plain + with_units) / max(results, 1)
 
     def _floats(
         self, name: str, numerals: dict[str, Numeral | None], is_missing: Callable[[str], bool] | None
@@ -164,7 +166,7 @@ class Cells:
         values = {}
         for cell, parsed in numerals.items():
             value = None if parsed is None else parsed.read(mark)
-            if is_missing and is_missing(cell):
+            if parsed is None and is_missing and is_missing(cell):
                 value = np.nan
             elif value is None or not (is_missing or math.isfinite(value)):
                 raise InputError(f"{self.where(cells.index(cell))}: {_not_a_number(name, cell, parsed)}")

@@ -69,7 +69,7 @@ def cells_of(rows: Sequence[Row], source: str, separator: str = "") -> Cells:
     if all(numeral(cell) for cell in header.cells):
         raise InputError(f"{source}, {header.place}: numbers but no header; add a first row that names the columns")
     body = [row for row in body if row.cells != header.cells]  # Files joined with cat repeat their header.
-    body = [row for row in body if not all(cell.lower() in MISSING for cell in row.cells)]
+    body = [row for row in body if not MISSING.issuperset(map(str.lower, row.cells))]
     while len(header.cells) > 1 and len(body) > 1 and _is_footnote(body[-1]):
         body.pop()
     if len(body) > 1 and _holds_units(body[0], header):

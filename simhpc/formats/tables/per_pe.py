@@ -30,6 +30,9 @@ class _Columns:
         self.keys = {name: column_key(name.replace("%", " pct ")) for name in cells.names}
         self.unused = list(cells.names)
 
+    def has(self, stems: str) -> bool:
+        return any(key.startswith(tuple(stems.split())) for key in self.keys.values())
+
     def read(self, stems: str, units: dict[str, Any] = _TIME) -> Any:
         """The column named by one of the stems and a unit, in SI units; or None."""
         scales = {f"{stem}_{unit}".strip("_"): scale for stem in stems.split() for unit, scale in units.items()}
@@ -85,9 +88,11 @@ def read_pe_table(path: str | Path, steps: float | None = None) -> tuple[Window,
 
 def _times(columns: _Columns, notes: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Wall, busy and idle seconds, from busy and some of wall, idle and overhead."""
-    wall = columns.read("wall wall_time walltime total total_time elapsed time")
+    busy_names = "busy busy_time compute compute_time work"
+    # In a table of another kind, the missing column is the cause, whatever its times look like.
+    wall = columns.read("wall wall_time walltime total total_time elapsed time") if columns.has(busy_names) else None
     units = _TIME if wall is None else _TIME | dict.fromkeys(("pct", "percent"), wall / 100)
-    busy = columns.read("busy busy_time compute compute_time work", units)
+    busy = columns.read(busy_names, units)
     idle = columns.read("idle idle_time wait wait_time", units)
     overhead = columns.read("overhead overhead_time", units)
     if busy is None or (wall is None and idle is None):

@@ -45,6 +45,12 @@ def finished_runs(cells: Cells) -> Cells:
     columns[elapsed] = cells.columns[elapsed]
     if name := cells.find("JobName"):
         columns[name] = _series_names(cells, name, rows)
+    if name := cells.find("Partition"):
+        queued = {(_size(cells, row), columns[name][row]) for row in rows}
+        if len(queued) == len({size for size, _ in queued}):  # Often it is a job's size that decides its queue.
+            del columns[name]
+            if len({queue for _, queue in queued}) > 1:
+                cells.warn("the jobs ran in several partitions, which are taken to have the same kind of node")
     return cells.only(rows, columns)
 
 
