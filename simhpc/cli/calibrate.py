@@ -21,7 +21,7 @@ def command(
     inputs: Annotated[
         list[Path] | None,
         typer.Argument(
-            help="Output of OSU, IMB, STREAM, HPC Challenge or lscpu, NAMD logs, folders of those, or a CSV of runs.",
+            help="Output of OSU, IMB, STREAM, HPC Challenge or lscpu, logs of NAMD or NPB, folders, or tables.",
             show_default=False,
         ),
     ] = None,

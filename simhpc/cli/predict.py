@@ -17,7 +17,7 @@ def command(
     files: Annotated[
         list[Path],
         typer.Argument(
-            metavar="RUN...", help="NAMD logs, or a CSV of runs: workload, machine, cores or nodes, time_s or ns/day."
+            metavar="RUN...", help="Logs of NAMD or NPB, or a table: workload, machine, cores, time_s or ns/day."
         ),
     ],
     cores: Annotated[str | None, typer.Option(metavar="N,N,...", help="The PEs or MPI ranks to predict.")] = None,

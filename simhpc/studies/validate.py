@@ -119,7 +119,7 @@ def validate(
 ) -> ValidateResult:
     """Run the shipped `studies` (by default all, or the `quick` ones), or compare with a `table` of measured runs.
 
-    `table` is a CSV file or a NAMD log, or a list of them.
+    `table` is a table of runs, a log of NAMD or NPB, or a list.
     `data` is the folder of other people's files; a study that needs one and lacks it is skipped. `jobs` counts
     worker processes. `settings` change fields of every machine, as "machine.PATH", and for a table
     the workloads' settings too. The options after that are a table's.

@@ -72,7 +72,7 @@ def predict(
     """Anchor the simulator on the measured runs in `table`, and predict each series on `cores` or on full `nodes`.
 
     Each prediction has a 90% interval, and the fastest size with at least this parallel `efficiency` is recommended.
-    `table` is a CSV file or a NAMD log, or a list of them. `settings` change the predicted runs only, as to a larger
+    `table` is a table, a log of NAMD or NPB, or a list. `settings` change the predicted runs only, as to a larger
     class. With `tune`, each size also gets its best control points, apart from those in `fix`. That takes `jobs`
     processes, by default one for each core. `workload` and `machine` replace the table's.
     """
