@@ -19,8 +19,8 @@ test-oldest: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet uv
 	rm -rf build/oldest
 	$(BIN)/uv venv --quiet --python $(BIN)/python build/oldest
-	$(BIN)/uv pip install --quiet --python build/oldest --resolution lowest-direct --editable '.[dask,optuna]'
-	$(BIN)/uv pip install --quiet --python build/oldest hypothesis pytest
+	$(BIN)/uv pip install --quiet --python build/oldest --resolution lowest-direct --editable '.[dask,optuna,testing]'
+	$(BIN)/uv pip install --quiet --python build/oldest pytest
 	NUMBA_CACHE_DIR=$(CURDIR)/build/oldest/kernels build/oldest/bin/pytest $(TESTS)
 
 lint: .venv/installed-dev

@@ -81,3 +81,9 @@ def job_size(pes: int, threads_per_rank: int = 1, ppn: int | None = None) -> str
     if ppn:
         return f"{count(pes, 'PE')} at ppn={ppn}"
     return f"{count(pes, 'rank')} x {threads_per_rank} threads" if threads_per_rank > 1 else count(pes, "core")
+
+
+def function_name(function: object) -> str:
+    """Of a function or a class, a `functools.partial` of one, or any other object that can be called."""
+    named = getattr(function, "func", function)
+    return str(getattr(named, "__name__", type(named).__name__))

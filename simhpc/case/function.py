@@ -12,6 +12,7 @@ from simhpc.case.fingerprint import fingerprint
 from simhpc.case.script import OwnCode
 from simhpc.case.script_files import ScriptFiles, runs_users_code
 from simhpc.errors import InputError
+from simhpc.text import function_name
 
 _STYLES = {"mpi": "mpi", "comm": "mpi", "charm": "charm", "runtime": "charm", "rt": "charm"}
 
@@ -28,7 +29,7 @@ class OwnFunction(OwnCode):
         while isinstance(inner, partial):
             inner = inner.func
         inner = inspect.unwrap(inner)
-        name = getattr(inner, "__name__", type(inner).__name__).strip("<>")
+        name = function_name(inner).strip("<>")
         parts = _optional_parts(getattr(function, "__dict__", {})) or _optional_parts(getattr(inner, "__globals__", {}))
         return cls(name, parts | {_style(function, name): function}, Path.cwd())
 

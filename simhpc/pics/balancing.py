@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from simhpc.errors import InputError
-from simhpc.text import count
+from simhpc.text import count, function_name
 
 
 class Loads(NamedTuple):
@@ -92,8 +92,8 @@ def check_is_balancer(balancer: Balancer) -> None:
         inspect.signature(balancer).bind("loads")
     except TypeError:
         raise InputError(
-            f"{_name(balancer)} is no balancer: write a function of one argument, `loads`, that returns a PE for each "
-            "object; it finds the objects' loads in loads.load, and the number of PEs in loads.pes"
+            f"{function_name(balancer)} is no balancer: write a function of one argument, `loads`, that returns "
+            "a PE for each object; it finds the objects' loads in loads.load, and the number of PEs in loads.pes"
         ) from None
 
 
@@ -101,7 +101,7 @@ def placement_by(balancer: Balancer, loads: Loads) -> NDArray[np.int32]:
     """Where a user's balancer puts the objects. It gets a copy of the loads, which it may change."""
     placed = balancer(deepcopy(loads))
     if mistake := placement_mistake(placed, loads):
-        raise InputError(f"the balancer {_name(balancer)} {mistake}")
+        raise InputError(f"the balancer {function_name(balancer)} {mistake}")
     return np.array(placed, np.int32)
 
 
@@ -128,7 +128,3 @@ def placement_mistake(placed: object, loads: Loads) -> str | None:
         item = barred.argmax()
         return f"has object {item} on PE {pe[item]}, which may not be given objects; see loads.usable"
     return None
-
-
-def _name(balancer: object) -> str:
-    return str(getattr(balancer, "__name__", type(balancer).__name__))

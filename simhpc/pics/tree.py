@@ -14,7 +14,7 @@ from simhpc.notebook import notebook_view
 from simhpc.pics.fields import EFFECTS, NUMBER
 from simhpc.pics.metrics import Summary
 from simhpc.pics.outline import ROOT, charm_lines, is_outline
-from simhpc.text import count
+from simhpc.text import count, function_name
 
 FUNCTION_MARK = "# the function "  # begins the text of a tree that is one
 MAX_NODES = 10_000
@@ -137,7 +137,7 @@ class FunctionTree(Tree):
 
     @property
     def name(self) -> str:
-        return str(getattr(self.function, "__name__", type(self.function).__name__))
+        return function_name(self.function)
 
     def __repr__(self) -> str:
         return f"<Tree: the function {self.name}>"

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from damage import damaged
 from hypothesis import given
 from hypothesis import strategies as st
-from pics.windows import damaged
 
 import simhpc
 from simhpc.errors import InputError

@@ -1,31 +1,16 @@
+from dataclasses import replace
+
 import numpy as np
 
 from simhpc.pics import Entries, Objects, Window, diagnose
 from simhpc.pics.diagnosis import joint_advice
+from simhpc.pics.testing import Run
 
-PES, PER_PE = 64, 8
 
-
-def program(tasks=2, load=2e-3, messages=4, size=4000, plant=None):
-    """A step of objects with a barrier after it, where each task and message costs 5 µs of overhead."""
-    pe = np.arange(PES * PER_PE) // PER_PE
-    load, tasks, messages = (np.full(len(pe), float(value)) for value in (load, tasks, messages))
-    if plant:
-        plant(pe, load, tasks, messages)
-    busy, count, received = (np.bincount(pe, weights) for weights in (load, tasks, messages))
-    used = busy + 5e-6 * (count + received)
-    each = (load / tasks).reshape(PES, PER_PE)
-    return Window(
-        *(used.max(), busy, used.max() - used),
-        entries=Entries(count, longest=each.max(axis=1), longest_id=each.argmax(axis=1)),
-        objects=Objects(pe, load, messages, messages * size),
-        messages_received=received,
-        bytes_received=received * size,
-        cache_misses=2,
-        cache_accesses=100,
-        entry_names=[f"method{number}" for number in range(PER_PE)],
-        object_names=lambda number: f"block[{number}]",
-    )
+def program(fault=None, severity=2):
+    """512 objects on 64 PEs, where each task and message costs 5 µs of overhead."""
+    run = Run(pes=64, objects=8, tasks=2, messages=4, nbytes=4000, cost=5e-6, fault=fault, severity=severity)
+    return replace(run.window(), entry_names=["relax"], object_names=lambda number: f"block[{number}]")
 
 
 def advice(diagnosis):
@@ -38,44 +23,35 @@ def test_a_healthy_program_gets_no_advice():
 
 
 def test_an_overloaded_pe_is_named():
-    def plant(pe, load, tasks, messages):
-        load[pe == 17] *= 2
-
-    diagnosis = diagnose(program(plant=plant))
+    diagnosis = diagnose(program("overloaded_pe"))
     assert advice(diagnosis) == ["UP LDBFREQUENCY"]
-    assert diagnosis.finding("Load_Imbalance").pe == 17
-    assert "(PE 17) works 32 ms a step, 1.97 times" in diagnosis.finding("Load_Imbalance").text
+    assert diagnosis.finding("Load_Imbalance").pe == 63
+    assert "(PE 63) works 32 ms a step, 1.97 times" in diagnosis.finding("Load_Imbalance").text
 
 
 def test_a_long_task_is_named():
-    def plant(pe, load, tasks, messages):
-        load[43], tasks[43] = 0.05, 1
-
-    diagnosis = diagnose(program(plant=plant))
+    diagnosis = diagnose(program("long_task", 3))
     assert advice(diagnosis)[0] == "Down GRAINSIZE"
-    assert "(method3 on PE 5) lasts 50 ms" in diagnosis.finding("Long_Entry").text
-    assert (diagnosis.finding("Long_Object").object, diagnosis.finding("Long_Object").label) == (43, "block[43]")
+    assert "(relax on PE 63) lasts 48 ms" in diagnosis.finding("Long_Entry").text
+    assert (diagnosis.finding("Long_Object").object, diagnosis.finding("Long_Object").label) == (511, "block[511]")
 
 
 def test_tiny_tasks_are_to_be_merged():
-    diagnosis = diagnose(program(tasks=200))
+    diagnosis = diagnose(program("tiny_tasks"))
     assert advice(diagnosis) == ["UP GRAINSIZE"]
     assert diagnosis.finding("Small_Entry").text == "The mean task lasts 10 µs (below 60 µs)."
 
 
 def test_tiny_messages_are_to_be_combined():
-    diagnosis = diagnose(program(messages=200, size=16))
+    diagnosis = diagnose(program("tiny_messages"))
     assert advice(diagnosis)[:2] == ["UP AGGREGATION", "UP MESSAGESIZE"]
     assert not diagnosis.finding("Small_Entry")
 
 
 def test_a_hot_receiver_is_named():
-    def plant(pe, load, tasks, messages):
-        messages[100] = 3000
-
-    diagnosis = diagnose(program(plant=plant))
+    diagnosis = diagnose(program("hot_receiver"))
     assert advice(diagnosis)[0] == "UP REPLICA"
-    assert (diagnosis.finding("Hot_Receiver").pe, diagnosis.finding("Hot_Object").object) == (12, 100)
+    assert (diagnosis.finding("Hot_Receiver").pe, diagnosis.finding("Hot_Object").object) == (63, 511)
 
 
 def test_overhead_is_judged_per_class_when_idle_time_hides_it():
@@ -96,7 +72,7 @@ def test_overhead_is_judged_per_class_when_idle_time_hides_it():
 
 
 def test_the_drawing_marks_the_path_to_the_advice():
-    causes = diagnose(program(tasks=200)).to_json()["trees"][0]
+    causes = diagnose(program("tiny_tasks")).to_json()["trees"][0]
     fired = [(edge["parent"], edge["child"]) for edge in causes["edges"] if edge["fired"]]
     assert fired == [("Root", "High_Overhead"), ("High_Overhead", "Small_Entry"), ("Small_Entry", "Coarsen")]
     assert {edge["child"] for edge in causes["edges"]} | {"Root"} == {node["name"] for node in causes["nodes"]}
@@ -106,7 +82,7 @@ def test_the_phase_with_more_time_at_stake_wins_a_conflict():
     def long_task(seconds):
         return diagnose(Window(seconds, [seconds, 0], [0, seconds], entries=Entries([1, 0], longest=[seconds, 0])))
 
-    tiny_tasks = diagnose(program(tasks=200))
+    tiny_tasks = diagnose(program("tiny_tasks"))
     grain = [
         next(one.direction for one in joint_advice([tiny_tasks, long_task(seconds)]) if one.effect == "GRAINSIZE")
         for seconds in (1e-3, 1.0)

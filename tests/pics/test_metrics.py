@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pics.windows import windows
 
 from simhpc.errors import InputError
 from simhpc.pics import Entries, Groups, Objects, Record, Window, summarize
 from simhpc.pics.fields import FIELDS
 from simhpc.pics.metrics import record
+from simhpc.pics.testing import arbitrary_windows, windows
 
 ROUND = Window(
     wall=10,
@@ -69,7 +69,7 @@ def test_field_names_are_those_of_a_real_file(data):
     assert tuple(line.split()[1] for line in lines[3:82]) == FIELDS
 
 
-@given(windows(), st.randoms(use_true_random=False))
+@given(arbitrary_windows() | windows(), st.randoms(use_true_random=False))
 def test_records_merge_alike_in_any_order_and_grouping(window, rng):
     records = Groups(window.pes, rng.randint(1, window.pes)).records(window)
     while len(records) > 1:
@@ -80,7 +80,7 @@ def test_records_merge_alike_in_any_order_and_grouping(window, rng):
     assert records[0].sums == pytest.approx(record(window).sums)
 
 
-@given(windows())
+@given(arbitrary_windows() | windows())
 def test_fractions_stay_in_range_and_sum_to_one(window):
     values = summarize(window).values
     assert all(0 <= value <= 1 for name, value in values.items() if "Percentage" in name or "Share" in name)

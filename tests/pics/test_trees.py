@@ -2,12 +2,13 @@ import json
 from contextlib import suppress
 
 import pytest
+from damage import damaged
 from hypothesis import given
-from pics.windows import damaged, trees, windows
 
 from simhpc.errors import InputError
 from simhpc.pics import Summary, Window, diagnose, load_trees, parse_tree
 from simhpc.pics.fields import EFFECTS, FIELDS
+from simhpc.pics.testing import arbitrary_windows, trees, windows
 
 IDLE = "-1 Root\n0 High_Idle AVG IdlePercentage SUB -1 0.1 GT 1 Root\n1 Split DOWN PICS_EFF_GRAINSIZE 1 High_Idle\n"
 
@@ -33,7 +34,7 @@ def test_a_tree_survives_writing_and_reading(tree):
     assert parse_tree(tree.to_text()) == tree
 
 
-@given(windows(), trees(), trees())
+@given(arbitrary_windows() | windows(), trees(), trees())
 def test_advice_is_finite_consistent_and_ranked(window, high, low):
     for pair in ([high, low], load_trees()):
         both, alone = diagnose(window, trees=pair), diagnose(window, trees=pair[:1])
@@ -105,7 +106,7 @@ def test_an_outline_is_a_tree():
     assert parse_tree(parse_tree(OUTLINE).to_text()) == parse_tree(OUTLINE)
 
 
-@given(windows())
+@given(arbitrary_windows() | windows())
 def test_our_trees_advise_alike_as_outlines(window):
     assert diagnose(window, trees=map(str, load_trees())).solutions == diagnose(window).solutions
 

@@ -5,11 +5,11 @@ from contextlib import suppress
 from itertools import product
 
 import pytest
+from damage import damaged
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 from pics.objectives import exhaustive, jacobi, mirrors, molecular, pipeline, tune
-from pics.windows import damaged
 
 from simhpc.errors import InputError
 from simhpc.pics import ControlPoint, Tuner, balancing_period

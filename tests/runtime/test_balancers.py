@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
 from hypothesis import given
-from hypothesis import strategies as st
 
 from simhpc.machine.allocation import allocate
 from simhpc.machine.description import load_machine
-from simhpc.pics import Loads
+from simhpc.pics import Loads, testing
 from simhpc.runtime.charm.balancers import greedy, refine
 from simhpc.runtime.charm.placement import bisection_order, partition, pes_by_locality
 
@@ -16,38 +15,21 @@ def loads(load, pe, pes, *, ppn=1, allowed=True, **more):
     return Loads.of(load, pe, pes, allowed=allowed, process=process, node=process // 4, **more)
 
 
-@st.composite
-def problems(draw):
-    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
-    pes, count, data = draw(st.integers(1, 70)), draw(st.integers(1, 400)), draw(st.integers(1, 30))
-    return loads(
-        rng.exponential(1, count),
-        rng.integers(draw(st.integers(1, pes)), size=count),
-        pes,
-        background=rng.random(pes),
-        allowed=rng.random(pes) < draw(st.sampled_from([0, 0.7, 1])),
-        reads=rng.integers(data, size=(count, 2)),
-        held=(np.arange(data), rng.integers(pes, size=data)),
-        group_size=draw(st.sampled_from([pes, 5, 16])),
-        ppn=draw(st.sampled_from([1, 3])),
-        on_torus=draw(st.booleans()),
-    )
-
-
 @pytest.mark.parametrize("balancer", [greedy, refine])
-@given(problem=problems())
-def test_objects_stay_in_their_group_and_go_to_allowed_pes(balancer, problem):
-    pe = balancer(problem)
-    group = np.arange(len(problem.total)) // problem.group_size
-    assert np.array_equal(group[pe], group[problem.pe])
-    assert np.all(problem.allowed[pe] | (np.bincount(group, problem.allowed) == 0)[group[pe]])
+def test_our_balancers_pass_the_checks(balancer):
+    assert "restricted" in testing.check_balancer(balancer, restricted=True, examples=40).passed
 
 
-@given(problems())
+def test_objects_that_fit_nowhere_are_spread_unless_they_share_data():
+    assert sorted(greedy(loads([1, 1, 1], [0, 0, 0], 7))) == [0, 1, 2]
+    assert list(greedy(loads([1, 1, 1], [0, 0, 0], 7, reads=[[0, 0]] * 3, held=([0], [0])))) == [0, 0, 0]
+
+
+@given(testing.loads(restricted=True))
 def test_refining_never_raises_the_heaviest_load(problem):
     problem = problem._replace(allowed=np.ones_like(problem.allowed))
     after = problem._replace(pe=refine(problem))
-    assert after.total.max() <= problem.total.max() + 1e-9
+    assert after.total.max() <= problem.total.max() * (1 + 1e-9)
 
 
 def test_greedy_reaches_its_overload_and_refine_nearly_the_mean():

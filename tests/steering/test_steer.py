@@ -3,8 +3,8 @@ from pathlib import Path
 from shutil import copytree
 
 import pytest
+from damage import damaged
 from hypothesis import given, settings
-from pics.windows import damaged
 
 import simhpc
 from simhpc.errors import InputError

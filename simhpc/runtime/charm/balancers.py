@@ -42,18 +42,23 @@ class _PeState(NamedTuple):
 
 
 def greedy(loads: Loads) -> NDArray[np.int32]:
-    """Place every object anew, from the heaviest down, those that read two data first."""
+    """Place every object anew, from the heaviest down, those that read two data first.
+
+    An object for which no PE has room stays with the data that it shares with others, or else goes to the lightest.
+    """
     loads = loads._replace(allowed=loads.usable)
     held = data_copies(*loads.held)
     state = _pe_state(loads, loads.background, held, np.ones(len(held.pe), np.int32))
     order = _lightest_first(loads.load)[::-1]
-    single = (loads.reads[:, 0] == loads.reads[:, 1])[order]
-    order = np.concatenate([order[~single], order[single]])
+    single = loads.reads[:, 0] == loads.reads[:, 1]
+    order = np.concatenate([order[~single[order]], order[single[order]]])
+    is_shared = np.bincount(np.concatenate([loads.reads[:, 0], loads.reads[~single, 1]])) > 1
+    shares = is_shared[loads.reads[:, 0]] | is_shared[loads.reads[:, 1]]
     placed = loads.pe[order]
     limits = GREEDY_OVERLOAD * _mean_loads(loads)[loads.group]
     for start in range(0, len(order), BURST):
         burst = order[start : start + BURST]
-        _greedy(state, loads.load[burst], loads.reads[burst], placed[start : start + BURST], limits)
+        _greedy(state, loads.load[burst], loads.reads[burst], shares[burst], placed[start : start + BURST], limits)
     pe = np.empty_like(placed)
     pe[order] = placed
     return pe
@@ -145,7 +150,7 @@ def _pe_state(loads: Loads, pe_load: NDArray[np.float64], held: DataCopies, read
 
 
 @hot_kernel
-def _greedy(state: _PeState, load: NDArray, reads: NDArray, pe: NDArray, limits: NDArray) -> None:
+def _greedy(state: _PeState, load: NDArray, reads: NDArray, shares: NDArray, pe: NDArray, limits: NDArray) -> None:
     for item in range(len(load)):
         coming = min(item + 4, len(load) - 1)
         for side in range(2):
@@ -153,7 +158,8 @@ def _greedy(state: _PeState, load: NDArray, reads: NDArray, pe: NDArray, limits:
         origin, data = as_int64(state.leaf[pe[item]]), (reads[item, 0], reads[item, 1])
         best = _best_leaf(state, data, origin, limits[pe[item]] - load[item], NEITHER)
         if best == NO_LEAF:
-            best = _best_leaf(state, data, origin, ANY_LOAD, NEITHER)
+            lightest = state.tree[origin // state.group_leaves]
+            best = _best_leaf(state, data, origin, ANY_LOAD if shares[item] else lightest, NEITHER)
         pe[item] = _move(state, best, data, load[item], 1)
 
 
