@@ -49,6 +49,14 @@ def test_a_wrong_output_is_found_and_rewritten(tmp_path, shown, right):
     assert page.read_text() == write_page(tmp_path, session.format(right)).read_text()
 
 
+def test_cells_share_their_variables_and_their_output_is_checked(tmp_path):
+    page = tmp_path / "page.md"
+    text = "```python cell\nx = 2\nprint(x)\n```\n\n```python cell\nprint(x + 1)\n```\n\n```text output\n{}\n```\n"
+    page.write_text(text.format(4))
+    update(page, follow(page))
+    assert page.read_text() == text.format(3)
+
+
 def test_a_command_may_fail_only_if_the_page_shows_its_status(tmp_path):
     assert follow(write_page(tmp_path, "$ false\n$ echo $?\n1\n")) == []
     assert follow(write_page(tmp_path, "$ true\n$ echo $?\n1\n")) != []
@@ -58,7 +66,12 @@ def test_a_command_may_fail_only_if_the_page_shows_its_status(tmp_path):
 
 @pytest.mark.parametrize(
     ("block", "message"),
-    [("python\n1 / 0", "ZeroDivisionError"), ("sh\ntrue", "nothing checks"), ("console\ntrue", "begin with a command")],
+    [
+        ("python\n1 / 0", "ZeroDivisionError"),
+        ("python cell\n1 / 0", "ZeroDivisionError"),
+        ("sh\ntrue", "nothing checks"),
+        ("console\ntrue", "begin with a command"),
+    ],
 )
 def test_a_broken_or_unchecked_block_is_refused(tmp_path, block, message):
     (tmp_path / "page.md").write_text(f"```{block}\n```\n")

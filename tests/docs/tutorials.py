@@ -2,18 +2,21 @@
 
     python tests/docs/tutorials.py [--update] [PAGE.md ...]
 
-A page may have three kinds of fenced block:
+A page may have these kinds of fenced block:
 
 - A block with `title="NAME"` after its language is saved as the file NAME.
 - A `console` block holds commands, each after "$ " and followed by its standard output. A line of "..." stands for any
   number of lines, and "..." within a line for any text. A command must succeed unless `echo $?` follows it.
 - A `python` block without a title is run as a script, and must succeed.
+- A `python cell` block is a cell of a notebook. A page's cells run in one process, after its other blocks. A
+  `text output` block holds what the cell before it prints.
 
 `--update` rewrites the outputs that differ and keeps their "...". Check afterwards that the prose still holds.
 """
 
 import argparse
 import difflib
+import json
 import os
 import re
 import subprocess
@@ -25,10 +28,17 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
-PAGES = [*sorted(DOCS.glob("tutorials/*.md")), DOCS / "reference" / "pics.md"]
+PAGES = [*sorted(DOCS.glob("tutorials/*.md")), DOCS / "reference" / "pics.md", DOCS / "reference" / "testing.md"]
 TERMINAL_WIDTH = 110
 GAP = "..."
 SHOW_STATUS = "echo $?"
+END_OF_CELL = "\f"
+KERNEL = f"""
+import json, sys
+for cell in json.loads(sys.argv[1]):
+    exec(cell)
+    print(end={END_OF_CELL!r})
+"""
 
 
 class PageError(Exception):
@@ -54,7 +64,7 @@ class Mismatch:
 
 def follow(page):
     """The commands of a page that print something other than it shows."""
-    mismatches = []
+    mismatches, cells = [], []
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for block in MarkdownIt().parse(page.read_text(encoding="utf-8")):
@@ -67,9 +77,25 @@ def follow(page):
                 mismatches += run_session(parse_session(block.content, first_line), folder)
             elif block.info == "python":
                 require_success(execute([sys.executable, "-c", block.content], folder), first_line)
+            elif block.info == "python cell":
+                cells.append(Command(block.content, first_line, [GAP]))
+            elif block.info == "text output" and cells:
+                cells[-1].start, cells[-1].shown = first_line, block.content.splitlines()
             else:
                 raise PageError(f"line {first_line}: nothing checks this block; give it a title, or make it `console`")
-    return mismatches
+        if cells:
+            mismatches += run_cells(cells, folder)
+    return sorted(mismatches, key=lambda mismatch: mismatch.command.start)
+
+
+def run_cells(cells, folder):
+    process = execute([sys.executable, "-c", KERNEL, json.dumps([cell.text for cell in cells])], folder)
+    *outputs, _ = process.stdout.split(END_OF_CELL)
+    require_success(process, cells[min(len(outputs), len(cells) - 1)].start)
+    for cell, output in zip(cells, outputs, strict=True):
+        printed = [line.rstrip() for line in output.splitlines()]
+        if not matches(cell.shown, printed):
+            yield Mismatch(cell, corrected(cell.shown, printed))
 
 
 def parse_session(text, first_line):

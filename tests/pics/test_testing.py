@@ -236,16 +236,16 @@ def climber(**methods):
 
 
 class FollowsAdvice:
-    """It moves by one value whichever way is advised, or up if there is no advice, and never looks at a time."""
+    """As in the original PICS, it moves by one value whichever way is advised, and never looks at a time."""
 
     def __init__(self, problem):
         self.point = problem.points[0]
 
     def decide(self, outcome):
         point = self.point
-        way = next((one.direction * point.direction for one in outcome.advice if one.effect == point.effect), 1)
+        way = next((one.direction * point.direction for one in outcome.advice if one.effect == point.effect), 0)
         at = int(point.position(outcome.values[point.name])) + way
-        return outcome.values | {point.name: point.grid[at]} if 0 <= at < len(point.grid) else None
+        return outcome.values | {point.name: point.grid[at]} if way and 0 <= at < len(point.grid) else None
 
 
 def by_index(self, point, best):

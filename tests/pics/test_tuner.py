@@ -6,7 +6,7 @@ from itertools import product
 
 import pytest
 from damage import damaged
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 from pics.objectives import exhaustive, jacobi, mirrors, molecular, pipeline, tune
@@ -14,6 +14,8 @@ from pics.objectives import exhaustive, jacobi, mirrors, molecular, pipeline, tu
 from simhpc.errors import InputError
 from simhpc.pics import ControlPoint, Tuner, balancing_period
 from simhpc.pics.points import STRATEGIES
+from simhpc.pics.testing import control_points
+from simhpc.pics.testing.landscapes import EFFECTS
 
 
 def bowl(s):
@@ -210,24 +212,13 @@ def test_damaged_state_is_read_or_refused(tmp_path, text):
         assert Tuner.load(tmp_path / "state").ask()
 
 
-EFFECTS = ["GRAINSIZE", "GRAINSIZE_1", "REPLICA", "UNKNOWN"]
-GRIDS = [
-    {"start": 0, "low": 0, "high": 16},
-    {"start": 2, "low": -1, "high": 2},
-    {"start": 24, "low": 4, "high": 100, "op": "mul"},
-    {"start": 0.5, "low": 0, "high": 1, "unit": 0.03},
-    {"start": "auto", "values": [0, 4, 6, 8]},
-    {"start": 5, "values": [0, 4, 6, 8]},
-    {"start": 3, "values": [3]},
-    {"start": "b", "choices": ["a", "b", "c"]},
-]
-POINTS = st.tuples(*map(st.sampled_from, (GRIDS, EFFECTS, (1, -1), (*STRATEGIES, *["perf_guide"] * 6))))
+POINTS = [control_points(name, strategies=[*STRATEGIES, *["perf_guide"] * 6]) for name in "abc"]
 ADVICE = st.lists(st.sampled_from([f"{way} {effect}" for way in ("UP", "Down") for effect in (*EFFECTS, "PERFGOOD")]))
 TIMES = st.floats(1e-9, 1e9) | st.floats(0.97, 1.03) | st.sampled_from([1.0, math.inf])
 
 
 def allowed(settings):
-    return list(settings.values()).count(8) < 2 and 6 not in settings.values()
+    return list(settings.values()).count(4) < 2 and 16 not in settings.values()
 
 
 @settings(max_examples=60, stateful_step_count=30)
@@ -235,15 +226,12 @@ class Steering(RuleBasedStateMachine):
     """`twin` is saved and resumed at random moments, and `tuner` never is."""
 
     @initialize(
-        specs=st.lists(POINTS, min_size=1, max_size=3),
+        points=st.integers(1, 3).flatmap(lambda count: st.tuples(*POINTS[:count])),
         budget=st.integers(1, 30),
         noise=st.sampled_from([0, None, 0.02]),
     )
-    def begin(self, specs, budget, noise):
-        points = [
-            ControlPoint(f"p{at}", **grid, effect=effect, direction=direction, strategy=strategy)
-            for at, (grid, effect, direction, strategy) in enumerate(specs)
-        ]
+    def begin(self, points, budget, noise):
+        assume(allowed({point.name: point.start for point in points}))
         self.tuner, self.twin = (Tuner(points, constraints=[allowed], budget=budget, noise=noise) for _ in "ab")
 
     @rule(times=st.lists(TIMES, min_size=1, max_size=4), advice=ADVICE)

@@ -61,7 +61,7 @@ class CheckResult:
     def verdict(self) -> str:
         if self.defects:
             return f"{self.subject}: {count(len(self.defects), 'defect')}."
-        return f"{self.subject}: no defect found by {count(len(self.passed), 'rule')} ({', '.join(self.passed)})."
+        return f"{self.subject}: no defect found by {count(len(self.passed), 'rule')}."
 
     def lines(self) -> list[str]:
         paragraphs = [f"{defect.rule}: {defect.text}" for defect in self.defects]

@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -16,9 +16,14 @@ from simhpc.pics.testing.runs import Run
 from simhpc.text import duration, pairs
 
 EFFECTS = "UNKNOWN", "GRAINSIZE", "GRAINSIZE_1", "REPLICA", "LDBFREQUENCY"
-ADVICE = {"none": 0, "right": 1, "wrong": -1}
+ADVICE = {  # how a story tells of it
+    "none": "",
+    "right": "The advice is always right.",
+    "wrong": "The advice is always wrong.",
+    "restless": "The advice is right, but at the best value it asks for a higher one.",
+}
 NAMES = "abc"
-MOST_VALUES = 24, 7, 4  # of each point, if there are one, two or three
+MOST_VALUES = 5  # of each of several points, so that the whole grid can be searched
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,7 @@ class Landscape:
     best: Values
     slope: float = 0.1
     seconds: float = 1.0  # of a step at the best values
-    advice: str = "none"  # or "right" or "wrong"
+    advice: str = "none"  # or another key of ADVICE
     noise: float = 0.0  # the relative standard deviation of a measurement
     seed: int = 0
     forbidden: tuple[str, Value] | None = None  # a point, and a value of it that a constraint bars
@@ -43,7 +48,7 @@ class Landscape:
         else:
             sentences.append(f"Every step takes {duration(self.seconds)}.")
         if self.advice != "none":
-            sentences.append(f"The advice is always {self.advice}.")
+            sentences.append(ADVICE[self.advice])
         if self.noise:
             sentences.append(f"The times have {self.noise:.0%} noise.")
         if self.forbidden:
@@ -58,19 +63,19 @@ class Landscape:
 
     def time(self, values: Mapping[str, Value]) -> float:
         """Without noise."""
-        if self.failing in values.items():
+        if self.failing and self.failing in values.items():
             return math.inf
         distances = (abs(self._offset(point, values)) for point in self.points)
         return self.seconds * math.prod((1 + self.slope) ** distance for distance in distances)
 
     def diagnosis(self, values: Mapping[str, Value]) -> Diagnosis | None:
         """Its advice is the landscape's, and its metrics are always those of one run."""
-        if self.failing in values.items():
+        if self.failing and self.failing in values.items():
             return None
         advice = {
             point.effect: "UP" if wanted > 0 else "Down"
             for point in self.points
-            if point.ordered and (wanted := -ADVICE[self.advice] * point.direction * self._offset(point, values))
+            if point.ordered and (wanted := point.direction * self._advised_way(point, values))
         }
         return _diagnosis(tuple(f"{way} {effect}" for effect, way in advice.items() if effect != "UNKNOWN"))
 
@@ -84,6 +89,10 @@ class Landscape:
 
     def tuned_by(self, tuner: MakeSearch, budget: int = 40) -> Driver:
         return self.search(Driver(tuner, self.problem(budget)), budget)
+
+    def _advised_way(self, point: ControlPoint, values: Mapping[str, Value]) -> float:
+        way = -self._offset(point, values)
+        return {"none": 0, "right": way, "wrong": -way, "restless": way or 1}[self.advice]
 
     def _offset(self, point: ControlPoint, values: Mapping[str, Value]) -> float:
         offset = point.position(values[point.name]) - point.position(self.best[point.name])
@@ -101,7 +110,7 @@ def _diagnosis(advice: tuple[str, ...]) -> Diagnosis:
 def _described(point: ControlPoint) -> str:
     grid = [str(value) for value in point.grid]
     shown = ", ".join(grid if len(grid) <= 6 else [*grid[:3], "...", grid[-1]])
-    return f"{point.name} has the {'values' if point.ordered else 'choices'} [{shown}], and starts at {point.start}."
+    return f"The point {point.name} has the {'values' if point.ordered else 'choices'} [{shown}], and starts at {point.start}."
 
 
 @st.composite
@@ -139,6 +148,11 @@ def control_points(
     )
 
 
+def _with_best(points: st.SearchStrategy[ControlPoint]) -> st.SearchStrategy[tuple[ControlPoint, Value]]:
+    """Drawn together, so that shrinking can drop both."""
+    return points.flatmap(lambda point: st.tuples(st.just(point), st.sampled_from(point.grid)))
+
+
 @st.composite
 def objectives(
     draw: st.DrawFn,
@@ -153,9 +167,10 @@ def objectives(
 
     If `constrained`, a constraint bars one value, and if `failing`, the program can't run with one.
     """
-    names = NAMES[: draw(st.integers(1, len(NAMES)))]
-    points = tuple(draw(control_points(name, most=MOST_VALUES[len(names) - 1], plain=plain)) for name in names)
-    best = {point.name: draw(st.sampled_from(point.grid)) for point in points}
+    several = st.lists(_with_best(control_points(most=MOST_VALUES, plain=plain)), min_size=1, max_size=len(NAMES))
+    drawn = draw(several | st.lists(_with_best(control_points(plain=plain)), min_size=1, max_size=1))
+    points = tuple(replace(point, name=name) for name, (point, _) in zip(NAMES, drawn, strict=False))
+    best = {name: value for name, (_, value) in zip(NAMES, drawn, strict=False)}
     others = [(point.name, value) for point in points for value in point.grid if value != point.start]
     return Landscape(
         points,

@@ -71,7 +71,7 @@ class Run:
     def window(self) -> Window:
         step, steps = self._step, self.steps
 
-        def on_pes(values: NDArray[np.float64]) -> NDArray[np.float64]:
+        def on_pes(values: NDArray) -> NDArray:
             return np.bincount(step.pe, values, self.pes) * steps
 
         def most_on_pes(values: NDArray[np.float64]) -> NDArray[np.float64]:
