@@ -67,14 +67,14 @@ def check_balancer(
     # Where objects share data, a worse balance may be the better placement, so loads alone can't judge it.
     subject, plain = _Subject(balancer), loads(background=False, shared=False)
     rules = [
-        Rule("complete", loads(), subject.breaks_protocol),
-        Rule("repeatable", loads(), subject.differs, needs="complete"),
-        Rule("harmless", plain, subject.does_harm, needs="complete"),
-        Rule("effective", plain, subject.leaves_overload, needs="complete"),
-        Rule("background", loads(shared=False), subject.ignores_background, needs="complete"),
+        Rule("complete", [loads()], subject.breaks_protocol),
+        Rule("repeatable", [loads()], subject.differs, needs="complete"),
+        Rule("harmless", [plain], subject.does_harm, needs="complete"),
+        Rule("effective", [plain], subject.leaves_overload, needs="complete"),
+        Rule("background", [loads(shared=False)], subject.ignores_background, needs="complete"),
     ]
     if restricted:
-        rules.append(Rule("restricted", loads(restricted=True), subject.breaks_protocol, needs="complete"))
+        rules.append(Rule("restricted", [loads(restricted=True)], subject.breaks_protocol, needs="complete"))
     return Checker(examples, seed, skip, raises).check(f"The balancer {function_name(balancer)}", rules)
 
 

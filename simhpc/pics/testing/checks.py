@@ -1,5 +1,6 @@
 """Trying rules on many examples, and telling of the smallest example that breaks each."""
 
+import math
 import textwrap
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -24,10 +25,10 @@ class Defect(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """`defects` are found by reasoning. If there are none, `complaint` is tried on the `examples`."""
+    """`defects` are found by reasoning. If there are none, `complaint` is tried on each of the `kinds` of example."""
 
     name: str
-    examples: SearchStrategy | None = None
+    kinds: Sequence[SearchStrategy] = ()  # which share the examples evenly, so that none is left to chance
     complaint: Callable[[Any], str | None] = lambda example: None
     defects: Callable[[], Iterable[str]] = tuple
     needs: str = ""  # a rule whose defect would only be found again by this one
@@ -116,13 +117,13 @@ class Checker:
             raise CheckFailed(result)
         return result
 
-    def smallest(self, examples: SearchStrategy, complaint: Callable[[Any], str | None]) -> tuple[str, Any] | None:
+    def _smallest(self, rule: Rule, kind: SearchStrategy) -> tuple[str, Any] | None:
         """The complaint about the simplest example that gets one, and that example."""
         failures = []
 
         @hypothesis.seed(self.seed)
         @hypothesis.settings(
-            max_examples=self.examples,
+            max_examples=math.ceil(self.examples / len(rule.kinds)),
             phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
             suppress_health_check=list(hypothesis.HealthCheck),
             verbosity=hypothesis.Verbosity.quiet,
@@ -131,9 +132,9 @@ class Checker:
             derandomize=False,
             report_multiple_bugs=False,
         )
-        @hypothesis.given(examples)
+        @hypothesis.given(kind)
         def attempt(example: Any) -> None:
-            if text := complaint(example):
+            if text := rule.complaint(example):
                 failures.append((text, example))
                 raise _Broken
 
@@ -146,8 +147,11 @@ class Checker:
     def _defects(self, rule: Rule) -> Iterator[Defect]:
         if texts := list(rule.defects()):
             yield from (Defect(rule.name, text) for text in texts)
-        elif rule.examples is not None and (found := self.smallest(rule.examples, rule.complaint)):
-            yield Defect(rule.name, *found)
+            return
+        for kind in rule.kinds:
+            if found := self._smallest(rule, kind):
+                yield Defect(rule.name, *found)
+                return
 
 
 class _Broken(Exception):

@@ -110,7 +110,8 @@ def _diagnosis(advice: tuple[str, ...]) -> Diagnosis:
 def _described(point: ControlPoint) -> str:
     grid = [str(value) for value in point.grid]
     shown = ", ".join(grid if len(grid) <= 6 else [*grid[:3], "...", grid[-1]])
-    return f"The point {point.name} has the {'values' if point.ordered else 'choices'} [{shown}], and starts at {point.start}."
+    kind = "values" if point.ordered else "choices"
+    return f"The point {point.name} has the {kind} [{shown}], and starts at {point.start}."
 
 
 @st.composite
@@ -176,7 +177,7 @@ def objectives(
         points,
         best,
         slope=draw(st.sampled_from([0.1, 0.05, 1.0, 0.0] if flat else [0.1, 0.05, 1.0])),
-        seconds=draw(st.sampled_from([1.0, 1e-3, 1e-6, 100.0])),
+        seconds=draw(st.sampled_from([1.0, 1e-6, 100.0, 1e-3])),
         advice=draw(st.sampled_from(list(ADVICE))),
         noise=draw(st.sampled_from([0.0, 0.02, 0.1])) if noisy else 0.0,
         seed=draw(st.integers(0, 99)),

@@ -29,7 +29,7 @@ FAULTS = (
 BANDWIDTH = 1e9  # bytes a second into each PE
 MOST_LOST = 0.04  # of a healthy run's work, to overhead and transfers
 TINY_BYTES = 16
-LEAST_PES = 8  # among which one receiver can stand out, or only some can have an object
+LEAST_PES = 8  # among which one task or receiver stands out from the mean, or only some have an object
 
 
 @dataclass(frozen=True)
@@ -194,7 +194,7 @@ class _Step:
 def runs(draw: st.DrawFn, fault: str | Iterable[str | None] | None = (None, *FAULTS)) -> Run:
     """With this `fault`, or one of these. None stands for a healthy run, whose PEs are over 93% busy."""
     planted = draw(st.sampled_from([fault] if fault is None or isinstance(fault, str) else list(fault)))
-    least = LEAST_PES if planted in ("hot_receiver", "few_objects") else 2
+    least = LEAST_PES if planted in ("long_task", "hot_receiver", "few_objects") else 2
     run = Run(
         pes=draw(st.sampled_from([pes for pes in (2, 3, 4, 8, 16, 64, 256) if pes >= least])),
         objects=draw(st.sampled_from([1, 2, 4, 8, 32])),

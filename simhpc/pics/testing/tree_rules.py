@@ -1,7 +1,6 @@
 """What a decision tree must do."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from itertools import product
 
 from simhpc.errors import InputError
@@ -45,24 +44,24 @@ def check_tree(
     Each rule, other than those to `skip`, is tried on so many `examples`. A defect raises `CheckFailed` if it `raises`.
     """
     loaded, checker = load_trees(trees, thresholds), Checker(examples, seed, skip, raises)
-    subject = _Subject(loaded)
+    subject, faulty = _Subject(loaded), [runs(fault) for fault in FAULTS]
     rules = [
-        Rule("answers", runs() | arbitrary_windows(), subject.fails),
+        Rule("answers", [runs(), arbitrary_windows()], subject.fails),
         Rule("reachable", defects=lambda: (text for tree in loaded for text in _unreachable(tree))),
         Rule(
             "consistent",
-            runs(),
+            faulty,
             subject.contradicts_itself,
             lambda: (text for tree in loaded for text in _contradictions(tree)),
             needs="answers",
         ),
-        Rule("healthy", runs(None), subject.advises_the_healthy, needs="answers"),
-        Rule("harmless", runs(FAULTS), subject.does_harm, needs="answers"),
-        Rule("founded", runs(FAULTS), subject.blames_without_cause, needs="answers"),
+        Rule("healthy", [runs(None)], subject.advises_the_healthy, needs="answers"),
+        Rule("harmless", faulty, subject.does_harm, needs="answers"),
+        Rule("founded", faulty, subject.blames_without_cause, needs="answers"),
     ]
     if not any(isinstance(tree, FunctionTree) for tree in loaded):
         rules = rules[1:]  # only a function can fail
-    return checker.check("The trees" if loaded[1:] else "The tree", rules, lambda: subject.coverage(checker))
+    return checker.check("The trees" if loaded[1:] else "The tree", rules, subject.coverage)
 
 
 # What the nodes themselves show
@@ -139,6 +138,9 @@ class _Subject:
 
     def __init__(self, trees: Sequence[Tree]) -> None:
         self._trees = trees
+        self._held: set[str] = set()  # names of tests
+        self._tried: set[str | None] = set()  # faults
+        self._advised: set[str | None] = set()
 
     def fails(self, example: Run | Window) -> str | None:
         try:
@@ -193,26 +195,21 @@ class _Subject:
                 return f"The advice is {advice}, though {why}. {run} {_grounds(advice, found)}"
         return None
 
-    def coverage(self, checker: Checker) -> Iterator[str]:
-        """What the examples did not show."""
-        held, advised = set[str](), set[str | None]()
-
-        def note(run: Run) -> None:
-            found = self._diagnosis(run)
-            held.update(finding.name for finding in found.conditions)
-            if found.solutions:
-                advised.add(run.fault)
-
-        for fault in (None, *FAULTS):
-            replace(checker, examples=max(checker.examples // 5, 1)).smallest(runs(fault), note)
+    def coverage(self) -> Iterator[str]:
+        """What the examples so far did not show."""
         tests = dict.fromkeys(node.name for tree in self._trees for node in tree.nodes if isinstance(node, Condition))
-        if unseen := [name for name in tests if name not in held]:
+        if unseen := [name for name in tests if name not in self._held]:
             yield f"These tests held in none of the examples, so their advice was not checked: {', '.join(unseen)}."
-        if unanswered := [fault for fault in FAULTS if fault not in advised]:
+        if unanswered := [fault for fault in FAULTS if fault in self._tried - self._advised]:
             yield f"These faults got no advice: {', '.join(unanswered)}."
 
     def _diagnosis(self, run: Run) -> Diagnosis:
-        return diagnose(run.summary(), trees=self._trees)
+        found = diagnose(run.summary(), trees=self._trees)
+        self._held.update(finding.name for finding in found.conditions)
+        self._tried.add(run.fault)
+        if found.solutions:
+            self._advised.add(run.fault)
+        return found
 
 
 def _harmful(run: Run) -> set[str]:

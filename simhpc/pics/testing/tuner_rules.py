@@ -22,14 +22,14 @@ def check_tuner(
         raise InputError(f"give the tuner's class itself, such as simhpc.pics.Tuner, and not {tuner!r:.60}")
     subject, plain, exact = _Subject(tuner), objectives(plain=True), objectives(plain=True, noisy=False, flat=False)
     rules = [
-        Rule("bounds", plain, subject.breaks_protocol),
-        Rule("any_point", objectives(), subject.breaks_protocol, needs="bounds"),
-        Rule("constraints", objectives(plain=True, constrained=True), subject.breaks_protocol, needs="bounds"),
-        Rule("failures", objectives(plain=True, failing=True), subject.breaks_protocol, needs="bounds"),
-        Rule("repeatable", plain, subject.differs, needs="bounds"),
-        Rule("stops", plain, subject.goes_on, needs="bounds"),
-        Rule("keeps_best", exact, subject.drops_the_best, needs="bounds"),
-        Rule("thorough", exact, subject.stops_short, needs="bounds"),
+        Rule("bounds", [plain], subject.breaks_protocol),
+        Rule("any_point", [objectives()], subject.breaks_protocol, needs="bounds"),
+        Rule("constraints", [objectives(plain=True, constrained=True)], subject.breaks_protocol, needs="bounds"),
+        Rule("failures", [objectives(plain=True, failing=True)], subject.breaks_protocol, needs="bounds"),
+        Rule("repeatable", [plain], subject.differs, needs="bounds"),
+        Rule("stops", [plain], subject.goes_on, needs="bounds"),
+        Rule("keeps_best", [exact], subject.drops_the_best, needs="bounds"),
+        Rule("thorough", [exact], subject.stops_short, needs="bounds"),
     ]
     return Checker(examples, seed, skip, raises).check(f"The tuner {tuner_name(tuner)}", rules)
 
