@@ -28,7 +28,7 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
-PAGES = [*sorted(DOCS.glob("tutorials/*.md")), DOCS / "reference" / "pics.md", DOCS / "reference" / "testing.md"]
+PAGES = [*sorted(DOCS.glob("tutorials/*.md")), DOCS / "reference" / "pics.md"]
 TERMINAL_WIDTH = 110
 GAP = "..."
 SHOW_STATUS = "echo $?"

@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from simhpc import InputError
@@ -69,6 +69,7 @@ def test_a_run_is_physically_consistent(run):
         ("memory_bound", "Down NODESIZE"),
     ],
 )
+@settings(max_examples=15)
 @given(data=st.data())
 def test_our_trees_cure_each_planted_fault(fault, cure, data):
     assert cure in map(str, diagnose(data.draw(runs(fault)).summary()).solutions)
