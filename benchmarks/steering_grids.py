@@ -7,6 +7,7 @@ from simhpc import ControlPoint
 
 WAVE = Path(__file__).parents[1] / "tests/steering/fixtures/wave.py"
 PLAIN = {"compress_short": False, "compress_long": False}
+DRIFT = {"load_drift": 0.2, "ldb_period": 1024, "steps_per_cycle": 4, "first_ldb_step": 4}
 SLOW_LINKS = {"machine.network.link_bandwidth": "100 MB/s"}
 
 
@@ -45,6 +46,7 @@ DEVELOPMENT = [
     grid("dhfr", "bgq", 256, (0, 2, False, False), settings=SLOW_LINKS, note="slow links"),
     grid("dhfr", "tsubame3", 448, (0, 2), fix=PLAIN),
     grid("dhfr", "tsubame3", 1792, (0, 0), fix=PLAIN),
+    grid("dhfr", "bgq", 32, (8,), settings=DRIFT, fix=PLAIN | {"decomp_away": 0, "pme_pencils": 0}, note="drift"),
     grid("apoa1", "bgq", 4096, (0, 0), fix=PLAIN),
     wide(6, "archer", 6, 12_000, [3, 11, 23], (23, 3, 8, 10.0, 4, True)),
     wide(8, "tsubame3", 4, 12_000, [3, 13], (13, 3, 8, 5.0, 4, True, True, 2)),

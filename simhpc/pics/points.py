@@ -147,15 +147,18 @@ class ControlPoint:
 
     def ways_from(self, value: Value) -> list[list[Value]]:
         """The values below and those above, or each other choice alone. A way that needs advice is left out."""
-        if not self.ordered:
-            return [[choice] for choice in self.grid if choice != value]
         signs = [-self.direction] if self.needs_advice else [-1, 1]
         ways = [[self.grid[position] for position in self.positions_past(self.position(value), sign)] for sign in signs]
-        return [way for way in ways if way]
+        return [way for way in ways if way] if self.ordered else [[choice] for way in ways for choice in way]
+
+    @property
+    def logarithmic(self) -> bool:
+        """Counts and sizes act by ratio, so the search takes a long even range on a logarithmic scale."""
+        return self.low is not None and self.low >= 0 and self.op == "add" and len(self.grid) > 8
 
     def scale(self, position: float) -> float:
-        """Where a position lies for the search. Counts and sizes act by ratio, so a long even range is logarithmic."""
-        if self.low is None or self.op == "mul" or len(self.grid) <= 8 or self.low < 0:
+        """Where a position lies for the search."""
+        if not self.logarithmic:
             return position
         return math.log(self.value(position) + (0 if self.low else self.grid[1]))
 

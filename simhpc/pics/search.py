@@ -15,19 +15,7 @@ from simhpc.pics.trials import SearchState
 REPEATS = 4  # under noise, how often each contender for the best is measured
 
 # In the order in which they are tried, after the sweeps.
-LOCAL_MOVES = (
-    moves.proposed,
-    moves.advised,
-    moves.grain_shapes,
-    moves.hill_climbs,
-    moves.runners_up,
-    moves.from_ties,
-    moves.second_minima,
-    moves.grain_trades,
-    moves.across_plateaus,
-    moves.coarser_ties,
-    moves.around_constraints,
-)
+LOCAL_MOVES = (moves.proposed, moves.advised, moves.modelled, moves.climbs, moves.around_constraints)
 
 
 def next_move(state: SearchState) -> Move | str:
@@ -36,7 +24,7 @@ def next_move(state: SearchState) -> Move | str:
         return budget_spent(state.rules.budget or 0)
     # Under noise, the last trials of a budget are better spent on making sure of the winner.
     reserve = min(REPEATS, (state.rules.budget or 0) // 5)
-    if state.noise and state.trials_left <= reserve and (repeat := _repeat(state)):
+    if state.noise != 0 and state.trials_left <= reserve and (repeat := _repeat(state)):
         return repeat
     if move := next(untried_moves(state), None) or _repeat(state):
         return move
@@ -48,25 +36,13 @@ def untried_moves(state: SearchState) -> Iterator[Move]:
     seen = set(state.time)
     for generate in [moves.sweeps] if _stalled(state) else [moves.sweeps, *LOCAL_MOVES]:
         for move in generate(state):
-            if move.to not in seen and state.allowed(move.to) and not _lacks_advice(state, move):
+            if move.to not in seen and state.allowed(move.to):
                 seen.add(move.to)
                 yield move
 
 
 def _stalled(state: SearchState) -> bool:
-    """Whether too many moves were taken back since the fastest configuration was found."""
-    since = state.trials[state.tried.index(state.fastest) + 1 :]
-    limit = state.least_time * (1 + state.margin)
-    return sum(trial.kind in ("advice", "climb") and trial.time > limit for trial in since) >= state.rules.reversals
-
-
-def _lacks_advice(state: SearchState, move: Move) -> bool:
-    """Whether a climb raises an effect that needs advice, and has none."""
-    advised = {advice.effect for advice in state.latest[move.origin].advice if advice.direction > 0}
-    return move.kind == "climb" and any(
-        point.needs_advice and (to - origin) * point.direction > 0 and point.effect not in advised
-        for point, origin, to in zip(state.points, move.origin, move.to, strict=True)
-    )
+    return state.reversals("proposal", "advice", "climb") >= state.rules.reversals
 
 
 def _repeat(state: SearchState) -> Move | None:

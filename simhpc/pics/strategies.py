@@ -111,8 +111,6 @@ def _guided(line: LineSamples, gap: range, sign: int, advice: Advice | None) -> 
     near, far = line.beyond(sign), line.beyond(-sign)
     if near and len(line.point.grid) > 8 and possible_gain(line, sign) < line.margin:
         return None
-    if not near and len(far) > 1 and line.short and 2 * line.excess(far[0]) < line.margin < line.excess(far[1]):
-        return None  # the gains have died away
     if near and far and math.isfinite(line.excess(near[0]) + line.excess(far[0])):
         a, b = line.distance(near[0]), line.distance(far[0])
         rise_a, rise_b = line.excess(near[0]), line.excess(far[0])

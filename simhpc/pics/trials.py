@@ -20,7 +20,7 @@ class Trial:
     time: float  # seconds per step; infinite if the configuration failed
     move: str  # such as "decomp_away 0 -> 1"
     reason: str
-    kind: str  # start, advice, climb, sweep, repeat
+    kind: str  # start, sweep, proposal, advice, model, climb, repeat
     origin: dict[str, Value]  # the configuration moved from
     advice: tuple[Advice, ...] = ()
     conditions: tuple[str, ...] = ()
@@ -105,31 +105,19 @@ class SearchState:
         unproven = self.time[self.start] < self.time[best] * (1 + 3 * self.standard_error(best, self.start))
         return self.start if unproven else best
 
-    def failures(self, axis: int, sign: int) -> int:
-        """How often a move of one point in this direction, from the fastest position or past it, has been slower."""
-        here = self.fastest[axis]
-        return sum(
-            changed_axes(origin, to) == [axis]
-            and (to[axis] - here) * sign > 0 >= (origin[axis] - here) * sign
-            and self.time[to] >= self.time[origin]
-            for origin, to in zip(self.origins, self.tried, strict=True)
-        )
+    def slower_moves(self) -> list[Trial]:
+        moves = zip(self.trials, self.origins, self.tried, strict=True)
+        return [trial for trial, origin, to in moves if self.time[to] > self.time[origin]]
+
+    def reversals(self, *kinds: str) -> int:
+        """How many moves of these kinds were clearly slower, since the fastest configuration was found."""
+        since = self.trials[self.tried.index(self.fastest) + 1 :]
+        return sum(trial.kind in kinds and trial.time > self.least_time * (1 + self.margin) for trial in since)
 
     def line(self, axis: int) -> LineSamples:
         """What is known along one axis through the fastest configuration."""
         here, least = self.fastest[axis], self.least_time
-        # What was measured beside a neighbour that ties holds here too, so a gain within the margin repeats nothing.
-        ties = [
-            config
-            for config, time in self.time.items()
-            if config[axis] == here and time <= least * (1 + self.margin)
-            if len(changed_axes(config, self.fastest)) == 1
-        ]
-        times: dict[float, float] = {}
-        for anchor in (*ties, self.fastest):
-            for config, time in self.time.items():
-                if changed_axes(config, anchor) == [axis]:
-                    times[config[axis]] = max(least, time * least / self.time[anchor]) if least < math.inf else time
+        times = {config[axis]: time for config, time in self.time.items() if changed_axes(config, self.fastest) == [axis]}
         # While nothing has run at all, any finite time stands in for the best, and every side stays open.
         times[here] = min(least, 1e300)
         shifts = [to[axis] - origin[axis] for origin, to in zip(self.origins, self.tried, strict=True)]

@@ -94,7 +94,7 @@ def test_a_joint_move_that_fails_is_retried_singly():
     points = [ControlPoint(name, 0, 0, 1, effect=effect) for name, effect in (("a", "REPLICA"), ("b", "COMPRESSION"))]
     tuner = tuned(points, lambda s: (10 - s["a"] + 3 * s["b"], ["UP REPLICA", "UP COMPRESSION"]))
     assert [trial.move for trial in tuner.history] == ["start", "a 0 -> 1, b 0 -> 1", "back to trial 1, then a 0 -> 1"]
-    assert tuner.history[2].reason == "advised UP REPLICA, alone"
+    assert tuner.history[2].reason == "advised UP REPLICA"
     assert tuner.best == ({"a": 1, "b": 0}, 9)
 
 
@@ -123,6 +123,42 @@ def test_choices_floats_and_constraints():
     ]
     tuner = tuned(points, run, constraints=[lambda s: s["share"] <= 0.6 or s["codec"] == "none"])
     assert tuner.best.settings == {"codec": "lz4", "share": 0.6}
+
+
+def test_a_constraint_that_bars_every_single_move_does_not_end_the_search():
+    points = [ControlPoint(name, start, 1, 64, op="mul", strategy="simple") for name, start in (("x", 1), ("y", 64))]
+    tuner = tuned(points, lambda s: (s["x"] + 4 * s["y"], []), constraints=[lambda s: s["x"] * s["y"] == 64])
+    assert tuner.best.settings == {"x": 16, "y": 4}
+
+
+def test_points_move_together_along_a_valley():
+    def run(s):
+        return 1 + 0.15 * (s["a"] - s["b"]) ** 2 + 0.05 * (12 - s["a"] - s["b"]), []
+
+    ends = [
+        tuned([ControlPoint(name, 1, 0, 6, strategy=strategy) for name in "ab"], run).best.settings
+        for strategy in ("perf_guide", "simple")
+    ]
+    assert ends == [{"a": 6, "b": 6}, {"a": 1, "b": 1}]
+
+
+@pytest.mark.parametrize("proposed", [10, 12, 40])
+@pytest.mark.parametrize("strategy", ["perf_guide", "simple"])
+def test_a_formula_is_tried_first_and_never_ends_the_search(proposed, strategy):
+    tuner = Tuner([ControlPoint("k", 10, 1, 40, strategy=strategy)], noise=0)
+    while not tuner.done:
+        tuner.tell(bowl(tuner.ask())[0], proposals={"k": (proposed, "a formula")})
+    assert proposed in tried(tuner)[:2] and (tuner.best.settings, tuner.converged) == ({"k": 21}, True)
+
+
+def test_a_search_that_has_left_a_way_untried_has_not_converged():
+    tuner = tuned([ControlPoint(name, 1, 0, 2) for name in "ab"], lambda s: (1 + (s["a"] != 1 or s["b"] != 1), []), reversals=1)
+    assert tuner.done and not tuner.converged
+
+
+def test_unknown_noise_is_measured_before_the_budget_is_spent():
+    tuner = tune(Tuner(knob("simple"), budget=15), bowl, random.Random(0), noise=0.02)
+    assert [trial.kind for trial in tuner.history[-3:]] == ["repeat"] * 3
 
 
 def test_grids_hold_their_bounds():

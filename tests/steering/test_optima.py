@@ -1,12 +1,14 @@
 """Optima come out of the simulated mechanisms: none of these formulas is in the workloads."""
 
 import math
+from pathlib import Path
 
 import pytest
 
 import simhpc
 from simhpc.machine.description import load_machine
 
+WAVE = Path(__file__).parent / "fixtures" / "wave.py"
 PLAIN = {"compress_short": False, "compress_long": False}
 
 
@@ -41,6 +43,15 @@ def test_the_balancing_period_shortens_as_drift_grows():
     assert "balancing costs" in fast.trials[0].reason
     assert not any(one.restarted for one in fast.trials[1:])
     assert "ldb_period" not in simhpc.objective("dhfr", machine="bgq", cores=32).space
+
+
+@pytest.mark.parametrize("balancer", ["greedy", "refine"])
+def test_a_travelling_hot_spot_ends_near_its_best_period_from_every_start(balancer):
+    # The searches share their simulations.
+    wave = simhpc.objective(WAVE, machine="tsubame3", cores=112, settings={"lb": balancer}, fix={"chunks": 4})
+    starts = [wave.starting_at(period=period) for period in wave.space["period"]]
+    searches = simhpc.compare_tuners(starts, "pics", seeds=1, noise=0, workers=0).searches
+    assert searches.regret.max() <= 0.03 and searches.converged.all()
 
 
 def test_compressing_long_range_messages_pays_only_on_a_congested_network():
