@@ -86,9 +86,10 @@ def modelled(state: SearchState) -> Iterator[Move]:
     axes = [
         axis
         for axis, point in enumerate(state.points)
-        if point.strategy in MODELLED and len(point.grid) > 1 and not _lacks_advice(state, point, point.direction)
+        if point.strategy in MODELLED and len(point.grid) > 1 and not point.needs_advice
     ]
-    if not axes or math.isinf(state.least_time) or state.reversals("model") >= state.rules.reversals:
+    fruitless = sum(trial.kind == "model" for trial in state.since_last_gain())
+    if not axes or math.isinf(state.least_time) or fruitless >= state.rules.reversals:
         return
     # Among more points, the chance of a gain is spread over many more configurations.
     least = WORTH_A_TRIAL * (2 / max(len(axes), 2)) ** 3

@@ -42,7 +42,10 @@ def untried_moves(state: SearchState) -> Iterator[Move]:
 
 
 def _stalled(state: SearchState) -> bool:
-    return state.reversals("proposal", "advice", "climb") >= state.rules.reversals
+    """Whether too many moves were taken back since the last gain. The surrogate's count against itself alone."""
+    limit = state.least_time * (1 + state.margin)
+    moved = (trial for trial in state.since_last_gain() if trial.kind in ("proposal", "advice", "climb"))
+    return sum(trial.time > limit for trial in moved) >= state.rules.reversals
 
 
 def _repeat(state: SearchState) -> Move | None:

@@ -109,10 +109,10 @@ class SearchState:
         moves = zip(self.trials, self.origins, self.tried, strict=True)
         return [trial for trial, origin, to in moves if self.time[to] > self.time[origin]]
 
-    def reversals(self, *kinds: str) -> int:
-        """How many moves of these kinds were clearly slower, since the fastest configuration was found."""
-        since = self.trials[self.tried.index(self.fastest) + 1 :]
-        return sum(trial.kind in kinds and trial.time > self.least_time * (1 + self.margin) for trial in since)
+    def since_last_gain(self) -> Sequence[Trial]:
+        """The trials after the first one that ties with the fastest."""
+        limit = self.least_time * (1 + self.margin)
+        return self.trials[next(index for index, config in enumerate(self.tried) if self.time[config] <= limit) + 1 :]
 
     def line(self, axis: int) -> LineSamples:
         """What is known along one axis through the fastest configuration."""

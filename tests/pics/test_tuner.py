@@ -131,15 +131,17 @@ def test_a_constraint_that_bars_every_single_move_does_not_end_the_search():
     assert tuner.best.settings == {"x": 16, "y": 4}
 
 
-def test_points_move_together_along_a_valley():
-    def run(s):
-        return 1 + 0.15 * (s["a"] - s["b"]) ** 2 + 0.05 * (12 - s["a"] - s["b"]), []
+def test_the_sides_of_a_block_trade_against_each_other():
+    def end(strategy):
+        sides = [ControlPoint(name, 3, 0, 6, effect="GRAINSIZE", strategy=strategy) for name in "xy"]
+        return tuned(sides, lambda s: (1 + 0.3 * (s["x"] + s["y"] - 6) ** 2 + 0.1 * s["y"], [])).best.settings
 
-    ends = [
-        tuned([ControlPoint(name, 1, 0, 6, strategy=strategy) for name in "ab"], run).best.settings
-        for strategy in ("perf_guide", "simple")
-    ]
-    assert ends == [{"a": 6, "b": 6}, {"a": 1, "b": 1}]
+    assert (end("perf_guide"), end("simple")) == ({"x": 6, "y": 0}, {"x": 3, "y": 3})
+
+
+def test_a_flat_space_of_many_points_is_soon_left():
+    tuner = tuned([ControlPoint(name, 1, 0, 3) for name in "abcdefgh"], lambda s: (1 + 1e-4 * sum(s.values()), []))
+    assert tuner.converged and len(tuner.history) <= 1 + tuner.rules.reversals + 3 * len(tuner.points)
 
 
 @pytest.mark.parametrize("proposed", [10, 12, 40])
@@ -152,7 +154,9 @@ def test_a_formula_is_tried_first_and_never_ends_the_search(proposed, strategy):
 
 
 def test_a_search_that_has_left_a_way_untried_has_not_converged():
-    tuner = tuned([ControlPoint(name, 1, 0, 2) for name in "ab"], lambda s: (1 + (s["a"] != 1 or s["b"] != 1), []), reversals=1)
+    tuner = tuned(
+        [ControlPoint(name, 1, 0, 2) for name in "ab"], lambda s: (1 + (s["a"] != 1 or s["b"] != 1), []), reversals=1
+    )
     assert tuner.done and not tuner.converged
 
 
