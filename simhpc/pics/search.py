@@ -16,6 +16,8 @@ REPEATS = 4  # under noise, how often each contender for the best is measured
 
 # In the order in which they are tried, after the sweeps.
 LOCAL_MOVES = (moves.proposed, moves.advised, moves.modelled, moves.climbs, moves.around_constraints)
+# A single point keeps to its strategy's strides, and the surrogate then looks for what they have stepped over.
+SINGLE_POINT_MOVES = (moves.proposed, moves.advised, moves.climbs, moves.modelled)
 
 
 def next_move(state: SearchState) -> Move | str:
@@ -34,7 +36,8 @@ def next_move(state: SearchState) -> Move | str:
 def untried_moves(state: SearchState) -> Iterator[Move]:
     """The moves to configurations that are allowed and not yet measured, the most promising first."""
     seen = set(state.time)
-    for generate in [moves.sweeps] if _stalled(state) else [moves.sweeps, *LOCAL_MOVES]:
+    local = LOCAL_MOVES if len(state.points) > 1 else SINGLE_POINT_MOVES
+    for generate in [moves.sweeps] if _stalled(state) else [moves.sweeps, *local]:
         for move in generate(state):
             if move.to not in seen and state.allowed(move.to):
                 seen.add(move.to)
