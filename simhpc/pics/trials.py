@@ -117,7 +117,9 @@ class SearchState:
     def line(self, axis: int) -> LineSamples:
         """What is known along one axis through the fastest configuration."""
         here, least = self.fastest[axis], self.least_time
-        times = {config[axis]: time for config, time in self.time.items() if changed_axes(config, self.fastest) == [axis]}
+        times = {
+            config[axis]: time for config, time in self.time.items() if changed_axes(config, self.fastest) == [axis]
+        }
         # While nothing has run at all, any finite time stands in for the best, and every side stays open.
         times[here] = min(least, 1e300)
         shifts = [to[axis] - origin[axis] for origin, to in zip(self.origins, self.tried, strict=True)]

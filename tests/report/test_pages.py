@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from report.browser import chromium
 
 import simhpc
-from simhpc.formats.tables.cells import read_cells
+from simhpc.formats.tables.read import read_cells
 from simhpc.report import fragment, write_report
 from simhpc.report.diagnosis import tree_rows
 from simhpc.results import folders
