@@ -249,6 +249,11 @@ class FollowsAdvice:
         return outcome.values | {point.name: point.grid[at]} if way and 0 <= at < len(point.grid) else None
 
 
+class TrustsFormulas(Climber):
+    def decide(self, outcome):
+        return None if outcome.proposals else super().decide(outcome)
+
+
 def by_index(self, point, best):
     at = point.grid.index(best[point.name])
     return point.grid[max(at - 1, 0) : at + 2]
@@ -269,6 +274,7 @@ BROKEN_TUNERS = [
     ("stops", climber(choose=lambda self, moves: moves[: self.problem.budget - 1][0] if moves else None), "no budget"),
     ("keeps_best", climber(keep=lambda self, best, outcome: outcome.values), "though it has measured"),
     ("keeps_best", climber(score=lambda self, outcome: -outcome.time), "though it has measured"),
+    ("thorough", TrustsFormulas, "A formula always proposes"),
     ("thorough", climber(near=lambda self, point, best: by_index(self, point, best)[1:]), "before it has found"),
     ("thorough", climber(score=lambda self, outcome: round(outcome.time, 3)), "Its fastest trial"),
 ]

@@ -35,6 +35,7 @@ class Landscape:
     slope: float = 0.1
     seconds: float = 1.0  # of a step at the best values
     advice: str = "none"  # or another key of ADVICE
+    proposes: bool = False  # whether a formula, which is mistaken, proposes to leave each point as it is
     noise: float = 0.0  # the relative standard deviation of a measurement
     seed: int = 0
     forbidden: tuple[str, Value] | None = None  # a point, and a value of it that a constraint bars
@@ -49,6 +50,8 @@ class Landscape:
             sentences.append(f"Every step takes {duration(self.seconds)}.")
         if self.advice != "none":
             sentences.append(ADVICE[self.advice])
+        if self.proposes:
+            sentences.append("A formula always proposes the present values.")
         if self.noise:
             sentences.append(f"The times have {self.noise:.0%} noise.")
         if self.forbidden:
@@ -84,7 +87,8 @@ class Landscape:
         rng = random.Random(self.seed)
         while not driver.done and len(driver.outcomes) < most:
             values = driver.values
-            driver.tell(self.time(values) * math.exp(rng.gauss(0, self.noise)), self.diagnosis(values))
+            proposals = {name: (value, "a formula") for name, value in values.items() if self.proposes}
+            driver.tell(self.time(values) * math.exp(rng.gauss(0, self.noise)), self.diagnosis(values), proposals)
         return driver
 
     def tuned_by(self, tuner: MakeSearch, budget: int = 40) -> Driver:
@@ -179,6 +183,7 @@ def objectives(
         slope=draw(st.sampled_from([0.1, 0.05, 1.0, 0.0] if flat else [0.1, 0.05, 1.0])),
         seconds=draw(st.sampled_from([1.0, 1e-6, 100.0, 1e-3])),
         advice=draw(st.sampled_from(list(ADVICE))),
+        proposes=draw(st.booleans()),
         noise=draw(st.sampled_from([0.0, 0.02, 0.1])) if noisy else 0.0,
         seed=draw(st.integers(0, 99)),
         forbidden=draw(st.sampled_from(others)) if constrained and others else None,
