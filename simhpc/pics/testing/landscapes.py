@@ -162,18 +162,23 @@ def _with_best(points: st.SearchStrategy[ControlPoint]) -> st.SearchStrategy[tup
 def objectives(
     draw: st.DrawFn,
     *,
+    several: bool | None = None,
     plain: bool = False,
     noisy: bool = True,
     flat: bool = True,
     constrained: bool = False,
     failing: bool = False,
 ) -> Landscape:
-    """With one to three control points, which may be `plain`. Some are `noisy`, and some `flat`, so that all times tie.
+    """With one control point or `several`, up to three; by default with either. The points may be `plain`.
 
-    If `constrained`, a constraint bars one value, and if `failing`, the program can't run with one.
+    Some are `noisy`, and some `flat`, so that all times tie. If `constrained`, a constraint bars one value, and if
+    `failing`, the program can't run with one.
     """
-    several = st.lists(_with_best(control_points(most=MOST_VALUES, plain=plain)), min_size=1, max_size=len(NAMES))
-    drawn = draw(several | st.lists(_with_best(control_points(plain=plain)), min_size=1, max_size=1))
+    if draw(st.booleans()) if several is None else several:
+        short = _with_best(control_points(most=MOST_VALUES, plain=plain))
+        drawn = draw(st.lists(short, min_size=2, max_size=len(NAMES)))
+    else:
+        drawn = [draw(_with_best(control_points(plain=plain)))]
     points = tuple(replace(point, name=name) for name, (point, _) in zip(NAMES, drawn, strict=False))
     best = {name: value for name, (_, value) in zip(NAMES, drawn, strict=False)}
     others = [(point.name, value) for point in points for value in point.grid if value != point.start]

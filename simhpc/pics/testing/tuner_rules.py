@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterable, Sequence
 
+from hypothesis.strategies import SearchStrategy
+
 from simhpc.errors import InputError
 from simhpc.pics.protocol import Driver, MakeSearch, Outcome, TunerError, tuner_name
 from simhpc.pics.testing.checks import Checker, CheckResult, Rule
@@ -20,18 +22,23 @@ def check_tuner(
     """Check a class or function that follows the protocol of tuners. The other arguments are those of `check_tree`."""
     if not callable(tuner):
         raise InputError(f"give the tuner's class itself, such as simhpc.pics.Tuner, and not {tuner!r:.60}")
-    subject, plain, exact = _Subject(tuner), objectives(plain=True), objectives(plain=True, noisy=False, flat=False)
+    subject, plain, exact = _Subject(tuner), _kinds(plain=True), _kinds(plain=True, noisy=False, flat=False)
     rules = [
-        Rule("bounds", [plain], subject.breaks_protocol),
-        Rule("any_point", [objectives()], subject.breaks_protocol, needs="bounds"),
-        Rule("constraints", [objectives(plain=True, constrained=True)], subject.breaks_protocol, needs="bounds"),
-        Rule("failures", [objectives(plain=True, failing=True)], subject.breaks_protocol, needs="bounds"),
-        Rule("repeatable", [plain], subject.differs, needs="bounds"),
-        Rule("stops", [plain], subject.goes_on, needs="bounds"),
-        Rule("keeps_best", [exact], subject.drops_the_best, needs="bounds"),
-        Rule("thorough", [exact], subject.stops_short, needs="bounds"),
+        Rule("bounds", plain, subject.breaks_protocol),
+        Rule("any_point", _kinds(), subject.breaks_protocol, needs="bounds"),
+        Rule("constraints", _kinds(plain=True, constrained=True), subject.breaks_protocol, needs="bounds"),
+        Rule("failures", _kinds(plain=True, failing=True), subject.breaks_protocol, needs="bounds"),
+        Rule("repeatable", plain, subject.differs, needs="bounds"),
+        Rule("stops", plain, subject.goes_on, needs="bounds"),
+        Rule("keeps_best", exact, subject.drops_the_best, needs="bounds"),
+        Rule("thorough", exact, subject.stops_short, needs="bounds"),
     ]
     return Checker(examples, seed, skip, raises).check(f"The tuner {tuner_name(tuner)}", rules)
+
+
+def _kinds(**options: bool) -> list[SearchStrategy[Landscape]]:
+    """One point comes first, as an example with several seldom shrinks all the way."""
+    return [objectives(several=several, **options) for several in (False, True)]
 
 
 class _Subject:
