@@ -63,6 +63,7 @@ DEVELOPMENT = [
     grid(WAVE, "tsubame3", 112, (16, 2), settings={"lb": "refine"}, note="refine"),
 ]
 # Chosen before the search was designed, and first simulated when it was finished.
+# To judge a later change of the search, add new ones.
 SEEN = [
     grid("dhfr", "bgq", 1024, (0, 0), fix=PLAIN),
     grid("dhfr", "archer2", 512, (0, 2), fix=PLAIN),
