@@ -17,6 +17,7 @@ from runtime.random_programs import (
     DRIFTING_CASES,
     MPI_CASES,
     Block,
+    CharmCase,
     DriftingCase,
     MpiCase,
     Phase,
@@ -159,6 +160,13 @@ def test_a_loop_with_jitter_does_not_take_the_small_sample_of_one_without():
     after = [Block([(even, "world")], 60), Block([(even, "world"), (jittered, "world")], 60)]
     case = MpiCase([], [Block([(even, "world")])], after, 100, False, (0, 0), False)
     check(*both_ways(lambda job: run_mpi(job, case, None), Place(2, "bgq", 1, None, 1), 1), jittered=True)
+
+
+@pytest.mark.parametrize(("pes", "seconds"), [(2, 1e-4), (5, 5e-6)])
+def test_a_pe_that_waits_once_works_ahead_meanwhile(pes, seconds):
+    free, once = Phase("alone", "even", seconds, 0, 8, 0), Phase("pipeline", "even", 1e-4, 0, 8, 1)
+    case = CharmCase([(free, "always", False), (once, "once", True)], 100, 1, False)
+    check(*both_ways(lambda job: run_charm(job, case, None, None), Place(pes, "bgq", 1, None, 1), 1), jittered=False)
 
 
 def test_rare_interruptions_are_not_missed():

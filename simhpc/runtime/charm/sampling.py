@@ -98,7 +98,8 @@ class StepSampler:
             regular[entry.tasks.pe] |= entry.tasks.watched and entry.when.all()
         # The tally counts each step with its weight, so it has what the loop would take at each PE's own pace.
         extended = segment.by_pe(tally.waited + tally.received + tally.busy + tally.sent) / PICOSECONDS
-        if tally.waited.sum() / PICOSECONDS > sampling.TOLERANCE * extended.sum() and may_run_early(self._program):
+        early = may_run_early(self._program)
+        if segment.by_pe(tally.waited)[early].sum() / PICOSECONDS > sampling.TOLERANCE * extended[early].sum():
             return math.inf  # what such a task delays depends on all the steps before its own
         seen = extended - segment.outcome.free / PICOSECONDS
         high = times.sum() + seen[working].max()

@@ -78,16 +78,19 @@ def synchronizes(program: Program) -> bool:
     return False
 
 
-def may_run_early(program: Program) -> bool:
-    """Whether an entry that runs only in some steps has tasks that wait for nothing. An idle PE takes them at once."""
+def may_run_early(program: Program) -> NDArray[np.bool_]:
+    """The PEs whose idle time in a sample says nothing of the loop's, as an idle PE takes tasks that wait for nothing.
+
+    A task of every step fills its own PE's idle time from steps that a sample lacks. A rare one may delay any PE.
+    """
+    pes, reach = np.zeros(program.graph.pes, bool), max([0, *program.later])
     for entry, incoming in zip(program.entries, program.graph.incoming_edges(), strict=True):
-        if entry.when.any() and not entry.when.all():
-            waits = np.zeros(len(entry), bool)
-            for edges in incoming:
-                waits[edges.targets] |= np.count_nonzero(edges.target_instances >= 0) >= entry.when.sum()
-            if not waits.all():
-                return True
-    return False
+        steps = entry.when.sum() - (reach if entry.when.all() else 0)  # the first steps have none before them
+        waits = np.full(len(entry), not entry.when.any())
+        for edges in incoming:
+            waits[edges.targets] |= np.count_nonzero(edges.target_instances >= 0) >= steps
+        pes[entry.tasks.pe[~waits] if entry.when.all() or waits.all() else slice(None)] = True
+    return pes
 
 
 def _fires(program: Program, edges: Edges) -> NDArray[np.bool_]:
