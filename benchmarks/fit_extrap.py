@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from fit_accuracy import design_cases, tidy
+from fit_series import profile_cases, tidy
 
 from simhpc.modeling import Method, SearchSpace, fit_models
 from simhpc.modeling.extrap import DEFAULT_TERMS
@@ -108,7 +108,7 @@ def seconds(table: pd.DataFrame, method: str) -> float:
 
 def other_modelers(python: str, series: int, data: Path | None) -> None:
     jobs = [("refining", "synthetic", synthetic(series), ["p"]), ("segmented", "synthetic", piecewise(series), ["p"])]
-    for case in design_cases(data) if data else ():
+    for case in profile_cases(data) if data else ():
         if case.name in ("NPB function time", "LULESH, 2 parameters"):
             modelers = ["refining", "segmented"] if len(case.parameters) == 1 else ["refining"]
             jobs += [(modeler, case.name, case.table, case.parameters) for modeler in modelers]
@@ -133,7 +133,7 @@ def main() -> None:
     other_modelers(arguments.python, arguments.series // 10, arguments.data)
     if arguments.data:
         total = np.zeros(2, int)
-        for case in design_cases(arguments.data):
+        for case in profile_cases(arguments.data):
             for negative in (False, True) if case.name.startswith("NPB") else (False,):
                 same, count, _ = compare(arguments.python, case.split()[0], case.parameters, negative)
                 title = f"{case.name}, negative exponents" if negative else case.name

@@ -8,6 +8,7 @@ import pandas as pd
 
 from simhpc.errors import InputError, check_known
 from simhpc.modeling.auto import AutoFits
+from simhpc.modeling.auto.learnt import LEARNT, Learnt
 from simhpc.modeling.extrap import SearchSpace, basic, fit_extrap
 from simhpc.modeling.extrap.modelers import SLIDING_POINTS, SegmentedFits, refining
 from simhpc.modeling.families import CACHE_MISS, CALL_COUNT, fit_families
@@ -29,6 +30,7 @@ class Method:
     space: SearchSpace = field(default_factory=SearchSpace)  # of extrap
     variant: str = "computed"  # of call-count
     modeler: str = "basic"  # of extrap
+    learnt: Learnt = LEARNT  # of auto
 
     def __post_init__(self) -> None:
         check_known("method", [self.name], METHODS)
@@ -51,7 +53,7 @@ class Method:
 
     def fitter(self, parameters: Sequence[str]) -> Callable[[SeriesBatch], Fits]:
         if self.name == "auto":
-            return AutoFits
+            return lambda batch: AutoFits(batch, self.learnt)
         if self.name == "extrap" and self.modeler != "segmented":
             return lambda batch: fit_extrap(batch, self.space, refining if self.modeler == "refining" else basic)
         if len(parameters) > 1:

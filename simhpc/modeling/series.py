@@ -25,6 +25,11 @@ class SeriesBatch(NamedTuple):
     def take(self, rows: Indices | slice, columns: Indices | slice = slice(None)) -> "SeriesBatch":
         return SeriesBatch(self.points[columns], self.values[rows][:, columns], self.errors[rows][:, columns])
 
+    def relative_error(self) -> Array:
+        """For each series of positive values, the usual standard error as a share of the value; 0 if there is none."""
+        squares = np.nan_to_num(self.errors / self.values) ** 2
+        return np.asarray(np.sqrt(squares.sum(axis=1) / np.isfinite(self.errors).sum(axis=1).clip(1)))
+
 
 class Prediction(NamedTuple):
     """Each is [series, point]. NaN stands for "none": only `auto` has intervals."""
@@ -91,6 +96,14 @@ def lines(points: Array, axis: int) -> list[Indices]:
     _, line = np.unique(np.delete(points, axis, axis=1), axis=0, return_inverse=True)
     order = np.lexsort((points[:, axis], line))
     return np.split(order, np.flatnonzero(np.diff(line[order])) + 1)
+
+
+def alike_lines(points: Array, axis: int) -> list[Indices]:
+    """The lines along a parameter as [line, point], grouped by the values that it takes on them."""
+    groups: dict[bytes, list[Indices]] = {}
+    for line in lines(points, axis):
+        groups.setdefault(points[line, axis].tobytes(), []).append(line)
+    return [np.array(group) for group in groups.values()]
 
 
 def equal_rows(flags: np.ndarray) -> list[Indices]:

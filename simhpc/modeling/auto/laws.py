@@ -1,12 +1,14 @@
-"""The laws that `auto` considers, how plausible each is before any data, and their fit in relative error."""
+"""The laws that `auto` knows, how common each is in programs, and their fit in relative error."""
 
+from collections.abc import Sequence
+from functools import cache
 from itertools import combinations, product
 from typing import NamedTuple
 
 import numpy as np
 
 from simhpc.modeling.extrap import DEFAULT_TERMS
-from simhpc.modeling.formula import Array, evaluate
+from simhpc.modeling.formula import Array, Indices, evaluate
 
 CONSTANT = (0.0, 0.0)
 # Work shared evenly, surfaces of 2D and 3D blocks, trees, and loops over all ranks or pairs: what sums are made of.
@@ -15,23 +17,60 @@ COMMON_TERMS = (
     *((-1, 1), (0, 1), (0, 2)),
     *((1 / 3, 0), (1 / 2, 0), (1, 0), (1, 1), (2, 0), (3, 0)),
 )
-# Prior weight of each shape. The rest goes to power laws with a free exponent.
-SHAPE_PRIOR = {"constant": 0.25, "term": 0.25, "constant + term": 0.2, "two terms": 0.05, "constant + two terms": 0.05}
+MOST_TERMS = 5
 # A penalty is minus the log of a prior weight.
-NEGATIVE_PENALTY = 1.0  # for a negative coefficient
-TERM_PENALTY = 2.0  # for one more term in several parameters
-# For a log-log slope just beyond the data that differs by one from that of the last step, and of all the data.
-TURN_PENALTY = (4.0, 8.0)
-JUST_AHEAD = 4.0  # "just beyond" is this factor
-FAR_AHEAD = 2.0**30  # a law must still be positive this many times beyond the data
-BEAM_WIDTH = 24  # sums of each length that the search over several parameters keeps
+TERM_PENALTY = 1.5
+NEGATIVE_PENALTY = 2.0
+POWER_LAW_PENALTY = 5.0
 
 
 class Laws(NamedTuple):
     """Sums with the same number of terms. The first axis is the series, or has length 1 if all share the laws."""
 
-    exponents: Array  # [series, law, term, parameter, (i, j)]
-    log_prior: Array  # [series, law]
+    exponents: Array  # [series, law, term, parameter, (i, j)] of the factors x^i * log2(x)^j
+    penalty: Array  # [series, law]
+
+
+class Runs(NamedTuple):
+    """What laws are fitted to."""
+
+    points: Array  # [point, parameter]
+    values: Array  # [series, point], positive
+    weights: Array  # [series, point], of the squared relative errors
+
+    def take(self, rows: Indices | slice) -> "Runs":
+        return Runs(self.points, self.values[rows], self.weights[rows])
+
+
+class LawFits(NamedTuple):
+    """Each is [series, law, ...]."""
+
+    coefficients: Array  # [..., term]
+    squares: Array  # the weighted sum of squared relative errors
+    determinant: Array  # of the normal equations, for terms that are 1 at the largest run
+    penalty: Array  # infinite for a sum that can't be fitted, or that turns negative as the parameters grow
+
+
+class Formulas(NamedTuple):
+    """One sum for each series, padded with terms of zero."""
+
+    coefficients: Array  # [series, term]
+    exponents: Array  # [series, term, parameter, (i, j)]
+
+    @classmethod
+    def zeros(cls, series: int, parameters: int) -> "Formulas":
+        return cls(np.zeros((series, MOST_TERMS)), np.zeros((series, MOST_TERMS, parameters, 2)))
+
+    def take(self, rows: Indices) -> "Formulas":
+        return Formulas(self.coefficients[rows], self.exponents[rows])
+
+    def put(self, rows: Indices, formulas: "Formulas") -> None:
+        self.coefficients[rows], self.exponents[rows] = formulas
+
+    def at(self, points: Array) -> Array:
+        """[series, point]."""
+        with np.errstate(all="ignore"):
+            return np.einsum("st,stp->sp", self.coefficients, evaluate(self.exponents, points))
 
 
 def factor_penalty(exponents: Array) -> Array:
@@ -43,30 +82,42 @@ def factor_penalty(exponents: Array) -> Array:
     return power + np.select([j == 0, j == 1, j == 2], [0, 0.5, 2.5], 4) + 1.5 * ((i != 0) & (j != 0))
 
 
-def single_parameter_laws(x: Array) -> list[Laws]:
-    """The constant comes first."""
+def known_laws(x: Array) -> list[Laws]:
+    """The sums of one, two and three terms in one parameter that are defined at `x`. The constant comes first."""
+    return _known_laws(int(np.sign(x.min() - 1)))
+
+
+@cache
+def _known_laws(sign_of_logarithm: int) -> list[Laws]:
     powers = sorted({i for i, _ in DEFAULT_TERMS})
     terms = [*product(powers, (0, 1, 2))][1:] + [(-i, -j) for i, j in DEFAULT_TERMS]
     terms += [*product((-1, -2 / 3, -1 / 2, -1 / 3), (1, 2))]
-    terms = [(i, j) for i, j in terms if j == 0 or x.min() > 1 or (j > 0 and x.min() == 1)]
+    terms = [(i, j) for i, j in terms if j == 0 or sign_of_logarithm > 0 or (j > 0 and sign_of_logarithm == 0)]
     pairs = list(combinations([term for term in COMMON_TERMS if term in terms], 2))
-    shapes: dict[str, list] = {
-        "constant": [(CONSTANT,)],
-        "term": [(term,) for term in terms],
-        "constant + term": [(CONSTANT, term) for term in terms],
-        "two terms": pairs,
-        "constant + two terms": [(CONSTANT, *pair) for pair in pairs],
-    }
-    laws = []
-    for shape, sums in shapes.items():
-        exponents = np.array(sums, float)
-        weight = np.exp(-factor_penalty(exponents).sum(axis=1))
-        laws.append(Laws(exponents[None, :, :, None], np.log(SHAPE_PRIOR[shape] * weight / weight.sum())[None]))
-    return laws
+    by_size = (
+        [(term,) for term in (CONSTANT, *terms)],
+        [(CONSTANT, term) for term in terms] + pairs,
+        [(CONSTANT, *pair) for pair in pairs],
+    )
+    exponents = [np.array(sums, float) for sums in by_size]
+    return [Laws(e[None, :, :, None], (TERM_PENALTY + factor_penalty(e)).sum(axis=1)[None]) for e in exponents]
 
 
-def solve(gram: list[list[Array]], right: list[Array]) -> list[Array]:
-    """Many small symmetric systems, given entry by entry. NaN where one is singular, where NumPy would raise."""
+def log_slopes(runs: Runs) -> Array:
+    """[series, parameter]: the exponents of the product of powers that fits best."""
+    design = np.column_stack([np.ones(len(runs.points)), np.log(runs.points / runs.points.max(axis=0))])
+    weighted = design.T * runs.weights[:, None]
+    return (np.linalg.pinv(weighted @ design) @ weighted @ np.log(runs.values)[..., None])[:, 1:, 0]
+
+
+def power_law(runs: Runs) -> Laws:
+    powers = log_slopes(runs)
+    exponents = np.stack([powers, np.zeros_like(powers)], axis=-1)
+    return Laws(exponents[:, None, None], np.full((len(powers), 1), TERM_PENALTY + POWER_LAW_PENALTY))
+
+
+def solve(gram: list[list[Array]], right: list[Array]) -> tuple[list[Array], Array]:
+    """Many small symmetric systems, given entry by entry, and their determinants. NaN where NumPy would raise."""
     size = len(right)
     rows, right = [list(row) for row in gram], list(right)
     for a in range(size):
@@ -78,99 +129,57 @@ def solve(gram: list[list[Array]], right: list[Array]) -> list[Array]:
                 rows[b][c] = rows[b][c] - factor * rows[a][c]
     for a in reversed(range(size)):
         right[a] = (right[a] - sum(rows[a][b] * right[b] for b in range(a + 1, size))) / rows[a][a]
-    return right
+    return right, np.prod([rows[a][a] for a in range(size)], axis=0)
 
 
-def second_largest(points: Array) -> Array:
-    """The largest run, with each parameter in turn at its second largest value."""
-    largest, second = np.array([np.unique(x)[:-3:-1] for x in points.T]).T
-    return np.asarray(np.where(np.eye(len(largest)), second, largest))
+def _probes(points: Array) -> Array:
+    """Points beyond the largest run, along each parameter and along all at once."""
+    directions = np.vstack([np.eye(points.shape[1]), np.ones(points.shape[1])])
+    return np.unique(np.vstack([points.max(axis=0) * factor**directions for factor in (4.0, 64.0, 2.0**30)]), axis=0)
 
 
-def probes(points: Array) -> Array:
-    """Where `implausibility` looks at a law.
-
-    The largest run; from there along each parameter one step back, all the way back, just ahead and far ahead; and
-    far ahead in all parameters at once.
-    """
-    largest, steps = points.max(axis=0), np.eye(points.shape[1])
-    smallest = np.where(steps, points.min(axis=0), largest)
-    just_ahead, far_ahead = largest * JUST_AHEAD**steps, largest * FAR_AHEAD**steps
-    return np.vstack([largest, second_largest(points), smallest, just_ahead, far_ahead, largest * FAR_AHEAD])
-
-
-def implausibility(coefficients: Array, at_probes: Array, probed: Array) -> Array:
-    """The penalty of fitted sums for subtracting and for turning as the data end; NaN if they ever turn negative.
-
-    There are two: with the turn measured from the slope of the last step, and from that over all the data.
-    """
-    parameters = probed.shape[1]
-    logs = np.log(at_probes)
-
-    def slope(probe: int, axis: int) -> Array:
-        """From the largest run to one step back (0), all the way back (1) or just ahead (2)."""
-        index = 1 + probe * parameters + axis
-        return (logs[..., index] - logs[..., 0]) / np.log(probed[index, axis] / probed[0, axis])
-
-    base = NEGATIVE_PENALTY * sum(coefficients[..., term] < 0 for term in range(coefficients.shape[-1]))
-    for far in range(1 + 3 * parameters, len(probed)):
-        base = base + 0 * logs[..., far]  # passes on the NaN of a law that is negative there
-    total = np.array([base, base])
-    for axis, back in product(range(parameters), (0, 1)):
-        # In a sparse design the way back may not have been measured, and a law need not be positive there.
-        turn = np.abs(slope(2, axis) - slope(back, axis))
-        total[back] += TURN_PENALTY[back] * np.where(np.isnan(turn), 1, turn)
-    return total
-
-
-def fit_sums(columns: Array, values: Array) -> Array:
-    """Least squares in relative error. `columns` is [series or 1, law, term, point]; the result [series, law, term]."""
+def fit_laws(laws: Laws, runs: Runs, *, signed: bool) -> LawFits:
+    """Weighted least squares in relative error. Only if `signed` may a term be subtracted."""
 
     def total(products: Array, weights: Array) -> Array:
         return weights @ products[0].T if len(products) == 1 else (products @ weights[..., None])[..., 0]
 
-    size = columns.shape[2]
-    weights = 1 / values
+    size = laws.exponents.shape[2]
+    at_largest = evaluate(laws.exponents, runs.points.max(axis=0)[None])
+    columns = evaluate(laws.exponents, runs.points) / at_largest
+    inverse = runs.values[:, -1:] / runs.values
     upper = {
-        (a, b): total(columns[:, :, a] * columns[:, :, b], weights**2) for a in range(size) for b in range(a, size)
+        (a, b): total(columns[:, :, a] * columns[:, :, b], runs.weights * inverse**2)
+        for a in range(size)
+        for b in range(a, size)
     }
-    gram = [[upper[min(a, b), max(a, b)] for b in range(size)] for a in range(size)]
-    return np.stack(solve(gram, [total(columns[:, :, a], weights) for a in range(size)]), axis=-1)
+    right = [total(columns[:, :, a], runs.weights * inverse) for a in range(size)]
+    shares, determinant = solve([[upper[min(a, b), max(a, b)] for b in range(size)] for a in range(size)], right)
+    squares = runs.weights.sum(axis=1, keepdims=True) - sum(x * side for x, side in zip(shares, right, strict=True))
+
+    coefficients = np.stack(shares, axis=-1) * runs.values[:, -1, None, None] / at_largest[..., 0]
+    subtracted = sum(share < 0 for share in shares)
+    possible = np.isfinite(squares) if signed else np.isfinite(squares) & (subtracted == 0)
+    if signed:
+        for probe in np.moveaxis(evaluate(laws.exponents, _probes(runs.points)) / at_largest, -1, 0):
+            possible &= sum(share * probe[..., a] for a, share in enumerate(shares)) > 0
+    penalty = np.where(possible, laws.penalty + NEGATIVE_PENALTY * subtracted, np.inf)
+    return LawFits(coefficients, np.where(possible, squares.clip(0), 1), determinant, penalty)
 
 
-def multi_parameter_laws(factors: list[Array], points: Array, values: Array) -> list[Laws]:
-    """Sums of products of each series' own `factors[parameter][series, choice]`, by a beam search.
+def misfit(squares: Array, points: int, terms: int) -> Array:
+    """Minus the log likelihood: half of chi-square for a fit within the weights, and less where no law is that good."""
+    return (points - terms) / 2 * np.log1p(squares / points)
 
-    The first choice of every parameter is the constant.
-    """
-    choices = np.array(list(product(*(range(along.shape[1]) for along in factors))))
-    pool = np.stack([along[:, choices[:, axis]] for axis, along in enumerate(factors)], axis=2)
-    penalties = TERM_PENALTY + factor_penalty(pool).sum(axis=2) + 0.5 * (choices > 0).sum(axis=1)
-    penalties[:, 0] = 0.5
-    relative = evaluate(pool, points) / values[:, None]
-    gram, right = relative @ relative.mT, relative.sum(axis=2)
-    series = np.arange(len(values))[:, None]
-    count = len(points)
 
-    laws = [Laws(np.zeros((1, 1, 1, len(factors), 2)), np.log([[SHAPE_PRIOR["constant"]]]))]
-    sums = np.zeros((len(values), 1, 0), np.intp)
-    for size in range(1, min(len(factors) + 2, 5, count - 1) + 1):
-        added = np.tile(np.arange(len(choices)), (len(values), sums.shape[1]))
-        sums = np.sort(np.dstack([np.repeat(sums, len(choices), axis=1), added]), axis=2)
-        code = sums @ len(choices) ** np.arange(size)
-        order = code.argsort(axis=1)
-        sums, code = sums[series, order], code[series, order]
-        terms = [sums[..., a] for a in range(size)]
-        sides = [right[series, a] for a in terms]
-        coefficients = solve([[gram[series, a, b] for b in terms] for a in terms], sides)
-        squares = count - sum(c * side for c, side in zip(coefficients, sides, strict=True))
-        log_prior = -sum(penalties[series, a] for a in terms)
-        score = log_prior - (count - size) / 2 * np.log(np.maximum(squares, 1e-10))
-        score[np.isnan(score) | (np.diff(code, axis=1, prepend=-1) == 0) | (code == 0)] = -np.inf
-        keep = np.argsort(-score.round(6), axis=1, kind="stable")[:, :BEAM_WIDTH]
-        sums = sums[series, keep]
-        log_prior = np.where(np.isfinite(score), log_prior, -np.inf)[series, keep]
-        laws.append(Laws(pool[series[..., None], sums], log_prior))
-        if size == 1:
-            sums = np.tile(np.arange(len(choices))[:, None], (len(values), 1, 1))  # every pair is tried
-    return laws
+def pick(groups: Sequence[Laws], fits: Sequence[LawFits], chosen: Indices) -> Formulas:
+    """The formula of each series' chosen law, which is counted through all the groups."""
+    formulas = Formulas.zeros(len(chosen), groups[0].exponents.shape[3])
+    first = 0
+    for laws, fit in zip(groups, fits, strict=True):
+        count, size = laws.exponents.shape[1:3]
+        rows = np.flatnonzero((chosen >= first) & (chosen < first + count))
+        formulas.coefficients[rows, :size] = fit.coefficients[rows, chosen[rows] - first]
+        formulas.exponents[rows, :size] = laws.exponents[rows % len(laws.exponents), chosen[rows] - first]
+        first += count
+    return formulas
