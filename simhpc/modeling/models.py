@@ -1,7 +1,8 @@
 """Fit every series of a tidy table with one of the four methods."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,13 +13,16 @@ from simhpc.modeling.auto.learnt import LEARNT, Learnt
 from simhpc.modeling.extrap import SearchSpace, basic, fit_extrap
 from simhpc.modeling.extrap.modelers import SLIDING_POINTS, SegmentedFits, refining
 from simhpc.modeling.families import CACHE_MISS, CALL_COUNT, fit_families
+from simhpc.modeling.form import FormFits
+from simhpc.modeling.form.expression import parse
 from simhpc.modeling.formula import Array
+from simhpc.modeling.rates import RateFits
 from simhpc.modeling.series import Fits, FittedBatch, Prediction, SeriesBatch, SeriesModel, by_row, to_batches
 
 PAPER_METHODS = ("call-count", "cache-miss")  # they fit over one parameter
 METHODS = ("auto", "extrap", *PAPER_METHODS)
 MODELERS = ("basic", "refining", "segmented")
-MAX_POINTS = 1500  # of one series: the work grows with their cube
+MAX_POINTS = 1500  # of one series
 MAX_PARAMETERS = 6
 MAX_COORDINATE = 1e20
 MAX_VALUE = 1e100
@@ -31,11 +35,14 @@ class Method:
     variant: str = "computed"  # of call-count
     modeler: str = "basic"  # of extrap
     learnt: Learnt = LEARNT  # of auto
+    form: str | None = None  # a user's own formula, in place of auto's search
 
     def __post_init__(self) -> None:
         check_known("method", [self.name], METHODS)
         check_known("variant", [self.variant], CALL_COUNT)
         check_known("modeler", [self.modeler], MODELERS)
+        if self.form is not None and self.name != "auto":
+            raise InputError(f"--model gives the formula that {self.name} would search for; leave out --method")
         if self.modeler != "basic" and self.name != "extrap":
             raise InputError("--modeler chooses between Extra-P's modelers; add --method extrap")
         if self.modeler == "refining" and replace(self.space, logarithms=True) != SearchSpace():
@@ -45,15 +52,18 @@ class Method:
         if self.variant != "computed" and self.name != "call-count":
             raise InputError("--variant chooses between the call-count paper's formulas; add --method call-count")
 
-    @property
-    def fewest_points(self) -> int:
+    def fewest_points(self, parameters: Sequence[str]) -> int:
+        if self.form is not None:
+            return max(len(parse(self.form, parameters).coefficients), 2)
         if self.modeler == "segmented":
             return SLIDING_POINTS
         return 2 if self.name in PAPER_METHODS else 3
 
     def fitter(self, parameters: Sequence[str]) -> Callable[[SeriesBatch], Fits]:
+        if self.form is not None:
+            return partial(FormFits, form=parse(self.form, parameters))
         if self.name == "auto":
-            return lambda batch: AutoFits(batch, self.learnt)
+            return partial(AutoFits, learnt=self.learnt)
         if self.name == "extrap" and self.modeler != "segmented":
             return lambda batch: fit_extrap(batch, self.space, refining if self.modeler == "refining" else basic)
         if len(parameters) > 1:
@@ -123,19 +133,26 @@ def fit_models(
     method: Method | str = "auto",
     measure: str = "mean",
     fewest_points: int | None = None,
+    rates: Collection[str] = (),
 ) -> Models:
-    """Model the column `value` over `parameters`, for each distinct `keys`. Repeated points are repetitions."""
+    """Model the column `value` over `parameters`, for each distinct `keys`. Repeated points are repetitions.
+
+    `rates` are the metrics, such as ns/day, that `auto` fits through their reciprocals.
+    """
     method = Method(method) if isinstance(method, str) else method
     if len(parameters) > MAX_PARAMETERS:
         raise InputError(f"{', '.join(parameters)} all vary; at most {MAX_PARAMETERS} may, so fix some with --where")
     for name in parameters:
-        if method.name != "extrap" and (table[name] <= 0).any():
+        if method.name != "extrap" and method.form is None and (table[name] <= 0).any():
             raise InputError(f"{method.name} needs positive values of {name}; leave the others out, or add an offset")
     _check_magnitudes(table, keys, "value", MAX_VALUE, allow_tiny=True)
     for name in parameters:
         _check_magnitudes(table, keys, name, MAX_COORDINATE)
-    fitter = method.fitter(parameters)
+    fitter, fewest_points = method.fitter(parameters), fewest_points or method.fewest_points(parameters)
     series, batches = to_batches(table, keys, parameters, measure)
+    is_rate = np.zeros(len(series), bool)
+    if rates and method.name == "auto" and method.form is None:
+        is_rate = series["metric"].isin(rates).to_numpy()
     parts = []
     for rows, batch in batches:
         if len(batch.points) > MAX_POINTS:
@@ -143,6 +160,8 @@ def fit_models(
                 f"{' '.join(map(str, series.iloc[rows[0]]))} has {len(batch.points)} distinct points of "
                 f"{', '.join(parameters)}; the limit is {MAX_POINTS}, so choose some with --where"
             )
-        if len(batch.points) >= (fewest_points or method.fewest_points):
-            parts.append(FittedBatch(rows, batch, fitter))
+        inverted = is_rate[rows] & (batch.values > 0).all(axis=1)
+        for chosen, fit in ((~inverted, fitter), (inverted, partial(RateFits, fit=fitter))):
+            if len(batch.points) >= fewest_points and len(some := np.flatnonzero(chosen)):
+                parts.append(FittedBatch(rows[some], batch.take(some), fit, whole=method.form is not None))
     return Models(series, parameters, parts)

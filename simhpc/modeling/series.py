@@ -32,7 +32,7 @@ class SeriesBatch(NamedTuple):
 
 
 class Prediction(NamedTuple):
-    """Each is [series, point]. NaN stands for "none": only `auto` has intervals."""
+    """Each is [series, point]. NaN stands for "none": not every method has intervals."""
 
     value: Array
     low: Array
@@ -53,6 +53,8 @@ class SeriesModel:
     scores: dict[str, float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     alternatives: list[str] = field(default_factory=list)
+    reciprocal_terms: list[Term] = field(default_factory=list)  # of a rate whose formula is 1 / (a sum)
+    coefficients: dict[str, float] = field(default_factory=dict)  # of a user's form, by their names
 
 
 class Fits(Protocol):
@@ -66,10 +68,11 @@ class Fits(Protocol):
 class FittedBatch:
     """The models of a batch, fitted over the parameters that vary in it and used with all of them."""
 
-    def __init__(self, rows: Indices, batch: SeriesBatch, fit: Callable[[SeriesBatch], Fits]) -> None:
+    def __init__(self, rows: Indices, batch: SeriesBatch, fit: Callable[[SeriesBatch], Fits], whole: bool = False) -> None:
+        """If `whole`, the fit gets every parameter."""
         self.rows = rows  # of its series, among those of all batches
         self.batch = batch
-        self.varies = (np.ptp(batch.points, axis=0) > 0) | (len(batch.points) == 1)  # [parameter]
+        self.varies = (np.ptp(batch.points, axis=0) > 0) | (len(batch.points) == 1 or whole)  # [parameter]
         self._fits = fit(batch._replace(points=batch.points[:, self.varies]))
 
     def predict(self, points: Array) -> Prediction:
@@ -77,7 +80,12 @@ class FittedBatch:
 
     def describe(self, index: int, names: Sequence[str]) -> SeriesModel:
         description = self._fits.describe(index, list(compress(names, self.varies)))
-        return replace(description, terms=[term.widened(self.varies) for term in description.terms])
+        if self.varies.all():
+            return description
+        terms, reciprocal = (
+            [term.widened(self.varies) for term in part] for part in (description.terms, description.reciprocal_terms)
+        )
+        return replace(description, terms=terms, reciprocal_terms=reciprocal)
 
 
 def by_row(parts: Sequence[FittedBatch]) -> dict[int, tuple[FittedBatch, int]]:

@@ -1,6 +1,7 @@
 """The models of series whose values are all positive."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -8,14 +9,17 @@ from simhpc.modeling.auto.evidence import DOUBLINGS
 from simhpc.modeling.auto.exact import ROUNDING, exact_laws
 from simhpc.modeling.auto.flat import SIGNIFICANCE, chance_if_flat
 from simhpc.modeling.auto.forecast import Z90
+from simhpc.modeling.auto.laws import Formulas
 from simhpc.modeling.auto.learnt import Learnt
+from simhpc.modeling.auto.rivals import AHEAD, rivals
 from simhpc.modeling.auto.search import simplest_formula
 from simhpc.modeling.auto.targets import targets, width_at
-from simhpc.modeling.formula import Array, terms_of, text
-from simhpc.modeling.series import Prediction, SeriesBatch, SeriesModel
+from simhpc.modeling.formula import Array, Indices, Term, terms_of, text
+from simhpc.modeling.series import Prediction, SeriesBatch, SeriesModel, chunks
 
 GOOD_FIT = 0.1  # a formula within this relative error of a measurement, or within its noise, describes it
-SURE = 4  # points that prove an exact law
+PROOF = 4  # points that prove an exact law
+OTHERWISE = 1.5  # a rival is worth naming if it predicts this factor more or less
 
 
 class PositiveFits:
@@ -27,18 +31,8 @@ class PositiveFits:
         with np.errstate(all="ignore"):  # a law that cannot hold gives NaN, and so is left out
             self.formulas, held = exact_laws(batch)
             self.chance_if_flat = np.where(held, ~self.formulas.exponents.any(axis=(1, 2, 3)), chance_if_flat(batch))
-            if len(rows := np.flatnonzero(held < max(count, SURE))):
-                runs, self.widths[rows] = targets(batch.take(rows), learnt)
-                flat = self.chance_if_flat[rows] > SIGNIFICANCE
-                if len(some := np.flatnonzero((held[rows] == 0) & flat)):
-                    logs, weights = np.log(batch.values[rows[some]]), runs.weights[some, -count:]
-                    self.formulas.coefficients[rows[some], 0] = np.exp(np.average(logs, axis=1, weights=weights))
-                if len(some := np.flatnonzero((held[rows] == 0) & ~flat)):
-                    self.formulas.put(rows[some], simplest_formula(runs.take(some), signed=False)[0])
-                if parameters == 1:  # a law that few points prove may be far from the forecast, which stays possible
-                    ahead = slice(len(DOUBLINGS))
-                    apart = np.log(self.formulas.take(rows).at(runs.points[ahead]) / runs.values[:, ahead])
-                    self.widths[rows, 0] += np.stack([apart, -apart], axis=1).clip(0)
+            if len(unproven := np.flatnonzero(held < max(count, PROOF))):
+                self._forecast(unproven, held[unproven] > 0, learnt)
             self.errors = np.log(self.formulas.at(batch.points).clip(1e-30) / batch.values)
         self.noise = self.widths[..., 0].mean(axis=(1, 2))
         self.first = np.zeros(series, np.intp)  # the smallest run from which on the formula holds
@@ -46,6 +40,20 @@ class PositiveFits:
             good = np.abs(self.errors) <= np.maximum(GOOD_FIT, 2 * self.noise)[:, None]
             self.first = count - np.where(held, held, np.cumprod(good[:, ::-1], axis=1).sum(axis=1).clip(1))
         self.described = np.arange(count) >= self.first[:, None]
+
+    def _forecast(self, rows: Indices, exact: np.ndarray, learnt: Learnt) -> None:
+        """Give these series their intervals, and formulas unless they are `exact`."""
+        runs, self.widths[rows] = targets(self.batch.take(rows), learnt)
+        count, parameters = self.batch.points.shape
+        flat = ~exact & (self.chance_if_flat[rows] > SIGNIFICANCE)
+        level = np.average(np.log(runs.values[:, -count:]), axis=1, weights=runs.weights[:, -count:])
+        self.formulas.coefficients[rows[flat], 0] = np.exp(level[flat])
+        if len(changing := np.flatnonzero(~exact & ~flat)):
+            self.formulas.put(rows[changing], simplest_formula(runs.take(changing), signed=False)[0])
+        if parameters == 1:  # where a formula leaves the forecast, that stays possible
+            ahead = slice(len(DOUBLINGS))
+            apart = np.log(self.formulas.take(rows).at(runs.points[ahead]) / runs.values[:, ahead])
+            self.widths[rows, 0] += np.stack([apart, -apart], axis=1).clip(0)
 
     def predict(self, points: Array) -> Prediction:
         measured = np.log2(self.batch.points)
@@ -56,14 +64,15 @@ class PositiveFits:
         for axis, doublings in enumerate(outside.T):
             widths = self.widths[:, axis]
             squares = squares + (width_at(widths, doublings) ** 2 - widths[..., :1] ** 2).clip(0)
-        below, above = np.sqrt(squares).transpose(1, 0, 2).clip(max=100)
+        below, above = np.sqrt(squares).swapaxes(0, 1).clip(max=100)
         value = self.formulas.at(points).clip(0)
         if self.first.any():
-            early = points[:, 0] < self.batch.points[self.first]
+            early = (self.first[:, None] > 0) & (points[:, 0] < self.batch.points[self.first])
             between, gap = self._interpolated(points[:, 0])
             value = np.where(early, between, value)
             below, above = np.where(early, np.hypot([below, above], gap), [below, above])
-        return Prediction(*(value * self.scale * factor for factor in (1, np.exp(-below), np.exp(above))))
+        with np.errstate(all="ignore"):
+            return Prediction(*(value * self.scale * factor for factor in (1, np.exp(-below), np.exp(above))))
 
     def _interpolated(self, x: Array) -> tuple[Array, Array]:
         """On straight lines between the runs that the formula misses, and how far off that may be, in logarithms."""
@@ -72,23 +81,43 @@ class PositiveFits:
         left = (at.searchsorted(x) - 1).clip(0, len(at) - 2)
         share = (x - at[left]) / (at[left + 1] - at[left])
         step = logs[:, left + 1] - logs[:, left]
-        return np.exp((logs[:, left] + share * step).clip(-200, 200)), np.abs(step * np.minimum(share, 1 - share)) / 2
+        gap = np.abs(step * np.minimum(share, 1 - share)) / 2
+        return np.exp((logs[:, left] + share * step).clip(-200, 200)), gap.clip(max=100)
+
+    @cached_property
+    def _rivals(self) -> list[Formulas]:
+        """The rivals that differ from our formula, and zero in place of the others."""
+        if self.batch.points.shape[1] > 1:
+            return []
+        found = [Formulas.zeros(len(self.first), 1) for _ in range(2)]
+        ahead, rough = AHEAD * self.batch.points[-1:], np.flatnonzero(self.noise > ROUNDING)
+        with np.errstate(all="ignore"):
+            for rows in (rough[some] for some in chunks(len(rough), 400)):
+                for kept, rival in zip(found, rivals(self.batch.take(rows)), strict=True):
+                    apart = np.abs(np.log(rival.at(ahead) / self.formulas.take(rows).at(ahead)))[:, 0]
+                    differing = np.flatnonzero(apart > np.log(OTHERWISE))
+                    kept.put(rows[differing], rival.take(differing))
+        return found
+
+    def _terms(self, formulas: Formulas, row: int) -> list[Term]:
+        return terms_of(formulas.coefficients[row] * self.scale[row], formulas.exponents[row])
 
     def describe(self, row: int, names: Sequence[str]) -> SeriesModel:
-        terms = terms_of(self.formulas.coefficients[row] * self.scale[row], self.formulas.exponents[row])
+        terms = self._terms(self.formulas, row)
         errors = np.abs(np.expm1(self.errors[row, self.first[row] :]))
         family = "normal form" if any(any(term.powers + term.logs) for term in terms) else "constant"
         if family != "constant" and len(terms) == 1 and not any(terms[0].logs):
             family = "power law"
         notes = []
         if self.first[row]:
-            start = f"{names[0]} = {self.batch.points[self.first[row], 0]:g}"
+            start = f"{names[0]} = {self.batch.points[self.first[row], 0]:.12g}"
             notes.append(f"the formula holds from {start} on; below that, predictions interpolate the measurements")
-        elif len(names) > 1 and np.median(errors) > GOOD_FIT:
-            notes.append("no formula fits all the runs; this one is nearest to the largest")
+        elif len(names) > 1 and errors.mean() > GOOD_FIT:
+            notes.append(f"the formula is nearest to the largest runs, and misses others by more than {GOOD_FIT:.0%}")
         scores = {
-            "mape_pct": 100 * errors.mean(),
-            "noise_pct": 100 * self.noise[row] / Z90,
-            "trend_probability": 1 - self.chance_if_flat[row],
+            "mape_pct": 100 * float(errors.mean()),
+            "noise_pct": 100 * float(self.noise[row]) / Z90,
+            "trend_probability": 1 - float(self.chance_if_flat[row]),
         }
-        return SeriesModel(text(terms, names), family, terms, scores, notes)
+        others = [text(self._terms(rival, row), names) for rival in self._rivals if rival.coefficients[row, 0]]
+        return SeriesModel(text(terms, names), family, terms, scores, notes, list(dict.fromkeys(others)))

@@ -19,6 +19,7 @@ from simhpc.runtime.profile import Profile
 from simhpc.studies.workers import Failure
 
 RUN = "(run)"  # the call path of the whole run, whose metrics no function has
+IDLE = "(idle and overhead)"  # the time outside every function
 
 # A user's code may seed NumPy or keep state of its own, so the threads of a Dask worker take turns with it.
 _USERS_CODE = threading.Lock()
@@ -108,4 +109,5 @@ def _rows(case: Case, profile: Profile) -> Rows:
         rows += [(name, count, function[count] / case.cores) for count in ("calls", "bytes_sent")]
         for level in case.machine.node.caches:
             rows.append((name, f"{level}_misses", rounded(function[f"{level}_misses"] / case.cores)))
-    return rows
+    outside = profile.total_s - profile.functions["exclusive_s"].sum() / case.cores
+    return [*rows, (IDLE, "time", rounded(outside) if outside > 1e-6 * profile.total_s else 0.0)]
