@@ -169,6 +169,12 @@ def test_a_pe_that_waits_once_works_ahead_meanwhile(pes, seconds):
     check(*both_ways(lambda job: run_charm(job, case, None, None), Place(pes, "bgq", 1, None, 1), 1), jittered=False)
 
 
+def test_a_rare_entry_that_waits_for_nothing_slips_into_a_barrier():
+    barrier, alone = (Phase(pattern, "even", 1e-4, 0, 8, 0) for pattern in ("barrier", "alone"))
+    case = CharmCase([(barrier, "always", False), (alone, "periodic", True), (alone, "by chance", True)], 400, 1, False)
+    check(*both_ways(lambda job: run_charm(job, case, None, None), Place(2, "bgq", 1, None, 1), 1), jittered=False)
+
+
 def test_rare_interruptions_are_not_missed():
     def program(comm, settings):
         with comm.steps(20_000):

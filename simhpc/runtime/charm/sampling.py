@@ -12,7 +12,7 @@ from simhpc.program.objects import Program
 from simhpc.program.randomness import Interruptions
 from simhpc.runtime import sampling
 from simhpc.runtime.charm.segment import Segment
-from simhpc.runtime.charm.structure import OFTEN, may_run_early, step_kinds, synchronizes
+from simhpc.runtime.charm.structure import OFTEN, loose_tasks, step_kinds, synchronizes
 from simhpc.runtime.job import Job
 from simhpc.runtime.sampling.errors import LEAST_IF_RANDOM, missed, scatter, unseen
 from simhpc.runtime.sampling.samples import Index, Sample, every_step, steps_by_kind
@@ -70,12 +70,24 @@ class StepSampler:
         if measured := np.count_nonzero(sample.omitted):
             work_s = segment.tally.busy.sum() / PICOSECONDS
             error_s += missed(Interruptions.of(self._job.allocation), work_s, sample.omitted.sum() / measured)
+        if self._runs_out_of_order(segment):
+            error_s = math.inf
         segment = replace(segment, least_s=least_s, error_s=error_s)
         if sampling.is_settled(segment):
             unsettled = replace(segment, error_s=error_s + self._unsettled_seconds(segment, sample))
             if sampling.is_settled(unsettled) or not self._synchronizes:
                 return unsettled
         return segment
+
+    def _runs_out_of_order(self, segment: Segment) -> bool:
+        """Whether idle PEs may take tasks of steps that a sample lacks, so that it says nothing of the whole loop."""
+        waited, load = segment.by_pe(segment.tally.waited), segment.by_pe(segment.tally.busy)
+        for entry, loose in loose_tasks(self._program):
+            pes = np.unique(entry.tasks.pe[loose])
+            # A task of every step only fills idle time. A rare one that starts in the briefest gap may delay all PEs.
+            if waited[pes].sum() > (sampling.TOLERANCE * load[pes].sum() if entry.when.all() else 0):
+                return True
+        return False
 
     def _least_seconds(self, segment: Segment) -> float:
         """The work of the busiest PE, or the bytes of the busiest link, adapter or socket."""
@@ -98,9 +110,6 @@ class StepSampler:
             regular[entry.tasks.pe] |= entry.tasks.watched and entry.when.all()
         # The tally counts each step with its weight, so it has what the loop would take at each PE's own pace.
         extended = segment.by_pe(tally.waited + tally.received + tally.busy + tally.sent) / PICOSECONDS
-        early = may_run_early(self._program)
-        if segment.by_pe(tally.waited)[early].sum() / PICOSECONDS > sampling.TOLERANCE * extended[early].sum():
-            return math.inf  # what such a task delays depends on all the steps before its own
         seen = extended - segment.outcome.free / PICOSECONDS
         high = times.sum() + seen[working].max()
         low = max(times.sum() + seen[regular if regular.any() else working].min(), segment.least_s)

@@ -1,11 +1,13 @@
 """What the sampler must know of a message-driven program: which steps are alike, and whether they hold together."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 
 from simhpc.compiled import hot_kernel
 from simhpc.program.graph import Edges
-from simhpc.program.objects import Program
+from simhpc.program.objects import Entry, Program
 from simhpc.runtime.sampling.samples import Index, combined
 
 SCALE_CLASSES = 8  # for each doubling of a `scale`; steps are alike if theirs are in the same one
@@ -78,19 +80,16 @@ def synchronizes(program: Program) -> bool:
     return False
 
 
-def may_run_early(program: Program) -> NDArray[np.bool_]:
-    """The PEs whose idle time in a sample says nothing of the loop's, as an idle PE takes tasks that wait for nothing.
-
-    A task of every step fills its own PE's idle time from steps that a sample lacks. A rare one may delay any PE.
-    """
-    pes, reach = np.zeros(program.graph.pes, bool), max([0, *program.later])
+def loose_tasks(program: Program) -> Iterator[tuple[Entry, NDArray[np.bool_]]]:
+    """The entries that have tasks which, in some steps, wait for nothing. An idle PE takes those at once."""
+    reach = max([0, *program.later])
     for entry, incoming in zip(program.entries, program.graph.incoming_edges(), strict=True):
         steps = entry.when.sum() - (reach if entry.when.all() else 0)  # the first steps have none before them
         waits = np.full(len(entry), not entry.when.any())
         for edges in incoming:
             waits[edges.targets] |= np.count_nonzero(edges.target_instances >= 0) >= steps
-        pes[entry.tasks.pe[~waits] if entry.when.all() or waits.all() else slice(None)] = True
-    return pes
+        if not waits.all():
+            yield entry, ~waits
 
 
 def _fires(program: Program, edges: Edges) -> NDArray[np.bool_]:
