@@ -46,7 +46,7 @@ def last_slope(case: DataSet) -> pd.Series:
     before, end = last.nth(-2), last.nth(-1)
     slope = (end["value"] - before["value"]) / (end[ranks] - before[ranks])
     predicted = np.exp(end["value"] + slope * (np.log(actual[ranks]) - end[ranks]))
-    return 100 * np.abs(predicted / actual["value"] - 1)[last.size() >= 3]
+    return 100 * np.abs(predicted / actual["value"] - 1)[last.size().index[last.size() >= 3]]
 
 
 def false_trends(method: str, noise: float, points: int) -> float:

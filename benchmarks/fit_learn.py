@@ -23,10 +23,10 @@ from simhpc.modeling.auto.trend import Trends
 from simhpc.modeling.series import to_batches
 
 INTERVAL = ("unforeseen", "rough", "rising", "falling", "widening")
-TREND = ("bend", "noise", "kept", "steady")
+TREND = ("bend", "noise", "kept", "steeper", "steady")
 ODDS = ("law", "term")  # these may be negative; the others are searched on a logarithmic scale
 START = Learnt(
-    **{"bend": 0.1, "noise": 0.01, "kept": 1, "steady": 0.5},
+    **{"bend": 0.1, "noise": 0.01, "kept": 1, "steeper": 1.5, "steady": 0.5},
     **{"law": 3, "term": 1, "oddity": 1, "turn": 3, "upturn": 5, "lacking": 5, "law_noise": 0.01},
     **dict.fromkeys(INTERVAL, 0.2) | {"widening": 1},
 )
@@ -116,15 +116,27 @@ def _minimised(loss: Callable[[Learnt], float], start: Learnt, names: list[str])
 
     first = [getattr(start, name) / 3 if name in ODDS else 3 * np.log(getattr(start, name)) for name in names]
     bounds = [(value - 6, value + 6) for value in first]
-    return learnt(minimize(lambda x: 3 * (loss(learnt(x)) + PULL * ((x - first) ** 2).mean()), first, method="L-BFGS-B", bounds=bounds, tol=1e-5).x)
+    return learnt(
+        minimize(
+            lambda x: 3 * (loss(learnt(x)) + PULL * ((x - first) ** 2).mean()),
+            first,
+            method="L-BFGS-B",
+            bounds=bounds,
+            tol=1e-5,
+        ).x
+    )
 
 
 def learn(given: Examples, start: Learnt = START) -> Learnt:
-    """First the trends and then the laws, by the error. Then the interval, by the score of Gneiting and Raftery (2007)."""
+    """The trends and then the laws by their error, and last the interval by Gneiting and Raftery's score (2007)."""
     table = given.table
     doublings, actual = table["doublings"].to_numpy(), table["actual"].to_numpy()
     between = (1 - np.abs(doublings.clip(max=DOUBLINGS[-1])[:, None] - DOUBLINGS)).clip(0)
-    weights = (1 / table.groupby("program")["actual"].transform("size")).to_numpy() / np.sqrt(doublings.clip(1)) * np.where(table["real"], 1, TEXTBOOK_WEIGHT)
+    weights = (
+        (1 / table.groupby("program")["actual"].transform("size")).to_numpy()
+        / np.sqrt(doublings.clip(1))
+        * np.where(table["real"], 1, TEXTBOOK_WEIGHT)
+    )
 
     def predicted(learnt: Learnt) -> list[np.ndarray]:
         return [(part * between).sum(axis=1) for part in forecast(given.evidence, learnt)[:3]]

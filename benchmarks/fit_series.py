@@ -153,5 +153,7 @@ def noisy_laws(seed: int, points: int = 5, noise: float = 0.02, count: int = 300
         "a": np.ones_like(p),
     }.items():
         values = values * np.column_stack([rng.normal(1, noise, (count, points)), np.ones(count)])
-        table = pd.DataFrame({"series": np.repeat(np.arange(count), points + 1), "p": p.ravel(), "value": values.ravel()})
+        table = pd.DataFrame(
+            {"series": np.repeat(np.arange(count), points + 1), "p": p.ravel(), "value": values.ravel()}
+        )
         yield DataSet(name, table, ["p"], ["p"])

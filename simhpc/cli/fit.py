@@ -7,7 +7,15 @@ import typer
 
 from simhpc.cli import options
 from simhpc.cli.output import print_table, saving_first, say, say_wrapped, warn
-from simhpc.results.verdicts import Json, ModelGroup, group_name, model_groups
+from simhpc.results.fits import (
+    Json,
+    ModelGroup,
+    comparable_run,
+    group_title,
+    model_groups,
+    next_run_sentence,
+    scaling_sentence,
+)
 from simhpc.text import number, pairs
 
 NAME_WIDTH = 44
@@ -18,13 +26,19 @@ RIVALS = 3  # functions whose other formulas are listed
 def command(
     inputs: Annotated[
         list[Path],
-        typer.Argument(metavar="INPUT...", help="CSV, Extra-P, Score-P, Caliper or TAU files, NAMD logs, or folders."),
+        typer.Argument(metavar="INPUT...", help="Tables, profiles, NPB's output, NAMD logs, or folders of them."),
     ],
     predict: Annotated[
         list[str] | None,
         typer.Option(metavar="POINT", help="Such as ranks=1024, ranks=1024,size=16 or class=D. May be repeated."),
     ] = None,
     method: Annotated[str, typer.Option(help="auto, extrap, call-count or cache-miss.")] = "auto",
+    model: Annotated[
+        str | None, typer.Option(metavar="FORM", help='Fit a form of your own, such as "a + b/p" or "a/p + b log p".')
+    ] = None,
+    efficiency: Annotated[
+        str, typer.Option(metavar="PERCENT", help="The least parallel efficiency at which scaling pays.")
+    ] = "70",
     metric: Annotated[
         list[str] | None, typer.Option(help="Fit only this metric, and print its table. May be repeated.")
     ] = None,
@@ -81,6 +95,8 @@ def command(
         source,
         predict=predict,
         method=method,
+        model=model,
+        efficiency=efficiency,
         measure=measure,
         variant=variant,
         modeler=modeler,
@@ -123,7 +139,8 @@ def _print(result: Json, top: int, every_metric: bool) -> None:
         say()
     for group in tables:
         say_wrapped(group.verdict(points))
-        say(f"\n{group.name}, ranked by {f'prediction at {pairs(points[-1])}' if points else 'the largest run'}")
+        order = f"prediction at {pairs(points[-1])}" if points else "the largest run"
+        say(f"\n{group_title(group.models[0])}, ranked by {order}")
         models = _listed(group, top)
         printed += _print_models(result, models, top or len(models), RIVALS if top else len(models), with_metric=False)
     if others:
@@ -133,10 +150,15 @@ def _print(result: Json, top: int, every_metric: bool) -> None:
         leading = sum(model["metric"] == leading_metric for model in leaders)
         most = len(leaders) if every_metric else max(top, leading)
         printed += _print_models(result, leaders, most, 0 if tables else RIVALS, with_metric=True)
+    for sentence in [*map(scaling_sentence, result["scaling"][:MOST_TABLES]), next_run_sentence(result)]:
+        if sentence:
+            say_wrapped(sentence)
     if not points:
         say(f"Add --predict {','.join(f'{name}=VALUE' for name in result['parameters'])} for predictions.")
     elif any(map(_undecided, printed)):
-        say("?  The data can't decide: the interval spans more than a factor of 4. A run nearer the target helps most.")
+        say("?  The data can't decide: the interval spans more than a factor of 4.")
+    for sentence in result["reading"]:
+        say_wrapped(sentence)
 
 
 def _listed(group: ModelGroup, top: int) -> list[Json]:
@@ -154,16 +176,18 @@ def _print_models(result: Json, models: list[Json], most: int, rivals: int, with
     """Print the first `most` models, and return them. The first `rivals` get a note on their other formulas."""
     with_intervals = result["method"] == "auto"
     labels = ["metric", "function"] if with_metric else ["function"]
-    headers = [*labels, "largest run"]
+    runs = [comparable_run(result, model) for model in models[:most]]
+    alike = all(point == runs[0][0] for point, _ in runs)
+    headers = [*labels, "\n".join(["measured", *(pairs(runs[0][0]).split(", ") if alike else [])])]
     for point in result["points"]:
-        headers.append(pairs(point).replace(", ", "\n"))
+        headers.append("\n".join(["predicted", *pairs(point).split(", ")]))
         if with_intervals:
             headers.append("90% interval")
     rows = []
     footnotes: dict[str, int] = {}
-    for index, model in enumerate(models[:most]):
-        row = [group_name(model)] if with_metric else []
-        row += [_short(model["callpath"]), number(model["measured"]["value"][-1])]
+    for index, (model, (run, measured)) in enumerate(zip(models, runs, strict=False)):
+        row = [group_title(model)] if with_metric else []
+        row += [_short(model["callpath"]), number(measured) + ("" if alike else f" at {pairs(run)}")]
         for predicted in model["predictions"]:
             row.append(number(predicted["value"]))
             if with_intervals:
@@ -187,7 +211,7 @@ def _interval(predicted: dict[str, Any]) -> str:
 def _notes(model: Json, with_rivals: bool) -> list[str]:
     notes = list(model["notes"])
     if any((predicted["value"] or 0) < 0 for predicted in model["predictions"]):
-        notes.append("this model turns negative; --method auto never does")
+        notes.append("this model turns negative; that of plain `simhpc fit` never does")
     if with_rivals and model["alternatives"] and _undecided(model):
         notes.append(f"the data also allow {' or '.join(model['alternatives'])}")
     return notes

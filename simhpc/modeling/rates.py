@@ -23,5 +23,7 @@ class RateFits:
         cost = replace(cost, alternatives=[f"1 / ({formula})" for formula in cost.alternatives])
         if len(cost.terms) > 1:
             return replace(cost, formula=f"1 / ({cost.formula})", terms=[], reciprocal_terms=cost.terms)
-        terms = [Term(1 / c, tuple(0 - i for i in powers), tuple(0 - j for j in logs)) for c, powers, logs in cost.terms]
+        terms = [
+            Term(1 / c, tuple(0 - i for i in powers), tuple(0 - j for j in logs)) for c, powers, logs in cost.terms
+        ]
         return replace(cost, formula=text(terms, names), terms=terms)

@@ -68,7 +68,9 @@ class Fits(Protocol):
 class FittedBatch:
     """The models of a batch, fitted over the parameters that vary in it and used with all of them."""
 
-    def __init__(self, rows: Indices, batch: SeriesBatch, fit: Callable[[SeriesBatch], Fits], whole: bool = False) -> None:
+    def __init__(
+        self, rows: Indices, batch: SeriesBatch, fit: Callable[[SeriesBatch], Fits], whole: bool = False
+    ) -> None:
         """If `whole`, the fit gets every parameter."""
         self.rows = rows  # of its series, among those of all batches
         self.batch = batch

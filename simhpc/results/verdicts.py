@@ -3,18 +3,15 @@
 A verdict is made from the result's JSON, so that the terminal, a notebook and the page of a stored result all agree.
 """
 
-from collections import Counter
-from itertools import groupby
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any
 
 from simhpc.results import namd
 from simhpc.results.comparison import compare_verdict
+from simhpc.results.fits import fit_verdict
 from simhpc.results.plans import predict_verdict
 from simhpc.text import count, duration, figure, job_size, number, pairs, percent
 
-NAME_WIDTH = 80
-NAME_DEPTH = 4  # the most functions of a call path that go into a model's name
 SHOWN_DERIVED = 3
 
 Json = dict[str, Any]
@@ -129,60 +126,6 @@ def validate_verdict(result: Json) -> str:
             low, high = f"{number(min(errors))}%", f"{number(max(errors))}%"
             spans.append(f"on {role} measurements the median error is {low if low == high else f'{low} to {high}'}")
     return f"{tally}; {', and '.join(spans) or 'calibration alone says nothing about predictions'}."
-
-
-class ModelGroup(NamedTuple):
-    """The models of one metric and one value of each label, the largest first."""
-
-    name: str
-    models: list[Json]
-
-    def named_models(self) -> list[Json]:
-        """Each model with a `name`, which is as much of the end of its call path as tells it from the others."""
-        paths = [model["callpath"].split("->") for model in self.models]
-        endings = Counter(tuple(path[-depth:]) for path in paths for depth in range(1, min(len(path), NAME_DEPTH) + 1))
-        named = []
-        for model, path in zip(self.models, paths, strict=True):
-            depth = next((depth for depth in range(1, NAME_DEPTH) if endings[tuple(path[-depth:])] == 1), NAME_DEPTH)
-            name = " › ".join(path[-depth:])
-            if len(name) > NAME_WIDTH:
-                name = "…" + name[1 - NAME_WIDTH :]
-            named.append(model | {"name": name, "callers": " › ".join(path[:-depth])})
-        return named
-
-    def verdict(self, points: list[Json]) -> str:
-        """Which function has the most of this metric at the last of the predicted `points`."""
-        metric, (leader, *others) = self.name, self.named_models()
-        if not points:
-            return f"In the largest run, {leader['name']} has the most {metric}; it scales as {leader['formula']}."
-        predicted, where = leader["predictions"][-1], f"At {pairs(points[-1])}"
-        if predicted["value"] is None:
-            return f"{where}, no finite {metric} is predicted."
-        value, rivals = number(predicted["value"]), []
-        if predicted["low"] is not None and predicted["high"] is not None:
-            value += f" (90% interval {number(predicted['low'])} to {number(predicted['high'])})"
-            rivals = [model["name"] for model in others if (model["predictions"][-1]["high"] or 0) > predicted["low"]]
-        if not others:
-            caveat = ", but the data can't decide within a factor of 4" if predicted["undecided"] else ""
-            return f"{where}, the predicted {metric} of {leader['name']} is {value}{caveat}."
-        if not rivals:
-            return f"{where}, {leader['name']} is predicted to have the most {metric}: {value}."
-        more = f" or {len(rivals) - 1:,} more" if rivals[1:] else ""
-        return (
-            f"{where}, {leader['name']} leads in {metric} with {value}, but the data can't rule out {rivals[0]}{more}."
-        )
-
-
-def group_name(model: Json) -> str:
-    return f"{model['metric']} ({pairs(model['labels'])})" if model["labels"] else model["metric"]
-
-
-def model_groups(result: Json) -> list[ModelGroup]:
-    return [ModelGroup(name, list(models)) for name, models in groupby(result["models"], group_name)]
-
-
-def fit_verdict(result: Json) -> str:
-    return model_groups(result)[0].verdict(result["points"])
 
 
 VERDICTS = {

@@ -4,10 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy import log2
-from scipy import stats
 
 from simhpc.modeling import fit_models
-from simhpc.modeling.auto import _interval
 from simhpc.modeling.extrap import DEFAULT_TERMS
 
 P = [4, 8, 16, 32, 64]
@@ -163,10 +161,3 @@ def test_a_mishap_makes_a_run_dearer_not_cheaper(grid):
     cheaper, dearer = fitted(grid(curves, p=P)).predict([[128]]).value[:, 0]
     assert cheaper < 0.5
     assert dearer < 1.5
-
-
-@pytest.mark.parametrize(("freedom", "excess"), [(0, 0.1), (7, 0.012), (1000, 0.001)])
-def test_the_interval_of_one_draw_is_slightly_wider_than_students_t(freedom, excess):
-    low, high = _interval(np.zeros((1, 1, 1)), np.ones((1, 1, 1)), np.full((1, 1, 1), freedom)).ravel()
-    assert low == -high
-    assert 0 < high / stats.t.ppf(0.95, freedom + 3) - 1 < excess

@@ -24,13 +24,14 @@ class LawEvidence(NamedTuple):
     oddity: Array  # the penalty of its factors
     lacking: Array  # points, of those that would confirm it
     turn: Array  # how far its slope beyond the largest run differs from that before it
-    upturn: Array  # how much more steeply it rises far ahead than at the largest run
+    upturn: Array  # how much more steeply it rises far ahead than at the largest run, up to linear growth
     ahead: Array  # [..., doubling], as the logarithm of its ratio to the largest run
 
 
 class Evidence(NamedTuple):
     laws: LawEvidence
     trends: Trends
+    least_slope: Array  # [series], of all its steps
     mean_slope: Array  # [series]
     steadiness: Array  # [series], the net change over the sum of the steps' sizes: 1 for a rise, -1 for a fall
 
@@ -42,6 +43,7 @@ def evidence(batch: SeriesBatch) -> Evidence:
     return Evidence(
         LawEvidence(*(np.concatenate(part, axis=1) for part in zip(*by_size, strict=True))),
         follow(np.log(x), np.log(values), standard_error),
+        (steps / np.diff(np.log(x))).min(axis=1),
         steps.sum(axis=1) / np.log(x[-1] / x[0]),
         steps.sum(axis=1) / np.abs(steps).sum(axis=1).clip(LEAST_NOISE),
     )
@@ -57,8 +59,9 @@ def _law_evidence(laws: Laws, runs: Runs, standard_error: Array) -> LawEvidence:
 
     around = evaluate(laws.exponents[0], runs.points[-1] * 2 ** np.append(DOUBLINGS, -1)[:, None])
     curve = np.log((fit.coefficients.swapaxes(0, 1) @ around).swapaxes(0, 1))
-    turn = np.abs((curve[..., 2] - curve[..., 0]) / 2 - (curve[..., 0] - curve[..., -1])) / np.log(2)
-    upturn = ((curve[..., 4] - curve[..., 3]) - (curve[..., 0] - curve[..., -1]).clip(0)).clip(0) / np.log(2)
+    slopes = np.diff(curve[..., [-1, 0, 2, 3, 4]]) / np.log([2, 4, 2, 2])
+    before, next_up, far_ahead = slopes[..., 0], slopes[..., 1], slopes[..., 3]
+    turn, upturn = np.abs(next_up - before), (far_ahead.clip(0, 1) - before.clip(0, 1)).clip(0)
     possible = np.isfinite(fit.penalty + log_likelihood + turn)
     return LawEvidence(
         np.where(possible, log_likelihood, -np.inf),

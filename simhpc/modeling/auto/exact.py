@@ -24,7 +24,7 @@ def exact_laws(batch: SeriesBatch) -> tuple[Formulas, Indices]:
             break
         piece = batch.take(rows, slice(-length, None))
         weights = np.full(piece.values.shape, PRECISION**-2)
-        formulas, penalty = simplest_formula(Runs(piece.points, piece.values, weights), signed=True)
+        formulas, penalty = simplest_formula(Runs(piece.points, piece.values, weights), exact=True)
         errors = np.abs(formulas.at(batch.points) / batch.values[rows] - 1)
         found = _no_coincidence(formulas, penalty, errors[:, -length:].max(axis=1), length, length == count)
         laws.put(rows[found], formulas.take(found))
@@ -32,7 +32,7 @@ def exact_laws(batch: SeriesBatch) -> tuple[Formulas, Indices]:
     return laws, held
 
 
-def _no_coincidence(formulas: Formulas, penalty: Array, error: Array, points: int, whole: bool) -> Array:
+def _no_coincidence(formulas: Formulas, penalty: Array, error: Array, points: int, whole: bool) -> np.ndarray:
     """Among hundreds of laws, one will pass close to any three points."""
     free_powers = (np.abs(formulas.exponents * 60 - np.round(formulas.exponents * 60)) > 1e-4).sum(axis=(1, 2, 3))
     spare_points = points - np.count_nonzero(formulas.coefficients, axis=1) - free_powers

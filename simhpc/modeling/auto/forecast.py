@@ -40,7 +40,12 @@ def _mean(weights: Array, values: Array) -> Array:
 
 
 def _law_odds(laws: LawEvidence, learnt: Learnt) -> Array:
-    against = learnt.oddity * laws.oddity + learnt.turn * laws.turn + learnt.upturn * laws.upturn + learnt.lacking * laws.lacking
+    against = (
+        learnt.oddity * laws.oddity
+        + learnt.turn * laws.turn
+        + learnt.upturn * laws.upturn
+        + learnt.lacking * laws.lacking
+    )
     return learnt.law + learnt.term * laws.terms - against - laws.noise / learnt.law_noise
 
 
@@ -58,10 +63,11 @@ def forecast(found: Evidence, learnt: Learnt) -> Forecast:
     real = 1 - lawful * np.exp(-law_noise / SMOOTH)
 
     # A fall goes on more slowly, and never beats perfect scaling. A rise goes on as far as the series rose steadily,
-    # and beyond linear only if it was that steep all along, since one steep step is mostly a single event.
+    # and not much more steeply than on average, since one steep step is mostly a single event.
     slope, distance = _mean(by_trend, trends.slope), DOUBLINGS * np.log(2)
     fall = -slope.clip(-1, 0)
-    rise = slope.clip(0, found.mean_slope[:, None].clip(1)) * found.steadiness[:, None].clip(0) ** learnt.steady
+    rise = np.minimum(slope, learnt.steeper * found.mean_slope[:, None]).clip(found.least_slope[:, None].clip(0))
+    rise = rise * found.steadiness[:, None].clip(0) ** learnt.steady
     onward = (rise - learnt.kept * fall) * distance
     trend = _mean(by_trend, trends.level) + onward
 

@@ -21,7 +21,6 @@ MOST_TERMS = 5
 # A penalty is minus the log of a prior weight.
 TERM_PENALTY = 1.5
 NEGATIVE_PENALTY = 2.0
-POWER_LAW_PENALTY = 5.0
 
 
 class Laws(NamedTuple):
@@ -110,10 +109,10 @@ def log_slopes(runs: Runs) -> Array:
     return (np.linalg.pinv(weighted @ design) @ weighted @ np.log(runs.values)[..., None])[:, 1:, 0]
 
 
-def power_law(runs: Runs) -> Laws:
+def power_law(runs: Runs, penalty: float) -> Laws:
     powers = log_slopes(runs)
     exponents = np.stack([powers, np.zeros_like(powers)], axis=-1)
-    return Laws(exponents[:, None, None], np.full((len(powers), 1), TERM_PENALTY + POWER_LAW_PENALTY))
+    return Laws(exponents[:, None, None], np.full((len(powers), 1), TERM_PENALTY + penalty))
 
 
 def solve(gram: list[list[Array]], right: list[Array]) -> tuple[list[Array], Array]:

@@ -8,6 +8,7 @@ class Learnt(NamedTuple):
     bend: float  # the usual change of its slope
     noise: float  # the usual noise of its runs
     kept: float  # the share of a falling slope that goes on
+    steeper: float  # the most that a rising slope keeps, as a multiple of its mean
     steady: float  # a rising slope goes on by this power of the rise's steadiness
 
     # The log odds of a law against such a trend,
@@ -28,20 +29,21 @@ class Learnt(NamedTuple):
 
 
 LEARNT = Learnt(
-    bend=0.207,
-    noise=0.0103,
-    kept=0.851,
-    steady=0.676,
-    law=4.98,
-    term=0.989,
-    oddity=1.47,
-    turn=2.64,
-    upturn=8.44,
-    lacking=10.8,
-    law_noise=0.0054,
-    unforeseen=0.0586,
-    rough=0.527,
-    rising=0.459,
-    falling=0.489,
-    widening=0.75,
+    bend=0.265,
+    noise=0.011,
+    kept=0.853,
+    steeper=1.33,
+    steady=0.588,
+    law=3.63,
+    term=0.647,
+    oddity=1.84,
+    turn=3.86,
+    upturn=14.5,
+    lacking=7.55,
+    law_noise=0.00634,
+    unforeseen=0.0596,
+    rough=0.452,
+    rising=0.29,
+    falling=0.441,
+    widening=0.849,
 )

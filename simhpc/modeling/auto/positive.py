@@ -30,9 +30,10 @@ class PositiveFits:
         self.widths = np.full((series, parameters, 2, len(DOUBLINGS)), ROUNDING)
         with np.errstate(all="ignore"):  # a law that cannot hold gives NaN, and so is left out
             self.formulas, held = exact_laws(batch)
+            self.exact = held > 0
             self.chance_if_flat = np.where(held, ~self.formulas.exponents.any(axis=(1, 2, 3)), chance_if_flat(batch))
             if len(unproven := np.flatnonzero(held < max(count, PROOF))):
-                self._forecast(unproven, held[unproven] > 0, learnt)
+                self._forecast(unproven, learnt)
             self.errors = np.log(self.formulas.at(batch.points).clip(1e-30) / batch.values)
         self.noise = self.widths[..., 0].mean(axis=(1, 2))
         self.first = np.zeros(series, np.intp)  # the smallest run from which on the formula holds
@@ -41,15 +42,15 @@ class PositiveFits:
             self.first = count - np.where(held, held, np.cumprod(good[:, ::-1], axis=1).sum(axis=1).clip(1))
         self.described = np.arange(count) >= self.first[:, None]
 
-    def _forecast(self, rows: Indices, exact: np.ndarray, learnt: Learnt) -> None:
-        """Give these series their intervals, and formulas unless they are `exact`."""
+    def _forecast(self, rows: Indices, learnt: Learnt) -> None:
+        """Give these series their intervals, and formulas unless they are exact."""
         runs, self.widths[rows] = targets(self.batch.take(rows), learnt)
-        count, parameters = self.batch.points.shape
+        exact, (count, parameters) = self.exact[rows], self.batch.points.shape
         flat = ~exact & (self.chance_if_flat[rows] > SIGNIFICANCE)
         level = np.average(np.log(runs.values[:, -count:]), axis=1, weights=runs.weights[:, -count:])
         self.formulas.coefficients[rows[flat], 0] = np.exp(level[flat])
         if len(changing := np.flatnonzero(~exact & ~flat)):
-            self.formulas.put(rows[changing], simplest_formula(runs.take(changing), signed=False)[0])
+            self.formulas.put(rows[changing], simplest_formula(runs.take(changing), exact=False)[0])
         if parameters == 1:  # where a formula leaves the forecast, that stays possible
             ahead = slice(len(DOUBLINGS))
             apart = np.log(self.formulas.take(rows).at(runs.points[ahead]) / runs.values[:, ahead])
@@ -65,7 +66,7 @@ class PositiveFits:
             widths = self.widths[:, axis]
             squares = squares + (width_at(widths, doublings) ** 2 - widths[..., :1] ** 2).clip(0)
         below, above = np.sqrt(squares).swapaxes(0, 1).clip(max=100)
-        value = self.formulas.at(points).clip(0)
+        value = self.formulas.at(points).clip(0, 1e100)
         if self.first.any():
             early = (self.first[:, None] > 0) & (points[:, 0] < self.batch.points[self.first])
             between, gap = self._interpolated(points[:, 0])
@@ -102,6 +103,15 @@ class PositiveFits:
     def _terms(self, formulas: Formulas, row: int) -> list[Term]:
         return terms_of(formulas.coefficients[row] * self.scale[row], formulas.exponents[row])
 
+    def _before(self, row: int, names: Sequence[str]) -> str:
+        if self.exact[row] and self.first[row] >= 3:
+            with np.errstate(all="ignore"):
+                law, held = exact_laws(self.batch.take(np.array([row]), slice(self.first[row])))
+            if held[0] == self.first[row]:
+                terms = terms_of(law.coefficients[0] * self.scale[row], law.exponents[0])
+                return f"before that, {text(terms, names)} fits the runs, which predictions interpolate"
+        return "smaller runs are interpolated"
+
     def describe(self, row: int, names: Sequence[str]) -> SeriesModel:
         terms = self._terms(self.formulas, row)
         errors = np.abs(np.expm1(self.errors[row, self.first[row] :]))
@@ -111,7 +121,7 @@ class PositiveFits:
         notes = []
         if self.first[row]:
             start = f"{names[0]} = {self.batch.points[self.first[row], 0]:.12g}"
-            notes.append(f"the formula holds from {start} on; below that, predictions interpolate the measurements")
+            notes.append(f"the formula holds from {start} on; {self._before(row, names)}")
         elif len(names) > 1 and errors.mean() > GOOD_FIT:
             notes.append(f"the formula is nearest to the largest runs, and misses others by more than {GOOD_FIT:.0%}")
         scores = {

@@ -25,20 +25,22 @@ from simhpc.modeling.series import alike_lines, chunks
 
 BEAM_WIDTH = 24  # sums of each length that the search over several parameters keeps
 FACTORS = {2: 4, 3: 3, 4: 2}  # that are tried for each parameter, by the number of parameters; with more, one
+# A free exponent is a fair summary of a trend, and a rare exact law.
+POWER_PENALTY, EXACT_POWER_PENALTY = 1.5, 5.0
 
 
-def simplest_formula(runs: Runs, *, signed: bool) -> tuple[Formulas, Array]:
-    """For each series its formula, and that formula's penalty."""
+def simplest_formula(runs: Runs, *, exact: bool) -> tuple[Formulas, Array]:
+    """For each series its formula, and that formula's penalty. Only an `exact` law may subtract a term."""
     count, parameters = runs.points.shape
     pool = (FACTORS.get(parameters, 1) + 2) ** parameters
     parts = []
     for rows in chunks(len(runs.values), 400 + count if parameters == 1 else pool * (BEAM_WIDTH + pool + count) // 4):
         some = runs.take(rows)
-        groups = known_laws(runs.points[:, 0]) if parameters == 1 else _sums_of_products(some, signed)
+        groups = known_laws(runs.points[:, 0]) if parameters == 1 else _sums_of_products(some, exact)
         groups = [laws for laws in groups if laws.exponents.shape[2] < count]
         if count > parameters + 1:
-            groups.append(power_law(some))
-        fits = [fit_laws(laws, some, signed=signed) for laws in groups]
+            groups.append(power_law(some, EXACT_POWER_PENALTY if exact else POWER_PENALTY))
+        fits = [fit_laws(laws, some, signed=exact) for laws in groups]
         # A free exponent uses up a point, as a coefficient does.
         used = [laws.exponents.shape[2] for laws in groups]
         used[-1] += parameters * (count > parameters + 1)
@@ -50,7 +52,7 @@ def simplest_formula(runs: Runs, *, signed: bool) -> tuple[Formulas, Array]:
     return Formulas(coefficients, exponents), penalty
 
 
-def _likely_factors(runs: Runs, axis: int, count: int, signed: bool) -> Array:
+def _likely_factors(runs: Runs, axis: int, count: int, exact: bool) -> Array:
     """[series, choice, (i, j)]: the constant, the `count` factors that best explain the lines, and a free power."""
     groups = known_laws(runs.points[:, axis])
     series = len(runs.values)
@@ -63,8 +65,10 @@ def _likely_factors(runs: Runs, axis: int, count: int, signed: bool) -> Array:
         along = Runs(runs.points[lines[0]][:, [axis]], values, weights)
         scores = []
         for size, laws in enumerate(groups, 1):
-            fit = fit_laws(laws, along, signed=signed)
-            scores.append(np.where(np.isfinite(fit.penalty) & (size < length), misfit(fit.squares, length, size), np.inf))
+            fit = fit_laws(laws, along, signed=exact)
+            scores.append(
+                np.where(np.isfinite(fit.penalty) & (size < length), misfit(fit.squares, length, size), np.inf)
+            )
         score = np.hstack(scores).reshape(series, len(lines), -1)
         # One odd line must not rule a law out, and as lines share their bends they are worth less than their number.
         score = np.minimum(score - score.min(axis=2, keepdims=True), 20)
@@ -77,10 +81,10 @@ def _likely_factors(runs: Runs, axis: int, count: int, signed: bool) -> Array:
     return np.array(factors)
 
 
-def _sums_of_products(runs: Runs, signed: bool) -> list[Laws]:
+def _sums_of_products(runs: Runs, exact: bool) -> list[Laws]:
     """The best sums of each length, from a beam search over products of each parameter's likely factors."""
     count, parameters = runs.points.shape
-    factors = [_likely_factors(runs, axis, FACTORS.get(parameters, 1), signed) for axis in range(parameters)]
+    factors = [_likely_factors(runs, axis, FACTORS.get(parameters, 1), exact) for axis in range(parameters)]
     choices = np.array(list(product(*(range(along.shape[1]) for along in factors))))
     pool = np.stack([along[:, choices[:, axis]] for axis, along in enumerate(factors)], axis=2)
     penalties = TERM_PENALTY + factor_penalty(pool).sum(axis=2) + 0.5 * (choices > 0).sum(axis=1)
@@ -104,7 +108,7 @@ def _sums_of_products(runs: Runs, signed: bool) -> list[Laws]:
         penalty = np.sum([penalties[series, a] for a in terms], axis=0)
         score = penalty + misfit(squares.clip(0), count, size)
         score[np.isnan(score) | (np.diff(code, axis=1, prepend=-1) == 0)] = np.inf
-        if not signed:
+        if not exact:
             score[np.min(coefficients, axis=0) < 0] = np.inf
         keep = score.round(4).argsort(axis=1, kind="stable")[:, :BEAM_WIDTH]
         sums = sums[series, keep]

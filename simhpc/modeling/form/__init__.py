@@ -51,7 +51,9 @@ class FormFits:
         if self.linear:
             rest = self._at(coefficients, self.batch.points)
             units = np.eye(coefficients.shape[1])[self.linear]
-            terms = np.stack([(self._at(coefficients + unit, self.batch.points) - rest) * weights for unit in units], -1)
+            terms = np.stack(
+                [(self._at(coefficients + unit, self.batch.points) - rest) * weights for unit in units], -1
+            )
             terms = np.where(np.isfinite(terms), terms, 0)
             size = np.abs(terms).max(axis=1, keepdims=True).clip(1e-300)
             solved = np.linalg.pinv(terms / size) @ np.nan_to_num((values - rest) * weights)[..., None]
@@ -76,7 +78,9 @@ class FormFits:
         """[series, point, coefficient], for a change of each coefficient by its own size."""
         steps = 1e-6 * np.eye(self.coefficients.shape[1])[:, None] * np.where(self.coefficients, self.coefficients, 1)
         value = self._at(self.coefficients, points)
-        return np.nan_to_num(np.stack([self._at(self.coefficients + step, points) - value for step in steps], -1) / 1e-6)
+        return np.nan_to_num(
+            np.stack([self._at(self.coefficients + step, points) - value for step in steps], -1) / 1e-6
+        )
 
     def predict(self, points: Array) -> Prediction:
         """The interval holds a new measurement if the form is true, and the errors at the runs are noise."""

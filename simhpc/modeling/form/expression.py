@@ -82,7 +82,7 @@ def _parameter(word: str, parameters: Sequence[str]) -> int | None:
 
 
 def _python(text: str, parameters: Sequence[str], coefficients: list[str]) -> str:
-    """With every product and every function's brackets written out. It adds the names that it meets to `coefficients`."""
+    """With every product and every function's brackets written out. New names are added to `coefficients`."""
     tokens = _TOKEN.findall("".join(_SYMBOLS.get(char, char) for char in text))
     written: list[str] = []
     for before, token, after in zip(["", *tokens], tokens, [*tokens[1:], ""], strict=False):
@@ -116,6 +116,8 @@ def parse(text: str, parameters: Sequence[str]) -> Expression:
         tree = ast.parse(_python(text.rpartition("=")[2], parameters, coefficients), mode="eval").body
         expression = Expression(tree, coefficients, list(parameters))
         expression.value([1.0] * len(coefficients), np.ones((1, len(parameters))))
+    except InputError:
+        raise
     except (SyntaxError, ValueError, KeyError):
         raise InputError(
             f'--model "{text}" is no formula; write numbers, names, + - * / ^, brackets and the functions '

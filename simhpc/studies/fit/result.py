@@ -11,20 +11,29 @@ import pandas as pd
 
 from simhpc.errors import InputError
 from simhpc.formats.tables.write import table_text
+from simhpc.metric import Metric
+from simhpc.modeling.formula import Term
 from simhpc.modeling.models import PAPER_METHODS, Models
 from simhpc.modeling.question import Point, Question, int_if_whole, parse_points, pose
 from simhpc.modeling.series import Prediction, SeriesModel
 from simhpc.results import folders
+from simhpc.studies.fit.next_run import next_run
+from simhpc.studies.fit.scaling import scalings
 from simhpc.studies.result import StoredResult
 from simhpc.text import count
 
 UNDECIDED = 4  # the data can't decide where an interval's ends are more than this factor apart
-CURVE_POINTS = 16
+CURVE_POINTS = 24
+KINDS = ("time", "rate", "other")  # in the order in which metrics are shown
 TABLES = ("measurements.csv", "models.csv", "predictions.csv")
 
 
 def _json_number(value: float, digits: int = 17) -> float | None:
     return float(f"{value:.{digits}g}") if math.isfinite(value) else None
+
+
+def _json_terms(terms: list[Term]) -> list[list[Any]]:
+    return [[term.coefficient, list(term.powers), list(term.logs)] for term in terms]
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,7 @@ class FitResult(StoredResult):
     inputs: dict[str, Any]  # the arguments of `fit`
     warnings: list[str]
     given: pd.DataFrame  # the rows that were read and selected
+    metrics: dict[str, Metric]
 
     def __repr__(self) -> str:
         return f"<FitResult: {count(len(self._ranked), 'model')} over {' and '.join(self.parameters)}>"
@@ -75,7 +85,7 @@ class FitResult(StoredResult):
         # Exclusive time leads, as it is the one that tells where a run is spent. No label's name starts with a space.
         first_keys = {
             " not plain time": series["metric"] != "time",
-            " no time": ~series["metric"].str.contains(r"time|_m?s$|sec", case=False),
+            " kind": series["metric"].map({name: KINDS.index(metric.kind) for name, metric in self.metrics.items()}),
             " inclusive": series["metric"].str.contains("incl|total", case=False),
         }
         order = series.assign(**first_keys, **{" cheaper": -cost}).sort_values(
@@ -89,21 +99,37 @@ class FitResult(StoredResult):
 
     @cached_property
     def models(self) -> pd.DataFrame:
-        """One row for each model: labels, callpath, metric, formula, family, the method's scores, notes."""
+        """One row for each model: labels, callpath, metric, formula, family, scores, notes, unit, and coefficients."""
         rows = [
             {"formula": model.formula, "family": model.family, **model.scores, "notes": "; ".join(model.notes)}
+            | {f"coefficient_{name}": value for name, value in model.coefficients.items()}
             for model in self._ranked.values()
         ]
-        return self.fitted.series.iloc[list(self._ranked)].reset_index(drop=True).join(pd.DataFrame(rows))
+        series = self.fitted.series.iloc[list(self._ranked)].reset_index(drop=True)
+        return self._with_units(series.join(pd.DataFrame(rows)))
+
+    def _with_units(self, table: pd.DataFrame) -> pd.DataFrame:
+        name = "metric_unit" if "unit" in table else "unit"  # a user's label may have that name
+        return table.assign(**{name: table["metric"].map({key: metric.unit for key, metric in self.metrics.items()})})
 
     @cached_property
     def predictions(self) -> pd.DataFrame:
-        """One row for each model and point: labels, callpath, metric, the parameters, value, low, high, undecided."""
+        """A row for each model and point: labels, callpath, metric, parameters, value, low, high, undecided, unit."""
         rows = list(self._ranked)
         table = self.fitted.series.iloc[np.repeat(rows, len(self.points))].reset_index(drop=True)
         table[self.parameters] = np.tile(self._coordinates, (len(rows), 1))
         columns = self._predicted._asdict() | {"undecided": self._undecided}
-        return table.assign(**{name: column[rows].ravel() for name, column in columns.items()})
+        return self._with_units(table.assign(**{name: column[rows].ravel() for name, column in columns.items()}))
+
+    @cached_property
+    def scaling(self) -> list[dict[str, Any]]:
+        """For each value of the labels: the program's speed-up and efficiency, and where scaling stops paying."""
+        return list(scalings(self.question, self.fitted, list(self._ranked), self.metrics, self.inputs["efficiency"]))
+
+    @cached_property
+    def next_run(self) -> dict[str, Any] | None:
+        """The `point` to measure next, for a narrower interval of the leading series at the last point."""
+        return next_run(self.fitted, next(iter(self._ranked)), self._coordinates[-1]) if self.points else None
 
     def predict(self, point: Point | Iterable[Point]) -> pd.DataFrame:
         """The table `predictions` for other values of the same parameters, without fitting again."""
@@ -136,6 +162,7 @@ class FitResult(StoredResult):
         def model(row: int, description: SeriesModel) -> dict[str, Any]:
             measured = self.fitted.measured(row)
             return named(row) | {
+                "unit": self.metrics[series[row]["metric"]].unit,
                 "formula": description.formula,
                 "predictions": [
                     {"point": point}
@@ -144,7 +171,9 @@ class FitResult(StoredResult):
                     for index, point in enumerate(self.points)
                 ],
                 "family": description.family,
-                "terms": [[term.coefficient, list(term.powers), list(term.logs)] for term in description.terms],
+                "terms": _json_terms(description.terms),
+                "reciprocal_terms": _json_terms(description.reciprocal_terms),
+                "coefficients": description.coefficients,
                 "scores": {name: _json_number(score, 6) for name, score in description.scores.items()},
                 "notes": description.notes,
                 "alternatives": description.alternatives,
@@ -162,12 +191,16 @@ class FitResult(StoredResult):
         others = {name: int_if_whole(along[0, index]) for index, name in enumerate(self.parameters) if index != axis}
         return {
             "method": self.inputs["method"],
+            "form": self.inputs["model"],
+            "reading": self.inputs["reading"],
             "parameters": self.parameters,
             "labels": self.question.labels,
             "points": self.points,
             "curve": {"parameter": self.parameters[axis], "x": xs, "at": others},
             "models": [model(row, description) for row, description in self._ranked.items()],
             "skipped": [named(row) for row in np.flatnonzero(~self.fitted.fitted).tolist()],
+            "scaling": self.scaling,
+            "next_run": self.next_run,
             "warnings": self.warnings,
         }
 

@@ -25,6 +25,7 @@ from simhpc.machine.description import Machine
 from simhpc.modeling import fit_models
 from simhpc.pics.points import plain
 from simhpc.runtime.job import Progress, no_progress
+from simhpc.studies.efficiency import EFFICIENCY, as_efficiency
 from simhpc.studies.predict.anchoring import anchor, group_of, row_of
 from simhpc.studies.predict.costs import recommended, with_costs
 from simhpc.studies.predict.result import PredictResult
@@ -34,7 +35,6 @@ from simhpc.studies.steer.space import starting_settings
 
 MOST_RUNS = 1000  # of one workload on one machine; the fit is cubic in them
 FEWEST_FOR_FIT = 3  # core counts
-EFFICIENCY = 0.7  # the least of a size that is recommended, by default
 PREDICTED = ["series", "cores", "value", "low", "high", "simulated", "fit", "nodes", "core_seconds"]
 MEASURED = ["series", "cores", "measured", "simulated", "calibrated", "nodes"]
 _INTERNAL = ["workload", "machine", "spreads", "work_share", "timestep", "node_cores"]
@@ -86,7 +86,7 @@ def predict(
     if jobs is not None and jobs < 1:
         raise InputError(f"--jobs {jobs}: give 1 or more")
     given, fixed = starting_settings(settings, fix)
-    question = _Question(unit, list(map(int, counts)), given, bool(tune), list(fixed), _share(efficiency))
+    question = _Question(unit, list(map(int, counts)), given, bool(tune), list(fixed), as_efficiency(efficiency))
     read = read_run_files(
         table,
         workload=workload and _completed(workload, given),
@@ -109,18 +109,6 @@ def fitted_time(known: pd.DataFrame, cores: int) -> float:
         return np.nan
     table = pd.DataFrame({"ranks": known.cores, "value": known.measured, "callpath": "run", "metric": "time"})
     return float(fit_models(table, parameters=["ranks"]).predict([[cores]]).value[0, 0])
-
-
-def _share(efficiency: float | str) -> float:
-    """0.7, 70 and "70%" are the same."""
-    text = str(efficiency).strip()
-    try:
-        number = float(text.removesuffix("%").replace(",", "."))
-    except ValueError:
-        number = np.nan
-    if not 0 < number <= 100:
-        raise InputError(f"--efficiency {text}: give a percentage above 0 and up to 100, such as 70")
-    return number / 100 if number > 1 or text.endswith("%") else number
 
 
 def _completed(workload: AnyWorkload, settings: Mapping[str, Any]) -> str | Path | Workload:
