@@ -27,7 +27,7 @@ TREND = ("bend", "noise", "kept", "steeper", "steady")
 ODDS = ("law", "term")  # these may be negative; the others are searched on a logarithmic scale
 START = Learnt(
     **{"bend": 0.1, "noise": 0.01, "kept": 1, "steeper": 1.5, "steady": 0.5},
-    **{"law": 3, "term": 1, "oddity": 1, "turn": 3, "upturn": 5, "lacking": 5, "law_noise": 0.01},
+    **{"law": 3, "term": 1, "oddity": 1, "turn": 3, "upturn": 15, "lacking": 5, "law_noise": 0.01},
     **dict.fromkeys(INTERVAL, 0.2) | {"widening": 1},
 )
 PROFILES = {  # the program of each set that is learnt from
@@ -73,10 +73,12 @@ def _one_parameter(case: DataSet, program: str) -> DataSet:
 def _cases(data: Path) -> Iterator[tuple[DataSet, bool]]:
     for factor in (2, 4, 8):
         yield strong_scaling(data, factor), True
+    # People stop measuring where scaling stops, so the last run alone would teach that every curve flattens next.
+    yield strong_scaling(data, 2)._replace(table=strong_scaling(data, 1).split()[0]), True
     for case in profile_cases(data):
         if case.name in PROFILES:
             yield _one_parameter(case, PROFILES[case.name]), True
-    for points, noise, count in ((4, 0.003, 30), (5, 0.02, 100), (7, 0.04, 30)):
+    for points, noise, count in ((4, 0.001, 30), (5, 0.02, 100), (7, 0.04, 30)):
         for case in noisy_laws(seed=100, points=points, noise=noise, count=count):
             if "+" in case.name:
                 yield _one_parameter(case, case.name), False

@@ -124,11 +124,62 @@ def test_predictions_are_never_negative_and_lie_in_their_interval(grid, values, 
     assert models.describe(0).formula
 
 
-def test_beyond_the_data_the_prediction_is_the_formula(grid):
-    models = fitted(noisy(grid, lambda p: 30 + 500 / p**0.7, 40, 0.2, p=[1, 2, *P]))
-    for row, value in enumerate(models.predict([[1000]]).value[:, 0]):
-        terms = models.describe(row).terms
-        assert value == pytest.approx(sum(c * 1000 ** i[0] * log2(1000) ** j[0] for c, i, j in terms), rel=1e-6)
+@pytest.mark.parametrize("sizes", [[1], [1, 2, 4]])
+def test_the_formula_is_what_predicts(grid, sizes):
+    table = grid({f"f{k}": lambda p, n: 30 + 500 * n / p**0.7 for k in range(30)}, p=[1, 2, *P], n=sizes)
+    models = fitted(table.assign(value=table.value * np.random.default_rng(0).lognormal(0, 0.15, len(table))))
+    points = np.array([[p, n] for p in (64, 100, 1000, 1e5) for n in sizes])
+    for row, values in enumerate(models.predict(points).value):
+        model = models.describe(row)
+        printed = [eval(model.formula.replace("^", "**"), {"p": p, "n": n, "log2": log2}) for p, n in points]
+        assert values == pytest.approx(printed, rel=0.01)
+        exact = sum(c * (points**i * (log2(points) + (points == 1)) ** j).prod(axis=1) for c, i, j in model.terms)
+        assert values[points[:, 1] > 1] == pytest.approx(exact[points[:, 1] > 1])
+
+
+def test_runs_that_the_formula_misses_are_interpolated(grid):
+    models = fitted(grid(lambda p: [100, 104, 51, 26.3, 13.5], p=P))
+    assert "holds from p = " in models.describe(0).notes[0]
+    assert models.predict([[4], [6]]).value[0] == pytest.approx([100, 102], rel=0.03)
+
+
+def test_a_curve_that_has_flattened_does_not_dive(grid):
+    models = fitted(noisy(grid, lambda p: 8 + 200 / p, 100, 0.1))
+    slopes = np.diff(np.log(models.predict(64 * 2.0 ** np.arange(12)).value))
+    assert np.diff(slopes).min() > -0.05
+
+
+@pytest.mark.parametrize("share", [0.2, 0.4, 0.7])
+@pytest.mark.parametrize("second", [lambda p: 1 + 0 * p, lambda p: log2(p) / 10], ids=["amdahl", "tree"])
+def test_a_second_term_is_found_in_noise(grid, share, second):
+    def law(p):
+        return (1 - share) * 1024 / p + share * second(p)
+
+    table = noisy(grid, law, 100, 0, p=[64, 128, 256, 512, 1024])
+    models = fitted(table.assign(value=table.value * np.random.default_rng(1).normal(1, 0.02, len(table))))
+    assert np.median(np.abs(models.predict([[16384]]).value / law(16384) - 1)) < 0.25
+
+
+@pytest.mark.parametrize(
+    ("p", "times", "expected"),
+    [([8, 16, 32, 64, 128], [13.6, 7.05, 4.18, 2.5, 1.77], 1.05), ([1, 2, 4, 8, 16], [101, 53.7, 29, 16.3, 11.2], 5.4)],
+)
+def test_amdahls_law_is_named(grid, p, times, expected):
+    models = fitted(grid(lambda p: times, p=p))
+    assert shape(models.describe(0)) == [([-1], (0,)), ([0], (0,))]
+    assert models.predict([[16 * p[-1]]]).value[0, 0] == pytest.approx(expected, rel=0.1)
+
+
+def test_perfect_scaling_is_expected_to_flatten_but_may_go_on(grid):
+    value, low, _ = fitted(noisy(grid, lambda p: 1024 / p, 50, 0.02)).predict([[1024]])
+    assert 1.2 < np.median(value) < 2
+    assert (low < 1).all()
+
+
+@pytest.mark.parametrize("times", [[11.3, 11.6, 12.2, 12.5, 13.1], [11.3, 11.4, 12.4, 12.3, 13.1]])
+def test_smooth_weak_scaling_has_a_tight_interval(grid, times):
+    value, low, high = (part[0, 0] for part in fitted(grid(lambda p: times, p=P)).predict([[256]]))
+    assert 11.5 < low < 13.1 < value < high < 18
 
 
 def test_intervals_widen_with_distance(grid):
@@ -145,7 +196,6 @@ def test_zeros(grid):
 
 
 def test_a_steep_rough_rise_is_not_taken_for_flat(grid):
-    """The least relative error alone would pick the lowest explanation that the posterior holds."""
     times = [0.0695, 5.97, 18.02, 0.0437, 4.553, 12.96, 0.0239, 3.517, 9.123]
     models = fitted(grid(lambda ranks, size: times, ranks=[8, 16, 32], size=[1, 4, 16]))
     assert models.predict([[32, 256]]).value[0, 0] > 5 * 9.123
@@ -156,8 +206,13 @@ def test_a_noisy_rising_term_takes_over(grid):
     assert np.median(np.abs(models.predict([[256]]).value / 65 - 1)) < 0.15
 
 
-def test_a_mishap_makes_a_run_dearer_not_cheaper(grid):
-    curves = {"dearer": lambda p: [1, 1.02, 0.99, 1.01, 3], "cheaper": lambda p: [1, 1.02, 0.99, 1.01, 1 / 3]}
-    cheaper, dearer = fitted(grid(curves, p=P)).predict([[128]]).value[:, 0]
-    assert cheaper < 0.5
-    assert dearer < 1.5
+def test_one_steep_step_does_not_set_the_pace(grid):
+    curves = {"jump": lambda p: [1, 1.02, 0.99, 1.01, 3], "wall": lambda p: [13, 6.5, 3.3, 1.6, 1.55]}
+    jump, wall = fitted(grid(curves, p=P)).predict([[256]]).value[:, 0]
+    assert 3 <= jump < 3 * 3  # and not 3 x 3 x 3
+    assert wall < 2 * 1.55
+
+
+def test_other_laws_that_fit_are_listed(grid):
+    model = fitted(grid(lambda p: [13.1, 7.2, 3.9, 2.35], p=P[:4])).describe(0)
+    assert model.alternatives and model.formula not in model.alternatives

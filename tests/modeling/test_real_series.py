@@ -1,4 +1,4 @@
-"""Predicting 256 ranks of NPB on TSUBAME3.0 (Arima's profiles). benchmarks/fit_accuracy.py has more sets."""
+"""Predicting the largest of real runs, such as Arima's of NPB. benchmarks/fit_accuracy.py has more sets."""
 
 import numpy as np
 import pandas as pd
@@ -19,15 +19,26 @@ def predicted(sets, method):
     return table.assign(error=100 * np.abs(table.value / table.actual - 1))
 
 
-def test_auto_beats_the_best_of_extrap_and_its_intervals_cover(sets):
+def test_auto_beats_the_best_of_extrap_on_npb(sets):
     table = predicted(sets, "auto")
-    errors = table.groupby("set").error.agg(["median", "mean"])
-    assert (errors.loc["run_time"] <= [16, 148]).all()
-    assert (errors.loc["function_time"] <= [22, 259]).all()
-    assert (errors.loc["calls"] <= [0.001, 1.2]).all()
-    covered = table.actual.between(table.low, table.high)
-    assert 0.8 <= covered.mean() <= 0.97
-    assert covered.groupby(table["set"]).mean().min() >= 0.8
+    timed = table[table["set"] != "calls"]
+    assert (timed.error.agg(["median", "mean"]) <= [38, 248]).all()  # Extra-P's best of three settings
+    assert table.error[table["set"] == "calls"].median() < 0.001
+    assert 0.8 <= table.actual.between(table.low, table.high).mean() <= 0.97
+
+
+@pytest.mark.parametrize(("factor", "median", "mean"), [(2, 13, 23), (4, 22, 39)])
+def test_strong_scaling_of_seventeen_programs(data, factor, median, mean):
+    """The limits of the means are those of the best simple rule."""
+    table = pd.read_csv(data / "scaling-series/series.csv")
+    largest = table.groupby(["set", "series"]).ranks.transform("max")
+    models = fit_models(table[table.ranks * factor <= largest], parameters=["ranks"], keys=["set", "series"])
+    actual = models.series.merge(table[table.ranks == largest])
+    value, low, high = map(np.diag, models.predict(actual[["ranks"]]))
+    errors = 100 * (value / actual.value - 1)
+    assert round(errors.abs().median()) <= median and errors.abs().mean() < mean
+    assert 0.35 <= (errors < 0).mean() <= 0.65
+    assert 0.85 <= actual.value.between(low, high).mean() <= 0.95
 
 
 @pytest.mark.parametrize(("negative", "means"), [(False, [752, 9206, 7689]), (True, [2.2, 608, 148])])

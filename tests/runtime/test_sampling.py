@@ -175,6 +175,11 @@ def test_a_rare_entry_that_waits_for_nothing_slips_into_a_barrier():
     check(*both_ways(lambda job: run_charm(job, case, None, None), Place(2, "bgq", 1, None, 1), 1), jittered=False)
 
 
+def test_the_scatter_of_growing_work_is_not_hidden_by_its_many_classes():
+    case = CharmCase([(Phase("barrier", "falling", 1e-4, 0.5, 2000, 5), "growing", True)], 1500, 1, True)
+    check(*both_ways(lambda job: run_charm(job, case, None, None), Place(10, "bgq", 16, None, 2), 3000), jittered=True)
+
+
 def test_rare_interruptions_are_not_missed():
     def program(comm, settings):
         with comm.steps(20_000):

@@ -11,6 +11,7 @@ from simhpc.modeling.formula import Array, evaluate
 from simhpc.modeling.series import SeriesBatch
 
 DOUBLINGS = np.arange(5.0)  # beyond the largest run, at which forecasts are made
+RECENT = 4  # steps, that tell how steadily a series rises
 LEAST_NOISE = 1e-5
 CONFIRMING_POINTS = 3  # a noisy law wants this many more points than it has terms
 
@@ -24,7 +25,7 @@ class LawEvidence(NamedTuple):
     oddity: Array  # the penalty of its factors
     lacking: Array  # points, of those that would confirm it
     turn: Array  # how far its slope beyond the largest run differs from that before it
-    upturn: Array  # how much more steeply it rises far ahead than at the largest run, up to linear growth
+    upturn: Array  # the square of the slope that it gains far ahead; if it rose twice at the end, only up to linear
     ahead: Array  # [..., doubling], as the logarithm of its ratio to the largest run
 
 
@@ -32,20 +33,21 @@ class Evidence(NamedTuple):
     laws: LawEvidence
     trends: Trends
     least_slope: Array  # [series], of all its steps
-    mean_slope: Array  # [series]
-    steadiness: Array  # [series], the net change over the sum of the steps' sizes: 1 for a rise, -1 for a fall
+    mean_slope: Array  # [series], of the recent steps
+    steadiness: Array  # [series], their net change over the sum of their sizes: 1 for a rise, -1 for a fall
 
 
 def evidence(batch: SeriesBatch) -> Evidence:
     x, values, standard_error = batch.points[:, 0], batch.values / batch.values[:, -1:], batch.relative_error()
     runs, steps = Runs(batch.points, values, np.ones_like(values)), np.diff(np.log(values))
     by_size = [_law_evidence(laws, runs, standard_error) for laws in known_laws(x)[: len(x) - 1]]
+    recent = steps[:, -RECENT:]
     return Evidence(
         LawEvidence(*(np.concatenate(part, axis=1) for part in zip(*by_size, strict=True))),
         follow(np.log(x), np.log(values), standard_error),
         (steps / np.diff(np.log(x))).min(axis=1),
-        steps.sum(axis=1) / np.log(x[-1] / x[0]),
-        steps.sum(axis=1) / np.abs(steps).sum(axis=1).clip(LEAST_NOISE),
+        recent.sum(axis=1) / np.log(x[-1] / x[-1 - recent.shape[1]]),
+        recent.sum(axis=1) / np.abs(recent).sum(axis=1).clip(LEAST_NOISE),
     )
 
 
@@ -61,7 +63,8 @@ def _law_evidence(laws: Laws, runs: Runs, standard_error: Array) -> LawEvidence:
     curve = np.log((fit.coefficients.swapaxes(0, 1) @ around).swapaxes(0, 1))
     slopes = np.diff(curve[..., [-1, 0, 2, 3, 4]]) / np.log([2, 4, 2, 2])
     before, next_up, far_ahead = slopes[..., 0], slopes[..., 1], slopes[..., 3]
-    turn, upturn = np.abs(next_up - before), (far_ahead.clip(0, 1) - before.clip(0, 1)).clip(0)
+    turn, has_risen = np.abs(next_up - before), (np.diff(runs.values[:, -3:]) > 0).all(axis=1, keepdims=True)
+    upturn = np.where(has_risen, far_ahead.clip(0, 1) - before.clip(0, 1), far_ahead).clip(0) ** 2
     possible = np.isfinite(fit.penalty + log_likelihood + turn)
     return LawEvidence(
         np.where(possible, log_likelihood, -np.inf),

@@ -27,6 +27,7 @@ BEAM_WIDTH = 24  # sums of each length that the search over several parameters k
 FACTORS = {2: 4, 3: 3, 4: 2}  # that are tried for each parameter, by the number of parameters; with more, one
 # A free exponent is a fair summary of a trend, and a rare exact law.
 POWER_PENALTY, EXACT_POWER_PENALTY = 1.5, 5.0
+EXACT_TERM_PENALTY = 7.0
 
 
 def simplest_formula(runs: Runs, *, exact: bool) -> tuple[Formulas, Array]:
@@ -45,6 +46,8 @@ def simplest_formula(runs: Runs, *, exact: bool) -> tuple[Formulas, Array]:
         used = [laws.exponents.shape[2] for laws in groups]
         used[-1] += parameters * (count > parameters + 1)
         score = np.hstack([fit.penalty + misfit(fit.squares, count, n) for fit, n in zip(fits, used, strict=True)])
+        if exact:  # one more term will fit a few more digits of anything
+            score += EXACT_TERM_PENALTY * np.repeat(used, [fit.penalty.shape[1] for fit in fits])
         chosen = score.round(4).argmin(axis=1)
         penalty = np.hstack([fit.penalty for fit in fits])[np.arange(len(chosen)), chosen]
         parts.append((*pick(groups, fits, chosen), penalty))

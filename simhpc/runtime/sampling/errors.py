@@ -9,7 +9,7 @@ import scipy  # which loads scipy.special on first use
 from numpy.typing import NDArray
 
 from simhpc.program.randomness import Interruptions
-from simhpc.runtime.sampling.samples import Sample
+from simhpc.runtime.sampling.samples import Sample, combined
 
 CONFIDENCE = 0.998
 BATCHES = 16  # Steps are added up in so many runs, since neighbours make up for each other.
@@ -38,6 +38,10 @@ def scatter(times: NDArray[np.float64], sample: Sample, random: bool) -> float:
         return sum(batch.sum() ** 2 for batch in np.array_split(values, count))
 
     variance = batched_squares(residuals * factors[repeated])
+    if random:  # A class's residuals add up to nothing, so a batch hides the scatter of as much of it as it holds.
+        batch = np.arange(len(residuals)) * count // len(residuals)
+        together = combined(batch, classes[repeated])
+        variance += (residuals * factors[repeated]) ** 2 @ (np.bincount(together)[together] / alike[repeated])
     # A class with a single step is taken to scatter as the others do.
     variance += batched_squares(residuals) / np.sum(means[repeated] ** 2) * np.sum((times * factors)[~repeated] ** 2)
     freedom = min(len(times) - len(counts), BATCHES - 1)
