@@ -180,6 +180,12 @@ def test_the_scatter_of_growing_work_is_not_hidden_by_its_many_classes():
     check(*both_ways(lambda job: run_charm(job, case, None, None), Place(10, "bgq", 16, None, 2), 3000), jittered=True)
 
 
+def test_an_entry_that_runs_ahead_changes_how_messages_meet():
+    halo, alone = Phase("halo", "even", 1e-3, 0, 50_000, 3), Phase("one PE", "rising", 5e-6, 0.05, 8, 0)
+    case = CharmCase([(halo, "always", True), (alone, "always", False)], 400, 1, True)
+    check(*both_ways(lambda job: run_charm(job, case, None, None), Place(45, "bgq", 16, None, 1), 1), jittered=True)
+
+
 def test_rare_interruptions_are_not_missed():
     def program(comm, settings):
         with comm.steps(20_000):

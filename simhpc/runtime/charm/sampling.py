@@ -12,7 +12,7 @@ from simhpc.program.objects import Program
 from simhpc.program.randomness import Interruptions
 from simhpc.runtime import sampling
 from simhpc.runtime.charm.segment import Segment
-from simhpc.runtime.charm.structure import OFTEN, loose_tasks, step_kinds, synchronizes
+from simhpc.runtime.charm.structure import OFTEN, early_pes, free_running_pes, step_kinds, synchronizes
 from simhpc.runtime.job import Job
 from simhpc.runtime.sampling.errors import LEAST_IF_RANDOM, missed, scatter, unseen
 from simhpc.runtime.sampling.samples import Index, Sample, every_step, steps_by_kind
@@ -48,6 +48,10 @@ class StepSampler:
     def _synchronizes(self) -> bool:
         return synchronizes(self._program)
 
+    @cached_property
+    def _unordered_pes(self) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        return early_pes(self._program), free_running_pes(self._program)
+
     def _choose(self, size: int) -> Sample:
         kinds, repeats, reach = self._kinds, self._program.weights, max([1, *self._program.later])
         each = max(LEAST_IF_RANDOM if self._random else 2, int(size**0.5))
@@ -82,12 +86,9 @@ class StepSampler:
     def _runs_out_of_order(self, segment: Segment) -> bool:
         """Whether idle PEs may take tasks of steps that a sample lacks, so that it says nothing of the whole loop."""
         waited, load = segment.by_pe(segment.tally.waited), segment.by_pe(segment.tally.busy)
-        for entry, loose in loose_tasks(self._program):
-            pes = np.unique(entry.tasks.pe[loose])
-            # A task of every step only fills idle time. A rare one that starts in the briefest gap may delay all PEs.
-            if waited[pes].sum() > (sampling.TOLERANCE * load[pes].sum() if entry.when.all() else 0):
-                return True
-        return False
+        early, free = self._unordered_pes
+        # A task of every step only fills idle time. A rare one that starts in the briefest gap may delay all PEs.
+        return bool(waited[early].any() or waited[free].sum() > sampling.TOLERANCE * load[free].sum())
 
     def _least_seconds(self, segment: Segment) -> float:
         """The work of the busiest PE, or the bytes of the busiest link, adapter or socket."""

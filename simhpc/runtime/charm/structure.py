@@ -1,13 +1,11 @@
 """What the sampler must know of a message-driven program: which steps are alike, and whether they hold together."""
 
-from collections.abc import Iterator
-
 import numpy as np
 from numpy.typing import NDArray
 
 from simhpc.compiled import hot_kernel
 from simhpc.program.graph import Edges
-from simhpc.program.objects import Entry, Program
+from simhpc.program.objects import Program
 from simhpc.runtime.sampling.samples import Index, combined
 
 SCALE_CLASSES = 8  # for each doubling of a `scale`; steps are alike if theirs are in the same one
@@ -80,16 +78,30 @@ def synchronizes(program: Program) -> bool:
     return False
 
 
-def loose_tasks(program: Program) -> Iterator[tuple[Entry, NDArray[np.bool_]]]:
-    """The entries that have tasks which, in some steps, wait for nothing. An idle PE takes those at once."""
-    reach = max([0, *program.later])
+def early_pes(program: Program) -> NDArray[np.bool_]:
+    """The PEs with a task that runs in only some steps, and waits for nothing. An idle PE takes it at once."""
+    pes = np.zeros(program.graph.pes, bool)
     for entry, incoming in zip(program.entries, program.graph.incoming_edges(), strict=True):
-        steps = entry.when.sum() - (reach if entry.when.all() else 0)  # the first steps have none before them
-        waits = np.full(len(entry), not entry.when.any())
-        for edges in incoming:
-            waits[edges.targets] |= np.count_nonzero(edges.target_instances >= 0) >= steps
-        if not waits.all():
-            yield entry, ~waits
+        if entry.when.any() and not entry.when.all():
+            waits = np.zeros(len(entry), bool)
+            for edges in incoming:
+                waits[edges.targets] |= np.count_nonzero(edges.target_instances >= 0) >= entry.when.sum()
+            pes[entry.tasks.pe[~waits]] = True
+    return pes
+
+
+def free_running_pes(program: Program) -> NDArray[np.bool_]:
+    """The PEs with a task of every step that no other PE regularly holds back, so that it can run far ahead."""
+    graph = program.graph
+    regular = [edges for edges in graph.edges if _often(program, edges)]
+    held = np.zeros(graph.task_count, np.uint64)
+    for edges in regular:
+        held[edges.target.span][edges.targets[edges.source.pe[edges.sources] != edges.target.pe[edges.targets]]] = 1
+    _spread(regular, held)
+    pes = np.zeros(graph.pes, bool)
+    for entry in (entry for entry in program.entries if entry.when.all()):
+        pes[entry.tasks.pe[held[entry.tasks.span] == 0]] = True
+    return pes
 
 
 def _fires(program: Program, edges: Edges) -> NDArray[np.bool_]:
