@@ -63,7 +63,7 @@ def _errors(errors: pd.Series) -> str:
 
 def _ours(scored: pd.DataFrame) -> str:
     low, covered = (scored["predicted"] < scored["value"] * (1 - 1e-6)).mean(), scored["covered"].mean()
-    return f"{len(scored)} | {_errors(scored['error'])} | {low:.0%} | {covered:.0%}"
+    return f"{len(scored)} | {_errors(scored['error'])} | {low:.1%} | {covered:.0%}"
 
 
 def print_table(title: str, cases: Iterable[DataSet], with_line: bool = False) -> None:

@@ -10,6 +10,7 @@ import argparse
 import json
 import subprocess
 import time
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from simhpc.modeling import Method, SearchSpace, fit_models
 from simhpc.modeling.extrap import DEFAULT_TERMS
 from simhpc.modeling.formula import number
 
+REAL_SETS = 11  # the later ones are mostly other cuts of the same runs
 PEER = """
 import json, sys, time, warnings
 from extrap.entities.coordinate import Coordinate
@@ -108,7 +110,7 @@ def seconds(table: pd.DataFrame, method: str) -> float:
 
 def other_modelers(python: str, series: int, data: Path | None) -> None:
     jobs = [("refining", "synthetic", synthetic(series), ["p"]), ("segmented", "synthetic", piecewise(series), ["p"])]
-    for case in profile_cases(data) if data else ():
+    for case in islice(profile_cases(data), REAL_SETS) if data else ():
         if case.name in ("NPB function time", "LULESH, 2 parameters"):
             modelers = ["refining", "segmented"] if len(case.parameters) == 1 else ["refining"]
             jobs += [(modeler, case.name, case.table, case.parameters) for modeler in modelers]
@@ -133,7 +135,7 @@ def main() -> None:
     other_modelers(arguments.python, arguments.series // 10, arguments.data)
     if arguments.data:
         total = np.zeros(2, int)
-        for case in profile_cases(arguments.data):
+        for case in islice(profile_cases(arguments.data), REAL_SETS):
             for negative in (False, True) if case.name.startswith("NPB") else (False,):
                 same, count, _ = compare(arguments.python, case.split()[0], case.parameters, negative)
                 title = f"{case.name}, negative exponents" if negative else case.name

@@ -74,7 +74,9 @@ def _cases(data: Path) -> Iterator[tuple[DataSet, bool]]:
     for factor in (2, 4, 8):
         yield strong_scaling(data, factor), True
     # People stop measuring where scaling stops, so the last run alone would teach that every curve flattens next.
-    yield strong_scaling(data, 2)._replace(table=strong_scaling(data, 1).split()[0]), True
+    shorter = strong_scaling(data, 1).split()[0]
+    for factor in (2, 4):
+        yield strong_scaling(data, factor)._replace(table=shorter), True
     for case in profile_cases(data):
         if case.name in PROFILES:
             yield _one_parameter(case, PROFILES[case.name]), True

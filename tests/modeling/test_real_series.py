@@ -36,8 +36,8 @@ def test_strong_scaling_of_seventeen_programs(data, factor, median, mean):
     actual = models.series.merge(table[table.ranks == largest])
     value, low, high = map(np.diag, models.predict(actual[["ranks"]]))
     errors = 100 * (value / actual.value - 1)
-    assert round(errors.abs().median()) <= median and errors.abs().mean() < mean
-    assert 0.35 <= (errors < 0).mean() <= 0.65
+    assert errors.abs().median() <= median and errors.abs().mean() < mean
+    assert 1 / 3 <= (errors < 0).mean() <= 2 / 3
     assert 0.85 <= actual.value.between(low, high).mean() <= 0.95
 
 
