@@ -62,6 +62,12 @@ def test_any_single_term_is_recovered(grid, term, coefficient, share, p):
     assert found == pytest.approx({(round(i, 6), j): coefficient} | ({(0, 0): constant} if share else {}), rel=1e-5)
 
 
+def test_a_law_of_several_parameters_is_found_in_noise(grid):
+    table = grid({f"f{k}": lambda p, n: 2 + 30 * n / p for k in range(30)}, p=P, n=[2, 4, 8, 16])
+    models = fitted(table.assign(value=table.value * np.random.default_rng(0).normal(1, 0.03, len(table))))
+    assert np.mean([shape(models.describe(row)) == [([-1, 1], (0, 0)), ([0, 0], (0, 0))] for row in range(30)]) > 0.7
+
+
 def test_a_sparse_design_is_enough(grid):
     table = grid(lambda p, n: 1 + 3 * p + n**2, p=P, n=[10, 20, 30, 40, 50])
     table = table[(table.p == 4) | (table.n == 10) | ((table.p == 8) & (table.n == 20))]

@@ -9,6 +9,7 @@ from simhpc.modeling.auto.evidence import DOUBLINGS
 from simhpc.modeling.auto.exact import ROUNDING, exact_laws
 from simhpc.modeling.auto.flat import SIGNIFICANCE, chance_if_flat
 from simhpc.modeling.auto.forecast import Z90
+from simhpc.modeling.auto.grid import noisy_laws
 from simhpc.modeling.auto.laws import Formulas
 from simhpc.modeling.auto.learnt import Learnt
 from simhpc.modeling.auto.rivals import AHEAD, rivals
@@ -49,7 +50,12 @@ class PositiveFits:
         flat = ~exact & (self.chance_if_flat[rows] > SIGNIFICANCE)
         level = np.average(np.log(runs.values[:, -count:]), axis=1, weights=runs.weights[:, -count:])
         self.formulas.coefficients[rows[flat], 0] = np.exp(level[flat])
-        if len(changing := np.flatnonzero(~exact & ~flat)):
+        changing = np.flatnonzero(~exact & ~flat)
+        if parameters > 1 and len(changing):
+            laws, holds = noisy_laws(self.batch.take(rows[changing]))
+            self.formulas.put(rows[changing[holds]], laws.take(holds))
+            changing = changing[~holds]
+        if len(changing):
             self.formulas.put(rows[changing], simplest_formula(runs.take(changing), exact=False)[0])
         if parameters == 1:  # where a formula leaves the forecast, that stays possible
             ahead = slice(len(DOUBLINGS))

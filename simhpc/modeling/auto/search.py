@@ -31,7 +31,9 @@ EXACT_TERM_PENALTY = 7.0
 
 
 def simplest_formula(runs: Runs, *, exact: bool) -> tuple[Formulas, Array]:
-    """For each series its formula, and that formula's penalty. Only an `exact` law may subtract a term."""
+    """For each series its formula, and that formula's penalty. An `exact` law is one that is
+    to hold at all the runs, and not a summary of a forecast. It may subtract a term.
+    """
     count, parameters = runs.points.shape
     pool = (FACTORS.get(parameters, 1) + 2) ** parameters
     parts = []

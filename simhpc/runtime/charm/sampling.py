@@ -12,7 +12,7 @@ from simhpc.program.objects import Program
 from simhpc.program.randomness import Interruptions
 from simhpc.runtime import sampling
 from simhpc.runtime.charm.segment import Segment
-from simhpc.runtime.charm.structure import OFTEN, early_pes, free_running_pes, step_kinds, synchronizes
+from simhpc.runtime.charm.structure import OFTEN, free_running_pes, may_run_early, step_kinds, synchronizes
 from simhpc.runtime.job import Job
 from simhpc.runtime.sampling.errors import LEAST_IF_RANDOM, missed, scatter, unseen
 from simhpc.runtime.sampling.samples import Index, Sample, every_step, steps_by_kind
@@ -49,8 +49,8 @@ class StepSampler:
         return synchronizes(self._program)
 
     @cached_property
-    def _unordered_pes(self) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-        return early_pes(self._program), free_running_pes(self._program)
+    def _free_running(self) -> NDArray[np.bool_]:
+        return free_running_pes(self._program)
 
     def _choose(self, size: int) -> Sample:
         kinds, repeats, reach = self._kinds, self._program.weights, max([1, *self._program.later])
@@ -86,9 +86,9 @@ class StepSampler:
     def _runs_out_of_order(self, segment: Segment) -> bool:
         """Whether idle PEs may take tasks of steps that a sample lacks, so that it says nothing of the whole loop."""
         waited, load = segment.by_pe(segment.tally.waited), segment.by_pe(segment.tally.busy)
-        early, free = self._unordered_pes
-        # A task of every step only fills idle time. A rare one that starts in the briefest gap may delay all PEs.
-        return bool(waited[early].any() or waited[free].sum() > sampling.TOLERANCE * load[free].sum())
+        if waited.any() and may_run_early(self._program):  # in the briefest gap, and then it may delay every PE
+            return True
+        return bool(waited[self._free_running].sum() > sampling.TOLERANCE * load[self._free_running].sum())
 
     def _least_seconds(self, segment: Segment) -> float:
         """The work of the busiest PE, or the bytes of the busiest link, adapter or socket."""

@@ -78,16 +78,16 @@ def synchronizes(program: Program) -> bool:
     return False
 
 
-def early_pes(program: Program) -> NDArray[np.bool_]:
-    """The PEs with a task that runs in only some steps, and waits for nothing. An idle PE takes it at once."""
-    pes = np.zeros(program.graph.pes, bool)
+def may_run_early(program: Program) -> bool:
+    """Whether an entry that runs only in some steps has tasks that wait for nothing. An idle PE takes them at once."""
     for entry, incoming in zip(program.entries, program.graph.incoming_edges(), strict=True):
         if entry.when.any() and not entry.when.all():
             waits = np.zeros(len(entry), bool)
             for edges in incoming:
                 waits[edges.targets] |= np.count_nonzero(edges.target_instances >= 0) >= entry.when.sum()
-            pes[entry.tasks.pe[~waits]] = True
-    return pes
+            if not waits.all():
+                return True
+    return False
 
 
 def free_running_pes(program: Program) -> NDArray[np.bool_]:
