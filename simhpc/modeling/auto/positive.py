@@ -13,7 +13,7 @@ from simhpc.modeling.auto.grid import noisy_laws
 from simhpc.modeling.auto.laws import Formulas
 from simhpc.modeling.auto.learnt import Learnt
 from simhpc.modeling.auto.rivals import AHEAD, rivals
-from simhpc.modeling.auto.search import simplest_formula
+from simhpc.modeling.auto.search import summary
 from simhpc.modeling.auto.targets import targets, width_at
 from simhpc.modeling.formula import Array, Indices, Term, terms_of, text
 from simhpc.modeling.series import Prediction, SeriesBatch, SeriesModel, chunks
@@ -56,7 +56,7 @@ class PositiveFits:
             self.formulas.put(rows[changing[holds]], laws.take(holds))
             changing = changing[~holds]
         if len(changing):
-            self.formulas.put(rows[changing], simplest_formula(runs.take(changing), exact=False)[0])
+            self.formulas.put(rows[changing], summary(runs.take(changing)))
         if parameters == 1:  # where a formula leaves the forecast, that stays possible
             ahead = slice(len(DOUBLINGS))
             apart = np.log(self.formulas.take(rows).at(runs.points[ahead]) / runs.values[:, ahead])

@@ -57,6 +57,13 @@ def simplest_formula(runs: Runs, *, exact: bool) -> tuple[Formulas, Array]:
     return Formulas(coefficients, exponents), penalty
 
 
+def summary(runs: Runs) -> Formulas:
+    """The simplest formula, raised to the middle of the runs: relative error alone would keep it below rough ones."""
+    formulas, _ = simplest_formula(runs, exact=False)
+    errors = np.log(formulas.at(runs.points) / runs.values).clip(-1, 1)
+    return formulas._replace(coefficients=formulas.coefficients / np.exp(np.average(errors, 1, runs.weights))[:, None])
+
+
 def _likely_factors(runs: Runs, axis: int, count: int, exact: bool) -> Array:
     """[series, choice, (i, j)]: the constant, the `count` factors that best explain the lines, and a free power."""
     groups = known_laws(runs.points[:, axis])
