@@ -186,6 +186,13 @@ def test_an_entry_that_runs_ahead_changes_how_messages_meet():
     check(*both_ways(lambda job: run_charm(job, case, None, None), Place(45, "bgq", 16, None, 1), 1), jittered=True)
 
 
+def test_two_chains_that_nothing_ties_together_drift_apart():
+    barrier, halo = Phase("barrier", "rising", 1e-4, 0, 8, 2), Phase("halo", "falling", 1e-4, 0, 400_000, 5)
+    body = [(barrier, "always", True), (halo, "always", False), (Phase("halo", "random", 1e-4, 0, 8, 4), "once", True)]
+    case, place = CharmCase(body, 400, 1, False), Place(43, "tsubame3", 1, None, 1)
+    check(*both_ways(lambda job: run_charm(job, case, None, None), place, 1), jittered=False)
+
+
 def test_rare_interruptions_are_not_missed():
     def program(comm, settings):
         with comm.steps(20_000):

@@ -74,7 +74,7 @@ class StepSampler:
         if measured := np.count_nonzero(sample.omitted):
             work_s = segment.tally.busy.sum() / PICOSECONDS
             error_s += missed(Interruptions.of(self._job.allocation), work_s, sample.omitted.sum() / measured)
-        if self._runs_out_of_order(segment):
+        if sample.steps is not None and self._runs_out_of_order(segment):
             error_s = math.inf
         segment = replace(segment, least_s=least_s, error_s=error_s)
         if sampling.is_settled(segment):

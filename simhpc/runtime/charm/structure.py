@@ -91,9 +91,11 @@ def may_run_early(program: Program) -> bool:
 
 
 def free_running_pes(program: Program) -> NDArray[np.bool_]:
-    """The PEs with a task of every step that no other PE regularly holds back, so that it can run far ahead."""
+    """The PEs with a task of every step that can run far ahead, as no other PE or no other entry holds it back."""
     graph = program.graph
     regular = [edges for edges in graph.edges if _often(program, edges)]
+    if not _have_one_pacemaker(program, regular):
+        return np.ones(graph.pes, bool)
     held = np.zeros(graph.task_count, np.uint64)
     for edges in regular:
         held[edges.target.span][edges.targets[edges.source.pe[edges.sources] != edges.target.pe[edges.targets]]] = 1
@@ -102,6 +104,16 @@ def free_running_pes(program: Program) -> NDArray[np.bool_]:
     for entry in (entry for entry in program.entries if entry.when.all()):
         pes[entry.tasks.pe[held[entry.tasks.span] == 0]] = True
     return pes
+
+
+def _have_one_pacemaker(program: Program, regular: list[Edges]) -> bool:
+    """Whether some entry leads to all those that run in every step."""
+    leads_to = np.eye(len(program.entries), dtype=bool)
+    for edges in regular:
+        leads_to[edges.source.index, edges.target.index] = True
+    for via in range(len(leads_to)):
+        leads_to |= leads_to[:, [via]] & leads_to[via]
+    return bool(leads_to[:, [entry.when.all() for entry in program.entries]].all(axis=1).any())
 
 
 def _fires(program: Program, edges: Edges) -> NDArray[np.bool_]:
