@@ -193,6 +193,12 @@ def test_two_chains_that_nothing_ties_together_drift_apart():
     check(*both_ways(lambda job: run_charm(job, case, None, None), place, 1), jittered=False)
 
 
+def test_messages_that_go_one_way_let_pes_meet_a_late_entry_at_different_times():
+    shift = Phase("shift", "falling", 1e-4, 0, 50_000, 3), "always", True
+    case = CharmCase([(Phase("logger", "even", 1e-4, 0.2, 8, 7), "late", False), shift, shift], 400, 1, False)
+    check(*both_ways(lambda job: run_charm(job, case, None, None), Place(34, "tsubame3", 4, None, 1), 1), jittered=True)
+
+
 def test_rare_interruptions_are_not_missed():
     def program(comm, settings):
         with comm.steps(20_000):

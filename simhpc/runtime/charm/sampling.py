@@ -12,7 +12,15 @@ from simhpc.program.objects import Program
 from simhpc.program.randomness import Interruptions
 from simhpc.runtime import sampling
 from simhpc.runtime.charm.segment import Segment
-from simhpc.runtime.charm.structure import OFTEN, free_running_pes, may_run_early, step_kinds, synchronizes
+from simhpc.runtime.charm.structure import (
+    OFTEN,
+    free_running_pes,
+    has_events,
+    may_run_early,
+    sends_one_way,
+    step_kinds,
+    synchronizes,
+)
 from simhpc.runtime.job import Job
 from simhpc.runtime.sampling.errors import LEAST_IF_RANDOM, missed, scatter, unseen
 from simhpc.runtime.sampling.samples import Index, Sample, every_step, steps_by_kind
@@ -52,6 +60,12 @@ class StepSampler:
     def _free_running(self) -> NDArray[np.bool_]:
         return free_running_pes(self._program)
 
+    @cached_property
+    def _remembers_events(self) -> bool:
+        """Whether what a rare entry does depends on more steps before it than a sample has."""
+        program = self._program
+        return may_run_early(program) or (has_events(program) and not self._synchronizes and sends_one_way(program))
+
     def _choose(self, size: int) -> Sample:
         kinds, repeats, reach = self._kinds, self._program.weights, max([1, *self._program.later])
         each = max(LEAST_IF_RANDOM if self._random else 2, int(size**0.5))
@@ -86,7 +100,7 @@ class StepSampler:
     def _runs_out_of_order(self, segment: Segment) -> bool:
         """Whether idle PEs may take tasks of steps that a sample lacks, so that it says nothing of the whole loop."""
         waited, load = segment.by_pe(segment.tally.waited), segment.by_pe(segment.tally.busy)
-        if waited.any() and may_run_early(self._program):  # in the briefest gap, and then it may delay every PE
+        if waited.any() and self._remembers_events:  # even the briefest gap may let it delay every PE
             return True
         return bool(waited[self._free_running].sum() > sampling.TOLERANCE * load[self._free_running].sum())
 

@@ -106,6 +106,20 @@ def free_running_pes(program: Program) -> NDArray[np.bool_]:
     return pes
 
 
+def has_events(program: Program) -> bool:
+    """Whether some entry runs, but not often throughout: it is rare, or starts late, or stops."""
+    return any(entry.when.any() and not _is_often(entry.when) for entry in program.entries)
+
+
+def sends_one_way(program: Program) -> bool:
+    """Whether some PE regularly sends to one that doesn't send back, as in a pipeline, and so can run far ahead."""
+    pes, pairs = program.graph.pes, [np.zeros(0, np.int64)]
+    for edges in (edges for edges in program.graph.edges if _often(program, edges)):
+        pairs.append(np.unique(edges.source.pe[edges.sources].astype(np.int64) * pes + edges.target.pe[edges.targets]))
+    sender, receiver = np.divmod(every := np.concatenate(pairs), pes)
+    return not np.isin(receiver * pes + sender, every).all()
+
+
 def _have_one_pacemaker(program: Program, regular: list[Edges]) -> bool:
     """Whether some entry leads to all those that run in every step."""
     leads_to = np.eye(len(program.entries), dtype=bool)
@@ -121,8 +135,11 @@ def _fires(program: Program, edges: Edges) -> NDArray[np.bool_]:
 
 
 def _often(program: Program, edges: Edges) -> bool:
-    steps = np.flatnonzero(_fires(program, edges))
-    return bool(np.diff(steps, prepend=-1, append=len(program.weights) - 1).max() <= OFTEN)
+    return _is_often(_fires(program, edges))
+
+
+def _is_often(when: NDArray[np.bool_]) -> bool:
+    return bool(np.diff(np.flatnonzero(when), prepend=-1, append=len(when) - 1).max() <= OFTEN)
 
 
 def _spread(groups: list[Edges], marks: NDArray[np.uint64]) -> bool:
