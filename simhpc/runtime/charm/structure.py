@@ -114,7 +114,7 @@ def has_events(program: Program) -> bool:
 def sends_one_way(program: Program) -> bool:
     """Whether some PE regularly sends to one that doesn't send back, as in a pipeline, and so can run far ahead."""
     pes, pairs = program.graph.pes, [np.zeros(0, np.int64)]
-    for edges in (edges for edges in program.graph.edges if _often(program, edges)):
+    for edges in (edges for edges in program.graph.edges if edges.target.watched and _often(program, edges)):
         pairs.append(np.unique(edges.source.pe[edges.sources].astype(np.int64) * pes + edges.target.pe[edges.targets]))
     sender, receiver = np.divmod(every := np.concatenate(pairs), pes)
     return not np.isin(receiver * pes + sender, every).all()
