@@ -10,7 +10,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"
 WORKLOADS = {"heat_mpi.py", "ring_objects.py"}
-TESTED_ELSEWHERE = {"tune_stencil.py"}  # under mpirun too
+TESTED_ELSEWHERE = {"tune_stencil.py", "thesis.py"}  # under mpirun too, and in parts
 SCRIPTS = sorted({path.name for path in EXAMPLES.glob("*.py")} - WORKLOADS - TESTED_ELSEWHERE)
 
 
@@ -24,6 +24,17 @@ def test_a_script_prints_its_result(name, tmp_path, monkeypatch, capsys):
     printed = capsys.readouterr().out
     assert any(map(str.isdigit, printed))
     assert "nan" not in printed.lower().split()
+
+
+def test_the_thesis_is_reproduced(tmp_path, capsys):
+    thesis = runpy.run_path(str(EXAMPLES / "thesis.py"))
+    (row,) = thesis["table_9_2"]([8]).to_dict("records")
+    assert row["simulated first"] == pytest.approx(row["thesis first"], rel=0.15)
+    thesis["listing"]("9.2")
+    assert "In both: High_Overhead, High_Idle" in capsys.readouterr().out
+    steered, without = thesis["figure_9_4"](tmp_path / "figure.png", cores=1024)
+    assert steered[0] == pytest.approx(without) and steered[-1] < 0.75 * without
+    assert (tmp_path / "figure.png").stat().st_size
 
 
 def test_a_users_mpi_program_runs_and_is_steered_on_their_own_machine(cli):

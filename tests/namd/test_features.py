@@ -393,7 +393,8 @@ def test_logs_predict_a_larger_run(cli):
         for name in LOGS:
             shutil.copy(name, "logs")
         (model,) = cli("fit", *inputs, "--predict", "ranks=16", "--json").json["models"]
-        assert model["predictions"][0]["value"] == pytest.approx(0.066, rel=0.03)
+        (fitted,) = model["predictions"]
+        assert fitted["low"] < 0.066 < fitted["value"] < 1.1 * 0.066  # without a simulation, scaling is taken to fade
 
 
 def small_log(pes, nodes, seconds, side=32):

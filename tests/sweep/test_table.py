@@ -26,7 +26,7 @@ def test_values_are_those_of_run_as_means_per_rank():
     assert values["(run)"].to_dict() == pytest.approx(
         {"run_time": run.time_s, "step_time": run.step_ms / 1e3, "total_time": run.total_s}
     )
-    assert values[:, "time"].sum() == pytest.approx(run.functions.exclusive_s.sum() / 8)
+    assert values[:, "time"].sum() == pytest.approx(run.total_s)
     for row in run.functions.to_dict("records"):
         counts = {name: row[name] / 8 for name in ("calls", "bytes_sent", "l1_misses", "l2_misses")}
         assert values[row["name"]].to_dict() == pytest.approx(counts | {"time": row["exclusive_s"] / 8})

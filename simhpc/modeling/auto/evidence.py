@@ -1,9 +1,9 @@
 """What the runs of a series in one parameter say about each law and each trend, whatever other programs do."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammaln
 
 from simhpc.modeling.auto.laws import TERM_PENALTY, Laws, Runs, fit_laws, known_laws
 from simhpc.modeling.auto.trend import Trends, follow
@@ -57,7 +57,7 @@ def _law_evidence(laws: Laws, runs: Runs, standard_error: Array) -> LawEvidence:
     variance = np.maximum(fit.squares / spare, standard_error[:, None] ** 2) + LEAST_NOISE**2
     # The noise and the coefficients are integrated out. Beforehand, a term may be any share of the largest run.
     leeway = np.minimum(-np.log(fit.determinant / count), -(terms - 1) * np.log(2 * np.pi * variance))
-    log_likelihood = gammaln(spare / 2) + (leeway - np.log(count) - spare * np.log(np.pi * spare * variance)) / 2
+    log_likelihood = math.lgamma(spare / 2) + (leeway - np.log(count) - spare * np.log(np.pi * spare * variance)) / 2
 
     around = evaluate(laws.exponents[0], runs.points[-1] * 2 ** np.append(DOUBLINGS, -1)[:, None])
     curve = np.log((fit.coefficients.swapaxes(0, 1) @ around).swapaxes(0, 1))

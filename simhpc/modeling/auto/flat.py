@@ -1,7 +1,7 @@
 """Whether a series changes at all, or is only noise around a constant."""
 
 import numpy as np
-from scipy.special import fdtrc
+import scipy  # which loads scipy.special on first use
 
 from simhpc.modeling.formula import Array
 from simhpc.modeling.series import SeriesBatch
@@ -18,4 +18,6 @@ def chance_if_flat(batch: SeriesBatch) -> Array:
     explained = ((logs @ design @ np.linalg.pinv(design.T @ design) @ design.T) ** 2).sum(axis=1)
     total, freedom = (logs**2).sum(axis=1), max(len(design) - slopes - 1, 1)
     noise = np.maximum((total - explained) / freedom, batch.relative_error() ** 2).clip(1e-30)
-    return np.where(total / (len(design) - 1) < MOST_NOISE**2, fdtrc(slopes, freedom, explained / slopes / noise), 0)
+    return np.where(
+        total / (len(design) - 1) < MOST_NOISE**2, scipy.special.fdtrc(slopes, freedom, explained / slopes / noise), 0
+    )

@@ -41,7 +41,7 @@ def scatter(times: NDArray[np.float64], sample: Sample, random: bool) -> float:
     if random:  # A class's residuals add up to nothing, so a batch hides the scatter of as much of it as it holds.
         batch = np.arange(len(residuals)) * count // len(residuals)
         together = combined(batch, classes[repeated])
-        hidden = np.bincount(together)[together] / alike[repeated]
+        hidden = (np.bincount(together)[together] - 1) / (alike[repeated] - 1)
         variance += float((residuals * factors[repeated]) ** 2 @ hidden)
     # A class with a single step is taken to scatter as the others do.
     variance += batched_squares(residuals) / np.sum(means[repeated] ** 2) * np.sum((times * factors)[~repeated] ** 2)
