@@ -5,6 +5,7 @@ from collections import Counter
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from simhpc.columns import column_key
 from simhpc.text import number, pairs
 
 NAME_WIDTH = 80
@@ -76,9 +77,9 @@ def fit_verdict(result: Json) -> str:
 
 
 def with_unit(name: str, model: Json) -> str:
-    """Such as "time (s)". A metric such as ns/day is its own unit."""
-    unit = model.get("unit")
-    return f"{name} ({unit})" if unit and unit.lower() not in name.lower().replace("_", "/").split() else name
+    """Such as "time (s)". A metric such as ns/day or time_s has its unit already."""
+    unit = model.get("unit", "")
+    return name if not unit or f"_{column_key(name)}".endswith(f"_{column_key(unit)}") else f"{name} ({unit})"
 
 
 def quantity(value: float | None, model: Json) -> str:
