@@ -1,4 +1,4 @@
-"""The algebra of Gaussian process regression, for the tuner's surrogate, `fit` and `predict`.
+"""The algebra of Gaussian process regression, for the tuner's surrogate and `predict`.
 
 Each of them brings its own kernel and its own mean. See Rasmussen and Williams, Gaussian Processes for Machine
 Learning, section 2.2. It uses numpy.linalg because importing scipy.linalg takes longer than most fits do.

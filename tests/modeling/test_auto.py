@@ -62,6 +62,12 @@ def test_any_single_term_is_recovered(grid, term, coefficient, share, p):
     assert found == pytest.approx({(round(i, 6), j): coefficient} | ({(0, 0): constant} if share else {}), rel=1e-5)
 
 
+@pytest.mark.parametrize("law", [lambda p: 123.456 / p, lambda p: 1.2345 * (p - 1), lambda p: 3.7 + 1111 / p + p / 4.1])
+def test_a_law_that_is_typed_with_four_digits_is_recovered(grid, law):
+    models = fitted(grid(lambda p: [float(f"{value:.4g}") for value in law(p)], p=[*P, 128]))
+    assert models.predict([[2048]]).value[0, 0] == pytest.approx(law(2048), rel=0.005)
+
+
 def test_a_law_of_several_parameters_is_found_in_noise(grid):
     table = grid({f"f{k}": lambda p, n: 2 + 30 * n / p for k in range(30)}, p=P, n=[2, 4, 8, 16])
     models = fitted(table.assign(value=table.value * np.random.default_rng(0).normal(1, 0.03, len(table))))

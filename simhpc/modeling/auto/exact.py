@@ -7,9 +7,9 @@ from simhpc.modeling.auto.search import simplest_formula
 from simhpc.modeling.formula import Array, Indices
 from simhpc.modeling.series import SeriesBatch
 
-ROUNDING = 1e-5  # profiles print about six digits
+ROUNDING, TYPED = 1e-5, 5e-4  # profiles print about six digits, and people type four
 PRECISION = 1e-7  # of the least squares
-CHANCE = 1e-4  # the error down to which a common law fits one point by chance
+CHANCE, ODDS = 1e-2, 100  # a law is often this close to a point by chance, and must be this much likelier than that
 LAST_PIECES = (5, 4, 3)  # numbers of points at the end of a series, in which a law is looked for
 
 
@@ -28,7 +28,7 @@ def exact_laws(batch: SeriesBatch) -> tuple[Formulas, Indices]:
         errors = np.abs(formulas.at(batch.points) / batch.values[rows] - 1)
         found = _no_coincidence(formulas, penalty, errors[:, -length:].max(axis=1), length, length == count)
         laws.put(rows[found], formulas.take(found))
-        held[rows[found]] = np.cumprod(errors[found, ::-1] < ROUNDING, axis=1).sum(axis=1)
+        held[rows[found]] = np.cumprod(errors[found, ::-1] < TYPED, axis=1).sum(axis=1)
     return laws, held
 
 
@@ -37,4 +37,4 @@ def _no_coincidence(formulas: Formulas, penalty: Array, error: Array, points: in
     free_powers = (np.abs(formulas.exponents * 60 - np.round(formulas.exponents * 60)) > 1e-4).sum(axis=(1, 2, 3))
     spare_points = points - np.count_nonzero(formulas.coefficients, axis=1) - free_powers
     enough = spare_points >= (1 if whole else 2)  # three timings of three digits often lie on some law
-    return enough & (error < ROUNDING) & (spare_points * np.log(CHANCE / error.clip(1e-12)) > penalty)
+    return enough & (error < TYPED) & (spare_points * np.log(CHANCE / error.clip(1e-12)) > penalty + np.log(ODDS))

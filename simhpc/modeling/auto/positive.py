@@ -33,7 +33,8 @@ class PositiveFits:
             self.formulas, held = exact_laws(batch)
             self.exact = held > 0
             self.chance_if_flat = np.where(held, ~self.formulas.exponents.any(axis=(1, 2, 3)), chance_if_flat(batch))
-            if len(unproven := np.flatnonzero(held < max(count, PROOF))):
+            to_the_digit = (np.abs(self.formulas.at(batch.points) / batch.values - 1) < ROUNDING).all(axis=1)
+            if len(unproven := np.flatnonzero(~to_the_digit | (held < PROOF))):
                 self._forecast(unproven, learnt)
             self.errors = np.log(self.formulas.at(batch.points).clip(1e-30) / batch.values)
         self.noise = self.widths[..., 0].mean(axis=(1, 2))

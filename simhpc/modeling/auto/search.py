@@ -27,7 +27,7 @@ BEAM_WIDTH = 24  # sums of each length that the search over several parameters k
 FACTORS = {2: 4, 3: 3, 4: 2}  # that are tried for each parameter, by the number of parameters; with more, one
 # A free exponent is a fair summary of a trend, and a rare exact law.
 POWER_PENALTY, EXACT_POWER_PENALTY = 1.5, 5.0
-EXACT_TERM_PENALTY = 7.0
+EXACT_TERM_PENALTY = 11.0
 
 
 def simplest_formula(runs: Runs, *, exact: bool) -> tuple[Formulas, Array]:
