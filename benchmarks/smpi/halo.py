@@ -20,7 +20,6 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from simhpc.apps import halo3d
-from simhpc.case.trace import peak_rate
 from simhpc.formats.traces.simgrid.write import hosts_text, platform_text
 from simhpc.machine.allocation import allocate
 from simhpc.machine.description import load_machine
@@ -51,7 +50,7 @@ def run_smpi(cores: int, steps: int = halo3d.STEPS, time_limit: float = 300) -> 
     if not has_smpi():
         return None
     machine, settings = load_machine("bgq"), halo3d.Settings.model_validate({})
-    allocation, rate = allocate(machine, cores), peak_rate(machine)
+    allocation, rate = allocate(machine, cores), machine.node.peak_rate
     with TemporaryDirectory() as folder:
         Path(folder, "platform.xml").write_text(platform_text(allocation, rate, software=False))
         Path(folder, "hosts.txt").write_text(hosts_text(allocation))

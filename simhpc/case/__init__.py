@@ -156,7 +156,8 @@ class Case:
         )
 
     def job(self, progress: Progress = no_progress, traced: Sequence[int] = (), *, needs_total: bool = True) -> Job:
-        return Job(self.allocation, self.seed, self.steps, self.engine, self.shortcuts, traced, progress, needs_total)
+        options = self.seed, self.steps, self.engine, self.shortcuts, traced, progress, needs_total
+        return Job(self.allocation, *options, self.placement.seconds_scale, self.placement.perfect_balance)
 
     def mpi_program(self) -> MpiProgram:
         """What the ranks of an MPI workload do, recorded without simulating it."""

@@ -1,4 +1,4 @@
-"""The settings that say where a workload runs, and the allocation that they give. See docs/reference/machines.md."""
+"""The settings that say where and how any workload runs, and the allocation that they give. See docs/reference/machines.md."""
 
 import math
 from collections.abc import Mapping
@@ -28,6 +28,8 @@ class PlacementSettings(Description):
     mapping: str = Field(
         "block", min_length=1, description="Where ranks go: block, cyclic, random, an order such as ABCDET, or a file"
     )
+    seconds_scale: float = Field(1, gt=0, le=1e6, description="Multiplies the work that is given in seconds")
+    perfect_balance: bool = Field(False, description="Whether the work is evened out over the PEs, at no cost")
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "PlacementSettings":

@@ -12,7 +12,6 @@ from pydantic import BeforeValidator, Field
 from simhpc.checking import Description, checked
 from simhpc.errors import InputError
 from simhpc.formats.traces import read_trace, trace_format
-from simhpc.machine.description import Machine
 from simhpc.program.trace import ANY, FLOPS, RECV, Trace
 from simhpc.runtime.job import Job
 from simhpc.runtime.mpi.replay import run_trace
@@ -50,10 +49,6 @@ class Settings(Description):
         description="Whether work pushes MPI and its buffers out of the caches between messages"
     )
     source: Any = Field(exclude=True)
-
-
-def peak_rate(machine: Machine) -> float:
-    return machine.node.clock * machine.node.flops_per_cycle
 
 
 def _read(path: Path) -> tuple[Trace, str]:
@@ -115,4 +110,4 @@ def replay(job: Job, settings: Settings) -> Profile:
             "smpi/host-speed, such as --set flop_rate=1Gf, or flop_rate=peak to run them at the core's peak"
         )
     trace = replace(trace, waits_receive=settings.receives == "wait", cold=settings.caches == "cold")
-    return run_trace(job, trace, rate if isinstance(rate, float) else peak_rate(job.allocation.machine))
+    return run_trace(job, trace, rate if isinstance(rate, float) else None)

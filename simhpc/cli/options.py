@@ -33,6 +33,9 @@ TableMachine = Annotated[str | None, typer.Option("--machine", help="The machine
 AllowPython = Annotated[bool, typer.Option("--allow-python", help="Run the Python workloads that the table names.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 OutFolder = Annotated[Path | None, typer.Option("--out", metavar="DIR", help="Keep the result in this folder.")]
+Workers = Annotated[
+    int | None, typer.Option("--workers", help="Local processes; by default one for each core. 0 uses this one.")
+]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an output that exists already.")]
 
 

@@ -1,5 +1,6 @@
 """`simhpc run`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,6 +12,7 @@ from simhpc.cli.output import print_table, saving_first, say, say_basis, say_wra
 from simhpc.cli.progress import showing_progress
 from simhpc.errors import InputError
 from simhpc.results.verdicts import shortcut_verdict
+from simhpc.results.what_if import EFFECTS, Row, set_options, speedup_text, what_if_verdict
 from simhpc.text import count, duration, printable, setting
 
 if TYPE_CHECKING:
@@ -29,6 +31,10 @@ def command(
     seed: options.Seed = 0,
     engine: Annotated[str, typer.Option(help="fast, or simpy for the reference engine.")] = "fast",
     full: options.Full = False,
+    what_if: Annotated[
+        bool, typer.Option("--what-if", help="Rank the speed-ups from making each resource twice as good.")
+    ] = False,
+    workers: options.Workers = None,
     tree: options.Trees = None,
     threshold: options.Thresholds = None,
     top: Annotated[int, typer.Option(min=0, help="Functions to show; 0 shows all.")] = 20,
@@ -50,13 +56,14 @@ def command(
     from simhpc.studies.run import run
     from simhpc.studies.run.observe import SAMPLE
     from simhpc.studies.run.projections import summary_paths
-    from simhpc.studies.run.result import TABLE
+    from simhpc.studies.run.result import TABLE, WHAT_IF_TABLE
 
     if pes is not None and not (timeline and pes.strip(" ,")):
         raise InputError("--pes chooses the PEs of a timeline, as in --timeline run.json --pes 0,1,8-15")
     if pics and pics.suffix.lower() != ".pics":
         raise InputError(f"--pics {pics}: end the name in .pics, by which `simhpc analyze` knows the format")
-    outputs = [*paths_in(out, [TABLE]), timeline, pics, *summary_paths(projections)]
+    tables = [TABLE, WHAT_IF_TABLE] if what_if else [TABLE]
+    outputs = [*paths_in(out, tables), timeline, pics, *summary_paths(projections)]
     check_outputs(outputs, overwrite)
     with showing_progress() as progress:
         result = run(
@@ -73,6 +80,8 @@ def command(
             thresholds=pairs("--threshold", threshold),
             traced=(pes or slice(TIMELINE_PES)) if timeline else (),
             sample=SAMPLE if out else 0,
+            what_if=what_if,
+            workers=workers,
             progress=progress,
         )
     for note in result.case.workload.notes:
@@ -144,3 +153,19 @@ def _show(result: "RunResult", top: int) -> None:
         say("\nShortcuts, which --full turns off:")
         for line in (*profile.shortcuts, shortcut_verdict(result.shortcut_error)):
             say_wrapped(line, head="  ")
+    if result.what_if_rows is not None:
+        _show_what_if(result.what_if_rows, result.what_if_notes)
+
+
+def _show_what_if(rows: list[Row], notes: Sequence[str]) -> None:
+    say("\nWhat if one resource were twice as good:")
+    table = []
+    for row in rows:
+        step, speedup = duration(row["step_ms"] / 1e3), speedup_text(row["speedup"], row["error"])
+        table.append([row["resource"], row["change"], step, speedup, EFFECTS[row["effect"]]])
+    print_table(["resource", "change", "step", "speed-up", "effect"], table, align="llrll")
+    for line in (what_if_verdict(rows), *notes):
+        say_wrapped(line)
+    say("\nTo make a change yourself:")
+    for row in rows:
+        say(f"  {row['resource']}: {set_options(row)}")  # in one line, to be copied

@@ -37,9 +37,7 @@ def command(
         typer.Option(metavar="FILE.csv", help="Write the table here. If stopped, the same command resumes."),
     ] = None,
     overwrite: options.Overwrite = False,
-    workers: Annotated[
-        int | None, typer.Option(help="Local processes; by default one for each core. 0 uses this one.")
-    ] = None,
+    workers: options.Workers = None,
     memory: Annotated[
         str | None, typer.Option(metavar="SIZE", help="What local points may take together; by default 80% of free.")
     ] = None,

@@ -72,6 +72,11 @@ class Node(Description):
         return self.sockets * self.cores_per_socket
 
     @property
+    def peak_rate(self) -> float:
+        """The flops that a core can do in a second."""
+        return self.clock * self.flops_per_cycle
+
+    @property
     def slices(self) -> int:
         """Of a socket's last cache."""
         return math.ceil(self.cores_per_socket / (self.cores_per_slice or self.cores_per_socket))

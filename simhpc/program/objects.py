@@ -89,6 +89,7 @@ class Program:
         cost: Callable[[Work, np.ndarray], Cost],
         tracing: bool,
         first_step: int = 0,
+        given_seconds: Callable[[ArrayLike], NDArray] = np.asarray,
     ) -> None:
         self.weights = weights  # how many real steps each of its steps stands for
         self.reads_steps = False  # whether the program has looked at `steps`; if not, all are alike
@@ -97,7 +98,7 @@ class Program:
         self.entries: list[Entry] = []
         self.placements: dict[Chares, NDArray[np.int32]] = {}  # where the objects are during these steps
         self._first_step = first_step  # its number in the whole run
-        self._cost = cost
+        self._cost, self._given_seconds = cost, given_seconds
         self._costs = RuntimeCosts(allocation, tracing)
         self._process_of, self._has_threads = allocation.process_of, bool(allocation.ppn)
         self._interruptions = Interruptions.of(allocation)
@@ -113,6 +114,15 @@ class Program:
     def drifts(self) -> bool:
         """Whether loads change from step to step, and not alike for all objects."""
         return any(entry.tasks.drifts for entry in self.entries)
+
+    def replace_tasks(self, groups: list[Tasks]) -> None:
+        """Give the entries the same tasks with other times."""
+        self.entries = [replace(entry, tasks=groups[entry.tasks.index]) for entry in self.entries]
+        self.graph.tasks = groups
+        self.graph.edges = [
+            replace(edges, source=groups[edges.source.index], target=groups[edges.target.index])
+            for edges in self.graph.edges
+        ]
 
     def sampled(self, steps: NDArray[np.int64], weights: NDArray, scaled: Callable[[NDArray], NDArray]) -> "Program":
         """The program with only these `steps`. `scaled` turns a `scale` over all steps into one over those."""
@@ -183,6 +193,8 @@ class Program:
                 cache_counts[counter] = float(np.broadcast_to(np.multiply(count, times), pe.shape).sum())
             moved = np.broadcast_to(np.multiply(cost.memory_bytes, times), pe.shape)
             work, memory_bytes = cost.seconds, np.bincount(pe, moved, self.graph.pes)
+        else:
+            work = self._given_seconds(work)
         when = self._mask(when)
         loop, offsets = self._instances(when)
         tasks = self.graph.add_tasks(

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from simhpc.machine.description import Machine
 from simhpc.report.diagnosis import explained
 from simhpc.report.plots import BLUE, INK, ORANGE, PALE, SHARES, Plot, as_percent, fit_scale, plot, whole_numbers
+from simhpc.report.what_if import what_if_view
 from simhpc.results.folders import ResultRecord
 from simhpc.results.verdicts import basis_sentences, busiest_sentence, case_title, shortcut_verdict
 from simhpc.text import count, percent, setting, time_unit
@@ -19,7 +20,7 @@ _SHOWN_ELSEWHERE = {
     *("workload", "machine", "cores", "nodes", "time_s", "step_ms", "total_s", "utilization", "idle", "overhead"),
     *("steps", "simulated_steps", "simulated_messages", "engine_wall_s", "shortcuts", "shortcut_error", "settings"),
     *("processes", "threads_per_rank", "ppn", "occupied_cores", "core_seconds", "measured", "ns_per_day"),
-    *("busiest_resource", "resources", "calibration", "derived", "diagnosis", "functions"),
+    *("busiest_resource", "resources", "calibration", "derived", "diagnosis", "functions", "what_if", "what_if_notes"),
 }
 
 
@@ -55,6 +56,7 @@ def view(record: ResultRecord) -> dict[str, Any]:
         "functions": [function | {"share": function["exclusive_s"] / total} for function in functions[:MOST_FUNCTIONS]],
         "levels": [level for level in ("l1", "l2", "l3") if any(row.get(f"{level}_misses") for row in functions)],
         "utilization": utilization,
+        "what_if": what_if_view(result["what_if"]) if "what_if" in result else None,
         "busiest": busiest_sentence(result["busiest_resource"]) if "busiest_resource" in result else None,
         "links": links,
         "link_plot": _links(links) if links else None,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from simhpc.engine import Options, Outcome, simulate
 from simhpc.errors import InputError
@@ -45,7 +46,10 @@ class Job:
     traced: Sequence[int] = ()  # PEs whose tasks and messages are logged in the measured segment
     progress: Progress = no_progress
     needs_total: bool = True  # whether the answer includes the total time, and not only that of the timed steps
+    seconds_scale: float = 1.0
+    perfect_balance: bool = False
 
+    has_seconds: bool = False  # whether any work so far was given in seconds, which no machine changes
     segments: int = 0  # simulated so far
     simulated_messages: int = 0
     engine_wall_s: float = 0.0
@@ -82,6 +86,11 @@ class Job:
         if not serial or sharing.threads == 1:
             return divided
         return divided.mixed(shared_cost(node, work, self.allocation.serial_sharing), serial)
+
+    def given_seconds(self, seconds: ArrayLike) -> np.ndarray:
+        """The time of work that the program gives in seconds."""
+        self.has_seconds = self.has_seconds or bool(np.any(seconds))
+        return np.asarray(seconds) if self.seconds_scale == 1 else np.multiply(seconds, self.seconds_scale)
 
     def threaded(self, seconds: np.ndarray, serial: float = 0.0) -> np.ndarray:
         """What one core's `seconds` become when a rank's threads divide all but the share `serial` of them."""

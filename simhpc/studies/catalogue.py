@@ -93,7 +93,10 @@ def _workload(name: str, cores: int, given: Mapping[str, Any]) -> dict[str, Any]
     with app.blame():
         points = list(app.control_points(app.resolve(settings, cores), cores)) if app.control_points else []
     rows = _rows(app.settings_model, flatten(settings.model_dump(mode="json", by_alias=True)))
-    rows += _rows(PlacementSettings, {key: placement[key] or "auto" for key in workload.placement_keys})
+    rows += _rows(
+        PlacementSettings,
+        {key: "auto" if placement[key] is None else placement[key] for key in workload.placement_keys},
+    )
     return {
         "kind": "workload",
         "name": workload.name,

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from simhpc.case import Case, make_case
-from simhpc.case.trace import peak_rate
 from simhpc.case.workload import AnyWorkload
 from simhpc.errors import InputError, check_known
 from simhpc.files import write_atomic
@@ -94,7 +93,7 @@ def export(
         binary = shlex.quote(f"{files[0]}.bin")
         command = f"txt2bin -i {names[0]} -o {binary} && LogGOPSim -f {binary}"
     else:
-        rate = peak_rate(case.machine)
+        rate = case.machine.node.peak_rate
         platform = platform_text(case.allocation, rate, cold=trace.cold)
         actions = trace_text(trace, rate, export_comment(trace, rate))
         texts = [f"{files[1]}\n", actions, platform, hosts_text(case.allocation)]

@@ -21,7 +21,8 @@ from simhpc.pics.tree import FUNCTION_MARK, Trees, load_trees
 from simhpc.results import folders
 from simhpc.runtime.job import Progress, no_progress
 from simhpc.studies.result import StoredResult
-from simhpc.studies.run import run_case
+from simhpc.studies.run import run_case, with_what_if
+from simhpc.studies.run.changes import Changes
 from simhpc.studies.steer import SteerOptions, steer_case
 from simhpc.text import printable
 
@@ -121,6 +122,7 @@ def _simulate_again(
     with folders.FORMAT.reading(path):
         identity = Identity.model_validate(stored.inputs)
         options = TypeAdapter(SteerOptions).validate_python(stored.inputs.get("options", {}))
+        changes = TypeAdapter[Changes | None](Changes | None).validate_python(stored.inputs.get("what_if"))
         texts = TypeAdapter(list[str]).validate_python(stored.inputs["trees"])
         has_function = any(text.startswith(FUNCTION_MARK) for text in texts)
         numbered = enumerate([] if has_function else texts, start=1)
@@ -135,7 +137,8 @@ def _simulate_again(
         warnings.append(f"{workload.path or workload.name} is not the {kind} that made this result: its hash differs")
     result: StoredResult
     if stored.kind == "run":
-        result = run_case(case, trees, progress=progress, measured=stored.inputs.get("measured"))
+        ran = run_case(case, trees, progress=progress, measured=stored.inputs.get("measured"))
+        result = with_what_if(ran, changes, None, progress) if changes else ran
     else:
         result = steer_case(case, options, trees, progress=progress)
     if identity.imports and workload.app.imports != identity.imports:

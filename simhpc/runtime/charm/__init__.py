@@ -22,6 +22,7 @@ from simhpc.runtime.charm.sampling import StepSampler
 from simhpc.runtime.charm.segment import Segment
 from simhpc.runtime.charm.timing import TimedSteps
 from simhpc.runtime.job import Job
+from simhpc.runtime.perfect_balance import balanced_tasks
 from simhpc.runtime.profile import Profile
 from simhpc.runtime.sampling import declared
 
@@ -112,6 +113,8 @@ class Runtime:
         if timed:
             self._timed.last = None  # frees its memory first
         program = self._program(build, steps, period, warm_up, stage)
+        if timed and self._job.perfect_balance:  # Before the timed steps, a balancer sees the real loads.
+            program.replace_tasks(balanced_tasks(program.graph.tasks, self.pes))
         self._begin(program, steps, timed)
         segment = self._record(self._simulate(program, steps, stage, timed))
         if timed:
@@ -275,7 +278,8 @@ class Runtime:
         return self._build(build, np.repeat([0.0, 1.0], [warm_up, steps]), warm_up)
 
     def _build(self, build: Build, weights: NDArray[np.float64], warm_up: int) -> Program:
-        program = Program(self._job.allocation, weights, self._job.cost, self.tracing, self.steps_done - warm_up)
+        job = self._job
+        program = Program(job.allocation, weights, job.cost, self.tracing, self.steps_done - warm_up, job.given_seconds)
         build(program)
         if not any(entry.tasks.watched and len(entry) for entry in program.entries):
             raise InputError("a step has no work: add some with program.entry(...)")

@@ -36,6 +36,7 @@ from simhpc.program.randomness import Interruptions
 from simhpc.runtime.job import Job
 from simhpc.runtime.mpi.protocol import lowest_eager_limit
 from simhpc.runtime.mpi.waits import PostedReceives, in_batches, left_for_the_wait
+from simhpc.runtime.perfect_balance import balance_steps
 from simhpc.runtime.profile import FUNCTION_COLUMNS
 
 RENDEZVOUS_EFFORT = 3  # tasks and messages, besides those of an eager message
@@ -70,6 +71,9 @@ class ProgramPlan:
         # A program that only communicates, as a benchmark does, meets no noise and keeps its caches warm.
         self.has_work = False
         self._lower([program.main], "", 1, 1, None)
+        if job.perfect_balance:
+            for section in self.sections:
+                balance_steps(section.steps, job.pes)
         self.noise = job.allocation.machine.mpi.noise if self.has_work else 0.0
         self.interruptions = Interruptions.of(job.allocation) if self.has_work else None
         work = [step for step in nested(self.steps) if isinstance(step, Busy)]
@@ -212,7 +216,7 @@ class ProgramPlan:
 
     def _costed(self, compute: Compute, function: str, times: int, folded: int) -> list[Busy]:
         """The step of the ranks that take any time, if there are any. Their cache misses are counted here."""
-        ranks, seconds = compute.ranks, self._job.threaded(compute.seconds, compute.serial)
+        ranks, seconds = compute.ranks, self._job.threaded(self._job.given_seconds(compute.seconds), compute.serial)
         if compute.work is not None:
             cost = self._cost(compute.work, serial=compute.serial)
             runs, pes = compute.times * float(times), self._job.pes

@@ -1,11 +1,14 @@
 """Simulate a workload once, and diagnose it."""
 
+import pickle
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from simhpc.case import Case, make_case
 from simhpc.case.workload import AnyWorkload
+from simhpc.errors import InputError
 from simhpc.guard import guarding_inputs
 from simhpc.machine.description import Machine
 from simhpc.pics import Tree, diagnose, load_trees
@@ -13,10 +16,12 @@ from simhpc.pics.metrics import summarize
 from simhpc.pics.tree import Trees
 from simhpc.results.namd import ns_per_day
 from simhpc.runtime.job import Progress, no_progress
+from simhpc.studies.run.changes import Changes, changes_of
 from simhpc.studies.run.observe import SAMPLE, spread_pes
 from simhpc.studies.run.result import RunResult
 from simhpc.studies.run.timeline import parse_pes
 from simhpc.studies.run.usage import usage_of
+from simhpc.studies.workers import check_workers
 
 
 @guarding_inputs()
@@ -35,6 +40,8 @@ def run(
     thresholds: Mapping[str, float | str] | None = None,
     traced: str | slice | Sequence[int] = (),
     sample: int = SAMPLE,
+    what_if: bool = False,
+    workers: int | None = None,
     progress: Progress = no_progress,
 ) -> RunResult:
     """Simulate `workload` on `cores` PEs or ranks of `machine`, or on so many full `nodes`.
@@ -43,9 +50,25 @@ def run(
     `settings` are the workload's own, those that place it, and machine fields as "machine.PATH". Without `shortcuts`,
     every iteration and message is simulated. `trees` and `thresholds` replace PICS's own. The tasks and messages of
     the `traced` PEs are logged for `write_timeline`, and those of a `sample` of PEs for the report.
+    With `what_if` the run is repeated with each resource twice as good, in `workers` processes as in `sweep`.
     """
+    if workers is not None and not what_if:
+        raise InputError("--workers is for the runs of --what-if; add that, or leave it out")
+    check_workers(workers)
     case = make_case(workload, machine, cores, settings, steps, seed, shortcuts, engine, nodes=nodes)
-    return run_case(case, load_trees(trees, thresholds), parse_pes(traced, case.cores), sample, progress, _logged(case))
+    if what_if:
+        pickle.dumps(replace(case))  # a function that can't be sent to a worker is refused before any long work
+    pes = parse_pes(traced, case.cores)
+    result = run_case(case, load_trees(trees, thresholds), pes, sample, progress, _logged(case))
+    return with_what_if(result, changes_of(case, result.has_seconds), workers, progress) if what_if else result
+
+
+def with_what_if(result: RunResult, changes: Changes, workers: int | None, progress: Progress) -> RunResult:
+    from simhpc.studies.run.what_if import try_changes  # The workers' pool takes time to import.
+
+    rows, failures = try_changes(result.case, result.profile, changes.tried, workers, progress)
+    inputs = result.inputs | {"what_if": changes.model_dump()}
+    return replace(result, inputs=inputs, what_if_rows=rows, what_if_notes=[*changes.notes, *failures])
 
 
 def _logged(case: Case) -> dict[str, Any] | None:
@@ -76,5 +99,14 @@ def run_case(
         inputs["measured"] = measured
     diagnosis = diagnose(usage.added_to(summarize(profile.window)), trees=trees)
     return RunResult(
-        case, profile, usage, diagnosis, job.simulated_messages, job.engine_wall_s, inputs, traced, sampled
+        case,
+        profile,
+        usage,
+        diagnosis,
+        job.simulated_messages,
+        job.engine_wall_s,
+        inputs,
+        traced,
+        sampled,
+        job.has_seconds,
     )

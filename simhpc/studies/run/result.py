@@ -20,14 +20,17 @@ from simhpc.guard import guarding_inputs
 from simhpc.pics import Diagnosis
 from simhpc.results import folders
 from simhpc.results.outputs import check_outputs
+from simhpc.results.what_if import Row
 from simhpc.runtime.profile import Profile
 from simhpc.studies.result import StoredResult
 from simhpc.studies.run.observe import observations_of, time_shares
 from simhpc.studies.run.projections import SUMMARY_NAME, SummaryFiles, summaries, summary_paths
 from simhpc.studies.run.timeline import timeline_text
 from simhpc.studies.run.usage import Resource, Usage
+from simhpc.text import pairs
 
-TABLE = "functions.csv"
+TABLE, WHAT_IF_TABLE = "functions.csv", "what_if.csv"
+WHAT_IF_COLUMNS = ["resource", "change", "field", "speedup", "error", "effect", "time_s", "step_ms", "settings"]
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,9 @@ class RunResult(StoredResult):
     inputs: dict[str, Any]
     traced: Sequence[int]  # the PEs of the timeline
     sample: Sequence[int]  # the PEs whose utilisation over time the page shows
+    has_seconds: bool  # whether any work is given in seconds
+    what_if_rows: list[Row] | None = None
+    what_if_notes: Sequence[str] = ()  # on the resources that have no row
 
     def __repr__(self) -> str:
         return f"<RunResult: {self.case.title}, {self.step_ms:.4g} ms a step>"
@@ -82,6 +88,13 @@ class RunResult(StoredResult):
         return self.profile.functions.sort_values("exclusive_s", ascending=False, kind="stable", ignore_index=True)
 
     @property
+    def what_if(self) -> pd.DataFrame:
+        """One row for each resource that was made twice as good, the largest speed-up first."""
+        if self.what_if_rows is None:
+            raise InputError("this run tried no changes; run it again with what_if=True")
+        return pd.DataFrame(self.what_if_rows, columns=WHAT_IF_COLUMNS)
+
+    @property
     def utilization(self) -> float:
         return time_shares(self.profile)["utilization"]
 
@@ -110,6 +123,7 @@ class RunResult(StoredResult):
 
     def to_json(self) -> dict[str, Any]:
         profile = self.profile
+        what_if = {"what_if": self.what_if_rows, "what_if_notes": list(self.what_if_notes)}
         return {
             "workload": self.case.workload.name,
             "machine": self.case.machine.name,
@@ -130,6 +144,7 @@ class RunResult(StoredResult):
             **basis(self.case),
             "settings": self.settings,
             **profile.details,
+            **({} if self.what_if_rows is None else what_if),
             "diagnosis": self.diagnosis.to_json(),
             "functions": self.functions.to_dict("records"),
         }
@@ -138,7 +153,11 @@ class RunResult(StoredResult):
         return folders.ResultRecord(self.kind, self.inputs, self.to_json(), self.observations)
 
     def files(self) -> dict[str, str]:
-        return {TABLE: table_text(self.functions)}
+        files = {TABLE: table_text(self.functions)}
+        if self.what_if_rows is not None:
+            settings = [pairs(row["settings"]) for row in self.what_if_rows]
+            files[WHAT_IF_TABLE] = table_text(self.what_if.assign(settings=settings))
+        return files
 
     def write_timeline(self, path: str | Path, *, overwrite: bool = False) -> None:
         """The tasks of the traced PEs, and the messages between them, for Perfetto."""

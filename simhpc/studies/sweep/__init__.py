@@ -22,7 +22,7 @@ from simhpc.studies.sweep.output import SweepOutput
 from simhpc.studies.sweep.plan import SweepPlan, plan_sweep
 from simhpc.studies.sweep.point import MeasuredPoint, Rows
 from simhpc.studies.sweep.result import SweepResult
-from simhpc.studies.workers import Failure, local_cores, warm_up
+from simhpc.studies.workers import Failure, check_workers, local_cores, warm_up
 from simhpc.studies.workers.pool import Pool
 from simhpc.text import count
 from simhpc.units import parse_quantity
@@ -167,8 +167,7 @@ def check_resources(workers: int | None, memory: float | str | None, scheduler: 
         raise InputError("--scheduler takes an address, such as tcp://node1:8786 or a cluster's scheduler_address")
     if scheduler and (workers is not None or memory is not None):
         raise InputError("--workers and --memory are for this machine; with --scheduler, set them on the cluster")
-    if workers is not None and not (isinstance(workers, int) and workers >= 0):
-        raise InputError(f"--workers {workers}: give a count of processes, or 0 for this one")
+    check_workers(workers)
     try:
         budget = None if memory is None else parse_quantity("size", memory)
     except InputError as error:

@@ -1,8 +1,10 @@
-"""Worker processes on this machine, which `sweep` and `validate` share."""
+"""Worker processes on this machine, which `sweep`, `validate` and `run --what-if` share."""
 
 import os
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
+
+from simhpc.errors import InputError
 
 # Something to compute, which can be pickled. It is given two functions: one to report what it is doing and the share
 # that is done, and one to announce the bytes of memory that it is about to take.
@@ -25,6 +27,11 @@ class Observer(Protocol):
     def running(self, shares: dict[int, float]) -> None: ...
 
     def finished(self, index: int, outcome: Any) -> None: ...
+
+
+def check_workers(workers: int | None) -> None:
+    if workers is not None and not (isinstance(workers, int) and workers >= 0):
+        raise InputError(f"--workers {workers}: give a count of processes, or 0 for this one")
 
 
 def local_cores() -> int:

@@ -19,13 +19,15 @@ from simhpc.runtime.mpi.replay.graph import TraceGraphBuilder
 from simhpc.runtime.mpi.replay.layout import PeLayout, lay_out
 from simhpc.runtime.mpi.replay.messages import TraceMessages
 from simhpc.runtime.mpi.replay.tags import readings
+from simhpc.runtime.perfect_balance import balanced_trace
 from simhpc.runtime.profile import FUNCTION_COLUMNS, Profile
 
 BYTES_PER_OPERATION = 450  # besides the engine's own
 TASKS_WITH_ONLOAD = 3  # for each operation
 
 
-def run_trace(job: Job, trace: Trace, flop_rate: float) -> Profile:
+def run_trace(job: Job, trace: Trace, flop_rate: float | None) -> Profile:
+    """Without a `flop_rate`, flops run at the peak of the machine's core."""
     if job.steps:
         raise InputError("a trace has no main loop, and is replayed whole; leave out --steps")
 
@@ -36,7 +38,10 @@ def run_trace(job: Job, trace: Trace, flop_rate: float) -> Profile:
 
     check_fits(len(trace.operations))
     trace = _with_matching(trace, job.allocation.machine.mpi.match_overhead)
-    trace = expand_collectives(_in_seconds(trace, flop_rate, job), Library(job.allocation, check_fits))
+    trace = _in_seconds(trace, flop_rate, job)
+    if job.perfect_balance:
+        trace = balanced_trace(trace)
+    trace = expand_collectives(trace, Library(job.allocation, check_fits))
     replay, rows = Replay(job, trace), trace.operations
     time_s = replay.outcome.end / PICOSECONDS
     seconds, window = replay.account(np.ones(len(rows), bool), time_s, steps=1)
@@ -118,13 +123,15 @@ def _matched(trace: Trace, job: Job, layout: PeLayout) -> TraceMessages:
     raise refusal
 
 
-def _in_seconds(trace: Trace, flop_rate: float, job: Job) -> Trace:
+def _in_seconds(trace: Trace, flop_rate: float | None, job: Job) -> Trace:
     rows = trace.operations.copy()
     flops = rows["kind"] == FLOPS
     rows["kind"][flops] = CALC
-    rows["amount"][flops] /= flop_rate
+    rows["amount"][flops] /= flop_rate or job.allocation.machine.node.peak_rate
+    work = (rows["kind"] == CALC) & ~trace.in_function(("MPI_", "sleep"))
+    recorded = work if flop_rate else work & ~flops
+    rows["amount"][recorded] = job.given_seconds(rows["amount"][recorded])
     if not rows["cpu"].any():  # Otherwise the trace says itself what each thread does.
-        work = (rows["kind"] == CALC) & ~trace.in_function(("MPI_", "sleep"))
         rows["amount"][work] = job.threaded(rows["amount"][work]) + (rows["amount"][work] > 0) * job.fork_join_s()
     if len(too_long := np.flatnonzero((rows["kind"] == CALC) & (rows["amount"] >= CLOCK_LIMIT / PICOSECONDS))):
         place = trace.place(too_long[0])
