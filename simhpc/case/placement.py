@@ -1,4 +1,4 @@
-"""The settings that say where and how any workload runs, and the allocation that they give. See docs/reference/machines.md."""
+"""The settings that say where and how any workload runs, and its allocation. See docs/reference/machines.md."""
 
 import math
 from collections.abc import Mapping

@@ -40,5 +40,7 @@ def _chart(rows: list[Row]) -> Plot:
         x="speed-up",
         y="",
         legend=[(EFFECTS[effect], COLOURS[effect]) for effect in effects],
-        caption="The whiskers are the estimated error of the shortcuts in both runs." if has_errors else "",
+        caption="The whiskers are the estimated error, from shortcuts and from a balancer's chance."
+        if has_errors
+        else "",
     )

@@ -4,13 +4,13 @@ import shlex
 from typing import Any
 
 SMALLEST = 0.005  # a speed-up that is nearer to 1 is printed as 1.00
-EFFECTS = {"gain": "faster", "loss": "slower", "unclear": "within the error", "none": "no change"}
+EFFECTS = {"gain": "faster", "loss": "slower", "unclear": "within the error", "none": "none"}
 
 Row = dict[str, Any]
 
 
 def effect_of(speedup: float, error: float) -> str:
-    """One of `EFFECTS`. `error` is how far the shortcuts may put the speed-up off."""
+    """One of `EFFECTS`. `error` is how far shortcuts and chance may put the speed-up off."""
     if abs(speedup - 1) < SMALLEST:
         return "none"
     if abs(speedup - 1) <= error:
@@ -33,5 +33,7 @@ def what_if_verdict(rows: list[Row]) -> str:
     if gains:
         return f"The largest speed-up is {', followed by '.join(gains[:2])}."
     if any(row["effect"] == "unclear" for row in rows):
-        return "No change gains more than the error of the shortcuts, which --full turns off."
+        return (
+            "No change gains more than the error of its speed-up. The part that comes from shortcuts goes with --full."
+        )
     return "No change makes this run faster." if rows else "No change could be simulated."

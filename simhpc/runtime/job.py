@@ -50,6 +50,7 @@ class Job:
     perfect_balance: bool = False
 
     has_seconds: bool = False  # whether any work so far was given in seconds, which no machine changes
+    has_balancer: bool = False  # whether one has run
     segments: int = 0  # simulated so far
     simulated_messages: int = 0
     engine_wall_s: float = 0.0

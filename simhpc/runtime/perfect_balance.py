@@ -86,5 +86,6 @@ def balanced_trace(trace: Trace) -> Trace:
     rank, seconds = rows["rank"], rows["amount"]
     for own in np.split(work, np.flatnonzero(np.diff(piece[work])) + 1):
         seconds[own] *= _sharing(rank[own], seconds[own])
-    seconds[work] *= _relief(np.bincount(rank[work], seconds[work], trace.ranks))[rank[work]]
+    loads = np.bincount(rank[work], seconds[work], trace.ranks).astype(np.float64)
+    seconds[work] *= _relief(loads)[rank[work]]
     return replace(trace, operations=rows)

@@ -54,6 +54,7 @@ def test_each_row_is_the_run_with_its_settings(tmp_path, monkeypatch, workload, 
     assert {"core", "L3 cache", "memory bandwidth", "network latency", "noise", "load balance"} <= rows.keys()
     assert ("work given in seconds" in rows) == (workload in ("halo3d", "two.goal"))
     assert rows["link and adapter"]["settings"]["machine.network.injection_bandwidth"] == "6GB/s"
+    assert bool(result.inputs["what_if"]["other_seeds"]) == (workload == "dhfr")
     assert result.what_if.speedup.is_monotonic_decreasing
     for row in rows.values():
         given = dict(word.split("=") for word in shlex.split(set_options(row))[1::2])
@@ -150,6 +151,21 @@ def test_a_speed_up_within_the_error_of_the_shortcuts_is_no_gain():
     assert [rows["work given in seconds"]["effect"] for rows in (rough, full)] == ["unclear", "gain"]
     assert what_if_verdict(list(rough.values())).startswith("No change gains more than the error")
     assert [effect_of(speedup, 0.02) for speedup in (0.9, 0.99, 1.001)] == ["loss", "unclear", "none"]
+
+
+def test_the_luck_of_a_balancer_is_no_gain():
+    def charm(runtime, settings):
+        cells = runtime.chares("cells", 12)
+
+        def build(program):
+            program.entry(cells, "update", MS)
+
+        luck = np.random.default_rng([runtime.seed, runtime.machine.node.l1.size])
+        runtime.balance(cells, runtime.run(build, 1, timed=False), lambda loads: luck.integers(4, size=12))
+        runtime.run(build, 2)
+
+    row = rows_of(simhpc.run(charm, machine="bgq", cores=4, what_if=True, workers=0))["L1 cache"]
+    assert row["speedup"] != pytest.approx(1, rel=0.1) and row["effect"] == "unclear"
 
 
 def test_a_change_that_fails_or_is_impossible_costs_no_other_row():

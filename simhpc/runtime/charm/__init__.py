@@ -185,6 +185,7 @@ class Runtime:
         if not 0 <= noise <= 1:
             raise InputError(f"the noise of a balancer must be from 0 to 1, not {noise}")
         self._job.progress("balancing", 0.0)
+        self._job.has_balancer = True
         self._pay_for_moves({chares: chares.placement(self.pes)})
         limits = {"reads": reads, "held": held, "allowed": True if allowed is None else allowed}
         loads = measured_loads(self._job.allocation, chares, measured, load, group_size=group_size, **limits)

@@ -60,13 +60,17 @@ def run(
         pickle.dumps(replace(case))  # a function that can't be sent to a worker is refused before any long work
     pes = parse_pes(traced, case.cores)
     result = run_case(case, load_trees(trees, thresholds), pes, sample, progress, _logged(case))
-    return with_what_if(result, changes_of(case, result.has_seconds), workers, progress) if what_if else result
+    return (
+        with_what_if(result, changes_of(case, result.has_seconds, result.has_balancer), workers, progress)
+        if what_if
+        else result
+    )
 
 
 def with_what_if(result: RunResult, changes: Changes, workers: int | None, progress: Progress) -> RunResult:
     from simhpc.studies.run.what_if import try_changes  # The workers' pool takes time to import.
 
-    rows, failures = try_changes(result.case, result.profile, changes.tried, workers, progress)
+    rows, failures = try_changes(result.case, result.profile, changes, workers, progress)
     inputs = result.inputs | {"what_if": changes.model_dump()}
     return replace(result, inputs=inputs, what_if_rows=rows, what_if_notes=[*changes.notes, *failures])
 
@@ -109,4 +113,5 @@ def run_case(
         traced,
         sampled,
         job.has_seconds,
+        job.has_balancer,
     )

@@ -13,6 +13,7 @@ from simhpc.text import setting
 from simhpc.units import FASTEST, quantity_kinds, readable
 
 FOLLOWED = 1e-4  # a value that follows another is rounded to five digits
+OTHER_SEEDS = 3
 
 
 class Change(BaseModel):
@@ -28,6 +29,7 @@ class Changes(BaseModel):
 
     tried: list[Change]
     notes: list[str]  # on the resources that have no change
+    other_seeds: list[int]  # whose runs show how much is chance
 
 
 class _Resource(NamedTuple):
@@ -64,8 +66,8 @@ def _resources(case: Case) -> list[_Resource]:
     ]
 
 
-def changes_of(case: Case, has_seconds: bool) -> Changes:
-    """`has_seconds` is as in `Job`."""
+def changes_of(case: Case, has_seconds: bool, has_balancer: bool) -> Changes:
+    """`has_seconds` and `has_balancer` are as in `Job`."""
     changes, notes = [], []
     for resource in _resources(case):
         try:
@@ -79,7 +81,9 @@ def changes_of(case: Case, has_seconds: bool) -> Changes:
         before, after = case.machine.values(), case.changed(settings).machine.values()
         differing = {key: value for key, value in after.items() if value != before.get(key)}
         changes.append(_change(resource.name, resource.change, settings, differing))
-    return Changes(tried=[*changes, *_of_the_work(case, has_seconds)], notes=notes)
+    # All runs have the same random draws, but any change of the loads leads a balancer to other decisions.
+    seeds = [case.seed ^ number for number in range(1, OTHER_SEEDS + 1)] if has_balancer else []
+    return Changes(tried=[*changes, *_of_the_work(case, has_seconds)], notes=notes, other_seeds=seeds)
 
 
 def _settings(case: Case, fields: list[str]) -> dict[str, str]:

@@ -46,7 +46,8 @@ class RunResult(StoredResult):
     inputs: dict[str, Any]
     traced: Sequence[int]  # the PEs of the timeline
     sample: Sequence[int]  # the PEs whose utilisation over time the page shows
-    has_seconds: bool  # whether any work is given in seconds
+    has_seconds: bool  # these two are as in `Job`
+    has_balancer: bool
     what_if_rows: list[Row] | None = None
     what_if_notes: Sequence[str] = ()  # on the resources that have no row
 
