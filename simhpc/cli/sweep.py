@@ -17,8 +17,12 @@ if TYPE_CHECKING:
 
 
 def command(
-    workload: options.Workload,
-    machine: options.Machine,
+    workload: Annotated[
+        list[str], typer.Argument(help="One or more names from `simhpc list`, or files.", show_default=False)
+    ],
+    machine: Annotated[
+        list[str], typer.Option("--machine", metavar="M1,M2", help="Names from `simhpc list`, or machine files.")
+    ],
     cores: Annotated[
         list[str] | None, typer.Option(metavar="N1,N2", help="Counts of PEs or MPI ranks, such as 8,16,32.")
     ] = None,
@@ -46,7 +50,7 @@ def command(
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Simulate every combination of core counts and settings, for a table that `fit` reads."""
+    """Simulate every combination of workloads, machines, sizes and settings, for `fit` and `report`."""
     from simhpc.studies.sweep import FailedPoints, SweepInterrupted, sweep
 
     try:
@@ -85,7 +89,13 @@ def command(
 
 def _show(result: "SweepResult") -> None:
     plan, varied = result.plan, result.plan.varied
-    fixed = pairs({KEYWORDS.get(key, key): values[0] for key, values in plan.axes.items() if key not in varied})
+    fixed = pairs(
+        {
+            KEYWORDS.get(key, key.removeprefix("setting.")): values[0]
+            for key, values in plan.axes.items()
+            if key not in varied
+        }
+    )
     say(f"{plan.workload} on {plan.machine}, {fixed}" if fixed else f"{plan.workload} on {plan.machine}")
     if note := plan.calibration["note"]:
         say_wrapped(note)

@@ -169,6 +169,11 @@ FORMATS = {
     "result": FileFormat(
         "a result of simhpc", lambda head: _is_stored(head) and head.has(r'^\W{0,40}format\W+\d+\W+kind"'), ("report",)
     ),
+    "sweep": FileFormat(
+        "the JSON of a sweep",
+        lambda head: _is_stored(head) and head.has(r'\A\W{0,40}format\W+\d+\W+version"[^{}]{0,200}"workload"'),
+        ("report",),
+    ),
     "stored": FileFormat(
         "a steering state or a checkpoint of simhpc", _is_stored, cure="the command that wrote it goes on from it"
     ),

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from simhpc.machine.description import Machine
 from simhpc.report.diagnosis import explained
 from simhpc.report.plots import BLUE, INK, ORANGE, PALE, SHARES, Plot, as_percent, fit_scale, plot, whole_numbers
+from simhpc.report.traffic import traffic_plot
 from simhpc.report.what_if import what_if_view
 from simhpc.results.folders import ResultRecord
 from simhpc.results.verdicts import basis_sentences, busiest_sentence, case_title, shortcut_verdict
@@ -58,6 +59,7 @@ def view(record: ResultRecord) -> dict[str, Any]:
         "utilization": utilization,
         "what_if": what_if_view(result["what_if"]) if "what_if" in result else None,
         "busiest": busiest_sentence(result["busiest_resource"]) if "busiest_resource" in result else None,
+        "traffic": traffic_plot(observed["traffic"], "Traffic matrix") if observed.get("traffic") else None,
         "links": links,
         "link_plot": _links(links) if links else None,
     }

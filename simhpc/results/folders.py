@@ -91,8 +91,9 @@ def record_path(folder: str | Path) -> Path:
 
 def load(folder: str | Path) -> ResultRecord:
     path = record_path(folder)
-    if path.name != RECORD or not os.path.exists(path):  # A record may be damaged so that it looks like other JSON.
-        recognize(folder, "report")
+    # A record may be damaged so that it looks like other JSON.
+    if (path.name != RECORD or not os.path.exists(path)) and recognize(folder, "report") == "sweep":
+        raise InputError(f"{folder} is of a sweep, which has no record; sweep again, or give its file to `report`")
     if not os.path.exists(path):
         raise InputError(f"{folder} holds no {RECORD}; make one with --out on run, steer, predict, fit or validate")
     with FORMAT.reading(path):

@@ -1,5 +1,6 @@
 """What a run of a program measured."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from simhpc.engine import Outcome
 from simhpc.machine.allocation import Allocation
 from simhpc.pics import Window
-from simhpc.program.graph import Graph
+from simhpc.program.graph import Edges, Graph
 from simhpc.text import count, duration
 
 LATE_START = "the segment before"  # names the tasks that stand for time spent in an earlier segment
@@ -65,20 +66,25 @@ class TaskTraffic:
     external_bytes: NDArray[np.float64]  # received from another node
 
 
-def traffic(graph: Graph, allocation: Allocation) -> TaskTraffic:
-    totals = TaskTraffic(*np.zeros((5, graph.task_count)))
+def counted_messages(graph: Graph) -> Iterator[tuple[Edges, float, NDArray[np.float64]]]:
+    """The groups of messages that are no handshakes, with how often each message is sent, and its bytes in all."""
     for edges in graph.edges:
         if not (edges.protocol and edges.protocol.counted):
             continue
         weights = edges.source.loop.weights
         if edges.to is not None:
             weights = np.where(edges.to >= 0, weights, 0.0)
-        nbytes = edges.nbytes * (weights.sum() if edges.scale is None else weights @ edges.scale)
+        yield edges, weights.sum(), edges.nbytes * (weights.sum() if edges.scale is None else weights @ edges.scale)
+
+
+def traffic(graph: Graph, allocation: Allocation) -> TaskTraffic:
+    totals = TaskTraffic(*np.zeros((5, graph.task_count)))
+    for edges, times, nbytes in counted_messages(graph):
         sources, targets = edges.sources, edges.targets
         external = allocation.node_of[edges.source.pe[sources]] != allocation.node_of[edges.target.pe[targets]]
-        np.add.at(totals.messages_sent[edges.source.span], sources, weights.sum())
+        np.add.at(totals.messages_sent[edges.source.span], sources, times)
         np.add.at(totals.bytes_sent[edges.source.span], sources, nbytes)
-        np.add.at(totals.messages_received[edges.target.span], targets, weights.sum())
+        np.add.at(totals.messages_received[edges.target.span], targets, times)
         np.add.at(totals.bytes_received[edges.target.span], targets, nbytes)
         np.add.at(totals.external_bytes[edges.target.span], targets, nbytes * external)
     return totals

@@ -1,4 +1,4 @@
-"""What a report shows of a run, in a size that doesn't grow with it: utilisation, and the load on the links."""
+"""What a report shows of a run, in a size that doesn't grow with it: utilisation, traffic and the links' load."""
 
 import math
 from typing import Any
@@ -11,11 +11,12 @@ from simhpc.machine.allocation import Allocation
 from simhpc.machine.routes import link_ends
 from simhpc.pics import Window
 from simhpc.program.graph import PICOSECONDS, Graph
-from simhpc.runtime.profile import LATE_START, Profile
+from simhpc.runtime.profile import LATE_START, Profile, counted_messages
 from simhpc.runtime.resources import by_kind
 
 SAMPLE = 64  # PEs
 BINS = 256
+BLOCKS = 64  # of PEs, along a side of the traffic matrix
 BUSIEST = 10  # links
 
 
@@ -26,6 +27,14 @@ def time_shares(profile: Profile) -> dict[str, float]:
     if wall == 0:
         return {"utilization": 0.0, "idle": 1.0, "overhead": 0.0}
     return {"utilization": busy / wall, "idle": idle / wall, "overhead": max(1 - (busy + idle) / wall, 0.0)}
+
+
+def time_parts(profile: Profile) -> dict[str, float]:
+    """As `time_shares`, with idle time as the imbalance that the busiest PE's work explains, and other waiting."""
+    shares, window = time_shares(profile), profile.window
+    imbalance = min(float(np.max(window.busy) - np.mean(window.busy)) / float(np.mean(window.wall)), shares["idle"])
+    parts = {"busy": shares["utilization"], "overhead": shares["overhead"], "imbalance": max(imbalance, 0.0)}
+    return parts | {"waiting": shares["idle"] - parts["imbalance"]}
 
 
 def spread_pes(pes: int, count: int) -> list[int]:
@@ -40,6 +49,7 @@ def observations_of(profile: Profile, allocation: Allocation, sample: list[int])
         "over_time": over_time(profile, sample),
         "across_pes": across_pes(profile.window),
         "links": links(profile, allocation),
+        "traffic": traffic_matrix(profile.graph, allocation),
     }
 
 
@@ -95,7 +105,7 @@ def across_pes(window: Window) -> dict[str, Any]:
     """Shares of the timed steps for runs of consecutive PEs, which between them hold every PE."""
     wall = np.broadcast_to(np.maximum(window.wall, 1 / PICOSECONDS), window.pes)
     busy, idle = np.divide(window.busy, wall), np.divide(window.idle, wall)
-    size = 2 ** math.ceil(math.log2(math.ceil(window.pes / BINS)))  # a power of two, so that blocks follow the nodes
+    size = _block_size(window.pes, BINS)
     firsts = np.arange(0, window.pes, size)
     counts = np.diff(firsts, append=window.pes)
     overhead = np.where(np.asarray(window.wall) > 0, 1 - busy - idle, 0)
@@ -107,6 +117,30 @@ def across_pes(window: Window) -> dict[str, Any]:
         "most": _rounded(np.maximum.reduceat(busy, firsts)),
         "busiest_pe": int(busy.argmax()),
         "idlest_pe": int(busy.argmin()),
+    }
+
+
+def _block_size(pes: int, most_blocks: int) -> int:
+    """A power of two, so that blocks follow the nodes."""
+    return 2 ** math.ceil(math.log2(math.ceil(pes / most_blocks)))
+
+
+def traffic_matrix(graph: Graph, allocation: Allocation) -> dict[str, Any] | None:
+    """The bytes that each block of PEs sends to each in the kept segment, without what a PE sends to itself."""
+    size = _block_size(graph.pes, BLOCKS)
+    blocks = math.ceil(graph.pes / size)
+    sent, between_nodes = np.zeros(blocks**2), 0.0
+    for edges, _, nbytes in counted_messages(graph):
+        senders, receivers = edges.source.pe[edges.sources], edges.target.pe[edges.targets]
+        sent += np.bincount(senders // size * blocks + receivers // size, nbytes * (senders != receivers), blocks**2)
+        between_nodes += nbytes[allocation.node_of[senders] != allocation.node_of[receivers]].sum()
+    if not sent.round().any():
+        return None
+    return {
+        "pes": graph.pes,
+        "block": size,
+        "bytes": [[round(cell) for cell in row] for row in sent.reshape(blocks, blocks).tolist()],
+        "between_nodes": float(between_nodes / sent.sum()),
     }
 
 

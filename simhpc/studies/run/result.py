@@ -119,7 +119,7 @@ class RunResult(StoredResult):
 
     @cached_property
     def observations(self) -> dict[str, Any]:
-        """Utilisation over time and across PEs, and the load on the links."""
+        """Utilisation over time and across PEs, the load on the links, and the traffic matrix."""
         return observations_of(self.profile, self.case.allocation, list(self.sample))
 
     def to_json(self) -> dict[str, Any]:

@@ -5,7 +5,7 @@ See docs/reference/sweeps.md.
 
 import time
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -15,11 +15,10 @@ from simhpc.case.workload import AnyWorkload
 from simhpc.errors import InputError
 from simhpc.formats.tables.write import table_text
 from simhpc.guard import guarding_inputs
-from simhpc.machine.description import Machine
 from simhpc.runtime.job import Progress, no_progress
 from simhpc.studies.sweep.dask import run_on_cluster
 from simhpc.studies.sweep.output import SweepOutput
-from simhpc.studies.sweep.plan import SweepPlan, plan_sweep
+from simhpc.studies.sweep.plan import AnyMachine, SweepPlan, plan_sweep
 from simhpc.studies.sweep.point import MeasuredPoint, Rows
 from simhpc.studies.sweep.result import SweepResult
 from simhpc.studies.workers import Failure, check_workers, local_cores, warm_up
@@ -100,9 +99,9 @@ class _Collector:
 
 @guarding_inputs()
 def sweep(
-    workload: AnyWorkload,
+    workload: AnyWorkload | Sequence[AnyWorkload],
     *,
-    machine: str | Path | Machine,
+    machine: AnyMachine | Sequence[AnyMachine],
     cores: int | str | Iterable[int] | None = None,
     nodes: int | str | Iterable[int] | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -118,7 +117,8 @@ def sweep(
 ) -> SweepResult:
     """Simulate `workload` at every combination of `cores`, or of full `nodes`, and of the values in `settings`.
 
-    A setting has one value or a list of them. With `out`, the table is written there as CSV, and points are kept as
+    `workload`, `machine` and each setting have one value or a list of them.
+    With `out`, the table is written there as CSV, and points are kept as
     they finish, so that the same call resumes. Points run on the Dask cluster at the address `scheduler`, or else in
     `workers` processes (by default one for each core; 0 means this process) that share `memory`. Failed points are
     left out with a warning. Ctrl-C raises `SweepInterrupted`.
@@ -156,7 +156,7 @@ def _run_locally(collector: _Collector, workers: int | None, memory: float | Non
         for index, point in collector.pending.items():
             collector.finished(index, point.simulate(partial(report, index)))
         return
-    is_mpi = collector.plan.points[0].is_mpi
+    is_mpi = all(point.is_mpi for point in collector.plan.points)
     with closing(Pool(workers or local_cores(), partial(warm_up, is_mpi), memory)) as pool:
         pool.run({index: point.simulate for index, point in collector.pending.items()}, collector)
 

@@ -31,12 +31,12 @@ class SweepOutput:
         if table.suffix.lower() != ".csv":
             raise InputError(f"--out {table}: a sweep is written as CSV; give a name that ends in .csv")
         self.table, self.folder = table, table.with_name(table.name + SUFFIX)
-        digests, self._home = [point.digest for point in plan.points], plan.home
+        digests, self._points = [point.digest for point in plan.points], plan.points
         self._overwrite, self._receipt_prefix = overwrite, f"table-{digest(digests)[:16]}"
         self._paths = [self.folder / f"point-{point}.json" for point in digests]
         self._checkpoints = [
-            Checkpoint(path, "sweep point", _ROWS, point, plan.home)
-            for path, point in zip(self._paths, digests, strict=True)
+            Checkpoint(path, "sweep point", _ROWS, point.digest, point.home)
+            for path, point in zip(self._paths, plan.points, strict=True)
         ]
         check_outputs([table], self._may_replace(), updated=[self._paths[0]])
 
@@ -48,7 +48,7 @@ class SweepOutput:
         return checkpoint.values[-1] if checkpoint.values else None
 
     def keep(self, index: int, point: MeasuredPoint) -> None:
-        note_inputs(self._home / name for name in point.files)  # a worker has read them
+        note_inputs(self._points[index].home / name for name in point.files)  # a worker has read them
         self._checkpoints[index].add(point.rows, point.files)
 
     def write_table(self, text: str) -> None:

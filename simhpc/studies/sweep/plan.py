@@ -1,12 +1,13 @@
-"""From lists of core counts and settings to checked points, and the columns that name them."""
+"""From lists of workloads, machines, core counts and settings to checked points, and the columns that name them."""
 
 import math
+import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,17 +32,20 @@ _ITEM = re.compile(r"(?:\[[^\[\]]*\]|\([^()]*\)|[^,])+")  # a comma within brack
 _QUANTITY = re.compile(r"(\d+(?:\.\d*)?|\.\d+)\s*([^\d\s]*)")
 
 
+AnyMachine = str | Path | Machine
+
+
 @dataclass(frozen=True)
 class SweepPlan:
-    workload: str
+    workload: str  # the names of all, with commas between them
     machine: str
     seed: int
-    axes: dict[str, list[Any]]  # each setting's values, as given
+    axes: dict[str, list[Any]]  # the values as given: of `workload` and `machine` if they vary, and of each setting
     points: list[SweepPoint]
+    choices: list[dict[str, Any]]  # of each point: its value on each axis
     labels: list[dict[str, Any]]  # of each point: `ranks` and the settings, as the table has them
     names: list[str]  # of each point, as the user spelt it
     notes: list[str]
-    home: Path  # from which the files that the workload reads are named
     follows: dict[str, list[str]]  # the leaders of each value of the machine that the settings move at some point
     calibration: dict[str, Any]  # of the first point for which nothing was calibrated, if there is one
     in_nodes: bool = False  # whether it was asked for in nodes, rather than in cores
@@ -51,83 +55,146 @@ class SweepPlan:
         return [key for key, values in self.axes.items() if len(values) > 1]
 
 
+class _Place(NamedTuple):
+    """Which value a point has on each axis."""
+
+    workload: int
+    machine: int
+    settings: tuple[int, ...]
+    size: int
+
+    @property
+    def departures(self) -> int:
+        """On how many axes it has not the first value."""
+        return int(np.count_nonzero([self.workload, self.machine, *self.settings, self.size]))
+
+
 def plan_sweep(
-    workload: AnyWorkload,
-    machine: str | Path | Machine,
+    workload: AnyWorkload | Sequence[AnyWorkload],
+    machine: AnyMachine | Sequence[AnyMachine],
     cores: int | str | Iterable[int | str] | None,
     settings: Mapping[str, Any],
     progress: Progress,
     nodes: int | str | Iterable[int | str] | None = None,
     **options: Any,
 ) -> SweepPlan:
-    """Every point is checked. They come in the order of the settings' values, with the job's size varying fastest."""
+    """Every point is checked. They come in the order of the values, with the job's size varying fastest."""
     check_one_size(cores, nodes)
     unit = "cores" if nodes is None else "nodes"
     counts, axes = _counts(f"--{unit}", cores if nodes is None else nodes), _axes(settings)
-    shape = [*map(len, axes.values()), len(counts)]
-    if (total := math.prod(shape)) > MAX_POINTS:
+    programs, given_machines = _several("workload", workload), _several("machine", machine)
+    if (total := math.prod(map(len, [programs, given_machines, *axes.values(), counts]))) > MAX_POINTS:
         raise InputError(f"this sweep has {total:,} points, and the limit is {MAX_POINTS:,}; split it")
-    grid = list(product(*map(range, shape)))  # for each point, which value it has on each axis
-    base = load_machine(machine)
-    unchanged = base.values()
-    workloads: dict[str, Workload] = {}
-    points: dict[tuple[int, ...], SweepPoint] = {}
-    resolved, names = {}, {}
-    follows: dict[str, list[str]] = {}
-    calibration: dict[str, Any] = {}
-    # Each value is tried once before the combinations are, so that a typo fails at once.
-    for place in sorted(grid, key=np.count_nonzero):
-        progress("checking the points", len(points) / total)
-        size = counts[place[-1]]
-        given = {key: values[index] for (key, values), index in zip(axes.items(), place, strict=False)}
-        varied = [f"{KEYWORDS.get(key, key)}={value}" for key, value in given.items() if len(axes[key]) > 1]
-        names[place] = ", ".join([f"{size} cores" if nodes is None else count(size, "node"), *varied])
-        own = repr({key: value for key, value in given.items() if not key.startswith(PREFIX)})
+    combinations = product(*(range(len(values)) for values in axes.values()))
+    indices = product(range(len(programs)), range(len(given_machines)), combinations, range(len(counts)))
+    grid = [_Place(*each) for each in indices]
+    machines = [load_machine(each) for each in given_machines]
+    unchanged = [each.values() for each in machines]
+    workloads: dict[tuple[int, str], Workload] = {}
+
+    def given_at(place: _Place) -> dict[str, Any]:
+        return {key: values[index] for (key, values), index in zip(axes.items(), place.settings, strict=True)}
+
+    def loaded(number: int, given: dict[str, Any]) -> Workload:
+        own = number, repr({key: value for key, value in given.items() if not key.startswith(PREFIX)})
         if own not in workloads:  # settings complete a NAMD file
-            workloads[own] = load_workload(workload, given)
+            workloads[own] = load_workload(programs[number], given)
+        return workloads[own]
+
+    titles = {
+        "workload": _distinct(programs, [loaded(number, given_at(grid[0])).name for number in range(len(programs))]),
+        "machine": _distinct(given_machines, [each.name for each in machines]),
+    }
+    several = {key: names for key, names in titles.items() if len(names) > 1}
+    axis_of = {key: f"setting.{key}" if key in titles else key for key in axes}
+    points: dict[_Place, SweepPoint] = {}
+    resolved, names, chosen = {}, {}, {}
+    follows: dict[str, list[str]] = {}
+    calibrations: dict[tuple[int, int], dict[str, Any]] = {}  # by workload and machine
+    # Each value is tried once before the combinations are, so that a typo fails at once.
+    for place in sorted(grid, key=lambda place: place.departures):
+        progress("checking the points", len(points) / total)
+        size, given = counts[place.size], given_at(place)
+        chosen[place] = {key: values[getattr(place, key)] for key, values in several.items()}
+        varied = [f"{KEYWORDS.get(key, key)}={value}" for key, value in given.items() if len(axes[key]) > 1]
+        job = f"{size} cores" if nodes is None else count(size, "node")
+        names[place] = ", ".join([*chosen[place].values(), job, *varied])
+        program, base = loaded(place.workload, given), machines[place.machine]
         try:
-            case = make_case(workloads[own], machine=base, settings=given, **{unit: size, **options})
+            case = make_case(program, machine=base, settings=given, **{unit: size, **options})
         except InputError as error:
-            if np.count_nonzero(place) > 1:
+            if several or place.departures > 1:
                 raise InputError(f"at {names[place]}: {error}") from None
             raise
         points[place], resolved[place] = SweepPoint.of(case), flatten(case.resolved())
-        derived, now = case.machine.provenance.follows, case.machine.values()
-        follows |= {key: leaders for key, leaders in derived.items() if now[key] != unchanged.get(key)}
-        if not calibration.get("note"):
-            calibration = basis(case)["calibration"]
+        derived, now, before = case.machine.provenance.follows, case.machine.values(), unchanged[place.machine]
+        follows |= {key: leaders for key, leaders in derived.items() if now[key] != before.get(key)}
+        if not calibrations.get(pair := (place.workload, place.machine), {}).get("note"):
+            calibrations[pair] = basis(case)["calibration"]
 
-    labels: list[dict[str, Any]] = [{"ranks": points[place].cores} for place in grid]
+    labels: list[dict[str, Any]] = [chosen[place] | {"ranks": points[place].cores} for place in grid]
     if nodes is not None:
-        labels = [label | {"nodes": counts[place[-1]]} for label, place in zip(labels, grid, strict=True)]
-    notes = list(dict.fromkeys(note for loaded in workloads.values() for note in loaded.notes))
+        labels = [label | {"nodes": counts[place.size]} for label, place in zip(labels, grid, strict=True)]
+    notes = list(dict.fromkeys(note for each in workloads.values() for note in each.notes))
     for axis, (key, values) in enumerate(axes.items()):
         resolved_values: list[list[Any]] = [[] for _ in values]
         for place in grid:
-            resolved_values[place[axis]].append(resolved[place].get(key))
+            resolved_values[place.settings[axis]].append(resolved[place].get(key))
         cells = _cells(key, values, resolved_values)
         columns = {f"setting.{key}" if key in labels[0] else _column_name(key): cells}
-        if key == "class" and case.workload.app.name.startswith("simhpc.apps.npb."):
+        if key == "class" and all(each.app.name.startswith("simhpc.apps.npb.") for each in workloads.values()):
             if set(cells) <= set(CLASS_SIZES):
                 columns["size"] = [int(CLASS_SIZES[cell]) for cell in cells]
             elif set(cells) & set(CLASS_SIZES):
                 notes.append("the table has no size column, as only classes A to D have a size")
         for label, place in zip(labels, grid, strict=True):
-            label |= {name: column[place[axis]] for name, column in columns.items()}
-    ordered_points, ordered_names = [points[place] for place in grid], [names[place] for place in grid]
+            label |= {name: column[place.settings[axis]] for name, column in columns.items()}
     return SweepPlan(
-        case.workload.name,
-        base.name,
+        ", ".join(titles["workload"]),
+        ", ".join(titles["machine"]),
         case.seed,
-        axes,
-        ordered_points,
+        several | {axis_of[key]: values for key, values in axes.items()},
+        [points[place] for place in grid],
+        [chosen[place] | {axis_of[key]: value for key, value in given_at(place).items()} for place in grid],
         labels,
-        ordered_names,
+        [names[place] for place in grid],
         notes,
-        case.workload.app.home,
         follows,
-        calibration,
+        _calibration(calibrations, titles),
         in_nodes=nodes is not None,
+    )
+
+
+def _several(what: str, given: Any) -> list[Any]:
+    """Workloads or machines. Commas separate them, except in the name of a file that exists."""
+    found: list[Any] = []
+    for each in given if isinstance(given, list | tuple) else [given]:
+        is_list = isinstance(each, str) and "," in each and not os.path.exists(each)
+        found += [name.strip() for name in each.split(",") if name.strip()] if is_list else [each]
+    if not found:
+        raise InputError(f"give a {what}, or several with commas between them")
+    for number, each in enumerate(found):
+        if each in found[:number]:
+            raise InputError(f"the {what} {getattr(each, 'name', each)} is given twice; keep one")
+    return found
+
+
+def _distinct(given: list[Any], names: list[str]) -> list[str]:
+    """Those that share a name are told apart by their files, or else by their places in the list."""
+    spelt = [
+        name if names.count(name) == 1 else str(each) if isinstance(each, str | Path) else f"{name} {number}"
+        for number, (each, name) in enumerate(zip(given, names, strict=True), start=1)
+    ]
+    return [name if spelt.count(name) == 1 else f"{name} {number}" for number, name in enumerate(spelt, start=1)]
+
+
+def _calibration(by_pair: dict[tuple[int, int], dict[str, Any]], titles: dict[str, list[str]]) -> dict[str, Any]:
+    """That of the first workload and machine for which nothing was calibrated. Its note names the others too."""
+    lacking = sorted(pair for pair, calibration in by_pair.items() if calibration["note"])
+    first = by_pair[lacking[0] if lacking else (0, 0)]
+    others = [f"{PurePath(titles['workload'][one]).name} on {titles['machine'][other]}" for one, other in lacking[1:]]
+    return (
+        first | {"note": f"{first['note']} Nor was anything calibrated for {', '.join(others)}."} if others else first
     )
 
 

@@ -12,14 +12,13 @@ from typing import Any, NamedTuple, TypeVar
 from simhpc.case import Case
 from simhpc.case.placement import layout
 from simhpc.errors import InputError
+from simhpc.formats.sweep import IDLE, RUN
 from simhpc.memory import out_of_memory
 from simhpc.results.namd import timestep_of
 from simhpc.runtime.job import BYTES_PER_EDGE, BYTES_PER_TASK, Job, Progress
 from simhpc.runtime.profile import Profile
+from simhpc.studies.run.observe import time_parts
 from simhpc.studies.workers import Failure
-
-RUN = "(run)"  # the call path of the whole run, whose metrics no function has
-IDLE = "(idle and overhead)"  # the time outside every function
 
 # A user's code may seed NumPy or keep state of its own, so the threads of a Dask worker take turns with it.
 _USERS_CODE = threading.Lock()
@@ -38,7 +37,7 @@ class SweepPoint:
     pickled_case: bytes  # unpickling runs a user's file afresh, and its mistakes are this point's failure
     digest: str  # of the case's identity
     cores: int
-    settings: dict[str, Any]
+    home: Path  # from which the files that the workload reads are named
     is_mpi: bool
     runs_users_code: bool
     layout: dict[str, Any]  # its nodes, processes and threads
@@ -49,7 +48,7 @@ class SweepPoint:
         app, pickled = case.workload.app, pickle.dumps(replace(case))  # the copy leaves out what the case has cached
         digest, kind = case.identity().digest(), (bool(app.mpi), bool(app.script))
         placed, timestep = layout(case.allocation), timestep_of(case.resolved())
-        return cls(pickled, digest, case.cores, dict(case.overrides), *kind, placed, timestep)
+        return cls(pickled, digest, case.cores, app.home, *kind, placed, timestep)
 
     def simulate(self, progress: Progress, claim: Callable[[float], None] | None = None) -> MeasuredPoint | Failure:
         with _USERS_CODE if self.runs_users_code else nullcontext():
@@ -102,7 +101,10 @@ def _rows(case: Case, profile: Profile) -> Rows:
         return float(f"{value:.12g}")
 
     whole = {"run_time": profile.time_s, "step_time": profile.step_s, "total_time": profile.total_s}
-    rows = [(RUN, metric, rounded(seconds)) for metric, seconds in whole.items()]
+    # A part is a difference of sums, so its last digits go by the whole.
+    whole |= {f"{part}_time": round(share, 9) * profile.time_s for part, share in time_parts(profile).items()}
+    whole["shortcut_error"] = round(profile.error_s / profile.time_s, 6)
+    rows = [(RUN, metric, rounded(value)) for metric, value in whole.items()]
     for function in profile.functions.to_dict("records"):
         name = str(function["name"])
         rows.append((name, "time", rounded(function["exclusive_s"] / case.cores)))

@@ -7,12 +7,13 @@ from typing import Any
 
 import pandas as pd
 
+from simhpc.formats.sweep import RUN
 from simhpc.machine.description import PREFIX
 from simhpc.notebook import notebook_view
 from simhpc.results import namd
 from simhpc.results.checkpoint import code_version
 from simhpc.studies.sweep.plan import SweepPlan
-from simhpc.studies.sweep.point import RUN, Rows
+from simhpc.studies.sweep.point import Rows
 from simhpc.text import count, duration, figure, number, pairs
 
 FORMAT = 1
@@ -47,7 +48,7 @@ class SweepResult:
         plan, varied = self.plan, self.plan.varied
         # Where ranks don't say how large a job is, nodes and cost do.
         placed = plan.in_nodes or not plan.axes.keys().isdisjoint({"threads_per_rank", "ppn"})
-        is_namd = bool(plan.points[0].timestep)
+        is_namd = any(point.timestep for point in plan.points)
         columns = ["PEs", "time", "step", "ns/day", "speed-up"] if is_namd else ["ranks", "time", "step", "speed-up"]
         if placed:
             columns = ["nodes", *columns, "core-seconds"]
@@ -65,7 +66,7 @@ class SweepResult:
             figures = [f"{point.cores:,}", *figures]
             if placed:
                 figures = [f"{point.layout['nodes']:,}", *figures, number(self.core_seconds(index))]
-            rows.append([*(point.settings[key] for key in varied), *figures])
+            rows.append([*(plan.choices[index][key] for key in varied), *figures])
         return columns, rows
 
     @property
@@ -105,7 +106,8 @@ class SweepResult:
     def compared(self) -> list[str]:
         """The settings whose effect a speed-up shows: the machine's if any vary. With none, it compares core counts."""
         varied = self.plan.varied
-        return [key for key in varied if key.startswith(PREFIX)] or [key for key in varied if key != "class"]
+        of_machine = [key for key in varied if key == "machine" or key.startswith(PREFIX)]
+        return of_machine or [key for key in varied if key not in ("workload", "class")]
 
     @property
     def baseline(self) -> str:
@@ -124,7 +126,7 @@ class SweepResult:
         for index, point in enumerate(self.plan.points):
             time = self.times_of(index).get("time_s")
             size = point.layout["nodes"] if self.plan.in_nodes else point.cores
-            alike = [size if self.compared else None, *(point.settings[key] for key in held)]
+            alike = [size if self.compared else None, *(self.plan.choices[index][key] for key in held)]
             first = first_times.setdefault(repr(alike), time)
             if first and time:
                 speedups[index] = first / time
@@ -138,6 +140,12 @@ class SweepResult:
             return f"{len(self.measured):,} of {count(len(plan.points), 'point')} finished."
         if len(plan.points) == 1 or not self.speedups:
             return f"{plan.workload} on {plan.names[0]} takes {duration(self.times_of(0)['time_s'])}."
+        if (
+            not self.compared
+            and len({point.layout["nodes"] if plan.in_nodes else point.cores for point in plan.points}) == 1
+        ):
+            least, *_, most = sorted((self.times_of(index)["time_s"], name) for index, name in enumerate(plan.names))
+            return f"The times go from {duration(least[0])} at {least[1]} to {duration(most[0])} at {most[1]}."
         best = max(self.speedups, key=self.speedups.__getitem__)
         if self.speedups[best] <= 1:
             return f"No point is faster than {self.baseline}, all else being equal."
