@@ -40,7 +40,7 @@ def case_view(record: ResultRecord) -> dict[str, Any]:
 
 def view(record: ResultRecord) -> dict[str, Any]:
     result, observed = record.result, record.observations or {}
-    functions, links = result["functions"], observed.get("links")
+    functions, links, traffic = result["functions"], observed.get("links"), observed.get("traffic")
     total = sum(function["exclusive_s"] for function in functions) or 1.0
     utilization = []
     if observed.get("over_time"):
@@ -59,7 +59,7 @@ def view(record: ResultRecord) -> dict[str, Any]:
         "utilization": utilization,
         "what_if": what_if_view(result["what_if"]) if "what_if" in result else None,
         "busiest": busiest_sentence(result["busiest_resource"]) if "busiest_resource" in result else None,
-        "traffic": traffic_plot(observed["traffic"], "Traffic matrix") if observed.get("traffic") else None,
+        "traffic": traffic_plot(traffic, "Traffic matrix", bool(result["shortcuts"])) if traffic else None,
         "links": links,
         "link_plot": _links(links) if links else None,
     }

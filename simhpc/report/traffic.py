@@ -14,7 +14,7 @@ from simhpc.text import percent, size
 SHADES = ListedColormap(colormaps["Blues"](np.linspace(0.25, 1, 64)))
 
 
-def traffic_plot(observed: dict[str, Any], title: str) -> Plot:
+def traffic_plot(observed: dict[str, Any], title: str, has_shortcuts: bool) -> Plot:
     sent, block, pes = np.array(observed["bytes"], float), observed["block"], observed["pes"]
     most = sent.max()
     least = min(sent[sent > 0].min(), most / 10)
@@ -34,11 +34,12 @@ def traffic_plot(observed: dict[str, Any], title: str) -> Plot:
         scale.minorticks_off()
 
     cells = f"blocks of {block:,} PEs" if block > 1 else "PEs"
+    sampled = " Where an all-to-all was sampled, its simulated rounds carry the bytes of all." if has_shortcuts else ""
     return plot(
         title,
         draw,
         x="receiving PE",
         y="sending PE",
         caption=f"Bytes between {cells} in one simulated segment, with those of collectives that are made of messages. "
-        f"Of {size(sent.sum())} in all, {percent(observed['between_nodes'])} goes between nodes.",
+        f"Of {size(sent.sum())} in all, {percent(observed['between_nodes'])} goes between nodes.{sampled}",
     )

@@ -18,6 +18,7 @@ from simhpc.results.what_if import effect_of
 from simhpc.text import MISSING, duration, figure, number, percent, printable, setting, time_unit
 
 MOST_FUNCTIONS = 30
+TRIFLE = 0.001  # of the timed steps; a function that changes by less is left out
 DRAWN_FUNCTIONS = 8
 NAME_WIDTH = 20
 
@@ -80,13 +81,14 @@ def compared_run(record: ResultRecord, letter: str, name: str) -> ComparedRun:
         {str(row["name"]): row["exclusive_s"] / result["cores"] for row in result["functions"]},
         busiest_sentence(result["busiest_resource"]) if "busiest_resource" in result else "",
         {found["name"]: found["text"] for found in result["diagnosis"]["conditions"]},
-        traffic_plot(traffic, f"Run {letter}") if traffic else None,
+        traffic_plot(traffic, f"Run {letter}", bool(result["shortcuts"])) if traffic else None,
     )
 
 
 def view(a: ComparedRun, b: ComparedRun) -> dict[str, Any]:
     changes = {name: b.functions.get(name, 0) - a.functions.get(name, 0) for name in a.functions | b.functions}
-    changed = sorted(filter(changes.__getitem__, changes), key=lambda name: -abs(changes[name]))
+    least = TRIFLE * min(a.figures["time_s"], b.figures["time_s"])
+    changed = sorted((name for name in changes if abs(changes[name]) > least), key=lambda name: -abs(changes[name]))
     return {
         "title": f"{a.name} and {b.name}",
         "answer": _answer(a, b),
@@ -104,7 +106,6 @@ def view(a: ComparedRun, b: ComparedRun) -> dict[str, Any]:
             (name, _function_time(a, name), _function_time(b, name), _signed(changes[name]))
             for name in changed[:MOST_FUNCTIONS]
         ],
-        "more_functions": len(changed[MOST_FUNCTIONS:]),
         "only": {
             letter: [text for name, text in run.findings.items() if name not in other.findings]
             for letter, run, other in (("A", a, b), ("B", b, a))
@@ -131,7 +132,7 @@ def _answer(a: ComparedRun, b: ComparedRun) -> str:
 
 
 def _differing(a: Mapping[str, str], b: Mapping[str, str]) -> list[tuple[str, str, str]]:
-    rows = [(key, a.get(key, MISSING), b.get(key, MISSING)) for key in {**a, **b}]
+    rows = [(key, a.get(key, "not set"), b.get(key, "not set")) for key in {**a, **b}]
     return [row for row in rows if row[1].removesuffix(" (derived)") != row[2].removesuffix(" (derived)")]
 
 

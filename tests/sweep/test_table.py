@@ -23,8 +23,14 @@ def test_values_are_those_of_run_as_means_per_rank():
     assert list(table) == ["ranks", "class", "callpath", "metric", "value"]
     values = table[table.ranks == 8].set_index(["callpath", "metric"]).value
     assert values.index.is_unique
+    busy = run.profile.window.busy
+    imbalance = busy.max() - busy.mean()
     assert values["(run)"].to_dict() == pytest.approx(
-        {"run_time": run.time_s, "step_time": run.step_ms / 1e3, "total_time": run.total_s}
+        {"run_time": run.time_s, "step_time": run.step_ms / 1e3, "total_time": run.total_s, "shortcut_error": 0}
+        | {"busy_time": run.utilization * run.time_s, "overhead_time": run.overhead * run.time_s}
+        | {"imbalance_time": imbalance, "waiting_time": run.idle * run.time_s - imbalance},
+        abs=1e-9 * run.time_s,
+        rel=1e-6,
     )
     assert values[:, "time"].sum() == pytest.approx(run.total_s)
     for row in run.functions.to_dict("records"):

@@ -3,8 +3,7 @@
 from typing import Any
 
 from simhpc.formats.sweep import StoredPoint, StoredSweep
-from simhpc.report.plots import SERIES
-from simhpc.report.sweep.plots import PARTS, AxisPlots, shares_of
+from simhpc.report.sweep.plots import COLOURS, PARTS, AxisPlots, shares_of
 from simhpc.report.sweep.series import PROBLEMS, SIZES, Series, SweepAxes, title_of
 from simhpc.results.what_if import effect_of, speedup_text
 from simhpc.text import count, duration, percent
@@ -17,7 +16,7 @@ def view(sweep: StoredSweep) -> dict[str, Any]:
     axes = SweepAxes(sweep.points)
     names = [name for name in axes.varied if name not in PROBLEMS] or axes.varied[:1]
     leading = axes.series(names[0] if names else axes.size)
-    columns = [*axes.varied[1:], *axes.varied[:1]] or [axes.size]
+    columns = [*axes.others(leading[0].axis), leading[0].axis]
     rows = [_row(axes, columns, series, point) for series in leading for point in series.points]
     return {
         "title": sweep.title,
@@ -46,20 +45,31 @@ def _row(axes: SweepAxes, columns: list[str], series: Series, point: StoredPoint
 
 def _section(axes: SweepAxes, name: str, is_first: bool) -> dict[str, Any]:
     every = axes.series(name)
-    step = (len(every) - 1) / (len(SERIES) - 1)
-    shown = every if step <= 1 else [every[round(number * step)] for number in range(len(SERIES))]
+    shown = _chosen(every, axes.size)
     plots = AxisPlots(axes, name, shown)
     bases = {series.x(series.base) for series in shown}
     base = axes.text(name, bases.pop()) if len(bases) == 1 else "the first point of each series"
     # The first section has the breakdown of every point that it shows, so the others need only an example.
-    breakdowns = [plots.breakdown(series) for series in (shown if is_first else shown[-1:])]
+    breakdowns = [
+        plots.breakdown(series)
+        for series in (shown if is_first else [max(shown, key=lambda each: each.base.labels[axes.size])])
+    ]
     figures = [plots.time(), None if name in PROBLEMS else plots.speedup(base), plots.efficiency(), *breakdowns]
     return {
         "name": title_of(name),
         "sentence": "" if is_first else _answer(axes, every),
-        "note": f"The plots show {len(shown)} of {count(len(every), 'series', 'series')}." if step > 1 else "",
+        "note": f"The plots show {len(shown)} of {count(len(every), 'series', 'series')}."
+        if every[len(shown) :]
+        else "",
         "plots": list(filter(None, figures)),
     }
+
+
+def _chosen(every: list[Series], size: str) -> list[Series]:
+    """As many as there are colours. Differences show most in the largest jobs."""
+    if len(every) <= len(COLOURS):
+        return every
+    return sorted(every, key=lambda series: -series.base.labels[size])[: len(COLOURS)]
 
 
 def _answer(axes: SweepAxes, every: list[Series]) -> str:

@@ -7,11 +7,12 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from simhpc.formats.sweep import StoredPoint
-from simhpc.report.plots import BLUE, GREY, ORANGE, PALE, RED, SERIES, Plot, as_percent, fit_scale, plot
+from simhpc.report.plots import BLUE, GREY, INK, ORANGE, PALE, RED, SERIES, Plot, as_percent, fit_scale, plot
 from simhpc.report.sweep.series import PROBLEMS, SIZES, Series, SweepAxes, title_of
 from simhpc.text import printable, time_unit
 
 PARTS = {"busy": BLUE, "overhead": ORANGE, "imbalance": RED, "waiting": PALE}
+COLOURS = (*SERIES, INK, GREY)
 MOST_TICKS = 8
 TICK_ROOM = 56  # characters along the axis
 
@@ -34,7 +35,7 @@ class AxisPlots:
         self._is_numeric = not isinstance(values[0], str)
         self._values = sorted(values) if self._is_numeric else values
         self._texts = [printable(axes.value_text(name, value)) for value in self._values]
-        self._legend = [(each.name, colour) for each, colour in zip(series, SERIES, strict=False) if each.name]
+        self._legend = [(each.name, colour) for each, colour in zip(series, COLOURS, strict=False) if each.name]
 
     def time(self) -> Plot:
         unit, scale = time_unit(max(point.run["run_time"] for each in self._series for point in each.points))
@@ -91,7 +92,7 @@ class AxisPlots:
         return plot(title, draw, x=title_of(self._name), y=y, legend=self._legend, caption=caption)
 
     def _lines(self, axes: Axes, value: Value) -> None:
-        for each, colour in zip(self._series, SERIES, strict=False):
+        for each, colour in zip(self._series, COLOURS, strict=False):
             points = sorted(each.points, key=each.x)
             axes.plot([each.x(point) for point in points], [value(each, point) for point in points], "o-", color=colour)
         fit_scale(axes, "x", self._values, base=2)
@@ -99,7 +100,7 @@ class AxisPlots:
 
     def _bars(self, axes: Axes, value: Value) -> None:
         width = 0.8 / len(self._series)
-        for number, (each, colour) in enumerate(zip(self._series, SERIES, strict=False)):
+        for number, (each, colour) in enumerate(zip(self._series, COLOURS, strict=False)):
             places = [self._values.index(each.x(point)) - 0.4 + (number + 0.5) * width for point in each.points]
             axes.bar(places, [value(each, point) for point in each.points], 0.92 * width, color=colour)
         self._name_the_values(axes, list(range(len(self._values))))

@@ -49,8 +49,12 @@ class SweepAxes:
         shown = self.value_text(name, value)
         return shown if name in ("machine", "workload") else f"{title_of(name)}={shown}"
 
+    def others(self, name: str) -> list[str]:
+        """What varies beside it, in the order of the table."""
+        return [other for other in self._points[0].labels if other in self.varied and other != name]
+
     def series(self, name: str) -> list["Series"]:
-        others = [other for other in self.varied if other != name]
+        others = self.others(name)
         groups: dict[tuple[Any, ...], list[StoredPoint]] = {}
         for point in self._points:
             groups.setdefault(tuple(point.labels[other] for other in others), []).append(point)

@@ -32,7 +32,8 @@ def time_shares(profile: Profile) -> dict[str, float]:
 def time_parts(profile: Profile) -> dict[str, float]:
     """As `time_shares`, with idle time as the imbalance that the busiest PE's work explains, and other waiting."""
     shares, window = time_shares(profile), profile.window
-    imbalance = min(float(np.max(window.busy) - np.mean(window.busy)) / float(np.mean(window.wall)), shares["idle"])
+    busy, wall = np.asarray(window.busy), np.asarray(window.wall)
+    imbalance = min(float((busy.max() - busy.mean()) / wall.mean()), shares["idle"])
     parts = {"busy": shares["utilization"], "overhead": shares["overhead"], "imbalance": max(imbalance, 0.0)}
     return parts | {"waiting": shares["idle"] - parts["imbalance"]}
 
