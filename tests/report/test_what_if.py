@@ -38,9 +38,9 @@ def rows_of(result):
 @pytest.mark.parametrize(
     ("workload", "cores", "settings"),
     [
-        ("npb-cg", 32, {"class": "S", "machine.node.clock": "2.1 GHz"}),
+        ("npb-is", 4, {"class": "S", "ranks_per_node": 2, "machine.node.clock": "2.1 GHz"}),
         ("halo3d", 8, {"threads_per_rank": 7}),
-        ("dhfr", 26, {"ppn": 13, "ranks_per_node": 13}),
+        ("dhfr", 8, {"ppn": 4, "ranks_per_node": 4, "atoms": 2000}),
         ("two.goal", 2, {"ranks_per_node": 1}),
     ],
 )
