@@ -30,6 +30,13 @@ def test_a_total_is_not_added_to_its_parts(grid):
     assert (scaling["callpath"], scaling["fastest_at"]) == ("Total", 32)
 
 
+def test_the_whole_is_told_from_its_parts_among_columns():
+    ranks = np.array(RANKS)
+    table = pd.DataFrame({"ranks": ranks, "compute time": 99 / ranks, "io time": 1.0, "total time": amdahl(ranks)})
+    (scaling,) = simhpc.fit(table).scaling
+    assert (scaling["metric"], scaling["pays_up_to"]) == ("total_time", 43)
+
+
 def test_weak_scaling_has_its_own_efficiency(grid):
     (scaling,) = simhpc.fit(grid(lambda ranks: 10 + np.log2(ranks), ranks=RANKS)).scaling
     assert (scaling["kind"], scaling["pays_up_to"]) == ("weak", 19)  # 2^(10 / 0.7 - 10)
@@ -82,4 +89,5 @@ def test_a_sweeps_idle_time_is_ranked():
     swept = simhpc.sweep("dhfr", machine="bgq", cores=[128, 256, 512], workers=0)
     times = swept.table[swept.table.metric == "time"].groupby("ranks").value.sum()
     assert times.tolist() == pytest.approx(swept.times.total_s.tolist())
-    assert simhpc.fit(swept, predict="ranks=4096").models.callpath[0] == "(idle and overhead)"
+    fitted = simhpc.fit(swept, predict="ranks=4096")
+    assert (fitted.models.callpath[0], fitted.scaling[0]["metric"]) == ("(idle and overhead)", "run_time")

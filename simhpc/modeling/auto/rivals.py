@@ -14,7 +14,7 @@ LEAST_NOISE, MOST_NOISE = 0.01, 0.15
 def rivals(batch: SeriesBatch) -> list[Formulas]:
     """For series in one parameter: the plausible laws that predict least and most. They are zero where none fits."""
     count, runs = len(batch.points), Runs(batch.points, batch.values, np.ones_like(batch.values))
-    groups = known_laws(batch.points[:, 0])[:2]
+    groups = known_laws(batch.points[:, 0])[: min(count - 2, 2)]  # two terms would fit any three points
     fits = [fit_laws(laws, runs, signed=False) for laws in groups]
     noise = np.hstack([np.sqrt(fit.squares / count) for fit in fits])
     score = np.hstack([fit.penalty for fit in fits]) + (count - 2) * np.log(noise.clip(LEAST_NOISE))

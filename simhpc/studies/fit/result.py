@@ -85,6 +85,7 @@ class FitResult(StoredResult):
         # Exclusive time leads, as it is the one that tells where a run is spent. No label's name starts with a space.
         first_keys = {
             " not plain time": series["metric"] != "time",
+            " not the run": series["metric"] != "run_time",
             " kind": series["metric"].map({name: KINDS.index(metric.kind) for name, metric in self.metrics.items()}),
             " inclusive": series["metric"].str.contains("incl|total", case=False),
         }

@@ -21,11 +21,16 @@ MOST_PROGRAMS = 100  # values of the labels
 _WHOLE = re.compile(r"\W*(run|total|overall|all|program|app(lication)?|wall)([ _]?(time|clock))?\W*", re.I)
 
 
-def _whole_program(series: pd.DataFrame, metrics: Mapping[str, Metric]) -> pd.DataFrame:
+def _whole_program(series: pd.DataFrame, models: Models, metrics: Mapping[str, Metric]) -> pd.DataFrame:
     """Of ranked series with the same labels, those that add up to the program's time, or the one that is its speed."""
     usable = [name for name, metric in metrics.items() if metric.kind != "other" and "eff" not in name.lower()]
     series = series[series["metric"].isin(usable)]
     named = series[series["callpath"].str.fullmatch(_WHOLE)]
+    if (named["metric"] == "run_time").any():  # a sweep's timed region
+        return named[named["metric"] == "run_time"]
+    times = [row for row, name in named["metric"].items() if metrics[name].kind == "time"]
+    if times:  # of several columns, the whole is longer than its parts
+        return named.loc[[max(times, key=lambda row: models.measured(row).values.sum())]]
     if len(named) or series.empty:
         return named.head(1)
     metric = series["metric"].iloc[0]
@@ -80,7 +85,7 @@ def scalings(
     series = models.series.iloc[ranked]
     groups = series.groupby(question.labels, sort=False) if question.labels else [((), series)]
     for _, group in list(groups)[:MOST_PROGRAMS]:
-        if (parts := _whole_program(group, metrics)).empty:
+        if (parts := _whole_program(group, models, metrics)).empty:
             continue
         first, rows = parts.to_dict("records")[0], parts.index.tolist()
         curves, (counts, measured) = predicted[:, rows].sum(axis=1), _measured(models, rows, axis, held)
