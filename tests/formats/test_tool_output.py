@@ -214,7 +214,10 @@ def samples(cli):
         "trace": ("ring", "0 init\n0 compute 1e6\n0 finalize\n"),
     }
     files |= {kind: saved(name, content) for kind, (name, content) in contents.items()}
-    openpyxl.Workbook().save("runs.xlsx")
+    workbook = openpyxl.Workbook()
+    for row in ("ranks", "time"), (8, 1.5):
+        workbook.active.append(row)
+    workbook.save("runs.xlsx")
     return files | {"workbook": Path("runs.xlsx")}
 
 
@@ -236,7 +239,10 @@ def test_every_command_names_a_format_that_it_cannot_use(cli, samples, use):
         for verb, *options in COMMANDS[use] if use not in found.uses else ():
             refused = cli(verb, path, *options)
             message = " ".join(refused.err.split())
-            assert refused.code == 2 and f"is {found.description}, which this command can't use" in message
+            why = f"is {found.description}, which this command can't use"
+            if verb == "report" and kind in ("table", "workbook"):  # it takes those that hold a sweep
+                why = "is a table, but not one that `simhpc sweep` wrote"
+            assert refused.code == 2 and why in message
             assert (found.cure or f"`simhpc {found.uses[0]}`") in message
 
 
