@@ -199,6 +199,14 @@ def test_messages_that_go_one_way_let_pes_meet_a_late_entry_at_different_times()
     check(*both_ways(lambda job: run_charm(job, case, None, None), Place(34, "tsubame3", 4, None, 1), 1), jittered=True)
 
 
+def test_cuts_that_cost_four_times_their_estimate_are_taken_back():
+    pipeline = Phase("pipeline", "even", 5e-6, 0, 2000, 8), "columns"
+    alltoall = Phase("alltoall within a shift", "one slow", 1e-3, 0, 400_000, 5), "columns"
+    after = [Block([(Phase("pairs", "random", 5e-6, 0, 400_000, 1), "world")])]
+    case = MpiCase([], [Block([pipeline, alltoall])], after, 6, True, (1, 0.3), False)
+    check(*both_ways(lambda job: run_mpi(job, case, None), Place(241, "bgq", 1, (0.05, 1e-4), 2), 1), jittered=True)
+
+
 def test_rare_interruptions_are_not_missed():
     def program(comm, settings):
         with comm.steps(20_000):

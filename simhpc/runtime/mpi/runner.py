@@ -28,7 +28,6 @@ MOST_MESSAGES = 24_000_000  # in a sample of an all-to-all, which can't be cut
 # A sample can't stand for an all-to-all in rank order, so that is a last resort. Its error is the most that was seen.
 MOST_IN_RANK_ORDER = 100_000_000  # tasks and messages
 RANK_ORDER_ERROR = 0.3
-LARGEST_ERROR = 0.02
 CUT_TOLERANCE = sampling.TOLERANCE / 3  # cuts are to blame for too large an error if they add more than this
 LARGEST_SEGMENT = 32_000_000  # if cuts turn out to matter
 MOST_UNCUT = 300_000_000  # tasks and messages, about a minute's work; a program with more is not run again
@@ -88,14 +87,11 @@ class ProgramRunner:
     def cuts_matter(self) -> bool:
         """Whether what was simulated apart may put the time of the steps, the measured time or the total off.
 
-        The error of cuts is the least certain, and so counts twice.
+        The true error of cuts can be four times their estimate, so that has a tolerance of its own.
         """
         windows = [self._plan.is_measured, lambda section: True]
         windows += [lambda section: section.main] if any(section.main for section in self._plan.sections) else []
-        return any(
-            cut_error_s > CUT_TOLERANCE * seconds and error_s + cut_error_s > LARGEST_ERROR * seconds
-            for seconds, error_s, cut_error_s in map(self.elapsed, windows)
-        )
+        return any(cut_error_s > CUT_TOLERANCE * seconds for seconds, _, cut_error_s in map(self.elapsed, windows))
 
     def uncut_effort(self) -> float:
         """Of a run that samples only the main loop, and as much of it as this one."""
