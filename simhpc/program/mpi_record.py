@@ -16,6 +16,7 @@ from simhpc.machine.work import Work
 
 Ranks = NDArray[np.int32]
 Selection = NDArray[np.integer] | slice
+CallPath = tuple[str, ...]  # a function, after those that it is called from
 ALL = slice(None)
 MAX_BYTES = 1 << 50  # of a message
 # The tag of a message within a collective says how it is copied, so that a trace keeps that too.
@@ -23,6 +24,17 @@ SHARED = 1 << 30  # its receiver reads it from a buffer that the ranks of a node
 UNCACHED = 1 << 29  # the buffers of its call don't fit into the caches
 UNPINNED = 1 << 28  # it is one of so many blocks that the library can't keep them pinned
 NON_BLOCKING = 1 << 27  # in a trace, it is part of such a call, whose number is in the lower bits
+
+
+@dataclass(frozen=True, eq=False)
+class InCall:
+    """Something that an MPI call does."""
+
+    path: CallPath
+
+    @property
+    def call(self) -> str:
+        return self.path[-1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +48,9 @@ class Compute:
 
 
 @dataclass(frozen=True, eq=False)
-class Post:
+class Post(InCall):
     """The start of a send or receive. A `Wait` in the same loop body completes it."""
 
-    call: str
     ranks: Ranks
     peer: Ranks
     nbytes: NDArray[np.int64]  # of a receive: the size of its buffer
@@ -75,34 +86,31 @@ class Match(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Strand:
+class Strand(InCall):
     """Operations that go on beside what follows them, on the same core, until a `Wait` completes the strand.
 
     It is a non-blocking collective in the `background`, or else one turn of a loop over MPI_Waitany.
     """
 
-    call: str
     ranks: Ranks
     background: bool
     line: str
     body: list[Any] = field(default_factory=list)  # operations, or their steps once it is planned for a machine
-    waited_in: list[str] = field(default_factory=list)  # the calls that complete it
+    waited_in: list[CallPath] = field(default_factory=list)  # the calls that complete it
 
 
 Request = Post | Strand
 
 
 @dataclass(frozen=True, eq=False)
-class Wait:
-    call: str
+class Wait(InCall):
     completes: Sequence[tuple[Request, Ranks]]
 
 
 @dataclass(frozen=True, eq=False)
-class Poll:
+class Poll(InCall):
     """A call that only lets the library get on with what it has in the background."""
 
-    call: str
     ranks: Ranks
 
 
@@ -116,6 +124,11 @@ class Collective:
     # in which either axis may have length 1.
     nbytes: int | NDArray[np.float64]
     root: int = 0
+    callers: CallPath = ()
+
+    @property
+    def path(self) -> CallPath:
+        return (*self.callers, self.call)
 
     @property
     def blocking(self) -> bool:
@@ -145,10 +158,9 @@ class Collective:
 
 
 @dataclass(frozen=True, eq=False)
-class Align:
+class Align(InCall):
     """The ranks wait for each other at no cost. It is part of a program's own shortcut, and not of the real program."""
 
-    call: str
     ranks: Ranks
 
 
@@ -156,10 +168,14 @@ class Align:
 class Region:
     """A function. Its body runs once, and stands for all its `calls`."""
 
-    name: str
+    path: CallPath
     ranks: Ranks
     calls: NDArray[np.float64]
     body: list["Operation"] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.path[-1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -213,19 +229,26 @@ class Counts(NamedTuple):
     bytes_posted: NDArray[np.float64]  # the sizes of its receive buffers
 
 
-def count(program: MpiProgram) -> dict[str, Counts]:
-    """Calls and bytes by function, in the order of first calls. They are exact, whatever a simulation leaves out."""
-    counts: dict[str, Counts] = defaultdict(lambda: Counts(*np.zeros((3, program.size))))
+def counted_amounts(program: MpiProgram) -> Iterator[tuple[CallPath, str, Selection, NDArray[np.floating]]]:
+    """What each operation adds to a field of `Counts` on some ranks. It is exact, whatever a simulation leaves out."""
     for operation, _, times in walk(program.main):
         match operation:
-            case Region(name, ranks, calls):
-                counts[name].calls[index(ranks)] += calls * float(times)
-            case Send(call, ranks, _, nbytes):
-                counts[call].bytes_sent[index(ranks)] += nbytes * float(times)
-            case Receive(call, ranks, _, nbytes):
-                counts[call].bytes_posted[index(ranks)] += nbytes * float(times)
-            case Collective(call, members):
-                counts[call].bytes_sent[members.ravel()] += operation.sent * float(times)
+            case Region(path, ranks, calls):
+                yield path, "calls", index(ranks), calls * float(times)
+            case Send(path, ranks, _, nbytes):
+                yield path, "bytes_sent", index(ranks), nbytes * float(times)
+            case Receive(path, ranks, _, nbytes):
+                yield path, "bytes_posted", index(ranks), nbytes * float(times)
+            case Collective(_, members):
+                sent = np.broadcast_to(operation.sent, members.size)
+                yield operation.path, "bytes_sent", members.ravel(), sent * float(times)
+
+
+def count(program: MpiProgram) -> dict[str, Counts]:
+    """Calls and bytes by function, in the order of first calls."""
+    counts: dict[str, Counts] = defaultdict(lambda: Counts(*np.zeros((3, program.size))))
+    for path, name, ranks, amounts in counted_amounts(program):
+        getattr(counts[path[-1]], name)[ranks] += amounts
     return {name: counted for name, counted in counts.items() if counted.calls.any()}
 
 

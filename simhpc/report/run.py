@@ -22,6 +22,7 @@ _SHOWN_ELSEWHERE = {
     *("steps", "simulated_steps", "simulated_messages", "engine_wall_s", "shortcuts", "shortcut_error", "settings"),
     *("processes", "threads_per_rank", "ppn", "occupied_cores", "core_seconds", "measured", "ns_per_day"),
     *("busiest_resource", "resources", "calibration", "derived", "diagnosis", "functions", "what_if", "what_if_notes"),
+    "call_tree",
 }
 
 

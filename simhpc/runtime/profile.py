@@ -35,6 +35,7 @@ class Profile:
     simulated_steps: int
     window: Window  # what PICS may see of the timed steps
     functions: pd.DataFrame  # FUNCTION_COLUMNS, summed over PEs and the whole program
+    call_tree: pd.DataFrame  # the same by call path, with inclusive times
     graph: Graph  # of the longest measured segment
     outcome: Outcome
     shortcuts: tuple[str, ...] = ()  # each in a sentence

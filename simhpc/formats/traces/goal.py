@@ -131,7 +131,7 @@ class _GoalParser:
         function = _FUNCTION_NUMBERS[kind]
         other = self._rank(peer) if peer else 0
         row = self.operations.add(
-            (kind, function, True, self.rank, 0, line, amount, other, int(tag or 0), 0, *units, 0)
+            (kind, function, True, self.rank, 0, line, amount, other, int(tag or 0), 0, *units, 0, 0)
         )
         if label and self.labels.setdefault(label, row) != row:
             raise InputError(f"rank {self.rank} has the label {label[:60]} already; rename one")

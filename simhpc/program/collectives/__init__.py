@@ -17,7 +17,7 @@ from simhpc.program.collectives.algorithms import IMPLEMENTED
 from simhpc.program.collectives.call import Blocks, Call, Steps, Team
 from simhpc.program.collectives.offload import is_offloaded, offloaded
 from simhpc.program.mpi.steps import Step
-from simhpc.program.mpi_record import Collective
+from simhpc.program.mpi_record import CallPath, Collective
 
 CONTEXT_BYTES = 8  # on which the members of a new communicator agree, and of a color with its key
 
@@ -33,13 +33,13 @@ class Library:
         self._everyone = np.arange(allocation.pes, dtype=np.int32)
         self._rules = cache(allocation.machine.mpi.collectives.rules)
 
-    def steps(self, collective: Collective, wait: str = "") -> list[Step]:
+    def steps(self, collective: Collective, wait: CallPath = ()) -> list[Step]:
         """The waiting of a non-blocking collective is charged to the call `wait`."""
-        name, kind, nbytes = collective.call, collective.kind, collective.nbytes
+        path, kind, nbytes = collective.path, collective.kind, collective.nbytes
         team = np.roll(collective.members, -collective.root, axis=1)
         cached = collective.footprint <= self.allocation.cache_per_pe
         call = Call(
-            name, wait or name, self.allocation, self._everyone, self._choose, self.reserve, cached, collective.blocking
+            path, wait or path, self.allocation, self._everyone, self._choose, self.reserve, cached, collective.blocking
         )
         if kind in ("comm_split", "cart_sub"):
             return [*_colors_and_keys(call, team), *self._choose(call, "allreduce", team, CONTEXT_BYTES)]

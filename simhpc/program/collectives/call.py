@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from simhpc.machine.allocation import Allocation
 from simhpc.program.mpi.steps import Busy, MessageLoop, Step, matching
-from simhpc.program.mpi_record import ALL, SHARED, UNCACHED, UNPINNED, Match, Ranks, Receive, Send, Wait
+from simhpc.program.mpi_record import ALL, SHARED, UNCACHED, UNPINNED, CallPath, Match, Ranks, Receive, Send, Wait
 
 Team = NDArray[np.int32]
 Steps = Iterator[Step]
@@ -18,10 +18,10 @@ Transfer = tuple[Team, Team, ArrayLike]  # senders, receivers and sizes; no rank
 
 @dataclass(frozen=True)
 class Call:
-    """One call of a collective. Its waiting is charged to `wait`, and its other steps to `name`."""
+    """One call of a collective. Its waiting is charged to `wait`, and its other steps to `path`."""
 
-    name: str
-    wait: str
+    path: CallPath
+    wait: CallPath
     allocation: Allocation
     everyone: Ranks
     choose: Callable[["Call", str, Team, Blocks], Steps]
@@ -30,6 +30,10 @@ class Call:
     blocking: bool
     collectives: tuple[str, ...] = ()  # whose algorithms are running: that of the call, then those of its stages
     pinned: bool = True  # whether its long messages use the same few buffers in every call
+
+    @property
+    def name(self) -> str:
+        return self.path[-1]
 
     def stage(self, collective: str, teams: Iterable[Team], nbytes: Blocks) -> Steps:
         """Another collective as a part of this one, with the algorithm that the rules choose for it."""
@@ -56,7 +60,7 @@ class Call:
             yield from matching(self.wait, waiting * (waiting - 1) / 2, overhead)
         for receive in posts[::2] if combine else ():
             seconds = receive.nbytes / self.allocation.machine.mpi.copy_bandwidth
-            yield Busy(self.name, receive.ranks, seconds, library=True)
+            yield Busy(self.path, receive.ranks, seconds, library=True)
 
     def shift(self, senders: Team, receivers: Team, nbytes: ArrayLike, *, combine: bool = False) -> Steps:
         """A round in which no rank sends or receives more than one message."""
@@ -75,7 +79,7 @@ class Call:
         region_of = self.allocation.numa_of[ranks]
         region = np.inf if self.cached else machine.node.memory.copy_bandwidth / machine.node.numa_regions
         each = overhead + sizes / np.minimum(machine.mpi.copy_bandwidth, region / np.bincount(region_of)[region_of])
-        return Busy(self.name, ranks, blocks * each, library=True)
+        return Busy(self.path, ranks, blocks * each, library=True)
 
     def by_node(self, team: Team) -> tuple[list[Team], list[Team]]:
         """The teams of the members that share a node, and the teams of the first of each, by size."""
@@ -91,9 +95,9 @@ class Call:
         flags = (SHARED if shared else 0) | (0 if self.cached else UNCACHED) | (0 if self.pinned else UNPINNED)
         tag = np.broadcast_to(np.int64(flags), senders.size)
         ranks, (peers, posted) = self._by_rank(receivers, senders, sizes)
-        receive = Receive(self.name, ranks, peers, posted, tag)
+        receive = Receive(self.path, ranks, peers, posted, tag)
         ranks, (peers, sent) = self._by_rank(senders, receivers, sizes)
-        send = Send(self.name, ranks, peers, sent, tag)
+        send = Send(self.path, ranks, peers, sent, tag)
         for post in send, receive:
             post.matches.append(Match(send, receive, ALL))
         return receive, send

@@ -36,9 +36,9 @@ def offloaded(call: Call, team: Team, nbytes: float) -> Steps:
     root = team[0, :1]
     entering = root if name == "MPI_Bcast" else call.everyone
     leaving = root if name == "MPI_Reduce" else call.everyone
-    yield Busy(name, call.everyone, overhead, library=True)
-    yield OffloadedCollective(name, entering, leaving, seconds)
-    yield Busy(name, call.everyone, overhead, library=True)
+    yield Busy(call.path, call.everyone, overhead, library=True)
+    yield OffloadedCollective(call.path, entering, leaving, seconds)
+    yield Busy(call.path, call.everyone, overhead, library=True)
 
 
 def _over_several_trees(allocation: Allocation, most_trees: int, nbytes: float) -> float:

@@ -86,7 +86,7 @@ class BasicCalls:
     def align(self, call: str) -> None:
         """A free, uncounted barrier within `call`, for a shortcut that leaves out what kept the ranks together."""
         if len(ranks := self._recorder.ranks(self._inside)):
-            self._recorder.add(Align(call, ranks))
+            self._recorder.add(Align(self._recorder.path_to(call), ranks))
 
     # Work
 
@@ -200,7 +200,7 @@ class BasicCalls:
         """Lets non-blocking collectives progress. It says nothing, so the request must still be waited for."""
         starters = self._starters(_checked("MPI_Test", [request]))
         with self._recorder.region("MPI_Test", 1, starters if where is None else where):
-            self._recorder.add(Poll("MPI_Test", self._recorder.ranks()))
+            self._recorder.add(Poll(self._recorder.path, self._recorder.ranks()))
 
     def _block(self, method: str, context: AbstractContextManager[None]) -> AbstractContextManager[None]:
         """`context`, for the program to enter. It is a mistake if it never does."""
@@ -235,7 +235,7 @@ class BasicCalls:
             )
         world_peers = recorder.interned(self._members[self._start[index(ranks)] + peers])
         sizes, tags = recorder.sizes(call, nbytes, ranks), recorder.integers(f"{call}: a tag", tag, ranks)
-        post = kind(call, ranks, world_peers, sizes, recorder.interned(tags), self._context, callers_line())
+        post = kind(recorder.path, ranks, world_peers, sizes, recorder.interned(tags), self._context, callers_line())
         recorder.add(post)
         recorder.matcher.post(post)
         return post
@@ -254,11 +254,12 @@ class BasicCalls:
     def _complete(self, requests: Iterable[Request], call: str = "") -> None:
         recorder = self._recorder
         done = [(request, recorder.matcher.wait(request, recorder.mask(None))) for request in requests]
-        wait = Wait(call or recorder.function, [(request, ranks) for request, ranks in done if len(ranks)])
+        path = recorder.path_to(call or recorder.function)
+        wait = Wait(path, [(request, ranks) for request, ranks in done if len(ranks)])
         recorder.add(wait)
         for request, _ in wait.completes:
             if not isinstance(request, Post):
-                request.waited_in.append(wait.call)
+                request.waited_in.append(path)
 
 
 def _checked(call: str, requests: list[Any]) -> list[Request]:

@@ -118,20 +118,20 @@ class CollectiveCalls(BasicCalls):
                 raise InputError(f"{call}: the root must be from 0 to {members.shape[1] - 1}")
             # Communicators with the same size and root share one operation.
             kinds, kind_of = np.unique(np.stack([sizes[:, 0], roots[:, 0]], axis=1), axis=0, return_inverse=True)
-            for number, size_and_root in enumerate(kinds.tolist()):
+            for number, (size, own_root) in enumerate(kinds.tolist()):
                 alike = members if len(kinds) == 1 else members[kind_of == number]
-                recorder.add(Collective(call, alike, *size_and_root))
+                recorder.add(Collective(call, alike, size, own_root, recorder.path[:-1]))
 
     def _with_own_blocks(self, call: str, nbytes: ArrayLike) -> None:
         ranks, blocks = self._recorder.ranks(), np.zeros(self._recorder.size)
         blocks[ranks] = self._recorder.sizes(call, nbytes, ranks)
         for members in self._callers():
-            self._recorder.add(Collective(call, members, blocks))
+            self._recorder.add(Collective(call, members, blocks, callers=self._recorder.path[:-1]))
 
     def _with_table(self, call: str, nbytes: ArrayLike) -> None:
         table = self._table(call, nbytes, int(self._sizes.max()), "target")
         for members in self._callers():
-            self._recorder.add(Collective(call, members, table))
+            self._recorder.add(Collective(call, members, table, callers=self._recorder.path[:-1]))
 
     def _table(self, call: str, nbytes: ArrayLike, columns: int, column: str) -> NDArray[np.float64]:
         """Sizes with a row for each world rank. Either axis may have length 1."""

@@ -13,6 +13,7 @@ from simhpc.errors import InputError
 from simhpc.program.mpi.matching import Matcher
 from simhpc.program.mpi_record import (
     MAX_BYTES,
+    CallPath,
     Compute,
     MpiProgram,
     Operation,
@@ -35,10 +36,10 @@ class MpiRecorder:
         self.matcher = Matcher()
         self.contexts = count()  # numbers the communicators
         self.unentered: list[str] = []  # an error for each block that the program has made, and not gone through
-        self.function = "main"
+        self.path: CallPath = ("main",)
         self.call_overhead = 0.0  # what a profiler adds to each call, but for those of the `unprofiled` functions
         self.unprofiled: Collection[str] = ()
-        self._main = Region(self.function, self.everyone, np.broadcast_to(1.0, size))
+        self._main = Region(self.path, self.everyone, np.broadcast_to(1.0, size))
         self._body = self._main.body
         self._active, self._ranks = np.ones(size, bool), self.everyone  # who runs this code, as a mask and as a list
         self._repeated = cache(np.broadcast_to)  # most sizes and counts are one of a few scalars
@@ -53,6 +54,14 @@ class MpiRecorder:
         if self.asked_steps and self._steps is None:
             raise InputError("--steps needs a main loop, and this program has none; write it as `with comm.steps(n):`")
         return MpiProgram(self.size, self._main, self._steps, self._timed, self.shortcuts)
+
+    @property
+    def function(self) -> str:
+        return self.path[-1]
+
+    def path_to(self, call: str) -> CallPath:
+        """Of a call that is under way, or else made from here."""
+        return self.path if call == self.function else (*self.path, call)
 
     def add(self, operation: Operation) -> None:
         self._body.append(operation)
@@ -69,15 +78,15 @@ class MpiRecorder:
         if not isinstance(name, str) or not name:
             raise InputError(f"a function needs a name, not {name!r:.40}")
         with self.masked(where):
-            region = Region(name, self._ranks, self.amounts("calls", calls, self._ranks))
+            region = Region((*self.path, name), self._ranks, self.amounts("calls", calls, self._ranks))
             if self.call_overhead and name not in self.unprofiled:
                 seconds = self.amounts("seconds", self.call_overhead, self._ranks)
                 self.add(Compute(self._ranks, None, seconds, region.calls, jitter=0.0, serial=1.0))
             self.add(region)
-            outer = self._body, self.function
-            self._body, self.function = region.body, name
+            outer = self._body, self.path
+            self._body, self.path = region.body, region.path
             yield
-            self._body, self.function = outer
+            self._body, self.path = outer
 
     @contextmanager
     def scope(self, block: Repeat | Timed) -> Iterator[None]:
@@ -101,7 +110,7 @@ class MpiRecorder:
     @contextmanager
     def strand(self, call: str, line: str, *, background: bool) -> Iterator[Strand]:
         """Of the ranks that run the current code."""
-        strand = Strand(call, self._ranks, background, line)
+        strand = Strand(self.path_to(call), self._ranks, background, line)
         self.add(strand)
         self.matcher.start(strand)
         outer = self._body, self._in_loop

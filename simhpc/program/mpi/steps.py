@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.program.mpi_record import Collective, Poll, Ranks, Receive, Send, Strand, Wait, positions
+from simhpc.program.mpi_record import CallPath, Collective, InCall, Poll, Ranks, Receive, Send, Strand, Wait, positions
 from simhpc.program.randomness import Variation, from_jitter, from_noise
 
 TINY = np.finfo(np.float64).tiny  # keeps a rank without work from dividing by zero
@@ -16,7 +16,7 @@ TINY = np.finfo(np.float64).tiny  # keeps a rank without work from dividing by z
 
 @dataclass(frozen=True, eq=False)
 class Busy:
-    function: str
+    path: CallPath
     ranks: Ranks
     piece_s: float | NDArray[np.float64]
     jitter: float = 0.0
@@ -25,16 +25,19 @@ class Busy:
     fork_join_s: float = 0.0
 
     @property
+    def function(self) -> str:
+        return self.path[-1]
+
+    @property
     def seconds(self) -> float | NDArray[np.float64]:
         """It is not stored, as a program may have thousands of steps that share their `times`."""
         return self.piece_s * self.times + self.fork_join_s
 
 
 @dataclass(frozen=True, eq=False)
-class OffloadedCollective:
+class OffloadedCollective(InCall):
     """A collective in the routers. The `leaving` ranks go on `seconds` after the last of `entering` has come."""
 
-    call: str
     entering: Ranks
     leaving: Ranks
     seconds: float
@@ -123,13 +126,13 @@ def variations_of(work: Sequence[Busy], ranks: Ranks, seconds: Any, noise: float
     return [*variations, from_noise(noise, seconds, variations)] if noise and work else variations
 
 
-def matching(call: str, others: NDArray, overhead: float) -> list[Busy]:
+def matching(path: CallPath, others: NDArray, overhead: float) -> list[Busy]:
     """The search among posted receives. On average a message is compared in vain with half of the `others`.
 
     Those are the open receives from other peers, summed over the messages that each world rank takes in.
     """
     ranks = np.flatnonzero(others).astype(np.int32)
-    return [Busy(call, ranks, compact(others[ranks] / 2 * overhead), library=True)] if len(ranks) else []
+    return [Busy(path, ranks, compact(others[ranks] / 2 * overhead), library=True)] if len(ranks) else []
 
 
 def compact(values: NDArray[np.float64]) -> float | NDArray[np.float64]:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from simhpc.program.mpi_record import Collective
+from simhpc.program.mpi_record import CallPath, Collective
 
 ANY = -1  # source or tag
 NO_TAG = -2  # the message had a tag, but the trace doesn't record it
@@ -33,6 +33,7 @@ OPERATION = np.dtype(
         ("cpu", np.int16),
         ("nic", np.int16),
         ("strand", np.int32),  # if not 0, it is in order only with the rest of its strand; negative in the background
+        ("region", np.int32),  # the place in `regions` of the functions that its own is called from
     ]
 )
 # `after` may start when `before` has finished, or `at_start`, when that has started.
@@ -55,10 +56,20 @@ class Trace:
     flop_rate: FlopRate | None = None  # at which seconds of work were turned into FLOPS, if that is known
     matching_included: bool = False  # whether its work includes the cost of matching, as an export's does
     notes: Sequence[str] = ()  # on what the files left open
+    regions: Sequence[CallPath] = ((),)
 
     def place(self, operation: int) -> str:
         row = self.operations[operation]
         return f"{self.files[row['file']]}, line {row['line']}"
+
+    def call_paths(self) -> tuple[list[CallPath], NDArray[np.int64]]:
+        """The paths that occur, and the place among those of each operation's."""
+        width = len(self.functions)
+        numbers, pairs = pd.factorize(self.operations["region"] * np.int64(width) + self.operations["function"])
+        places: dict[CallPath, int] = {}
+        paths = ((*self.regions[pair // width], self.functions[pair % width]) for pair in pairs.tolist())
+        renumbered = np.array([places.setdefault(path, len(places)) for path in paths], np.int64)
+        return list(places), renumbered[numbers]
 
     def in_function(self, prefix: str | tuple[str, ...]) -> NDArray[np.bool_]:
         """Whether each operation is in a function whose name starts like this."""

@@ -236,7 +236,7 @@ def expand_collectives(trace: Trace, library: Library) -> Trace:
     for collective, own in zip(trace.collectives, parts, strict=True):
         steps, times, first_row = library.steps(collective), len(own) // trace.ranks, builder.count
         if not collective.blocking:
-            steps = [Strand(collective.call, collective.members[0], True, "", steps)]
+            steps = [Strand(collective.path, collective.members[0], True, "", steps)]
         rows, links = _Unroller().tables(steps)
         library.reserve(builder.count + times * len(rows))
         builder.add_copies(rows, links, times)
@@ -252,6 +252,6 @@ def expand_collectives(trace: Trace, library: Library) -> Trace:
     origin = np.concatenate(origins)
     rows, links = builder.finish()
     links["before"][: len(trace.dependencies)] = end_of[trace.dependencies["before"]]
-    for name in "function", "file", "line":
+    for name in "function", "region", "file", "line":
         rows[name] = operations[name][origin]
     return replace(trace, operations=rows, dependencies=links, collectives=()).reordered(origin.argsort(kind="stable"))

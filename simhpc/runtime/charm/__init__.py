@@ -14,6 +14,7 @@ from simhpc.machine.description import Machine
 from simhpc.pics.balancing import Balancer
 from simhpc.program.graph import CLOCK_LIMIT, CLOCK_MESSAGE, PICOSECONDS
 from simhpc.program.objects import Chares, Program
+from simhpc.runtime.call_tree import Exclusive, call_tree
 from simhpc.runtime.charm.balancing import balancing_step, chosen_balancer, measured_loads, with_noise
 from simhpc.runtime.charm.counters import function_table
 from simhpc.runtime.charm.migration import Placements, Whereabouts, migration_step
@@ -211,6 +212,7 @@ class Runtime:
         self._pay_for_moves({chares: chares.placement(self.pes) for chares in self._latest_arrays})
         functions = pd.concat(self._functions).groupby("name", sort=False, as_index=False).sum()
         functions[["calls", "bytes_sent"]] = functions[["calls", "bytes_sent"]].round().astype(np.int64)
+        counts = functions[["name", "calls", "exclusive_s", "bytes_sent"]].itertuples(index=False)
         own_error = sum(self._own_errors.values())
         return Profile(
             time_s=timed.seconds,
@@ -220,6 +222,7 @@ class Runtime:
             simulated_steps=min(timed.simulated_steps, round(timed.steps)),
             window=timed.window(self._job.allocation, self.class_names),
             functions=functions,
+            call_tree=call_tree({(name,): Exclusive(*own) for name, *own in counts}),
             graph=timed.last.program.graph,
             outcome=timed.last.outcome,
             shortcuts=tuple(self._shortcuts.values()),

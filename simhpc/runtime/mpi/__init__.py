@@ -28,6 +28,7 @@ def run_mpi(job: Job, mpi: Callable[[Comm, Any], object], settings: Any) -> Prof
     (time_s, error_s, _), whole = runner.elapsed(plan.is_measured), runner.elapsed(lambda section: True)
     main = [step for section in plan.sections if section.main for step in section.steps]
     own_error = sum(program.shortcuts.values())
+    functions, call_tree = plan.tables(ledger.seconds)
     return Profile(
         time_s=time_s,
         total_s=max(whole.seconds, time_s),
@@ -35,7 +36,8 @@ def run_mpi(job: Job, mpi: Callable[[Comm, Any], object], settings: Any) -> Prof
         steps=steps,
         simulated_steps=runner.simulated.get(main[0], steps) if main else steps,
         window=plan.with_memory_counts(ledger.window(time_s, steps)),
-        functions=plan.functions(ledger.seconds),
+        functions=functions,
+        call_tree=call_tree,
         graph=kept.segment.graph,
         outcome=kept.outcome,
         shortcuts=(*program.shortcuts, *plan.shortcuts, *runner.shortcuts.values()),

@@ -1,4 +1,4 @@
-"""Where the time and the messages of an MPI run went, by function and by rank, for programs and traces alike."""
+"""Where the time and the messages of an MPI run went, by call path and by rank, for programs and traces alike."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from simhpc.machine.allocation import Allocation
 from simhpc.pics.window import Entries, Objects, Window
-from simhpc.program.mpi_record import Ranks, Selection
+from simhpc.program.mpi_record import CallPath, Ranks, Selection
 
-IDLE = "wait"  # stands in the table of functions for time that no call waited
+IDLE = ("wait",)  # stands in the table of functions for time that no call waited
 
 Seconds = NDArray[np.float64]
-Calls = Sequence[tuple[str, Selection]]  # MPI calls in program order, each with the tasks that make it
+Calls = Sequence[tuple[CallPath, Selection]]  # MPI calls in program order, each with the tasks that make it
 Numbers = NDArray[np.integer]  # a function for each row, as its place among the ledger's `names`
 
 
@@ -34,7 +34,7 @@ class TaskTimes(NamedTuple):
 class Totals(NamedTuple):
     """What a ledger had added up at some point."""
 
-    seconds: dict[str, float]
+    seconds: dict[CallPath, float]
     sums: NDArray[np.float64]
     resource_seconds: Seconds | float
 
@@ -44,7 +44,7 @@ class Ledger:
 
     def __init__(self, allocation: Allocation, names: Sequence[str] = ()) -> None:
         self.measuring = True
-        self.seconds: dict[str, float] = defaultdict(float)  # by function
+        self.seconds: dict[CallPath, float] = defaultdict(float)
         self.resource_seconds: Seconds | float = 0.0  # of each link, adapter and socket
         self._node_of = allocation.node_of
         self._numbers = {name: number for number, name in enumerate(names)}
@@ -63,8 +63,8 @@ class Ledger:
         """Add all that was entered since then, so many more `times`."""
         self._sums += (self._sums - earlier.sums) * times
         self.resource_seconds = self.resource_seconds + (self.resource_seconds - earlier.resource_seconds) * times
-        for function, seconds in self.seconds.items():
-            self.seconds[function] += (seconds - earlier.seconds.get(function, 0.0)) * times
+        for path, seconds in self.seconds.items():
+            self.seconds[path] += (seconds - earlier.seconds.get(path, 0.0)) * times
 
     def add_work(self, functions: str | Numbers, ranks: Ranks, seconds: float | Seconds) -> None:
         """Note how long the program's own pieces of work are. Their time is added with their tasks."""
@@ -99,24 +99,25 @@ class Ledger:
             _add(self._overhead, ranks, times.received + times.sent)
             _add(self._entries, ranks, entries)
 
-    def charge_operations(self, times: TaskTimes, functions: Numbers, is_work: NDArray[np.bool_]) -> None:
+    def charge_operations(
+        self, times: TaskTimes, paths: Sequence[CallPath], path_of: NDArray[np.integer], is_work: NDArray[np.bool_]
+    ) -> None:
         """A task with one function gives it all its time, except that no function is to blame for waiting to work."""
-        own = np.bincount(functions, times.occupied + np.where(is_work, 0.0, times.waited))
-        for function, seconds in zip(self._numbers, own.tolist(), strict=False):
-            self.seconds[function] += seconds
+        own = np.bincount(path_of, times.occupied + np.where(is_work, 0.0, times.waited))
+        for path, seconds in zip(paths, own.tolist(), strict=True):
+            self.seconds[path] += seconds
         self.seconds[IDLE] += times.waited[is_work].sum()
 
-    def charge_steps(self, times: TaskTimes, waits: Calls, work: Mapping[str, float], sends: Calls) -> None:
+    def charge_steps(self, times: TaskTimes, waits: Calls, work: Mapping[CallPath, float], sends: Calls) -> None:
         """For tasks with several functions. Those that `work` share the busy time in its proportions.
 
-        Waiting goes to a task's first blocking call, receiving to its last, and sending to its first send.
+        Waiting and receiving go to a task's blocking call, and sending to its first send.
         """
-        self._charge_first(waits, times.waited)
-        self._charge_first(waits[::-1], times.received)
+        self._charge_first(waits, times.waited + times.received)
         self._charge_first(sends, times.sent)
         total = sum(work.values())
-        for function, share in work.items():
-            self.seconds[function] += times.busy.sum() * share / total if share else 0.0
+        for path, share in work.items():
+            self.seconds[path] += times.busy.sum() * share / total if share else 0.0
 
     def _charge_first(self, calls: Calls, seconds: Seconds) -> None:
         """Each task's seconds go to the first of the calls that it makes."""

@@ -22,14 +22,14 @@ from simhpc.program.mpi.steps import (
     compact,
     variations_of,
 )
-from simhpc.program.mpi_record import Poll, Post, Ranks, Receive, Request, Send, Strand, Wait, index
+from simhpc.program.mpi_record import CallPath, Poll, Post, Ranks, Receive, Request, Send, Strand, Wait, index
 from simhpc.runtime.mpi.messages import SegmentMessages, describe, index_in
 from simhpc.runtime.mpi.order import ProgramOrder
 from simhpc.runtime.mpi.plan import ProgramPlan
 from simhpc.runtime.mpi.protocol import Stage
 from simhpc.runtime.profile import LATE_START
 
-# How far a rank's open task has come. Waiting for a send or a strand costs no core time, so a wait may follow.
+# How far a rank's open task has come. Waiting for a send or a strand costs no core time, so the call may go on.
 EMPTY, WAITED_FOR_SEND, WAITED, WORKED, SENT = range(5)
 NAMES_SHOWN = 3  # of the steps in a task
 # Of a core's ready tasks, the library's come first, and then the rest of a turn of a waitany that has begun.
@@ -39,7 +39,7 @@ IN_THE_BACKGROUND, IN_A_TURN = -2, -1
 class Blocked(NamedTuple):
     """Ranks that wait in a call, for a request or for the task of an offloaded collective."""
 
-    call: str
+    path: CallPath
     ranks: Ranks
     awaited: Request | Tasks
 
@@ -101,9 +101,9 @@ class ProgramSegment:
                     self._add_offloaded(step)
                 case MessageLoop():
                     self._add_loop(step)
-                case Poll(call, ranks):
-                    self._advance(ranks, SENT)
-                    self._open.names.append(call)
+                case Poll():
+                    self._advance(step.ranks, SENT)
+                    self._open.names.append(step.call)
                 case Strand():
                     self._add_strand(step)
                 case Alltoall():
@@ -114,11 +114,13 @@ class ProgramSegment:
         blocked = [(post, ranks) for post, ranks in blocked if len(ranks)]
         if not blocked:
             return
-        if any(self._is_past(WAITED_FOR_SEND, ranks) for _, ranks in blocked):
+        # A task waits in only one call, so that the time of each is known.
+        goes_on = all(earlier.path == wait.path for earlier in self._open.waits)
+        if any(self._is_past(WAITED_FOR_SEND if goes_on else EMPTY, ranks) for _, ranks in blocked):
             self._close_tasks()
         for post, ranks in blocked:
             self._advance(ranks, WAITED if isinstance(post, Receive) else WAITED_FOR_SEND)
-            self._open.waits.append(Blocked(wait.call, ranks, post))
+            self._open.waits.append(Blocked(wait.path, ranks, post))
         first, _ = blocked[0]
         self._open.names.append(describe(first) if first.call == wait.call else f"{wait.call} for {describe(first)}")
 
@@ -153,7 +155,7 @@ class ProgramSegment:
         routers = self.graph.add_tasks(name, 0, collective.seconds, loop=before.loop, on_core=False)
         self.graph.add_edges(before, routers, index_in(before, entering), np.zeros_like(entering))
         self._advance(leaving, WAITED)
-        self._open.waits.append(Blocked(call, leaving, routers))
+        self._open.waits.append(Blocked(collective.path, leaving, routers))
 
     def _add_loop(self, loop: MessageLoop) -> None:
         """Its steps get tasks of their own, with an instance for each iteration."""
@@ -185,7 +187,7 @@ class ProgramSegment:
             return 0
         if self._strand.background:
             return IN_THE_BACKGROUND
-        return 0 if any(wait.call == self._strand.call for wait in steps.waits) else IN_A_TURN
+        return 0 if any(wait.path[-1] == self._strand.call for wait in steps.waits) else IN_A_TURN
 
     def _is_past(self, point: int, ranks: Ranks) -> bool:
         return bool(self._reached[index(ranks)].max() > point)

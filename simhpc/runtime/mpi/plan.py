@@ -14,6 +14,7 @@ from simhpc.program.collectives import Library
 from simhpc.program.mpi.steps import Alltoall, Busy, MessageLoop, OffloadedCollective, Step, compact, nested
 from simhpc.program.mpi_record import (
     Align,
+    CallPath,
     Collective,
     Compute,
     MpiProgram,
@@ -27,17 +28,17 @@ from simhpc.program.mpi_record import (
     Strand,
     Timed,
     Wait,
-    count,
+    counted_amounts,
     index,
     on_ranks,
     walk,
 )
 from simhpc.program.randomness import Interruptions
+from simhpc.runtime.call_tree import Exclusive, call_tree, function_table
 from simhpc.runtime.job import Job
 from simhpc.runtime.mpi.protocol import lowest_eager_limit
 from simhpc.runtime.mpi.waits import PostedReceives, in_batches, left_for_the_wait
 from simhpc.runtime.perfect_balance import balance_steps
-from simhpc.runtime.profile import FUNCTION_COLUMNS
 
 RENDEZVOUS_EFFORT = 3  # tasks and messages, besides those of an eager message
 SYNCHRONIZING = "MPI_Barrier", "MPI_Allreduce", "MPI_Allgather", "MPI_Alltoall", "MPI_Reduce_scatter_block"
@@ -70,7 +71,7 @@ class ProgramPlan:
         self.shortcuts: set[str] = set()
         # A program that only communicates, as a benchmark does, meets no noise and keeps its caches warm.
         self.has_work = False
-        self._lower([program.main], "", 1, 1, None)
+        self._lower([program.main], (), 1, 1, None)
         if job.perfect_balance:
             for section in self.sections:
                 balance_steps(section.steps, job.pes)
@@ -99,13 +100,17 @@ class ProgramPlan:
             return section.timed
         return section.main or self._program.steps is None
 
-    def functions(self, seconds: Mapping[str, float]) -> pd.DataFrame:
-        """The profile's table, given each function's time. The rest is counted in the record, and so is exact."""
-        rows = []
-        for name, (calls, bytes_sent, _) in count(self._program).items():
-            misses = (float(self._misses[name][level]) for level in ("l1", "l2", "l3"))
-            rows.append((name, round(calls.sum()), seconds[name], round(bytes_sent.sum()), *misses))
-        return pd.DataFrame(rows, columns=FUNCTION_COLUMNS)
+    def tables(self, seconds: Mapping[CallPath, float]) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The profile's functions and call tree, given each path's time. The rest is counted in the record."""
+        by_path: dict[CallPath, Exclusive] = defaultdict(Exclusive)
+        for path, name, _, amounts in counted_amounts(self._program):
+            if name == "calls":
+                by_path[path].calls += float(amounts.sum())
+            elif name == "bytes_sent":
+                by_path[path].bytes_sent += float(amounts.sum())
+        for path, own in seconds.items():
+            by_path[path].seconds = own
+        return function_table(by_path, self._misses), call_tree(by_path)
 
     def with_memory_counts(self, window: Window) -> Window:
         if not self.accesses.any():
@@ -137,7 +142,7 @@ class ProgramPlan:
                     total += self.size(step.first_round) * step.count if step.alike else self.size(step.body)
         return total
 
-    def _lower(self, body: list[Operation], function: str, times: int, folded: int, into: list[Step] | None) -> None:
+    def _lower(self, body: list[Operation], path: CallPath, times: int, folded: int, into: list[Step] | None) -> None:
         """Append the steps of some operations to the loop body `into`, or else to the current section.
 
         They run so many `times`. Of those, a factor `folded` comes from loops without messages, which become one step.
@@ -146,7 +151,7 @@ class ProgramPlan:
             steps = self.sections[-1].steps if into is None else into
             match operation:
                 case Compute():
-                    steps += self._costed(operation, function, times, folded)
+                    steps += self._costed(operation, path, times, folded)
                 case Send() | Receive() if len(operation.ranks):
                     steps.append(operation)
                     self._receives.post(operation)
@@ -155,57 +160,57 @@ class ProgramPlan:
                 case Poll(_, ranks) if self._pending and len(ranks):
                     steps.append(operation)
                 case Strand() if len(operation.ranks):
-                    steps.append(self._lower_strand(operation, function, times, folded))
+                    steps.append(self._lower_strand(operation, path, times, folded))
                 case Collective() if self._stays_whole and self._stays_whole(operation):
                     steps.append(operation)
                 case Collective():
-                    steps += self._library.steps(operation, self._charged(operation.call))
-                case Align(call, ranks):
-                    steps.append(OffloadedCollective(call, ranks, ranks, 0.0))
+                    steps += self._library.steps(operation, self._charged(operation.path))
+                case Align(aligned_in, ranks):
+                    steps.append(OffloadedCollective(aligned_in, ranks, ranks, 0.0))
                 case Region():
-                    self._lower(operation.body, operation.name, times, folded, into)
+                    self._lower(operation.body, operation.path, times, folded, into)
                 case Timed():
                     self.sections.append(ProgramSection(timed=True))
-                    self._lower(operation.body, function, times, folded, into)
+                    self._lower(operation.body, path, times, folded, into)
                     self.sections.append(ProgramSection())
                 case Repeat(main=True):
                     self.sections.append(ProgramSection(self.sections[-1].timed, main=True))
-                    self._lower_loop(operation, function, times, folded, self.sections[-1].steps)
+                    self._lower_loop(operation, path, times, folded, self.sections[-1].steps)
                     self.sections.append(ProgramSection(self.sections[-1].timed))
                 case Repeat():
-                    self._lower_loop(operation, function, times, folded, steps)
+                    self._lower_loop(operation, path, times, folded, steps)
 
-    def _lower_strand(self, recorded: Strand, function: str, times: int, folded: int) -> Strand:
+    def _lower_strand(self, recorded: Strand, path: CallPath, times: int, folded: int) -> Strand:
         strand = self._strands[recorded] = replace(recorded, body=[])
         if strand.background:
             self._background, self._pending = strand, self._pending + len(strand.ranks)
-        self._lower(recorded.body, function, times, folded, strand.body)
+        self._lower(recorded.body, path, times, folded, strand.body)
         self._background = None
         return strand
 
-    def _charged(self, call: str) -> str:
+    def _charged(self, path: CallPath) -> CallPath:
         """A rank waits for a non-blocking collective in the call that completes it."""
-        return self._background.waited_in[0] if self._background else call
+        return self._background.waited_in[0] if self._background else path
 
     def _lower_wait(self, recorded: Wait, into: list[Step]) -> None:
         completes = [(each if isinstance(each, Post) else self._strands[each], own) for each, own in recorded.completes]
-        wait = Wait(self._charged(recorded.call), completes)
+        wait = Wait(self._charged(recorded.path), completes)
         self._pending -= sum(len(ranks) for each, ranks in completes if isinstance(each, Strand) and each.background)
         may_defer = self._job.shortcuts and not self.allocation.machine.mpi.async_progress
         if later := left_for_the_wait(wait, into) if may_defer else []:
             self.shortcuts.add(DEFERRED)
         into += [*in_batches(wait), *self._receives.complete(wait), *later]
 
-    def _lower_loop(self, repeat: Repeat, function: str, times: int, folded: int, into: list[Step]) -> None:
+    def _lower_loop(self, repeat: Repeat, path: CallPath, times: int, folded: int, into: list[Step]) -> None:
         matters = (Post, Collective, Align, *([Poll] if self._pending else []))
         if any(isinstance(visit.operation, matters) for visit in walk(repeat)):
-            name = "the main loop" if repeat.main else f"a loop in {function}"
+            name = "the main loop" if repeat.main else f"a loop in {path[-1]}"
             synchronizes = any(self._synchronizes(visit.operation) for visit in walk(repeat))
             loop = MessageLoop(name, repeat.count, [], repeat.extend, synchronizes)
             into.append(loop)
-            self._lower(repeat.body, function, times * repeat.count, folded, loop.body)
+            self._lower(repeat.body, path, times * repeat.count, folded, loop.body)
         else:
-            self._lower(repeat.body, function, times * repeat.count, folded * repeat.count, into)
+            self._lower(repeat.body, path, times * repeat.count, folded * repeat.count, into)
 
     def _synchronizes(self, operation: Operation) -> bool:
         """Whether every rank waits for all others in it."""
@@ -214,17 +219,17 @@ class ProgramPlan:
             return operation.members.shape[1] == self._job.pes and not is_empty
         return isinstance(operation, Align) and len(operation.ranks) == self._job.pes
 
-    def _costed(self, compute: Compute, function: str, times: int, folded: int) -> list[Busy]:
+    def _costed(self, compute: Compute, path: CallPath, times: int, folded: int) -> list[Busy]:
         """The step of the ranks that take any time, if there are any. Their cache misses are counted here."""
         ranks, seconds = compute.ranks, self._job.threaded(self._job.given_seconds(compute.seconds), compute.serial)
         if compute.work is not None:
             cost = self._cost(compute.work, serial=compute.serial)
             runs, pes = compute.times * float(times), self._job.pes
             if np.shape(cost.seconds) not in ((), (pes,)):
-                raise InputError(f"the Work in {function} has {np.size(cost.seconds)} sizes for {pes} ranks")
+                raise InputError(f"the Work in {path[-1]} has {np.size(cost.seconds)} sizes for {pes} ranks")
             seconds = seconds + on_ranks(cost.seconds, ranks) if seconds.any() else on_ranks(cost.seconds, ranks)
             for level, misses in cost.misses.items():
-                self._misses[function][level] += float(np.sum(on_ranks(misses, ranks) * runs))
+                self._misses[path[-1]][level] += float(np.sum(on_ranks(misses, ranks) * runs))
             if self.is_measured(self.sections[-1]):
                 self.l1_misses[index(ranks)] += on_ranks(cost.misses["l1"], ranks) * runs
                 self.accesses[index(ranks)] += on_ranks(cost.accesses, ranks) * runs
@@ -237,4 +242,4 @@ class ProgramPlan:
             return []
         self.has_work = True
         fork_join_s = self._job.fork_join_s(compute.serial) * folded
-        return [Busy(function, ranks, compact(seconds), compute.jitter, compact(pieces), fork_join_s=fork_join_s)]
+        return [Busy(path, ranks, compact(seconds), compute.jitter, compact(pieces), fork_join_s=fork_join_s)]

@@ -9,7 +9,7 @@ import numpy as np
 from simhpc.engine import Outcome
 from simhpc.program.graph import PICOSECONDS, Tasks
 from simhpc.program.mpi.steps import MessageLoop, Step
-from simhpc.program.mpi_record import ALL, Ranks, Selection, Send, Strand, index, positions
+from simhpc.program.mpi_record import ALL, CallPath, Ranks, Selection, Send, Strand, index, positions
 from simhpc.runtime.job import Job, Progress
 from simhpc.runtime.mpi.accounting import Ledger, TaskTimes, Totals
 from simhpc.runtime.mpi.contention import Traffic
@@ -132,9 +132,9 @@ def _charge_functions(ledger: Ledger, tasks: Tasks, steps: TaskSteps, times: Tas
     def tasks_of(ranks: Ranks) -> Selection:
         return ALL if len(ranks) == len(tasks) else positions(tasks.pe, ranks)
 
-    work: dict[str, float] = defaultdict(float)
+    work: dict[CallPath, float] = defaultdict(float)
     for busy in steps.work:
-        work[busy.function] += float(np.broadcast_to(busy.seconds, len(busy.ranks)).sum())
-    waits = [(wait.call, tasks_of(wait.ranks)) for wait in steps.waits]
-    sends = [(post.call, tasks_of(post.ranks)) for post in steps.posts if isinstance(post, Send)]
+        work[busy.path] += float(np.broadcast_to(busy.seconds, len(busy.ranks)).sum())
+    waits = [(wait.path, tasks_of(wait.ranks)) for wait in steps.waits]
+    sends = [(post.path, tasks_of(post.ranks)) for post in steps.posts if isinstance(post, Send)]
     ledger.charge_steps(times, waits, work, sends)

@@ -22,7 +22,7 @@ def in_batches(wait: Wait) -> list[Wait]:
         return [wait]
     others = [(post, ranks) for post, ranks in wait.completes if not isinstance(post, Receive)]
     *batches, last = (receives[first : first + WAIT_BATCH] for first in range(0, len(receives), WAIT_BATCH))
-    return [*(Wait(wait.call, batch) for batch in batches), Wait(wait.call, [*last, *others])]
+    return [*(Wait(wait.path, batch) for batch in batches), Wait(wait.path, [*last, *others])]
 
 
 class PostedReceives:
@@ -49,7 +49,7 @@ class PostedReceives:
                 others[own] += self._open[own] - alike[own]
                 self._open[own] -= 1
                 alike[own] -= 1
-        return matching(wait.call, others, self._overhead)
+        return matching(wait.path, others, self._overhead)
 
     def _alike_to(self, receive: Receive) -> NDArray[np.int32]:
         return self._alike[receive.ranks.tobytes(), receive.peer.tobytes()]

@@ -89,6 +89,11 @@ class RunResult(StoredResult):
         return self.profile.functions.sort_values("exclusive_s", ascending=False, kind="stable", ignore_index=True)
 
     @property
+    def call_tree(self) -> pd.DataFrame:
+        """One row for each call path, summed over PEs. Those that it calls follow it, the most expensive first."""
+        return self.profile.call_tree
+
+    @property
     def what_if(self) -> pd.DataFrame:
         """One row for each resource that was made twice as good, the largest speed-up first."""
         if self.what_if_rows is None:
@@ -148,6 +153,7 @@ class RunResult(StoredResult):
             **({} if self.what_if_rows is None else what_if),
             "diagnosis": self.diagnosis.to_json(),
             "functions": self.functions.to_dict("records"),
+            "call_tree": [row | {"path": list(row["path"])} for row in self.call_tree.to_dict("records")],
         }
 
     def record(self) -> folders.ResultRecord:

@@ -177,7 +177,7 @@ class _SimgridParser:
 
     def _add(self, kind: int, amount: float = 0.0, peer: int = 0, tag: int = 0, context: int = 0) -> int:
         place = self.rank, self.file, self.line
-        row = self.operations.add((kind, self.function, self.is_call, *place, amount, peer, tag, context, 0, 0, 0))
+        row = self.operations.add((kind, self.function, self.is_call, *place, amount, peer, tag, context, 0, 0, 0, 0))
         self.is_call = False
         return row
 

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from simhpc.engine import Outcome
@@ -11,16 +10,18 @@ from simhpc.errors import InputError
 from simhpc.pics.window import Window
 from simhpc.program.collectives import Library
 from simhpc.program.graph import CLOCK_LIMIT, PICOSECONDS, Graph
+from simhpc.program.mpi_record import CallPath
 from simhpc.program.trace import CALC, FLOPS, RECV, Trace
 from simhpc.program.trace.steps import expand_collectives
+from simhpc.runtime.call_tree import Exclusive, call_tree, function_table
 from simhpc.runtime.job import BYTES_PER_TASK, Job, check_memory
-from simhpc.runtime.mpi.accounting import IDLE, Ledger, TaskTimes
+from simhpc.runtime.mpi.accounting import Ledger, TaskTimes
 from simhpc.runtime.mpi.replay.graph import TraceGraphBuilder
 from simhpc.runtime.mpi.replay.layout import PeLayout, lay_out
 from simhpc.runtime.mpi.replay.messages import TraceMessages
 from simhpc.runtime.mpi.replay.tags import readings
 from simhpc.runtime.perfect_balance import balanced_trace
-from simhpc.runtime.profile import FUNCTION_COLUMNS, Profile
+from simhpc.runtime.profile import Profile
 
 BYTES_PER_OPERATION = 450  # besides the engine's own
 TASKS_WITH_ONLOAD = 3  # for each operation
@@ -45,14 +46,11 @@ def run_trace(job: Job, trace: Trace, flop_rate: float | None) -> Profile:
     replay, rows = Replay(job, trace), trace.operations
     time_s = replay.outcome.end / PICOSECONDS
     seconds, window = replay.account(np.ones(len(rows), bool), time_s, steps=1)
-    sends = replay.messages.sends
-    calls = np.bincount(rows["function"], rows["is_call"], len(replay.names))
-    sent = np.bincount(rows["function"][sends], replay.messages.nbytes, len(replay.names))
-    functions = [
-        (name, round(calls[number]), seconds[name], round(sent[number]), 0.0, 0.0, 0.0)
-        for number, name in enumerate(replay.names)
-        if calls[number] or seconds[name]
-    ]
+    by_path = {path: Exclusive(seconds=own) for path, own in seconds.items()}
+    calls = np.bincount(replay.path_of, rows["is_call"])
+    sent = np.bincount(replay.path_of[replay.messages.sends], replay.messages.nbytes, len(calls))
+    for path, own_calls, nbytes in zip(replay.paths, calls.tolist(), sent.tolist(), strict=True):
+        by_path[path].calls, by_path[path].bytes_sent = own_calls, nbytes
     return Profile(
         time_s=time_s,
         total_s=time_s,
@@ -60,7 +58,8 @@ def run_trace(job: Job, trace: Trace, flop_rate: float | None) -> Profile:
         steps=1,
         simulated_steps=1,
         window=window,
-        functions=pd.DataFrame(functions, columns=FUNCTION_COLUMNS),
+        functions=function_table(by_path, {}),
+        call_tree=call_tree(by_path),
         graph=replay.graph,
         outcome=replay.outcome,
     )
@@ -80,7 +79,7 @@ class Replay:
             trace = trace.with_progress_cpu()
         self._job, self._trace = job, trace.linked()
         self._layout = layout = lay_out(trace, job.allocation)
-        self.names = list(dict.fromkeys([*trace.functions, IDLE]))
+        self.paths, self.path_of = trace.call_paths()
         self.messages = _matched(self._trace, job, layout)
         self.graph, self._operation_of_task = TraceGraphBuilder(self._trace, layout, self.messages).build()
         job.check_fits(self.graph.task_count, self.graph.edge_count)
@@ -88,8 +87,8 @@ class Replay:
         outcome = job.simulate_on(layout.allocation, self.graph, traced, job.progress)
         self.outcome = _back_to_ranks(self.graph, outcome, layout)
 
-    def account(self, measured: NDArray[np.bool_], wall: float, steps: int) -> tuple[dict[str, float], Window]:
-        """The seconds of each function in the whole run, and what PICS sees of the `measured` operations."""
+    def account(self, measured: NDArray[np.bool_], wall: float, steps: int) -> tuple[dict[CallPath, float], Window]:
+        """The seconds of each call path in the whole run, and what PICS sees of the `measured` operations."""
         trace, layout, messages = self._trace, self._layout, self.messages
         function, rank = trace.operations["function"], trace.operations["rank"]
         work = np.where(trace.in_function("MPI_"), 0.0, trace.work_seconds())
@@ -100,8 +99,8 @@ class Replay:
             np.bincount(self._operation_of_task, self.outcome.tally[part], len(rank)) for part in TaskTimes._fields
         )
         times = TaskTimes(*(picoseconds / PICOSECONDS * share for picoseconds in tally))
-        ledger = Ledger(self._job.allocation, self.names)
-        ledger.charge_operations(times, function, is_work=work > 0)
+        ledger = Ledger(self._job.allocation, trace.functions)
+        ledger.charge_operations(times, self.paths, self.path_of, is_work=work > 0)
 
         work, times = work * measured, TaskTimes(*(seconds * measured for seconds in times))
         counted = measured[messages.sends]

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from simhpc.pics.window import Window
 from simhpc.program.graph import PICOSECONDS
 from simhpc.program.mpi import Comm, record
-from simhpc.program.mpi.steps import Busy, OffloadedCollective, Step
-from simhpc.program.mpi_record import Poll, Post, Strand, Wait
+from simhpc.program.mpi.steps import Busy, Step
+from simhpc.program.mpi_record import CallPath, InCall, Post, Wait
 from simhpc.program.trace import Trace
 from simhpc.program.trace.steps import Stretch, operation_count, unroll
 from simhpc.runtime.job import Job, check_memory
@@ -33,6 +33,7 @@ def run_unrolled(job: Job, mpi: Callable[[Comm, Any], object], settings: Any) ->
     run = _UnrolledRun(job, plan, steps)
     time_s = run.elapsed(plan.is_measured)
     seconds, window = run.account(time_s, steps)
+    functions, call_tree = plan.tables(seconds)
     return Profile(
         time_s=time_s,
         total_s=run.elapsed(lambda section: True),
@@ -40,7 +41,8 @@ def run_unrolled(job: Job, mpi: Callable[[Comm, Any], object], settings: Any) ->
         steps=steps,
         simulated_steps=steps,
         window=plan.with_memory_counts(window),
-        functions=plan.functions(seconds),
+        functions=functions,
+        call_tree=call_tree,
         graph=run.replay.graph,
         outcome=run.replay.outcome,
     )
@@ -77,14 +79,15 @@ class _UnrolledRun:
             self._clocks *= self.replay.outcome.end / PICOSECONDS / self._clocks.max()
 
     def _with_names(self, trace: Trace) -> Trace:
-        """Give each operation the function of its step, and the place in the program of a send or a receive."""
+        """Give each operation the call path of its step, and the place in the program of a send or a receive."""
         places = [(step.line if isinstance(step, Post) else "").rpartition(", line ") for step in self._steps]
-        functions, function = np.unique([_function(step) for step in self._steps], return_inverse=True)
+        paths = [_path(step) for step in self._steps]
+        functions, function = np.unique([path[-1] for path in paths], return_inverse=True)
         files, file = np.unique([name or "the MPI library" for name, _, _ in places], return_inverse=True)
         line = np.array([int(number or 0) for _, _, number in places])
-        for column, values in ("function", function), ("file", file), ("line", line):
+        for column, values in ("function", function), ("region", np.arange(len(paths))), ("file", file), ("line", line):
             trace.operations[column] = values[self._step_of_row]
-        return replace(trace, functions=functions.tolist(), files=files.tolist())
+        return replace(trace, functions=functions.tolist(), files=files.tolist(), regions=[path[:-1] for path in paths])
 
     def _chosen(self, chosen: Callable[[ProgramSection], bool]) -> NDArray[np.intp]:
         return np.flatnonzero([chosen(section) for section in self._plan.sections])
@@ -94,14 +97,14 @@ class _UnrolledRun:
         numbers = self._chosen(chosen)
         return float((self._clocks[numbers[-1] + 1] - self._clocks[numbers[0]]).max())
 
-    def account(self, time_s: float, steps: int) -> tuple[dict[str, float], Window]:
+    def account(self, time_s: float, steps: int) -> tuple[dict[CallPath, float], Window]:
         measured = np.isin(self._section_of_row, self._chosen(self._plan.is_measured))
         seconds, window = self.replay.account(measured, time_s, steps)
         for step, drawn in zip(self._steps, self._drawn.tolist(), strict=True):
             if isinstance(step, Stretch) and drawn:  # All its time went to one function, but it may have several.
-                seconds[_function(step)] -= drawn
+                seconds[_path(step)] -= drawn
                 for busy in step.work:
-                    seconds[busy.function] += drawn * _total(busy) / step.seconds.sum()
+                    seconds[busy.path] += drawn * _total(busy) / step.seconds.sum()
         return seconds, window
 
 
@@ -109,7 +112,7 @@ def _total(busy: Busy) -> float:
     return float(np.broadcast_to(busy.seconds, len(busy.ranks)).sum())
 
 
-def _function(step: Step | Stretch) -> str:
+def _path(step: Step | Stretch) -> CallPath:
     if isinstance(step, Stretch):
-        return max(step.work, key=_total).function
-    return step.call if isinstance(step, Post | Wait | Poll | Strand | OffloadedCollective) else IDLE
+        return max(step.work, key=_total).path
+    return step.path if isinstance(step, InCall) else IDLE
