@@ -8,6 +8,7 @@ from .studies.export import export as export
 from .studies.fit import fit as fit
 from .studies.objective import objective as objective
 from .studies.predict import predict as predict
+from .studies.record import record as record
 from .studies.rerun import rerun as rerun
 from .studies.run import run as run
 from .studies.steer import steer as steer

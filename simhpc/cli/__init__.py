@@ -25,6 +25,7 @@ VERBS = (
     "report",
     "rerun",
     "export",
+    "record",
     "list",
 )
 

@@ -1,0 +1,35 @@
+"""What a recording leaves out, in sentences for all who use it."""
+
+from collections import Counter
+
+from simhpc.formats.recording import Recording, Site
+from simhpc.text import count
+
+NOTABLE_SHARE = 0.05  # of the compute time
+
+
+def notes_on(recording: Recording) -> list[str]:
+    notes = []
+    calls: Counter[str] = Counter()
+    busiest: dict[str, Site] = {}
+    for site, times in recording.unrepresented().items():
+        calls[site.call] += times
+        busiest.setdefault(site.call, site)
+    if calls:
+        listed = "; ".join(f"{busiest[name]}, {count(times, 'call')}" for name, times in calls.most_common())
+        notes.append(
+            "note: simhpc has no model of one-sided calls, files, other jobs, intercommunicators, some of MPI 4, or "
+            f"calls that fail, so these take no time: {listed}"
+        )
+    notable = max(NOTABLE_SHARE * recording.compute_s, 0.01 * recording.ranks)
+    if recording.other_threads_s > notable:
+        notes.append(
+            f"note: threads that never call MPI worked for {recording.other_threads_s / recording.ranks:.3g} s for "
+            "each rank, which is not recorded; record with OMP_NUM_THREADS=1, and simulate with threads_per_rank"
+        )
+    if recording.polling_s > notable:
+        notes.append(
+            f"note: {recording.polling_s / recording.ranks:.3g} s for each rank passed in the short gaps between "
+            "tests or probes, and count as waiting and not as compute"
+        )
+    return notes

@@ -1,0 +1,126 @@
+/* The stack of a call. Each distinct one gets a number, and its frames are written once. */
+
+#define MAX_FRAMES 256
+
+typedef struct {
+    int number, size;
+    int is_python;                 /* then a frame is a code object and a line, and otherwise a return address */
+    void *words[2 * MAX_FRAMES];   /* innermost first */
+} Stack;
+
+/* Python's stable interface, which is there if the program runs in its interpreter. */
+static struct {
+    int (*IsInitialized)(void), (*Lock)(void), (*Line)(void *);
+    void (*Unlock)(int), (*Keep)(void *), (*Drop)(void *);
+    void *(*Frame)(void), *(*Back)(void *), *(*Code)(void *), *(*Attribute)(void *, const char *), *(*Encode)(void *);
+    char *(*Text)(void *);
+} python;
+
+static void find_python(void) {
+    if (!(python.Back = dlsym(RTLD_DEFAULT, "PyFrame_GetBack"))) return;
+    python.IsInitialized = dlsym(RTLD_DEFAULT, "Py_IsInitialized");
+    python.Lock = dlsym(RTLD_DEFAULT, "PyGILState_Ensure");
+    python.Unlock = dlsym(RTLD_DEFAULT, "PyGILState_Release");
+    python.Keep = dlsym(RTLD_DEFAULT, "Py_IncRef");
+    python.Drop = dlsym(RTLD_DEFAULT, "Py_DecRef");
+    python.Frame = dlsym(RTLD_DEFAULT, "PyEval_GetFrame");
+    python.Line = dlsym(RTLD_DEFAULT, "PyFrame_GetLineNumber");
+    python.Code = dlsym(RTLD_DEFAULT, "PyFrame_GetCode");
+    python.Attribute = dlsym(RTLD_DEFAULT, "PyObject_GetAttrString");
+    python.Encode = dlsym(RTLD_DEFAULT, "PyUnicode_EncodeFSDefault");
+    python.Text = dlsym(RTLD_DEFAULT, "PyBytes_AsString");
+}
+
+static int is_in_mpi4py(void *address) {
+    static __thread void *last, *answer;
+    Dl_info module;
+    if (address != last) answer = dladdr(address, &module) ? strstr(module.dli_fname, "/mpi4py/") : NULL;
+    last = address;
+    return answer != NULL;
+}
+
+static void walk_python(Stack *stack) {
+    void *frame = python.Frame();
+    python.Keep(frame);
+    for (stack->size = 0; frame && stack->size < 2 * MAX_FRAMES;) {
+        void *code = python.Code(frame), *caller = python.Back(frame);
+        stack->words[stack->size++] = code;
+        stack->words[stack->size++] = (void *)(intptr_t)python.Line(frame);
+        python.Drop(code);
+        python.Drop(frame);
+        frame = caller;
+    }
+    python.Drop(frame);
+}
+
+static void write_text(const char *text) { append(&frames, text, strlen(text) + 1); }
+
+static void write_number(uintptr_t number) {
+    char text[24];
+    snprintf(text, sizeof text, "%" PRIuPTR, number);
+    write_text(text);
+}
+
+static void write_attribute(void *code, const char *name) {
+    void *value = python.Attribute(code, name), *encoded = python.Encode(value);
+    write_text(encoded ? python.Text(encoded) : "?");
+    python.Drop(encoded);
+    python.Drop(value);
+}
+
+/* A frame is four texts: its stack, its file, and a function and a line, or else nothing and an address. */
+static void write_frames(const Stack *stack) {
+    for (int at = 0; at < stack->size; at += stack->is_python ? 2 : 1) {
+        void *word = stack->words[at];
+        Dl_info symbol;
+        struct link_map *module;
+        char path[PATH_MAX];
+        if (stack->is_python) {
+            python.Keep(word); /* so that no other code gets its address */
+            write_number(stack->number);
+            write_attribute(word, "co_filename");
+            write_attribute(word, "co_name");
+            write_number((uintptr_t)stack->words[at + 1]);
+        } else if (dladdr1(word, &symbol, (void **)&module, RTLD_DL_LINKMAP)) {
+            write_number(stack->number);
+            write_text(realpath(*module->l_name ? module->l_name : "/proc/self/exe", path) ? path : module->l_name);
+            write_text("");
+            write_number((uintptr_t)word - module->l_addr);
+        }
+    }
+}
+
+static int compare_stacks(const void *first, const void *second) {
+    const Stack *one = first, *other = second;
+    if (one->size != other->size) return one->size - other->size;
+    return memcmp(one->words, other->words, one->size * sizeof(void *));
+}
+
+static int number_of(const Stack *stack) {
+    static void *known;
+    static int count;
+    Stack **found = tfind(stack, &known, compare_stacks);
+    if (found) return (*found)->number;
+    size_t size = offsetof(Stack, words) + stack->size * sizeof(void *);
+    Stack *kept = memcpy(allocate(1, size), stack, size);
+    kept->number = count++;
+    tsearch(kept, &known, compare_stacks);
+    write_frames(kept);
+    return kept->number;
+}
+
+/* Python's lock is always taken before ours, as the program may hold it when it calls. */
+static int current_stack(void *caller) {
+    Stack stack;
+    stack.is_python = python.Back && is_in_mpi4py(caller) && python.IsInitialized();
+    int held = stack.is_python ? python.Lock() : 0;
+    if (stack.is_python)
+        walk_python(&stack);
+    else
+        stack.size = backtrace(stack.words, MAX_FRAMES);
+    pthread_mutex_lock(&lock);
+    int number = number_of(&stack);
+    pthread_mutex_unlock(&lock);
+    if (stack.is_python) python.Unlock(held);
+    return number;
+}
