@@ -60,7 +60,7 @@ class Trace:
 
     def place(self, operation: int) -> str:
         row = self.operations[operation]
-        return f"{self.files[row['file']]}, line {row['line']}"
+        return f"{self.files[row['file']]}, line {row['line']}" if row["line"] else self.files[row["file"]]
 
     def call_paths(self) -> tuple[list[CallPath], NDArray[np.int64]]:
         """The paths that occur, and the place among those of each operation's."""

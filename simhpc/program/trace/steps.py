@@ -234,24 +234,26 @@ def expand_collectives(trace: Trace, library: Library) -> Trace:
     end_of = np.arange(len(operations))
     parts = np.split(calls, np.flatnonzero(np.diff(operations["peer"][calls])) + 1)
     for collective, own in zip(trace.collectives, parts, strict=True):
-        steps, times, first_row = library.steps(collective), len(own) // trace.ranks, builder.count
+        ranks = np.sort(collective.members, axis=None)
+        steps, times, first_row = library.steps(collective), len(own) // len(ranks), builder.count
         if not collective.blocking:
-            steps = [Strand(collective.path, collective.members[0], True, "", steps)]
+            steps = [Strand(collective.path, ranks, True, "", steps)]
         rows, links = _Unroller().tables(steps)
         library.reserve(builder.count + times * len(rows))
         builder.add_copies(rows, links, times)
-        by_time = own.reshape(trace.ranks, times).T
-        origins.append(by_time[:, rows["rank"]].ravel())
+        by_time = own.reshape(len(ranks), times).T
+        origins.append(by_time[:, np.searchsorted(ranks, rows["rank"])].ravel())
         if not collective.blocking:
             copies, numbers = builder.operations[-1], np.repeat(by_time[:, 0], len(rows))
             _keep_apart(copies, numbers)
             copies["strand"] *= numbers + 1
             # Each copy closes with a row for each rank that ends the strand, and one that starts it.
-            ends = first_row + len(rows) * np.arange(1, times + 1) - 2 * trace.ranks
-            end_of[by_time] = ends[:, None] + np.arange(trace.ranks)
+            ends = first_row + len(rows) * np.arange(1, times + 1) - 2 * len(ranks)
+            end_of[by_time] = ends[:, None] + np.arange(len(ranks))
     origin = np.concatenate(origins)
     rows, links = builder.finish()
     links["before"][: len(trace.dependencies)] = end_of[trace.dependencies["before"]]
     for name in "function", "region", "file", "line":
         rows[name] = operations[name][origin]
+    rows["strand"] = np.where(rows["strand"], rows["strand"], operations["strand"][origin])
     return replace(trace, operations=rows, dependencies=links, collectives=()).reordered(origin.argsort(kind="stable"))

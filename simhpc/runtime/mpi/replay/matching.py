@@ -103,8 +103,8 @@ def _keys(rows: NDArray[Any], ranks: int) -> NDArray[np.int64]:
     kinds = kinds or [(False, False)]
     sources = np.stack([np.where(is_send & wildcard, ANY, source) for wildcard, _ in kinds], axis=1)
     tags = np.stack([np.where(is_send & wildcard, ANY, rows["tag"]) for _, wildcard in kinds], axis=1)
-    in_collective = rows["context"] == COLLECTIVE_CONTEXT
-    pairs = ((sources + np.int64(1)) * ranks + target[:, None]) * 2 + in_collective[:, None]
+    context, contexts = pd.factorize(rows["context"])
+    pairs = ((sources + np.int64(1)) * ranks + target[:, None]) * len(contexts) + context[:, None]
     keys = pd.factorize(pairs.ravel())[0] * pairs.size + pd.factorize(tags.ravel())[0]
     return pd.factorize(keys)[0].reshape(pairs.shape)
 
