@@ -215,8 +215,8 @@ def make_case(
 ) -> Case:
     """A case whose every part has been checked, so that bad input is refused before any long work.
 
-    It has `cores` PEs, or fills `nodes`; with neither, a NAMD log runs as it was logged. `map_text` stands in for the
-    file that `mapping` names.
+    It has `cores` PEs, or fills `nodes`; with neither, a NAMD log or a trace has its own size. `map_text` stands in for
+    the file that `mapping` names.
     """
     overrides = lower_keys(settings)
     found, base = load_workload(workload, overrides), load_machine(machine)
@@ -228,6 +228,8 @@ def make_case(
     elif found.log and found.log.build == "SMP" and "ppn" not in overrides:
         note = f"the log is of an SMP build, whose processes are simulated with --set ppn={found.log.ppn}"
         found = replace(found, notes=tuple(dict.fromkeys([*found.notes, note])))
+    if found.app.name == TRACE and cores is None and nodes is None:
+        cores = found.values["source"]["ranks"]
     check_one_size(cores, nodes)
     options = checked(
         _CaseOptions, {"cores": cores, "nodes": nodes, "steps": steps, "seed": seed}, "options", prefix="--"

@@ -1,4 +1,4 @@
-"""A GOAL file or a SimGrid trace as a workload. See docs/reference/traces.md."""
+"""A GOAL file, a SimGrid trace or a recording as a workload. See docs/reference/traces.md."""
 
 import os
 import re
@@ -29,6 +29,7 @@ class TraceFile(Description):
     sha256: str
     ranks: int
     has_flops: bool
+    is_recording: bool = False
 
 
 def _host_speed(value: Any) -> Any:
@@ -61,8 +62,13 @@ def _read(path: Path) -> tuple[Trace, str]:
 def load_trace(path: Path) -> tuple[dict[str, Any], tuple[str, ...]]:
     """The values and the notes of the workload that replays this file."""
     trace, digest = _read(path)
+    kind = trace_format(path)
     source = TraceFile(
-        path=os.path.abspath(path), sha256=digest, ranks=trace.ranks, has_flops=trace_format(path) != "goal"
+        path=os.path.abspath(path),
+        sha256=digest,
+        ranks=trace.ranks,
+        has_flops=kind in ("simgrid", "index"),
+        is_recording=kind == "recording",
     )
     rows = trace.operations
     wildcards = int(((rows["kind"] == RECV) & ((rows["peer"] == ANY) | (rows["tag"] == ANY))).sum())
@@ -88,7 +94,10 @@ def resolve(settings: Settings, pes: int) -> Settings:
     name = Path(source.path).name
     if pes != source.ranks:
         ranks = count(source.ranks, "rank")
-        raise InputError(f"--cores {pes}: {name} is a trace of {ranks}; give --cores {source.ranks}")
+        other = ", or make a workload for any number with `simhpc skeleton`" if source.is_recording else ""
+        raise InputError(f"--cores {pes}: {name} is a trace of {ranks}; give --cores {source.ranks}{other}")
+    if settings.flop_rate != "auto" and source.is_recording:
+        raise InputError(f"{name} is a recording, which gives work in seconds; set seconds_scale, and not flop_rate")
     if settings.flop_rate != "auto" and not source.has_flops:
         raise InputError(f"{name} is in GOAL, which gives work in nanoseconds; leave out flop_rate")
     return settings
@@ -96,7 +105,7 @@ def resolve(settings: Settings, pes: int) -> Settings:
 
 def replay(job: Job, settings: Settings) -> Profile:
     source = TraceFile.model_validate(settings.source)
-    if not os.path.isfile(source.path):
+    if not os.path.exists(source.path):
         raise InputError(f"the trace {source.path} is not there; put it back, or give rerun its path with --workload")
     if not (trace := _last_read.get((source.path, source.sha256))):
         job.progress("reading the trace", 0.0)

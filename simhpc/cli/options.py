@@ -9,7 +9,9 @@ from simhpc.errors import InputError
 
 Workload = Annotated[
     str,
-    typer.Argument(help="A name from `simhpc list`, or a workload, NAMD, trace or Python file.", show_default=False),
+    typer.Argument(
+        help="A name from `simhpc list`, a workload, NAMD, trace or Python file, or a recording.", show_default=False
+    ),
 ]
 Machine = Annotated[str, typer.Option("--machine", help="A name from `simhpc list`, or a machine file.")]
 Cores = Annotated[int | None, typer.Option("--cores", help="PEs or MPI ranks.")]

@@ -90,6 +90,13 @@ def _is_stored(head: FileHead) -> bool:
     return bool(re.match(r'\s*\{\s*"format": ?\d+,\s*"', head.text))
 
 
+def _is_recording(head: FileHead) -> bool:
+    """Its description, or its tables."""
+    if _is_zip(head):
+        return b"calls.site.npy" in head.data[:100]
+    return _is_stored(head) and head.has(r'\A\W{0,40}format\W+\d+\W+recording"')
+
+
 def _is_caliper_json(head: FileHead) -> bool:
     if not looks_like_json(head.text):
         return False
@@ -147,6 +154,7 @@ FORMATS = {
     "cube": FileFormat(
         "a Score-P profile", lambda head: head.data[257:262] == b"ustar" or head.suffix == ".cubex", ("fit",)
     ),
+    "recording": FileFormat("a recording of an MPI program", _is_recording, ("run",)),
     "packed": FileFormat(
         "a compressed file",
         lambda head: _is_zip(head) or head.data.startswith((b"\x1f\x8b", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")),
@@ -262,6 +270,8 @@ def format_of(path: Path, use: str) -> str | None:
 
 
 def _folder_format(folder: Path, use: str) -> str | None:
+    if use in FORMATS["recording"].uses and (folder / "recording.json").is_file():  # a result may be kept beside it
+        return "recording"
     if (record := folder / "result.json").is_file() and format_of(record, use) == "result":
         if use not in FORMATS["result"].uses:
             own = "; the tables of a result are read only if you name them" if use in FORMATS["table"].uses else ""

@@ -1,4 +1,4 @@
-"""GOAL files and SimGrid traces, told apart by their content."""
+"""GOAL files, SimGrid traces and recordings, told apart by their content."""
 
 import os
 import re
@@ -9,8 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from simhpc.errors import InputError
-from simhpc.files import MB, check_readable, read_text
+from simhpc.files import MB, check_readable, file_sha256, read_text
+from simhpc.formats.recording.folder import DESCRIPTION, folder_of, read_recording
 from simhpc.formats.traces.goal import is_goal, parse_goal
+from simhpc.formats.traces.recorded import recorded_trace
 from simhpc.formats.traces.simgrid.read import is_index, is_simgrid, listed_files, parse_simgrid
 from simhpc.program.mpi_record import NON_BLOCKING
 from simhpc.program.trace import CALC, COLLECTIVE_CONTEXT, FLOPS, RECV, SEND, FlopRate, Trace
@@ -46,7 +48,9 @@ def _completed(trace: Trace, text: str) -> Trace:
 
 
 def trace_format(path: Path) -> str | None:
-    """One of "goal", "simgrid" and "index", which is a list of SimGrid traces, or None."""
+    """One of "recording", "goal", "simgrid" and "index", which is a list of SimGrid traces, or None."""
+    if os.path.isdir(folder_of(path)):
+        return "recording"
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return None
     with path.open(encoding="utf-8-sig", errors="replace") as file:
@@ -60,7 +64,9 @@ def trace_format(path: Path) -> str | None:
 
 def read_trace(path: Path) -> tuple[Trace, str]:
     """The trace, and a digest of its text."""
-    text, kind = read_text(path, LIMIT_MB, PARSED_BYTES), trace_format(path)
+    if (kind := trace_format(path)) == "recording":  # its description holds the digest of its tables
+        return recorded_trace(read_recording(path), str(path)), file_sha256(folder_of(path) / DESCRIPTION)
+    text = read_text(path, LIMIT_MB, PARSED_BYTES)
     texts = {str(path): text}
     if kind == "index":
         files = listed_files(text, path)
