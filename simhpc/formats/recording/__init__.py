@@ -40,7 +40,7 @@ CALL = np.dtype(
     [
         ("site", np.int32),
         ("family", np.int8),
-        ("thread", np.int16),  # 0 is the one that called MPI_Init
+        ("thread", np.int16),  # 0 is the one that called MPI_Init, and any other without MPI_THREAD_MULTIPLE
         ("compute", np.float64),  # the thread's CPU seconds since its previous call returned
         ("repeats", np.int64),  # 1, but a POLL also stands for those that follow it at once
         ("communicator", np.int32),  # of a COLLECTIVE, NEIGHBOR or CONSTRUCTOR

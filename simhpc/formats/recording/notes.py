@@ -2,8 +2,7 @@
 
 from collections import Counter
 
-from simhpc.formats.recording import Recording, Site
-from simhpc.text import count
+from simhpc.formats.recording import Recording
 
 NOTABLE_SHARE = 0.05  # of the compute time
 
@@ -11,15 +10,13 @@ NOTABLE_SHARE = 0.05  # of the compute time
 def notes_on(recording: Recording) -> list[str]:
     notes = []
     calls: Counter[str] = Counter()
-    busiest: dict[str, Site] = {}
     for site, times in recording.unrepresented().items():
         calls[site.call] += times
-        busiest.setdefault(site.call, site)
     if calls:
-        listed = "; ".join(f"{busiest[name]}, {count(times, 'call')}" for name, times in calls.most_common())
+        listed = ", ".join(f"{name} ({times:,})" for name, times in calls.most_common())
         notes.append(
-            "note: simhpc has no model of one-sided calls, files, other jobs, intercommunicators, some of MPI 4, or "
-            f"calls that fail, so these take no time: {listed}"
+            f"note: these calls are kept by name alone, and take no simulated time: {listed}. simhpc has no model of "
+            "one-sided calls, files, other jobs, intercommunicators, or calls that fail"
         )
     notable = max(NOTABLE_SHARE * recording.compute_s, 0.01 * recording.ranks)
     if recording.other_threads_s > notable:

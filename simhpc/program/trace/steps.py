@@ -231,7 +231,7 @@ def expand_collectives(trace: Trace, library: Library) -> Trace:
     builder = _TableBuilder()
     origins = [np.arange(len(operations))]  # for each new row, the old one that it is or follows
     builder.add_copies(operations, trace.dependencies)
-    end_of = np.arange(len(operations))
+    end_of, has_threads = np.arange(len(operations)), operations["strand"].any()
     parts = np.split(calls, np.flatnonzero(np.diff(operations["peer"][calls])) + 1)
     for collective, own in zip(trace.collectives, parts, strict=True):
         ranks = np.sort(collective.members, axis=None)
@@ -243,9 +243,10 @@ def expand_collectives(trace: Trace, library: Library) -> Trace:
         builder.add_copies(rows, links, times)
         by_time = own.reshape(len(ranks), times).T
         origins.append(by_time[:, np.searchsorted(ranks, rows["rank"])].ravel())
-        if not collective.blocking:
+        if has_threads or not collective.blocking:
             copies, numbers = builder.operations[-1], np.repeat(by_time[:, 0], len(rows))
             _keep_apart(copies, numbers)
+        if not collective.blocking:
             copies["strand"] *= numbers + 1
             # Each copy closes with a row for each rank that ends the strand, and one that starts it.
             ends = first_row + len(rows) * np.arange(1, times + 1) - 2 * len(ranks)

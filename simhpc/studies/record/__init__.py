@@ -49,6 +49,8 @@ def record(
         raise InputError(f"--size {size:g}: the size of a problem must be a number above 0")
     if sys.platform != "linux":
         raise InputError("recording works only on Linux; `run` and `skeleton` take a recording on any system")
+    if os.environ.get("OMPI_COMM_WORLD_SIZE", os.environ.get("PMI_SIZE", "1")) != "1":
+        raise InputError("simhpc starts the launcher itself, as in `simhpc record --out DIR -- mpirun -n 8 ./app`")
     if not (launcher := shutil.which(words[0])):
         raise InputError(f"there is no program {words[0]} that can be run")
     out = Path(out)

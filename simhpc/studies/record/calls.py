@@ -90,6 +90,7 @@ def _completions() -> Iterator[Wrapped]:
     )
     yield Wrapped("Request_free", Family.LOCAL, "request", before="forget_request(*request);")
     yield Wrapped("Cancel", Family.LOCAL, "request")
+    yield Wrapped("Buffer_detach", Family.LOCAL, "address size")  # it may wait, which is no compute
 
 
 def _collectives() -> Iterator[Wrapped]:
@@ -192,7 +193,8 @@ CALLS = {
 UNREPRESENTED = re.compile(
     r"Put|Get|Accumulate|Get_accumulate|Fetch_and_op|Compare_and_swap|R(put|get|accumulate|get_accumulate)"
     r"|Win_(create|create_dynamic|allocate|allocate_shared|free|fence|start|complete|post|wait|test|(un)?lock(_all)?)"
-    r"|Win_flush\w*|File_(open|close|delete|sync|preallocate|set_(view|size)|seek_shared|i?(read|write)\w*)"
+    r"|Win_flush\w*"
+    r"|File_(open|close|delete|sync|preallocate|set_(view|size|info|atomicity)|seek_shared|i?(read|write)\w*)"
     r"|Comm_(spawn|spawn_multiple|accept|connect|join|create_from_group)|Intercomm_create\w*"
     r"|Isendrecv\w*|P(ready\w*|arrived)|(?!T_|Session_)\w+_init"
 )

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from simhpc.formats.recording import MESSAGE, NONE, Communicator, Family, RankTables, Transfer, blank_calls
 
 WILDCARD = -2  # as a peer or a tag
+MAX_THREADS = 1 << 15  # of a rank; later ones get the numbers of those that have long ended
 EVENT = np.dtype([(name, np.int32) for name in ("kind", "a", "b", "c")] + [("x", np.int64), ("y", np.int64)])
 
 
@@ -91,7 +92,7 @@ class RankEvents:
         communicators = shared.numbers(members, self._of(EventKind.DIMENSION)[0])
         calls = blank_calls(len(self.calls))
         calls["site"], calls["family"] = sites, self.calls["c"]
-        calls["compute"], calls["thread"] = self.calls["x"] * 1e-9, self.calls["y"]
+        calls["compute"], calls["thread"] = self.calls["x"] * 1e-9, self.calls["y"] % MAX_THREADS
         calls["family"][self._of(EventKind.UNREPRESENTED)[1]] = Family.UNREPRESENTED
         polls = self._of(EventKind.POLLS)[0]
         calls["repeats"][polls["x"]] += polls["y"]

@@ -13,6 +13,7 @@ from simhpc.studies.record.wrapper import FOLDER_VARIABLE
 
 # A rank that waits lets others have its core, so that many can share a laptop. The user's own values come first.
 YIELDING = {"OMPI_MCA_mpi_yield_when_idle": "1"}
+PATIENCE_S = 1.5
 
 
 def launch(command: list[str], library: Path, folder: Path, stdout: IO | int | None) -> int:
@@ -21,10 +22,21 @@ def launch(command: list[str], library: Path, folder: Path, stdout: IO | int | N
     preloaded = " ".join(filter(None, [os.environ.get("LD_PRELOAD"), str(library)]))
     environment = YIELDING | os.environ | {"LD_PRELOAD": preloaded, FOLDER_VARIABLE: str(folder)}
     try:
-        status = subprocess.run(command, env=environment, stdout=stdout).returncode
+        process = subprocess.Popen(command, env=environment, stdout=stdout, close_fds=False)
     except OSError as error:
         raise InputError(f"cannot run {command[0]}: {error.strerror}") from None
+    try:
+        status = process.wait()
+    finally:
+        _end(process)
     return status if status >= 0 else 128 - status
+
+
+def _end(process: subprocess.Popen) -> None:
+    """After an interrupt, the launcher must end its ranks. Killing it would leave them spinning."""
+    process.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(PATIENCE_S)
 
 
 def processor_name() -> str:

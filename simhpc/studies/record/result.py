@@ -8,7 +8,7 @@ from simhpc.formats.recording import NONE, Recording, Transfer
 from simhpc.formats.recording.folder import DESCRIPTION, TABLES
 from simhpc.formats.recording.notes import notes_on
 from simhpc.notebook import notebook_view
-from simhpc.text import count
+from simhpc.text import count, duration
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ class RecordResult:
     @property
     def verdict(self) -> str:
         return (
-            f"{self.folder} has {count(self.calls, 'call')} and {count(self.messages, 'message')} of "
-            f"{count(self.ranks, 'rank')}, with {self.compute_s:.3g} s of compute for each rank."
+            f"The recording {self.folder} has {count(self.calls, 'call')} and {count(self.messages, 'message')} of "
+            f"{count(self.ranks, 'rank')}, with {duration(self.compute_s)} of compute for each rank."
         )
 
     def to_json(self) -> dict[str, Any]:

@@ -48,11 +48,13 @@ def named_frames(raw: Iterable[RawFrame]) -> dict[RawFrame, tuple[Frame, ...]]:
 
 def _in_file(path: str, addresses: list[int]) -> dict[int, tuple[Frame, ...]]:
     found, symbols = _from_debugging_information(path, addresses), _symbols(path)
-    for address in set(addresses) - set(found):
+    for address in addresses:
         place = bisect_right(symbols, (address,)) - 1
         if place >= 0 and address <= (symbol := symbols[place]).end:
-            found[address] = [Frame(symbol.name, _nth_call(path, symbol, address))]
-        else:  # the file was stripped of this name
+            # The symbol's name goes first, as it is the same with and without debugging information.
+            outermost, *inlined = found[address] or [Frame("", _nth_call(path, symbol, address))]
+            found[address] = [Frame(symbol.name, outermost.place), *inlined]
+        elif not found[address]:  # the file was stripped of this name
             found[address] = [Frame(Path(path).name, f"{address:#x}")]
     mangled = sorted({frame.function for frames in found.values() for frame in frames})
     demangled = _tool("c++filt", "--no-params", text="\n".join(mangled)) or mangled
@@ -75,11 +77,12 @@ def _tool(*command: str, text: str = "") -> list[str]:
 
 def _from_debugging_information(path: str, addresses: list[int]) -> dict[int, list[Frame]]:
     found: dict[int, list[Frame]] = defaultdict(list)
-    calls = "\n".join(f"{address - 1:#x}" for address in addresses)  # a return address is just past its call
+    # A return address is just past its call. Each is asked twice: the first answer may misname an inlined function.
+    calls = "\n".join(f"{address - 1:#x}" for address in addresses * 2)
     lines = iter(_tool("addr2line", "--addresses", "--functions", "--inlines", "--exe", path, text=calls))
     for line in lines:
         if line.startswith("0x"):
-            address = int(line, 16) + 1
+            found[address := int(line, 16) + 1] = []
         elif place := re.search(r"([^/]+:[1-9]\d*)( \(discriminator \d+\))?$", next(lines, "")):
             found[address].insert(0, Frame(line, place[1]))
     return found

@@ -19,7 +19,7 @@ FOLDER_VARIABLE = "SIMHPC_RECORDING"
 SPIN_NS = 2000  # a poll that follows another sooner than this has no real work before it
 LIBRARY = "libsimhpc-record.so"
 _C = Path(__file__).with_name("c")
-_FLAGS = ["-std=gnu11", "-O2", "-fPIC", "-shared", "-w", "-pthread"]
+_FLAGS = ["-std=gnu11", "-Os", "-fPIC", "-shared", "-w", "-pthread"]
 
 _FUNCTION = """
 int MPI_{name}({parameters}) {{

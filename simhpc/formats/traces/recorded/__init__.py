@@ -14,7 +14,6 @@ from simhpc.formats.traces.recorded.paths import RecordedPaths
 from simhpc.formats.traces.recorded.posts import posts_of
 from simhpc.formats.traces.tables import MAX_OPERATIONS
 from simhpc.program.trace import CALC, COLLECTIVE, OPERATION, RECV, SEND, WAIT, Trace, dependencies_of
-from simhpc.text import count
 
 
 def recorded_trace(recording: Recording, name: str) -> Trace:
@@ -106,8 +105,8 @@ def _notes(recording: Recording, unmatched: int) -> list[str]:
             f"note: wildcards, tests and waits for any request ({choices:,}) take the messages that they took when "
             "they were recorded"
         )
+    if any(own.calls["thread"].any() for own in recording.by_rank):
+        notes.append("note: several threads call MPI; they share their rank's core, and don't wait for each other")
     if unmatched:
-        notes.append(
-            f"note: the program left {count(unmatched, 'send')} or receives without a partner; they are left out"
-        )
+        notes.append(f"note: sends or receives ({unmatched:,}) that the program gave no partner are left out")
     return notes

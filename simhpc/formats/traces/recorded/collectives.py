@@ -58,7 +58,7 @@ def collectives_of(job: JoinedTables, name: str) -> tuple[list[Collective], NDAr
                 posts.append(_straight(job, rows[same], root, communicator, to_root=kind == "gatherv"))
                 continue
             nbytes = _sizes(job, kind, members, rows[first])
-            key = call, members.tobytes(), root, np.asarray(nbytes).tobytes()
+            key = call, communicator, root, np.asarray(nbytes).tobytes()
             number, _ = found.setdefault(key, (len(found), Collective(call, members[None, :], nbytes, root)))
             collective_of[rows[same]] = number
     return [collective for _, collective in found.values()], collective_of, np.concatenate(posts)

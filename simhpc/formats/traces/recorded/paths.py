@@ -44,6 +44,8 @@ class RecordedPaths:
 
 def _around(one: Site, other: Site) -> CallPath:
     """The functions that the program never left between two calls. Which others it entered, nothing shows."""
+    if not other.frames:  # mpi4py's MPI_Finalize, after the script's end
+        return tuple(map(_own, one.functions[:1])) or (OUTERMOST,)
     shared = []
     for first, second in zip(one.frames, other.frames, strict=False):
         if first.function == second.function:

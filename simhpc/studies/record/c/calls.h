@@ -15,10 +15,12 @@ static __thread struct {
     int is_in_call;
     int64_t left_ns;
     int64_t last_poll; /* the number of its last call, from 1, if that was a poll that found nothing */
-    int64_t polls, polling_ns; /* those that followed it at once, and the time between them */
+    int64_t polls;      /* those that followed it at once */
+    int64_t polling_ns; /* the time between such polls, since its last call of another family */
 } thread;
 
 static int64_t calls, clock_cost_ns, polling_ns, calling_threads_ns;
+static int are_threads_concurrent; /* otherwise the program puts their calls in one order */
 
 static int64_t cpu_ns(clockid_t clock) {
     struct timespec now;
@@ -46,8 +48,13 @@ static int enter(Call *call, int function, int family, void *caller) {
 /* Polls that end in success were the program's way to wait. If they don't, it was working between them. */
 static void end_polls(Call *call, int succeeded) {
     if (thread.polls) note((Event){EVENT_POLLS, .x = thread.last_poll - 1, .y = thread.polls});
-    *(succeeded ? &polling_ns : &call->compute_ns) += thread.polling_ns;
-    thread.last_poll = thread.polls = thread.polling_ns = 0;
+    thread.last_poll = thread.polls = 0;
+    if (call->family == FAMILY_POLL) return;
+    if (succeeded)
+        polling_ns += thread.polling_ns;
+    else
+        call->compute_ns += thread.polling_ns;
+    thread.polling_ns = 0;
 }
 
 /* The lock is held from here until the call is left, so that its events stay together. */
@@ -55,7 +62,7 @@ static void note_call(Call *call, int is_successful_poll) {
     static int threads;
     int stack = current_stack(call->caller);
     pthread_mutex_lock(&lock);
-    if (!thread.number) thread.number = ++threads;
+    if (!thread.number) thread.number = are_threads_concurrent ? ++threads : 1;
     end_polls(call, is_successful_poll);
     note((Event){EVENT_CALL, call->function, stack, call->family, call->compute_ns, thread.number - 1});
     calls++;

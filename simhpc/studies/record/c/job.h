@@ -53,7 +53,9 @@ static int begin_recording(int function, void *caller, int error) {
     open_output(rank_in(MPI_COMM_WORLD));
     if (!recording) return error;
     char version[MPI_MAX_LIBRARY_VERSION_STRING];
-    int length;
+    int length, level;
+    PMPI_Query_thread(&level);
+    are_threads_concurrent = level == MPI_THREAD_MULTIPLE;
     PMPI_Get_library_version(version, &length);
     write_text(version);
     find_python();

@@ -112,12 +112,13 @@ static int number_of(const Stack *stack) {
 /* Python's lock is always taken before ours, as the program may hold it when it calls. */
 static int current_stack(void *caller) {
     Stack stack;
-    stack.is_python = python.Back && is_in_mpi4py(caller) && python.IsInitialized();
+    int is_mpi4py = python.Back && is_in_mpi4py(caller);
+    stack.is_python = is_mpi4py && python.IsInitialized();
     int held = stack.is_python ? python.Lock() : 0;
     if (stack.is_python)
         walk_python(&stack);
-    else
-        stack.size = backtrace(stack.words, MAX_FRAMES);
+    else /* mpi4py calls MPI_Finalize when the script is gone */
+        stack.size = is_mpi4py ? 0 : backtrace(stack.words, MAX_FRAMES);
     pthread_mutex_lock(&lock);
     int number = number_of(&stack);
     pthread_mutex_unlock(&lock);

@@ -10,6 +10,7 @@
 #include <link.h>
 #include <mpi.h>
 #include <pthread.h>
+#include <sched.h>
 #include <search.h>
 #include <stddef.h>
 #include <stdio.h>
@@ -31,3 +32,4 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* of all that a rank's
 #include "requests.h"
 #include "collectives.h"
 #include "job.h"
+#include "yielding.h"
