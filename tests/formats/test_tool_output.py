@@ -206,6 +206,7 @@ def samples(cli):
         "machine": ("mine.toml", 'extends = "bgq"\n[node]\nclock = "2 GHz"\n'),
         "workload": ("big.toml", 'extends = "halo3d"\n'),
         "stored": ("state.json", '{"format": 2, "sessions": {}}'),
+        "recording": ("recording.json", '{"format": 1, "recording": ["mpirun"]}'),
         "sweep": ("swept.json", cli("sweep", "halo3d", "--machine", "bgq", "--cores", 8, "--workers", 0, "--json").out),
         "pics": ("tuning", "NEWITER 1 0 1 5 1\n"),
         "projections": ("app.sum.sts", "PROJECTIONS_ID\nPROCESSORS 2\n"),
