@@ -12,7 +12,7 @@ from simhpc.formats.recording.folder import read_recording
 
 PROGRAMS = Path(__file__).with_name("programs")
 LIBRARIES = ["openmpi", "mpich"]
-_OPTIONS = {"openmpi": ["--allow-run-as-root", "--oversubscribe"], "mpich": []}
+_OPTIONS = {"openmpi": ["--allow-run-as-root", "--oversubscribe", "--mca", "btl", "self,vader"], "mpich": []}
 _COMPILERS = {".c": "mpicc", ".cpp": "mpicxx", ".f90": "mpif90"}
 
 

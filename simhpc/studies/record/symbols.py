@@ -6,6 +6,7 @@ import subprocess
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,11 +49,12 @@ def named_frames(raw: Iterable[RawFrame]) -> dict[RawFrame, tuple[Frame, ...]]:
 
 def _in_file(path: str, addresses: list[int]) -> dict[int, tuple[Frame, ...]]:
     found, symbols = _from_debugging_information(path, addresses), _symbols(path)
+    calls_in = cache(partial(_calls_in, path))
     for address in addresses:
         place = bisect_right(symbols, (address,)) - 1
         if place >= 0 and address <= (symbol := symbols[place]).end:
             # The symbol's name goes first, as it is the same with and without debugging information.
-            outermost, *inlined = found[address] or [Frame("", _nth_call(path, symbol, address))]
+            outermost, *inlined = found[address] or [Frame("", _nth_call(calls_in(symbol), symbol, address))]
             found[address] = [Frame(symbol.name, outermost.place), *inlined]
         elif not found[address]:  # the file was stripped of this name
             found[address] = [Frame(Path(path).name, f"{address:#x}")]
@@ -95,12 +97,18 @@ def _symbols(path: str) -> list[Symbol]:
     return sorted(Symbol(int(start, 16), int(start, 16) + int(size, 16), name) for start, size, _, name in rows)
 
 
-def _nth_call(path: str, symbol: Symbol, address: int) -> str:
+def _nth_call(calls: list[tuple[int, str]], symbol: Symbol, address: int) -> str:
     """Which of a function's calls to one target returns here. Unlike an address, that mostly survives a rebuild."""
-    span = f"--start-address={symbol.start}", f"--stop-address={address}"
+    targets = [target for start, target in calls if start < address]
+    return f"#{targets.count(targets[-1])}" if targets else f"+{address - symbol.start:#x}"
+
+
+def _calls_in(path: str, symbol: Symbol) -> list[tuple[int, str]]:
+    """The address and the target of each, for x86 and Arm. An indirect call has no target."""
+    span = f"--start-address={symbol.start}", f"--stop-address={symbol.end}"
     code = "\n".join(_tool("objdump", "--disassemble", "--no-show-raw-insn", *span, path))
-    calls = re.findall(r":\t(?:callq?|blr?|bctrl)\b(?:.*<(.+)>)?", code)
-    return f"#{calls.count(calls[-1])}" if calls else f"+{address - symbol.start:#x}"
+    calls = re.findall(r"([0-9a-f]+):\t(?:addr32 )?(?:callq?|blr?)\b(?:.*<(.+)>)?", code)
+    return [(int(start, 16), target) for start, target in calls]
 
 
 def _as_in_source(name: str) -> str:

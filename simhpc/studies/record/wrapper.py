@@ -57,15 +57,18 @@ def built_wrapper(mpicc: str) -> tuple[Path, list[str]]:
     """The library, and the names of its functions by their numbers."""
     header = _compile(mpicc, ["-E", "-x", "c", "-"], "#include <mpi.h>\n")
     source, functions = generate(header)
+    # Every process of the command loads the wrapper, so it must find its MPI without help.
+    linked = re.findall(r"(?<!\S)-L(\S+)", _compile(mpicc, ["-show"], "", may_fail=True))
+    flags = [*_FLAGS, *(f"-Wl,-rpath,{folder}" for folder in linked)]
     # The header names its own folder, so each installation of MPI gets its own build.
-    key = digest(header, source, _FLAGS, os.uname().machine, [path.read_text() for path in sorted(_C.glob("*.h"))])
+    key = digest(header, source, flags, os.uname().machine, [path.read_text() for path in sorted(_C.glob("*.h"))])
     library = _cache() / key / LIBRARY
     if not library.is_file():
         try:
             library.parent.mkdir(parents=True, exist_ok=True)
             with TemporaryDirectory(dir=library.parent) as staging:
                 built = Path(staging, LIBRARY)
-                _compile(mpicc, [*_FLAGS, f"-I{_C}", "-o", str(built), "-x", "c", "-", "-x", "none", "-ldl"], source)
+                _compile(mpicc, [*flags, f"-I{_C}", "-o", str(built), "-x", "c", "-", "-x", "none", "-ldl"], source)
                 built.replace(library)
         except OSError as error:
             raise InputError(f"cannot build the recorder in {library.parent}: {error.strerror}") from None
@@ -79,12 +82,12 @@ def _cache() -> Path:
     raise InputError("the recorder needs a folder that can be written, with no blank in its path; set XDG_CACHE_HOME")
 
 
-def _compile(mpicc: str, arguments: list[str], source: str) -> str:
+def _compile(mpicc: str, arguments: list[str], source: str, may_fail: bool = False) -> str:
     try:
         done = subprocess.run([mpicc, *arguments], input=source, capture_output=True, text=True, errors="replace")
     except OSError as error:
         raise InputError(f"cannot run {mpicc}: {error.strerror}") from None
-    if done.returncode:
+    if done.returncode and not may_fail:
         said = "\n".join(done.stderr.strip().splitlines()[:8])
         raise InputError(f"{mpicc} cannot build the recorder; name the MPI's C compiler with --mpicc. It said:\n{said}")
     return done.stdout
