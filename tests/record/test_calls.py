@@ -140,6 +140,11 @@ def test_each_thread_has_its_own_compute(run):
     assert second["compute"][0] >= 0.01 > first["compute"][0]
 
 
+def test_one_call_has_a_site_for_each_way_to_it(run):
+    ways = [run.recording.sites[site].functions for site in run.part("same_call").calls["site"]]
+    assert ways == [("main", "two_ways", way, "same_call") for way in ["left", "left", "right"] * 2]
+
+
 def test_calls_without_a_model_are_reported_with_their_places(run):
     found = run.recording.unrepresented()
     assert {site.call.removeprefix("MPI_") for site in found} == {

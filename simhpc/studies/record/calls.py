@@ -89,7 +89,7 @@ def _completions() -> Iterator[Wrapped]:
         f"remember(1, &request); {_OWN_STATUS}",
     )
     yield Wrapped("Request_free", Family.LOCAL, "request", before="forget_request(*request);")
-    yield Wrapped("Cancel", Family.LOCAL, "request")
+    yield Wrapped("Cancel", Family.LOCAL, "request", before="cancelling(*request);")
     yield Wrapped("Buffer_detach", Family.LOCAL, "address size")  # it may wait, which is no compute
 
 

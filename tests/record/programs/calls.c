@@ -211,6 +211,16 @@ static void threads(void) {
     pthread_join(thread, NULL);
 }
 
+/* The stacks differ only in their middle. */
+static void same_call(void) { MPI_Barrier(MPI_COMM_SELF); }
+static void left(void) { same_call(); }
+static void right(void) { same_call(); }
+
+static void two_ways(void) {
+    void (*ways[2])(void) = {left, right};
+    for (int turn = 0; turn < 6; turn++) ways[turn % 3 == 2]();
+}
+
 static void unrepresented(const char *name) {
     MPI_File file;
     MPI_Win window;
@@ -255,6 +265,7 @@ int main(int count, char **arguments) {
     halves();
     neighbors();
     threads();
+    two_ways();
     unrepresented(arguments[1]);
     MPI_Finalize();
     if (!rank) puts("done");

@@ -8,7 +8,7 @@ typedef struct {
 typedef struct {
     uintptr_t key;
     int64_t number; /* 0 while a persistent one is inactive */
-    int is_persistent, has_envelope;
+    int is_persistent, has_envelope, was_cancelled;
     Message message; /* of a persistent one, or of a matched probe */
 } Request;
 
@@ -99,6 +99,14 @@ static void start(int count, const MPI_Request *requests) {
 
 static void forget_request(MPI_Request request) { drop_with_lock(&requests_open, KEY(request)); }
 
+/* The status of a send or a collective need not say anything, so it is asked only after this. */
+static void cancelling(MPI_Request request) {
+    pthread_mutex_lock(&lock);
+    Request *entry = look_up(&requests_open, KEY(request));
+    if (entry) entry->was_cancelled = 1;
+    pthread_mutex_unlock(&lock);
+}
+
 static void keep_matched(MPI_Message handle, MPI_Comm comm, int source, int tag) {
     ((Request *)put(&messages_matched, KEY(handle), sizeof(Request)))->message = message(RECEIVE, comm, source, tag, 0);
 }
@@ -151,16 +159,16 @@ static void complete(int count, const int *indices, const MPI_Status *statuses) 
         Request *done = &awaited.requests[indices ? indices[at] : at];
         int is_cancelled = 0;
         if (!done->number) continue;
-        PMPI_Test_cancelled(&statuses[at], &is_cancelled);
+        Request *entry = look_up(&requests_open, done->key);
+        if (entry && entry->number != done->number) entry = NULL; /* another thread has been given its handle */
+        if (entry ? entry->was_cancelled : done->has_envelope) PMPI_Test_cancelled(&statuses[at], &is_cancelled);
         if (done->has_envelope && !is_cancelled)
             note_arrival(done->number, &statuses[at]);
         else
             note((Event){is_cancelled ? EVENT_CANCELLATION : EVENT_COMPLETION, .y = done->number});
-        Request *entry = look_up(&requests_open, done->key);
-        if (!entry || entry->number != done->number) continue;
-        if (entry->is_persistent)
-            entry->number = 0;
-        else
+        if (entry && entry->is_persistent)
+            entry->number = entry->was_cancelled = 0;
+        else if (entry)
             drop(&requests_open, done->key);
     }
 }

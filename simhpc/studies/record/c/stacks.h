@@ -1,11 +1,9 @@
 /* The stack of a call. Each distinct one gets a number, and its frames are written once. */
 
-#define MAX_FRAMES 256
-
 typedef struct {
     int number, size;
-    int is_python;                 /* then a frame is a code object and a line, and otherwise a return address */
-    void *words[2 * MAX_FRAMES];   /* innermost first */
+    int is_python;               /* then a frame is a code object and a line, and otherwise a return address */
+    void *words[2 * MAX_FRAMES]; /* innermost first */
 } Stack;
 
 /* Python's stable interface, which is there if the program runs in its interpreter. */
@@ -32,11 +30,18 @@ static void find_python(void) {
 }
 
 static int is_in_mpi4py(void *address) {
-    static __thread void *last, *answer;
-    Dl_info module;
-    if (address != last) answer = dladdr(address, &module) ? strstr(module.dli_fname, "/mpi4py/") : NULL;
-    last = address;
-    return answer != NULL;
+    typedef struct {
+        uintptr_t key;
+        int is_in;
+    } Caller;
+    static __thread void *callers; /* as dladdr searches all of a file's symbols */
+    Caller *caller = look_up(&callers, KEY(address));
+    if (!caller) {
+        Dl_info module;
+        caller = put(&callers, KEY(address), sizeof *caller);
+        caller->is_in = dladdr(address, &module) && strstr(module.dli_fname, "/mpi4py/");
+    }
+    return caller->is_in;
 }
 
 static void walk_python(Stack *stack) {
@@ -99,29 +104,45 @@ static int compare_stacks(const void *first, const void *second) {
 static int number_of(const Stack *stack) {
     static void *known;
     static int count;
-    Stack **found = tfind(stack, &known, compare_stacks);
-    if (found) return (*found)->number;
-    size_t size = offsetof(Stack, words) + stack->size * sizeof(void *);
-    Stack *kept = memcpy(allocate(1, size), stack, size);
-    kept->number = count++;
-    tsearch(kept, &known, compare_stacks);
-    write_frames(kept);
+    pthread_mutex_lock(&lock);
+    Stack **found = tfind(stack, &known, compare_stacks), *kept = found ? *found : NULL;
+    if (!kept) {
+        size_t size = offsetof(Stack, words) + stack->size * sizeof(void *);
+        kept = memcpy(allocate(1, size), stack, size);
+        kept->number = count++;
+        tsearch(kept, &known, compare_stacks);
+        write_frames(kept);
+    }
+    pthread_mutex_unlock(&lock);
     return kept->number;
 }
 
 /* Python's lock is always taken before ours, as the program may hold it when it calls. */
-static int current_stack(void *caller) {
+static int python_stack(void) {
     Stack stack;
-    int is_mpi4py = python.Back && is_in_mpi4py(caller);
-    stack.is_python = is_mpi4py && python.IsInitialized();
-    int held = stack.is_python ? python.Lock() : 0;
-    if (stack.is_python)
-        walk_python(&stack);
-    else /* mpi4py calls MPI_Finalize when the script is gone */
-        stack.size = is_mpi4py ? 0 : backtrace(stack.words, MAX_FRAMES);
-    pthread_mutex_lock(&lock);
+    stack.is_python = 1, stack.size = 0;
+    if (!python.IsInitialized()) return number_of(&stack); /* mpi4py calls MPI_Finalize when the script is gone */
+    int held = python.Lock();
+    walk_python(&stack);
     int number = number_of(&stack);
-    pthread_mutex_unlock(&lock);
-    if (stack.is_python) python.Unlock(held);
+    python.Unlock(held);
     return number;
+}
+
+static int native_stack(void *caller) {
+    void *base = __builtin_frame_address(0);
+    int number = recall(base, caller);
+    if (number != NONE) return number;
+    Unwound unwound;
+    Stack stack;
+    unwind(&unwound, base);
+    stack.is_python = 0, stack.size = unwound.size;
+    for (int at = 0; at < stack.size; at++) stack.words[at] = unwound.returns[at].address;
+    unwound.number = number_of(&stack);
+    memorize(&unwound, caller);
+    return unwound.number;
+}
+
+static int current_stack(void *caller) {
+    return python.Back && is_in_mpi4py(caller) ? python_stack() : native_stack(caller);
 }

@@ -3,7 +3,6 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
-#include <execinfo.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -19,6 +18,7 @@
 #include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
+#include <unwind.h>
 
 static const char recording_folder_variable[] = FOLDER_VARIABLE;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* of all that a rank's threads share */
@@ -26,6 +26,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* of all that a rank's
 /* Each part uses those before it. */
 #include "output.h"
 #include "handles.h"
+#include "unwinding.h"
 #include "stacks.h"
 #include "calls.h"
 #include "communicators.h"
