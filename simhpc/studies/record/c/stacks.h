@@ -29,17 +29,38 @@ static void find_python(void) {
     python.Text = dlsym(RTLD_DEFAULT, "PyBytes_AsString");
 }
 
+typedef struct {
+    uintptr_t address, offset;
+    const char *file; /* empty for the program itself, and NULL if the address is in no file */
+} Location;
+
+static int holds_address(struct dl_phdr_info *module, size_t size, void *wanted) {
+    Location *location = wanted;
+    location->offset = location->address - module->dlpi_addr;
+    for (const ElfW(Phdr) *segment = module->dlpi_phdr; segment < module->dlpi_phdr + module->dlpi_phnum; segment++)
+        if (segment->p_type == PT_LOAD && location->offset - segment->p_vaddr < segment->p_memsz)
+            location->file = module->dlpi_name;
+    return location->file != NULL;
+}
+
+/* dladdr would also search all of the file's symbols, which in a large library takes long. */
+static Location locate(void *address) {
+    Location location = {(uintptr_t)address};
+    dl_iterate_phdr(holds_address, &location);
+    return location;
+}
+
 static int is_in_mpi4py(void *address) {
     typedef struct {
         uintptr_t key;
         int is_in;
     } Caller;
-    static __thread void *callers; /* as dladdr searches all of a file's symbols */
+    static __thread void *callers;
     Caller *caller = look_up(&callers, KEY(address));
     if (!caller) {
-        Dl_info module;
+        const char *file = locate(address).file;
         caller = put(&callers, KEY(address), sizeof *caller);
-        caller->is_in = dladdr(address, &module) && strstr(module.dli_fname, "/mpi4py/");
+        caller->is_in = file && strstr(file, "/mpi4py/");
     }
     return caller->is_in;
 }
@@ -77,8 +98,7 @@ static void write_attribute(void *code, const char *name) {
 static void write_frames(const Stack *stack) {
     for (int at = 0; at < stack->size; at += stack->is_python ? 2 : 1) {
         void *word = stack->words[at];
-        Dl_info symbol;
-        struct link_map *module;
+        Location location;
         char path[PATH_MAX];
         if (stack->is_python) {
             python.Keep(word); /* so that no other code gets its address */
@@ -86,11 +106,13 @@ static void write_frames(const Stack *stack) {
             write_attribute(word, "co_filename");
             write_attribute(word, "co_name");
             write_number((uintptr_t)stack->words[at + 1]);
-        } else if (dladdr1(word, &symbol, (void **)&module, RTLD_DL_LINKMAP)) {
+        } else if ((location = locate(word)).file) {
+            const char *file = *location.file ? location.file : "/proc/self/exe";
+            int is_absolute = *location.file == '/';
             write_number(stack->number);
-            write_text(realpath(*module->l_name ? module->l_name : "/proc/self/exe", path) ? path : module->l_name);
+            write_text(!is_absolute && realpath(file, path) ? path : file);
             write_text("");
-            write_number((uintptr_t)word - module->l_addr);
+            write_number(location.offset);
         }
     }
 }
