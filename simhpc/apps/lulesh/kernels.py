@@ -1,0 +1,74 @@
+"""The arithmetic and the data of a cycle's loops. The counts are estimates for one element or node."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simhpc import Comm, Loop, Stream, Work
+
+CYCLE_BYTES = 900  # that a cycle touches for each element, with its temporary arrays
+STATE_ARRAYS = 15  # the temporary arrays of a region's equation of state
+
+
+class Kernels:
+    def __init__(
+        self, comm: Comm, size: int, region_elements: NDArray[np.float64], flop_share: float, loop_overhead: float
+    ) -> None:
+        """`region_elements` has a row for each rank, and a column for each region."""
+        self._comm, self._region_elements = comm, region_elements
+        self._flop_share, self._loop_overhead = flop_share, loop_overhead
+        self._working_set = CYCLE_BYTES * size**3
+        elements, nodes, sweep = size**3, (size + 1) ** 3, self._sweep
+        # An element has 8 corners. Their numbers take as much room as 4 values, and a vector at each as much as 24.
+        self.clear_forces = sweep(nodes, writes=3)
+        self.stress_terms = sweep(elements, flops=4, reads=3, writes=3)
+        self.stress = sweep(elements, flops=440, reads=10, writes=4)
+        self.volume_derivatives = sweep(elements, flops=580, reads=9, writes=49)
+        self.hourglass_forces = sweep(elements, flops=850, divisions=2, reads=58, writes=3)
+        self.move_nodes = sweep(nodes, flops=15, divisions=3, reads=10, writes=9)
+        self.kinematics = sweep(elements, flops=700, divisions=4, reads=12, writes=6)
+        self.strain_rates = sweep(elements, flops=6, divisions=1, reads=1, writes=4)
+        self.velocity_gradients = sweep(elements, flops=260, divisions=10, reads=12, writes=6)
+        self.viscosity = sweep(elements, flops=60, divisions=4, reads=14, writes=2)
+        self.limit_volumes = sweep(elements, flops=4, reads=2, writes=1)
+        self.update_volumes = sweep(elements, flops=2, reads=1, writes=1)
+        self.constraints = sweep(elements, flops=10, divisions=3, reads=5)
+
+    def run(self, work: Work, loops: int = 1) -> None:
+        """Work that is spread over so many threaded `loops`, each of which starts and joins the threads."""
+        self._comm.compute(seconds=self._loop_overhead, times=loops, serial=True)
+        with self._comm.loop(loops):
+            self._comm.compute(work, times=1 / loops)
+
+    def gather_state(self, evaluations: Sequence[int]) -> Work:
+        return self._by_region(evaluations, flops=10, divisions=2, arrays=STATE_ARRAYS)
+
+    def energy(self, evaluations: Sequence[int]) -> Work:
+        return self._by_region(evaluations, flops=75, divisions=7, arrays=3 * STATE_ARRAYS)
+
+    def _sweep(self, items: int, flops: int = 0, divisions: int = 0, reads: int = 0, writes: int = 0) -> Work:
+        """A loop that reads and writes so many values for each of its items."""
+        arrays: dict[Any, int] = {"read": reads, "write": writes}
+        return Work(
+            flops=flops * items,
+            divisions=divisions * items,
+            accesses=[Stream(8 * items, mode=mode, arrays=count) for mode, count in arrays.items() if count],
+            working_set=self._working_set,
+            flop_share=self._flop_share,
+        )
+
+    def _by_region(self, evaluations: Sequence[int], flops: int, divisions: int, arrays: int) -> Work:
+        """Loops that pass over so many `arrays` of a region's own, each time that its state is evaluated."""
+        evaluated = self._region_elements @ evaluations
+        mean_region = self._region_elements.mean()
+        one_pass = Stream(8 * mean_region, mode="update")
+        return Work(
+            flops=flops * evaluated,
+            divisions=divisions * evaluated,
+            accesses=[
+                Loop([one_pass], times=arrays * evaluated / mean_region, working_set=8 * STATE_ARRAYS * mean_region)
+            ],
+            flop_share=self._flop_share,
+        )
