@@ -15,6 +15,7 @@ from simhpc.case.application import TRACE, is_shipped, shipped_application
 from simhpc.case.identity import Identity
 from simhpc.case.logged import logged_node, logged_placement
 from simhpc.case.placement import PlacementSettings, with_settings
+from simhpc.case.region_costs import parse_costs
 from simhpc.case.workload import AnyWorkload, Workload, load_workload
 from simhpc.checking import Description, checked, keys_of
 from simhpc.engine import ENGINES
@@ -157,7 +158,8 @@ class Case:
 
     def job(self, progress: Progress = no_progress, traced: Sequence[int] = (), *, needs_total: bool = True) -> Job:
         options = self.seed, self.steps, self.engine, self.shortcuts, traced, progress, needs_total
-        return Job(self.allocation, *options, self.placement.seconds_scale, self.placement.perfect_balance)
+        changes = self.placement.seconds_scale, self.placement.perfect_balance, parse_costs(self.placement.region_costs)
+        return Job(self.allocation, *options, *changes)
 
     def mpi_program(self) -> MpiProgram:
         """What the ranks of an MPI workload do, recorded without simulating it."""
@@ -180,6 +182,9 @@ class Case:
                 profile = app.replay(job, settings)
         if not profile.time_s:
             raise InputError(f"{self.workload.name} takes no time: its timed part has no work and no message")
+        if "region_costs" in self.workload.placement_keys:
+            named = parse_costs(self.overrides.get("region_costs", ""))
+            check_known("region with work of its own", named, job.working_regions, "region_costs")
         return profile
 
 
@@ -230,6 +235,7 @@ def make_case(
         found = replace(found, notes=tuple(dict.fromkeys([*found.notes, note])))
     if found.app.name == TRACE and cores is None and nodes is None:
         cores = found.values["source"]["ranks"]
+    found = found.fitted_on(base)
     check_one_size(cores, nodes)
     options = checked(
         _CaseOptions, {"cores": cores, "nodes": nodes, "steps": steps, "seed": seed}, "options", prefix="--"

@@ -14,13 +14,14 @@ from pydantic import BaseModel
 from simhpc.case.application import NAMD, TRACE, Application, script_application, shipped_application
 from simhpc.case.function import OwnFunction
 from simhpc.case.placement import OTHER_KIND, PlacementSettings
+from simhpc.case.region_costs import merged
 from simhpc.case.script import Script
 from simhpc.checking import Description, checked, keys_of, read_toml
 from simhpc.errors import InputError, check_known, unknown
 from simhpc.files import file_sha256, read_text
 from simhpc.formats.recognition import recognize
 from simhpc.guard import guarding_inputs, inputs_so_far, note_inputs
-from simhpc.machine.description import PREFIX
+from simhpc.machine.description import PREFIX, Machine
 
 if TYPE_CHECKING:
     from simhpc.formats.namd.input import NamdInput
@@ -50,14 +51,14 @@ class Workload:
     def program(self) -> str:
         """How a machine file names it among the applications that it was calibrated on."""
         shipped = self.app.name.startswith(APPS)
-        return self.app.name.removeprefix(APPS) if shipped else PurePath(self.name).name
+        return self.app.name.removeprefix(APPS) if shipped else self.short_name
 
     @property
     def placement_keys(self) -> list[str]:
         """The settings that place this kind of program. One of its own by the same name goes first."""
         own = set(keys_of(self.app.settings_model)) - {"ranks_per_node"}
-        other_kind = "threads_per_rank" if self.app.charm else "ppn"
-        return [key for key in PLACEMENT_KEYS if key not in own and key != other_kind]
+        other_kind = ("threads_per_rank", "spare_cores") if self.app.charm else ("ppn",)
+        return [key for key in PLACEMENT_KEYS if key not in own and key not in other_kind]
 
     @property
     def keys(self) -> list[str]:
@@ -70,8 +71,20 @@ class Workload:
             return self.app.script.sha256
         return file_sha256(self.path) if self.path and self.path.is_file() else None
 
+    @property
+    def short_name(self) -> str:
+        return PurePath(self.name).name
+
+    def fitted_on(self, machine: Machine) -> "Workload":
+        """With the values that `calibrate` has written for it into the machine's file."""
+        if not (fitted := machine.provenance.workloads.get(self.short_name)):
+            return self
+        check_known("setting", fitted, self.keys, f"the machine {machine.name}, [workloads.{self.short_name}]")
+        note = f"{machine.name} has fitted values for its {', '.join(fitted)}"
+        return replace(self, values=merged(self.values, fitted), notes=tuple(dict.fromkeys([*self.notes, note])))
+
     def placement(self, overrides: Mapping[str, Any]) -> PlacementSettings:
-        given, keys = {**self.values, **overrides}, self.keys
+        given, keys = merged(self.values, overrides), self.keys
         for key, reason in OTHER_KIND.items():
             if key in given and key not in keys:
                 raise InputError(reason.format(self.name))
@@ -141,7 +154,7 @@ def _preset(path: Path, own: bool) -> Workload:
     if preset.extends:
         check_known("workload", [preset.extends.lower()], shipped, str(path))
         base = _preset(shipped[preset.extends.lower()], own=False)
-        app, values, calibrated_on = base.app, {**base.values, **values}, calibrated_on or base.calibrated_on
+        app, values, calibrated_on = base.app, merged(base.values, values), calibrated_on or base.calibrated_on
     else:
         if own:
             apps = sorted({read_toml(file, FORMAT).get("app", "") for file in shipped.values()} - {""})

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from simhpc.errors import InputError
 from simhpc.machine.description import Machine
 from simhpc.machine.node import Sharing
-from simhpc.machine.sharing import sharing_of
+from simhpc.machine.sharing import sharing_of, with_spare_threads
 from simhpc.machine.topologies.base import Topology
 
 MAX_PES = 1 << 24
@@ -37,6 +37,7 @@ class Allocation:
     threads_per_rank: int = 1
     ppn: int | None = None  # the worker PEs of a process, which has a communication thread unless `multicore`
     placement: Placement | None = None  # by default the processes fill the nodes in order
+    uses_spare_cores: bool = False  # whether a socket's first ranks each get a further thread on a core that is left
 
     @property
     def processes(self) -> int:
@@ -127,7 +128,21 @@ class Allocation:
 
     @cached_property
     def sharing(self) -> Sharing:
-        return sharing_of(self.machine.node, self.node_of, self.thread_cores, serial=False)
+        sharing = sharing_of(self.machine.node, self.node_of, self.thread_cores, serial=False)
+        return with_spare_threads(sharing, self.socket_of, self.has_spare_core) if self.uses_spare_cores else sharing
+
+    @cached_property
+    def has_spare_core(self) -> NDArray[np.bool_]:
+        """Whether a rank has a thread more than `threads_per_rank`."""
+        spare = self.machine.node.cores_per_socket - np.bincount(self.socket_of) * self.threads_per_rank
+        return (_turns(self.socket_of) < spare[self.socket_of]) & self.uses_spare_cores
+
+    @cached_property
+    def spare_sharing(self) -> Sharing | None:
+        """That of the ranks with a spare core, if there are any."""
+        if not (self.uses_spare_cores and self.has_spare_core.any()):
+            return None
+        return self.sharing._replace(threads=self.threads_per_rank + 1, own_per_slice=self.sharing.own_per_slice + 1)
 
     @cached_property
     def serial_sharing(self) -> Sharing:
@@ -139,7 +154,8 @@ class Allocation:
         cores = self._process_node[:, None].astype(np.int64) * self.machine.node.cores + self._process_cores
         absent = self.processes * (self.ppn or 1) - self.pes  # workers of the last process
         cores[-1, self._process_threads - 1 - absent : -1] = cores[-1, -1]
-        return int(np.count_nonzero(np.bincount(cores.ravel())))
+        spare = np.count_nonzero(self.has_spare_core) if self.uses_spare_cores else 0
+        return int(np.count_nonzero(np.bincount(cores.ravel())) + spare)
 
     @cached_property
     def cache_per_pe(self) -> float:
@@ -177,11 +193,7 @@ class Allocation:
         """For each process, how many come before it on its node."""
         if self.placement and self.placement.slot is not None:
             return np.asarray(self.placement.slot, np.int32)
-        order = np.argsort(self._process_node, kind="stable")
-        nodes = self._process_node[order]
-        slot = np.empty(self.processes, np.int32)
-        slot[order] = np.arange(self.processes) - np.searchsorted(nodes, nodes)
-        return slot
+        return _turns(self._process_node)
 
     @cached_property
     def _launched_cores(self) -> NDArray[np.int32]:
@@ -202,6 +214,14 @@ class Allocation:
         else:
             cores = in_order
         return cores.astype(np.int32)
+
+
+def _turns(places: NDArray[np.int32]) -> NDArray[np.int32]:
+    """For each item, how many before it have the same place."""
+    order = np.argsort(places, kind="stable")
+    turns = np.empty(len(places), np.int32)
+    turns[order] = np.arange(len(places)) - np.searchsorted(places[order], places[order])
+    return turns
 
 
 def allocate(

@@ -69,6 +69,12 @@ class Machine(Description):
         merged = _merged(self.values(), values, "calibrate")
         return _derived(self, merged, values, "own", "calibrate", held=values, table=table)
 
+    def with_workloads(self, fitted: Mapping[str, Mapping[str, Any]]) -> "Machine":
+        """This machine with fitted settings for some workloads, which replace any that it had for those."""
+        machine, workloads = self.model_copy(), {**self.provenance.workloads, **fitted}
+        machine._provenance = self.provenance.model_copy(update={"workloads": workloads})
+        return machine
+
 
 def shipped_machines() -> dict[str, Path]:
     folder = Path(str(files("simhpc.machines")))
@@ -94,6 +100,9 @@ def _load(name: str, folder: Path, depth: int, follow: bool = True) -> Machine:
     if not path.suffix and name.isprintable() and len(name) < 255 and not path.exists():
         raise unknown("machine", name, shipped)
     document = read_toml(path, FORMAT)
+    workloads = document.pop("workloads", {})
+    if not (isinstance(workloads, dict) and all(isinstance(table, dict) for table in workloads.values())):
+        raise InputError(f'{path}: write the settings of each workload under a line such as [workloads."heat.py"]')
     said = {key: document.pop(key) for key in _Head.model_fields if key in document}
     head, own = checked(_Head, flatten(said), str(path)), flatten(document)
     table = (head.calibration or calibration_table([])) if "calibration" in said else None
@@ -110,7 +119,7 @@ def _load(name: str, folder: Path, depth: int, follow: bool = True) -> Machine:
             raise InputError(f"{path}: `extends` goes in a circle, or through more than {EXTENDS_LIMIT} files")
         base = _load(head.extends, path.parent, depth + 1, follow)
     values = _merged((base.values() if base else {}) | {"name": path.stem, "description": ""}, own, str(path))
-    return _derived(base, values, own, "own", str(path), held, table)
+    return _derived(base, values, own, "own", str(path), held, table).with_workloads(workloads)
 
 
 def _merged(inherited: dict[str, Any], own: Mapping[str, Any], where: str, prefix: str = "") -> dict[str, Any]:
@@ -181,6 +190,7 @@ def _derived(
         follows={key: leaders for key, leaders in follows.items() if key in followers},
         calibrated=machine.name if table else before.calibrated,
         applications=table.applications if table else before.applications,
+        workloads=before.workloads,
         altered=not table and (altered or before.altered),
     )
     return machine

@@ -143,7 +143,7 @@ class Cost:
     memory_bytes: Size
     demand: Demand  # gives `seconds` for other shares, without the cache model
 
-    def mixed(self, other: "Cost", share: float) -> "Cost":
+    def mixed(self, other: "Cost", share: Size) -> "Cost":
         """The cost if this `share` of the work is done as in `other`. The demand stays that of the rest."""
 
         def mix(own: Size, others: Size) -> Size:

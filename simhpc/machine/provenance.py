@@ -1,7 +1,7 @@
 """Where the values of a machine came from, and what they were calibrated on."""
 
 import re
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -23,6 +23,7 @@ class Provenance(BaseModel, frozen=True):
     calibrated: str = ""  # the name of the last machine of the chain that was
     applications: tuple[str, ...] = ()
     altered: bool = False  # since then
+    workloads: dict[str, dict[str, Any]] = {}  # by a workload's name: its settings that were fitted on this machine
 
     def origin(self, key: str) -> str:
         if key in self.follows:

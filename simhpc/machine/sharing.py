@@ -40,6 +40,16 @@ def sharing_of(node: Node, node_of: NDArray[np.int32], all_cores: NDArray[np.int
     )
 
 
+def with_spare_threads(sharing: Sharing, socket_of: NDArray[np.int32], has_spare: NDArray[np.bool_]) -> Sharing:
+    """The further threads of some ranks count as spread evenly over their socket."""
+    growth = _compact(1 + (np.bincount(socket_of, has_spare) / np.bincount(socket_of) / sharing.threads)[socket_of])
+    return sharing._replace(
+        per_socket=np.rint(sharing.per_socket * growth),
+        per_slice=sharing.per_slice * growth,
+        per_region=sharing.per_region * growth,
+    )
+
+
 def _alike(parts: NDArray) -> NDArray[np.int64]:
     """For each thread, how many threads of its rank are in the same part, itself included."""
     if parts.shape[1] == 1:

@@ -90,6 +90,7 @@ class Program:
         tracing: bool,
         first_step: int = 0,
         given_seconds: Callable[[ArrayLike], NDArray] = np.asarray,
+        region_cost: Callable[[str], float] = lambda entry: 1.0,
     ) -> None:
         self.weights = weights  # how many real steps each of its steps stands for
         self.reads_steps = False  # whether the program has looked at `steps`; if not, all are alike
@@ -98,7 +99,7 @@ class Program:
         self.entries: list[Entry] = []
         self.placements: dict[Chares, NDArray[np.int32]] = {}  # where the objects are during these steps
         self._first_step = first_step  # its number in the whole run
-        self._cost, self._given_seconds = cost, given_seconds
+        self._cost, self._given_seconds, self._region_cost = cost, given_seconds, region_cost
         self._costs = RuntimeCosts(allocation, tracing)
         self._process_of, self._has_threads = allocation.process_of, bool(allocation.ppn)
         self._interruptions = Interruptions.of(allocation)
@@ -200,7 +201,7 @@ class Program:
         tasks = self.graph.add_tasks(
             label,
             pe,
-            np.multiply(work, times),
+            np.multiply(work, times) * self._region_cost(label),
             loop=loop,
             priority=priority,
             overhead=self._costs.task,

@@ -1,8 +1,8 @@
 """One run of a program: where it runs, how it is simulated, and what the engine has done for it so far."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -48,7 +48,9 @@ class Job:
     needs_total: bool = True  # whether the answer includes the total time, and not only that of the timed steps
     seconds_scale: float = 1.0
     perfect_balance: bool = False
+    region_costs: Mapping[str, float] = field(default_factory=dict)  # factors on the regions' own work
 
+    working_regions: set[str] = field(default_factory=set)  # those that have had work of their own so far
     has_seconds: bool = False  # whether any work so far was given in seconds, which no machine changes
     has_balancer: bool = False  # whether one has run
     segments: int = 0  # simulated so far
@@ -84,7 +86,9 @@ class Job:
         """
         node, sharing = self.allocation.machine.node, self.allocation.sharing
         divided = shared_cost(node, work, sharing if pe is None else sharing.of_ranks(pe))
-        if not serial or sharing.threads == 1:
+        if spare := self.allocation.spare_sharing:
+            divided = divided.mixed(shared_cost(node, work, spare), self.allocation.has_spare_core)
+        if not serial or (sharing.threads == 1 and not spare):
             return divided
         return divided.mixed(shared_cost(node, work, self.allocation.serial_sharing), serial)
 
@@ -93,12 +97,18 @@ class Job:
         self.has_seconds = self.has_seconds or bool(np.any(seconds))
         return np.asarray(seconds) if self.seconds_scale == 1 else np.multiply(seconds, self.seconds_scale)
 
-    def threaded(self, seconds: np.ndarray, serial: float = 0.0) -> np.ndarray:
+    def region_cost(self, region: str) -> float:
+        """The factor on the work that a region, or an entry method, does itself."""
+        self.working_regions.add(region)
+        return self.region_costs.get(region, 1.0)
+
+    def threaded(self, seconds: np.ndarray, ranks: np.ndarray, serial: float = 0.0) -> np.ndarray:
         """What one core's `seconds` become when a rank's threads divide all but the share `serial` of them."""
         sharing = self.allocation.sharing
-        if sharing.threads == 1:
+        threads = sharing.threads + (self.allocation.has_spare_core[ranks] if self.allocation.spare_sharing else 0)
+        if np.all(threads == 1):
             return seconds
-        speedup = sharing.threads / self.allocation.machine.node.slowdown_with(sharing.own_per_core)
+        speedup = threads / self.allocation.machine.node.slowdown_with(sharing.own_per_core)
         return seconds * (serial + (1 - serial) / speedup)
 
     def fork_join_s(self, serial: float = 0.0) -> float:

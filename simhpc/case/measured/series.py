@@ -6,7 +6,7 @@ from itertools import product
 
 from simhpc.case.measured import MeasuredRun
 
-LAYOUT = ("ranks_per_node", "threads_per_rank", "ppn")
+LAYOUT = ("ranks_per_node", "threads_per_rank", "spare_cores", "ppn")
 
 
 def series_names(runs: Sequence[MeasuredRun]) -> list[str]:

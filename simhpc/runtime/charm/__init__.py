@@ -283,7 +283,8 @@ class Runtime:
 
     def _build(self, build: Build, weights: NDArray[np.float64], warm_up: int) -> Program:
         job = self._job
-        program = Program(job.allocation, weights, job.cost, self.tracing, self.steps_done - warm_up, job.given_seconds)
+        first = self.steps_done - warm_up
+        program = Program(job.allocation, weights, job.cost, self.tracing, first, job.given_seconds, job.region_cost)
         build(program)
         if not any(entry.tasks.watched and len(entry) for entry in program.entries):
             raise InputError("a step has no work: add some with program.entry(...)")

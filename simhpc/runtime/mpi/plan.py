@@ -221,7 +221,8 @@ class ProgramPlan:
 
     def _costed(self, compute: Compute, path: CallPath, times: int, folded: int) -> list[Busy]:
         """The step of the ranks that take any time, if there are any. Their cache misses are counted here."""
-        ranks, seconds = compute.ranks, self._job.threaded(self._job.given_seconds(compute.seconds), compute.serial)
+        ranks = compute.ranks
+        seconds = self._job.threaded(self._job.given_seconds(compute.seconds), ranks, compute.serial)
         if compute.work is not None:
             cost = self._cost(compute.work, serial=compute.serial)
             runs, pes = compute.times * float(times), self._job.pes
@@ -241,5 +242,6 @@ class ProgramPlan:
         if not len(ranks):
             return []
         self.has_work = True
-        fork_join_s = self._job.fork_join_s(compute.serial) * folded
-        return [Busy(path, ranks, compact(seconds), compute.jitter, compact(pieces), fork_join_s=fork_join_s)]
+        factor = self._job.region_cost(path[-1])
+        fork_join_s = self._job.fork_join_s(compute.serial) * folded * factor
+        return [Busy(path, ranks, compact(seconds) * factor, compute.jitter, compact(pieces), fork_join_s=fork_join_s)]

@@ -131,7 +131,8 @@ def _in_seconds(trace: Trace, flop_rate: float | None, job: Job) -> Trace:
     recorded = work if flop_rate else work & ~flops
     rows["amount"][recorded] = job.given_seconds(rows["amount"][recorded])
     if not rows["cpu"].any():  # Otherwise the trace says itself what each thread does.
-        rows["amount"][work] = job.threaded(rows["amount"][work]) + (rows["amount"][work] > 0) * job.fork_join_s()
+        divided = job.threaded(rows["amount"][work], rows["rank"][work])
+        rows["amount"][work] = divided + (rows["amount"][work] > 0) * job.fork_join_s()
     if len(too_long := np.flatnonzero((rows["kind"] == CALC) & (rows["amount"] >= CLOCK_LIMIT / PICOSECONDS))):
         place = trace.place(too_long[0])
         raise InputError(f"{place}: this takes over 106 days, the most that the simulated clock can count")
