@@ -5,11 +5,12 @@ from typing import Annotated
 
 import typer
 
-from simhpc.cli import options
+from simhpc.cli import options, regions
 from simhpc.cli.output import print_table, saving_first, say, say_wrapped, warn
 from simhpc.cli.progress import showing_progress
 from simhpc.errors import InputError
 from simhpc.results.plans import Json, Plan, Table, factor_sentences, plans, predict_verdict, settings_text
+from simhpc.results.regions import predicted_rows
 from simhpc.results.verdicts import launch_text
 
 
@@ -17,7 +18,7 @@ def command(
     files: Annotated[
         list[Path],
         typer.Argument(
-            metavar="RUN...", help="Logs of NAMD or NPB, or a table: workload, machine, cores, time_s or ns/day."
+            metavar="RUN...", help="Profiles, logs of NAMD or NPB, or a table: workload, machine, cores, time_s."
         ),
     ],
     cores: Annotated[str | None, typer.Option(metavar="N,N,...", help="The PEs or MPI ranks to predict.")] = None,
@@ -34,6 +35,12 @@ def command(
     workload: options.TableWorkload = None,
     machine: options.TableMachine = None,
     allow_python: options.AllowPython = False,
+    measured_with: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="A setting of the measured runs, and so of all.")
+    ] = None,
+    fit: regions.Fit = None,
+    match: regions.Match = None,
+    all_regions: regions.AllRegions = False,
     out: options.OutFolder = None,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
@@ -58,16 +65,21 @@ def command(
             workload=workload,
             machine=machine,
             allow_python=allow_python,
+            measured_with=options.pairs("--measured-with", measured_with),
+            fit=fit or None,
+            match=options.pairs("--match", match),
             progress=progress,
         )
     for line in result.warnings:
         warn(f"warning: {line}")
-    with saving_first(result, out, overwrite, as_json, lambda: _show(result.to_json())):
+    with saving_first(result, out, overwrite, as_json, lambda: _show(result.to_json(), all_regions)):
         pass
 
 
-def _show(result: Json) -> None:
+def _show(result: Json, all_regions: bool) -> None:
     verdict = predict_verdict(result)
+    regions.show_fitted(result["fitted"])
+    regions.show_profiles(result["profiles"], all_regions)
     for plan in plans(result):
         _show_plan(plan)
         if plan.advises and plan.recommendation != verdict:
@@ -85,6 +97,9 @@ def _show_plan(plan: Plan) -> None:
     _print(plan.runs_table())
     say("\nUntuned:" if plan.tuned else "\nPredicted:")
     _print(plan.table())
+    if by_region := predicted_rows(plan.rows, f"{plan.unit}s"):
+        say("\nBy region:")
+        print_table(list(by_region[0]), (list(row.values()) for row in by_region))
     if plan.tuned:
         say("\nTuned:")
         _print(plan.tuned_table())

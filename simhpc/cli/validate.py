@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from simhpc.cli import options
+from simhpc.cli import options, regions
 from simhpc.cli.output import print_json, print_table, saving_first, say, say_wrapped
 from simhpc.cli.progress import showing_progress
 
@@ -19,7 +19,7 @@ MOST_JOBS = 4
 def command(
     table: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[RUN]...", help="Tables of runs, or logs of NAMD or NPB; by default, the studies."),
+        typer.Argument(metavar="[RUN]...", help="Tables of runs, profiles, or logs; by default, the studies."),
     ] = None,
     study: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only this study, or those that begin so; repeat.")
@@ -30,7 +30,8 @@ def command(
         Path | None, typer.Option(metavar="DIR", help="Other people's measurements; by default ../shared/data.")
     ] = None,
     settings: Annotated[
-        list[str] | None, typer.Option("--set", metavar="machine.PATH=VALUE", help="Change a field of every machine.")
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="machine.PATH=VALUE, or a setting of your own runs."),
     ] = None,
     jobs: Annotated[int | None, typer.Option(help=f"Processes; by default one a core, up to {MOST_JOBS}.")] = None,
     workload: options.TableWorkload = None,
@@ -39,6 +40,9 @@ def command(
         float | None, typer.Option(metavar="PCT", help="Largest median error of a table that passes; by default 15.")
     ] = None,
     allow_python: options.AllowPython = False,
+    fit: regions.Fit = None,
+    match: regions.Match = None,
+    all_regions: regions.AllRegions = False,
     out: options.OutFolder = None,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
@@ -72,9 +76,11 @@ def command(
             machine=machine,
             tolerance_pct=tolerance,
             allow_python=allow_python,
+            fit=fit or (),
+            match=options.pairs("--match", match),
             progress=progress,
         )
-    with saving_first(result, out, overwrite, as_json, lambda: _show(result)) as lines:
+    with saving_first(result, out, overwrite, as_json, lambda: _show(result, all_regions)) as lines:
         lines += [f"warning: {line}" for line in result.warnings]
     if result.failed:
         raise typer.Exit(1)
@@ -84,10 +90,12 @@ def _pct(value: float | None) -> str:
     return "" if value is None else f"{value:,.1f}%"
 
 
-def _show(result: "ValidateResult") -> None:
+def _show(result: "ValidateResult", all_regions: bool) -> None:
     findings = list(result.findings.values())
     if len(findings) == 1 and findings[0].rows:
         _show_points(findings[0])
+    regions.show_fitted(result.fitted)
+    regions.show_profiles(result.profiles, all_regions)
     rows = []
     for finding in findings:
         study = finding.study

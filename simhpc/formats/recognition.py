@@ -149,10 +149,10 @@ FORMATS = {
     "extrap-archive": FileFormat(
         "an Extra-P experiment",
         lambda head: _is_zip(head) and (head.suffix == ".extra-p" or b"experiment.json" in head.data),
-        ("fit",),
+        _RUNS,
     ),
     "cube": FileFormat(
-        "a Score-P profile", lambda head: head.data[257:262] == b"ustar" or head.suffix == ".cubex", ("fit",)
+        "a Score-P profile", lambda head: head.data[257:262] == b"ustar" or head.suffix == ".cubex", _RUNS
     ),
     "recording": FileFormat("a recording of an MPI program", _is_recording, ("run",)),
     "packed": FileFormat(
@@ -185,13 +185,13 @@ FORMATS = {
     "stored": FileFormat(
         "a steering state or a checkpoint of simhpc", _is_stored, cure="the command that wrote it goes on from it"
     ),
-    "caliper-json": FileFormat("a Caliper profile", _is_caliper_json, ("fit",)),
-    "cali": FileFormat("a Caliper profile", lambda head: head.text.lstrip().startswith("__rec="), ("fit",)),
-    "tau": FileFormat("a TAU profile", lambda head: head.has(r"\A\s*\d{1,9} templated_functions"), ("fit",)),
+    "caliper-json": FileFormat("a Caliper profile", _is_caliper_json, _RUNS),
+    "cali": FileFormat("a Caliper profile", lambda head: head.text.lstrip().startswith("__rec="), _RUNS),
+    "tau": FileFormat("a TAU profile", lambda head: head.has(r"\A\s*\d{1,9} templated_functions"), _RUNS),
     "extrap-text": FileFormat(
         "an input file of Extra-P",
         lambda head: all(head.has(rf"^[ \t]*{word}[ \t]+[^\s,;]") for word in ("PARAMETER", "(POINTS|REGION)")),
-        ("fit",),
+        _RUNS,
     ),
     "pics": FileFormat(
         "a log of PICS", lambda head: head.suffix == ".pics" or head.has(r"^NEWITER \d+ \d"), ("analyze",)
@@ -204,13 +204,13 @@ FORMATS = {
     "pprof": FileFormat(
         "the output of TAU's pprof",
         lambda head: head.has(r"^[ \t]*(FUNCTION SUMMARY \((total|mean)\)|NODE \d{1,9}; ?CONTEXT \d+; ?THREAD \d+):"),
-        ("fit",),
+        _RUNS,
         in_log=True,
     ),
     "mpip": FileFormat(
         "an mpiP report",
         lambda head: head.has(r"^\s?@ mpiP\b|^\s?@-+ (MPI Time|Task Time Stat)"),
-        ("fit",),
+        _RUNS,
         in_log=True,
     ),
     "gprof": FileFormat(
@@ -218,7 +218,7 @@ FORMATS = {
         lambda head: head.has(
             r"^[ \t]*(Flat profile:|time[ \t]+seconds[ \t]+seconds[ \t]+calls|index % time[ \t]+self)"
         ),
-        ("fit",),
+        _RUNS,
         in_log=True,
     ),
     "namd-log": FileFormat("a NAMD log", _is_namd_log, ("predict", "run", "fit", "calibrate"), in_log=True),
@@ -234,7 +234,7 @@ FORMATS = {
     "extrap-json": FileFormat(
         "JSON, as Extra-P writes it",
         lambda head: looks_like_json(head.text) or head.suffix in (".json", ".jsonl"),
-        ("fit",),
+        _RUNS,
     ),
     "namd-config": FileFormat("a NAMD configuration", _is_namd_config, ("run",)),
     "trace": FileFormat("a GOAL or SimGrid trace", _is_trace, ("run",)),

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 from simhpc.case import Case, restore_case
 from simhpc.case.application import is_shipped
 from simhpc.case.identity import Identity
+from simhpc.case.measured.matching import RegionComparison, compare_regions, in_mpi
 from simhpc.errors import InputError
+from simhpc.formats.measurements.regions import RegionProfile, RegionTime
 from simhpc.results.namd import KEYWORDS
 from simhpc.runtime.job import Progress, no_progress
 
@@ -25,6 +27,7 @@ class MeasuredRun:
     where: str = ""  # file and line
     source: str = ""  # the file's name
     build: str = ""  # as a log states it
+    profile: RegionProfile | None = None  # its time by region
 
     @property
     def series(self) -> str:
@@ -40,6 +43,11 @@ class MeasuredRun:
         return f"{' '.join(parts)} on {case.base_machine.name}"
 
     @property
+    def group(self) -> tuple[str, str]:
+        """The runs of one workload on one machine share what is fitted."""
+        return self.case.workload.name, self.case.base_machine.name
+
+    @property
     def multicore(self) -> bool:
         """Whether it is of the build that can't leave its node. One process of an SMP build is simulated alike."""
         return self.case.allocation.multicore and self.build != "SMP"
@@ -50,7 +58,8 @@ class MeasuredRun:
 
     def to_json(self) -> dict[str, Any]:
         measured = {"quantity": self.quantity, "seconds": self.seconds, "source": self.source, "build": self.build}
-        return self.case.identity().model_dump() | measured
+        profile = {"profile": self.profile.model_dump(mode="json")} if self.profile else {}
+        return self.case.identity().model_dump() | measured | profile
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "MeasuredRun":
@@ -61,7 +70,9 @@ class MeasuredRun:
             )
         if stored["quantity"] not in QUANTITIES:
             raise ValueError(stored["quantity"])
-        origin = {key: str(stored.get(key, "")) for key in ("source", "build")}
+        origin: dict[str, Any] = {key: str(stored.get(key, "")) for key in ("source", "build")}
+        if "profile" in stored:
+            origin["profile"] = RegionProfile.model_validate(stored["profile"])
         return cls(restore_case(identity, "the record"), stored["quantity"], stored["seconds"], **origin)
 
 
@@ -73,22 +84,65 @@ class MeasuredRuns(NamedTuple):
 class Timing(NamedTuple):
     seconds: float
     work_share: float  # of the busiest core's time; the rest is messages and waiting
+    tree: Sequence[RegionTime] = ()  # exclusive times by call path, as means over the ranks
 
 
-def time_runs(runs: Sequence[MeasuredRun], progress: Progress = no_progress) -> list[Timing]:
-    """The simulated time of each run. Repeats of a run are simulated once."""
+Timings = dict[tuple[str, str], Timing]  # by a case's digest and the quantity
+
+
+def time_runs(
+    runs: Sequence[MeasuredRun], progress: Progress = no_progress, known: Timings | None = None
+) -> list[Timing]:
+    """The simulated time of each run. Repeats of a run are simulated once, and those `known` from before not at all."""
 
     def report(finished: int, stage: str, done: float) -> None:
         progress("simulating", (finished + done) / len(runs))
 
     keys = [(run.case.identity().digest(), run.quantity) for run in runs]
-    timings: dict[tuple[str, str], Timing] = {}
+    timings = {} if known is None else known
     for index, (key, run) in enumerate(zip(keys, runs, strict=True)):
         if key not in timings:
             with errors_at(run.where):
                 profile = run.case.simulate(run.case.job(partial(report, index), needs_total=run.quantity == "total_s"))
-            timings[key] = Timing(float(getattr(profile, run.quantity)), profile.work_share)
+            paths, cores = profile.call_tree[["path", "exclusive_s", "calls"]].to_numpy(), run.case.cores
+            tree = [RegionTime(path, seconds / cores, None, calls / cores) for path, seconds, calls in paths]
+            timings[key] = Timing(float(getattr(profile, run.quantity)), profile.work_share, tree)
     return [timings[key] for key in keys]
+
+
+class Compared(NamedTuple):
+    """A run and its simulation. If it has a profile, the seconds of both cover only what that does."""
+
+    run: MeasuredRun
+    timing: Timing
+    regions: RegionComparison | None = None
+
+
+def compare_runs(
+    runs: Sequence[MeasuredRun], progress: Progress = no_progress, known: Timings | None = None
+) -> list[Compared]:
+    return [_compared(run, timing) for run, timing in zip(runs, time_runs(runs, progress, known), strict=True)]
+
+
+def _compared(run: MeasuredRun, timing: Timing) -> Compared:
+    if not run.profile:
+        return Compared(run, timing)
+    regions = compare_regions(run.profile, list(timing.tree))
+    if run.profile.total_s is None and not (regions.measured_s and regions.simulated_s):
+        theirs, ours = (
+            ", ".join(list(dict.fromkeys(path[-1][:60] for path, *_ in side if not in_mpi(path[-1])))[:8])
+            for side in (run.profile.regions, timing.tree)
+        )
+        raise InputError(
+            f"{run.where or run.source}: no region with any time has the name of one of {run.case.workload.name}. "
+            f"It has {theirs}, and the workload {ours}; pair them with --match MEASURED=SIMULATED"
+        )
+    if run.profile.total_s is None:
+        work_s = sum(sum(row.work.values()) for row in regions.rows.values())
+        timing = timing._replace(seconds=regions.simulated_s, work_share=min(work_s / regions.simulated_s, 1))
+    elif not regions.measured_s:
+        raise InputError(f"{run.where or run.source}: all its time is in starting and ending MPI")
+    return Compared(replace(run, seconds=regions.measured_s), timing, regions)
 
 
 @contextmanager

@@ -64,7 +64,7 @@ def read_runs(
     # A workload may have a setting that is called nodes.
     taken = {*(column.header for column in times), *columns.values()} - {columns["nodes"]}
     other_columns = {name: _values(cells, name) for name in cells.names if name not in taken}
-    given, loader = lower_keys(settings), _Loader(Path(path).parent, allow_python)
+    given, loader = lower_keys(settings), Loader(Path(path).parent, allow_python)
     runs, stated_nodes, used_columns = [], [], {columns["nodes"]}
     disagreeing: dict[str, str] = {}
     for row in range(len(cells)):
@@ -74,7 +74,7 @@ def read_runs(
                 raise InputError(
                     f"{time.header} is {time.figures[row]:g}; give what the run measured, or delete the row"
                 )
-            row_settings = _pairs(listed_settings[row])
+            row_settings = setting_pairs(listed_settings[row])
             found = loader.workload(workload, workloads[row], row_settings | given)
             for name, key in _setting_columns(found, other_columns).items():
                 used_columns.add(name)
@@ -82,7 +82,7 @@ def read_runs(
                     _set_once(row_settings, key, value)
             if "mapping" in found.placement_keys and not is_rule(row_settings.get("mapping", "auto")):
                 row_settings["mapping"] = str(loader.folder / row_settings["mapping"])
-            cores, nodes, steps = (_whole(role, counts[role][row]) if role in counts else None for role in COUNTS)
+            cores, nodes, steps = (whole_count(role, counts[role][row]) if role in counts else None for role in COUNTS)
             nodes = None if cores and "nodes" in found.keys else nodes
             if not (cores or nodes):
                 raise InputError("the run has neither cores nor nodes; give one of them, or delete the row")
@@ -108,7 +108,7 @@ def read_runs(
     return MeasuredRuns(runs, warnings)
 
 
-class _Loader:
+class Loader:
     """Loads each workload and machine once."""
 
     def __init__(self, folder: Path, allow_python: bool) -> None:
@@ -181,7 +181,7 @@ def _values(cells: Cells, name: str) -> list[str]:
     return ["" if cell.lower() in MISSING else cell for cell in cells.text(name)]
 
 
-def _pairs(text: str) -> dict[str, str]:
+def setting_pairs(text: str) -> dict[str, str]:
     """The KEY=VALUE pairs of a cell of settings."""
     before, *parts = _KEY.split(text.replace("--set ", " "))
     values = [value.strip(" \t\n,;|") for value in parts[1::2]]
@@ -213,7 +213,7 @@ def _setting_columns(workload: Workload, names: Mapping[str, Any]) -> dict[str, 
     return found
 
 
-def _whole(name: str, value: float) -> int | None:
+def whole_count(name: str, value: float) -> int | None:
     if math.isnan(value):
         return None
     if not 1 <= value < 1e15 or value != int(value):

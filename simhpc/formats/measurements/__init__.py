@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 from simhpc.errors import InputError, check_known
@@ -10,6 +11,7 @@ from simhpc.formats.measurements.experiment import Measurements, without_tied
 from simhpc.formats.measurements.extrap.write import complete_series, extrap_json, extrap_text
 from simhpc.formats.measurements.merge import merge
 from simhpc.formats.measurements.readers import read_inputs
+from simhpc.formats.measurements.table import table_measurements
 from simhpc.formats.tables.write import table_text
 
 __all__ = ["Measurements", "read_measurements", "write_measurements"]
@@ -35,7 +37,7 @@ def read_with_tied(given: list[Path], parameters: Sequence[str] | None) -> Measu
     if not given:
         raise InputError("no input; name a file or folder of measurements")
     source = _named(given)
-    measurements = merge(read_inputs(given, parameters), source)
+    measurements = merge(read_inputs(given, partial(table_measurements, parameters=parameters)), source)
     if not measurements.parameters:
         raise InputError(
             f"{source} has no parameter; give it a numeric column such as ranks, "

@@ -153,7 +153,7 @@ def _profile(path: Path, records: list[dict[str, Any]], units: dict[str, str], r
         values |= _exclusive_times(values)
     named = {("->".join(map(str, callpath)), metric): value for (callpath, metric), value in values.items()}
     metadata = {key: str(value) for key, value in run.items()}
-    return RunProfile(path, ranks or recorded_ranks or None, named, metadata, warnings)
+    return RunProfile(path, ranks or recorded_ranks or None, named, metadata, warnings, covers="regions")
 
 
 def _metric(name: str, unit: str, values: list[float]) -> tuple[str, float]:

@@ -41,12 +41,14 @@ def read_cube(path: Path) -> RunProfile:
 
 def _profile(cube: CubexParser, path: Path) -> RunProfile:
     # Every process has one thread numbered 0.
-    ranks = sum(location.type in ("thread", None) and int(location.rank) == 0 for location in cube.get_locations()) or 1
+    numbers = np.array([int(each.rank) if each.type in ("thread", None) else -1 for each in cube.get_locations()])
+    ranks = np.count_nonzero(numbers == 0) or 1
     callpaths: dict[int, str] = {}
     for cnode in cube.all_cnodes():  # Parents come first.
         name = cnode.region.name.strip()
         callpaths[cnode.id] = f"{callpaths[cnode.parent.id]}->{name}" if cnode.parent else name
     values: ProfileValues = defaultdict(float)
+    first_threads: ProfileValues = defaultdict(float)
     for metric in cube.all_metrics():
         try:
             stored = cube.get_metric_values(metric, cache=False)
@@ -55,9 +57,12 @@ def _profile(cube: CubexParser, path: Path) -> RunProfile:
         if not isinstance(stored.values, np.ndarray):  # Minima, maxima and histograms have no mean per rank.
             continue
         for cnode in cube.all_cnodes():
-            total = stored.cnode_values(cnode, convert_to_exclusive=True).sum(dtype=float)
-            values[callpaths[cnode.id], metric.name] += total / ranks
-    return RunProfile(path, ranks, dict(values))
+            own, key = stored.cnode_values(cnode, convert_to_exclusive=True), (callpaths[cnode.id], metric.name)
+            values[key] += own.sum(dtype=float) / ranks
+            if numbers.any():
+                first_threads[key] += own[numbers == 0].sum(dtype=float) / ranks
+    threads = int(numbers.max(initial=0)) + 1
+    return RunProfile(path, int(ranks), dict(values), threads=threads, first_threads=dict(first_threads))
 
 
 def _check_sizes(path: Path) -> None:

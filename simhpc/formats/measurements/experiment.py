@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,8 @@ SERIES = ["callpath", "metric"]
 MAX_PARAMETERS = 64
 
 ProfileValues = dict[tuple[str, str], float]  # By call path and metric.
+# What a profile's times add up to: the whole run, the program's own code without libraries, or some marked regions.
+Coverage = Literal["run", "own code", "regions"]
 
 
 @dataclass
@@ -43,6 +46,9 @@ class RunProfile:
     metadata: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     command: str = ""  # The program with its arguments, if the profile states them.
+    covers: Coverage = "run"
+    threads: int = 1  # The most of any rank.
+    first_threads: ProfileValues = field(default_factory=dict)  # With several, the values of each rank's first.
 
 
 def first_few(items: Iterable[object], shown: int = 5) -> str:

@@ -43,7 +43,7 @@ def read_gprof(path: Path) -> RunProfile:
             in_flat = False  # The explanation follows.
     if not any(metric == "time" for _, metric in values):
         raise InputError(f"{path} has no flat profile with functions; give the output of gprof PROGRAM gmon.out")
-    return RunProfile(path, None, dict(values))
+    return RunProfile(path, None, dict(values), covers="own code")
 
 
 def _seconds(word: str) -> float:

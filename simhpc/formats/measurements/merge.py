@@ -88,9 +88,9 @@ def _concatenate(parts: dict[str, Measurements], source: str) -> Measurements:
     return merged
 
 
-def _combine_profiles(profiles: list[RunProfile], source: str) -> Measurements:
+def named_runs(profiles: list[RunProfile], warnings: list[str]) -> tuple[list[tuple[RunProfile, RunName]], list[str]]:
+    """The profiles whose names agree with their ranks, each with "ranks" in its name; and the words that stood so."""
     names = run_names([profile.path for profile in profiles])
-    warnings = [warning for profile in profiles for warning in profile.warnings]
     rank_words = _rank_words(profiles, names, warnings)
     runs = []
     for profile, name in zip(profiles, names, strict=True):
@@ -108,7 +108,12 @@ def _combine_profiles(profiles: list[RunProfile], source: str) -> Measurements:
         runs.append((profile, name))
     if not runs:
         raise InputError(first_few(warning.removeprefix("left out ") for warning in warnings))
+    return runs, rank_words
 
+
+def _combine_profiles(profiles: list[RunProfile], source: str) -> Measurements:
+    warnings = [warning for profile in profiles for warning in profile.warnings]
+    runs, rank_words = named_runs(profiles, warnings)
     points, labels = _points(runs, source, warnings)
     parameters = [name for name in points.columns if name not in labels]
     rows = pd.DataFrame(

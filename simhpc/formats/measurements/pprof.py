@@ -12,7 +12,7 @@ from simhpc.formats.measurements.tau import add_function, metric_names
 from simhpc.formats.reading import numbered_lines
 
 _TITLE = re.compile(
-    r"^[ \t]*(?:FUNCTION SUMMARY \((total|mean)\)|NODE (\d{1,9}); ?CONTEXT \d+; ?THREAD \d+):", re.M | re.I
+    r"^[ \t]*(?:FUNCTION SUMMARY \((total|mean)\)|NODE (\d{1,9}); ?CONTEXT \d+; ?THREAD (\d{1,9})):", re.M | re.I
 )
 _GROUPED = re.compile(r"\d{1,3}(,\d{3})+")
 
@@ -24,13 +24,14 @@ def read_pprof(path: Path) -> RunProfile:
     blocks: dict[str, ProfileValues] = {}
     nodes: set[int] = set()
     block: ProfileValues | None = None
-    timed = True
+    timed, threads = True, 1
     for number, line in numbered_lines(text):
         words = line.split(None, 6)
         if title := _TITLE.match(line):
             kind = (title[1] or "nodes").lower()
             if title[2]:
                 nodes.add(int(title[2]))
+                kind, threads = "further threads" if int(title[3]) else kind, max(threads, int(title[3]) + 1)
             elif kind in blocks:
                 raise InputError(f"{path}, line {number}: a second summary; keep each run in a file of its own")
             block = blocks.setdefault(kind, defaultdict(float))
@@ -42,6 +43,9 @@ def read_pprof(path: Path) -> RunProfile:
             timed = words[0] == "msec"
         elif words[0][0].isdigit():
             _add_row(block, words, "TIME" if timed and not folder else counter, timed, f"{path}, line {number}")
+    first_threads = {key: value / len(nodes) for key, value in blocks.get("nodes", {}).items() if threads > 1}
+    for key, value in blocks.pop("further threads", {}).items():
+        blocks.setdefault("nodes", defaultdict(float))[key] += value
     files = _merged_files(blocks)
     ranks = len(nodes) or files
     if blocks.get("mean"):
@@ -55,7 +59,8 @@ def read_pprof(path: Path) -> RunProfile:
         raise InputError(f"{path} has no rows of means; give the whole output of pprof -s")
     if blocks.get("total") and len(values) < len(blocks["total"]):
         raise InputError(f"{path} is cut short: its means list fewer functions than its totals")
-    return RunProfile(path, ranks, {key: value * scale for key, value in values.items()})
+    means = {key: value * scale for key, value in values.items()}
+    return RunProfile(path, ranks, means, threads=threads, first_threads=first_threads)
 
 
 def _merged_files(blocks: dict[str, ProfileValues]) -> int | None:

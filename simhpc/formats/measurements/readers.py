@@ -1,7 +1,7 @@
 """The table of measurement formats, and finding their files in folders."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from simhpc.errors import InputError
@@ -9,8 +9,8 @@ from simhpc.files import current_sha256, open_regular, read_text, write_atomic
 from simhpc.formats.measurements import caliper, cube, gprof, mpip, pprof, runs, tau
 from simhpc.formats.measurements.experiment import Measurements, RunProfile
 from simhpc.formats.measurements.extrap import archive, json, text
-from simhpc.formats.measurements.table import table_measurements
 from simhpc.formats.recognition import format_of, recognize
+from simhpc.formats.tables.cells import Cells
 from simhpc.formats.tables.read import read_cells
 from simhpc.guard import apart, note_inputs
 from simhpc.results.documents import is_stored_document
@@ -41,17 +41,18 @@ READERS: dict[str, Callable[[Path], Measurements | RunProfile]] = {
 _SUFFIXES = {"cube": (".cubex",), "extrap-json": (".json", ".jsonl", ".txt", ".csv", ".tsv", ".extra-p")}
 
 
-def read_inputs(paths: list[Path], parameters: Sequence[str] | None) -> dict[Path, Measurements | RunProfile]:
-    """Read each file once, however many of the paths lead to it. `parameters` is for tables."""
+def read_inputs(
+    paths: list[Path], read_table: Callable[[Cells], Measurements]
+) -> dict[Path, Measurements | RunProfile]:
+    """Read each file once, however many of the paths lead to it."""
     inputs: dict[str, tuple[Path, str]] = {}
     for path in paths:
-        for file, kind in _folder_inputs(path) if os.path.isdir(path) else [(path, recognize(path, "fit") or "table")]:
+        for file, kind in folder_inputs(path) if os.path.isdir(path) else [(path, recognize(path, "fit") or "table")]:
             note_inputs([file])
             run = tau.run_path(file) if kind == "tau" else file
             inputs.setdefault(os.path.realpath(run), (run, kind))
     return {
-        path: READERS[kind](path) if kind in READERS else table_measurements(read_cells(path), parameters)
-        for path, kind in inputs.values()
+        path: READERS[kind](path) if kind in READERS else read_table(read_cells(path)) for path, kind in inputs.values()
     }
 
 
@@ -70,7 +71,7 @@ def _exports(folder: str, names: list[str]) -> Iterator[Path]:
 
 
 @apart()
-def _folder_inputs(folder: Path) -> list[tuple[Path, str]]:
+def folder_inputs(folder: Path) -> list[tuple[Path, str]]:
     """The files of the best kind that a folder has, as the others are often made from them, or of the same runs."""
     found = [(file, kind) for file in _walk(folder) if (kind := _format_in_folder(file))]
     if not found:

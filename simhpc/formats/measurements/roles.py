@@ -46,7 +46,7 @@ def _plain_names(headers: list[str]) -> dict[str, str]:
     return {name if uses[name] == 1 else header: header for header, name in plain.items()}
 
 
-def _names_a_metric(name: str) -> bool:
+def names_a_metric(name: str) -> bool:
     kind, unit = metric_named(name)
     return bool((kind != "other" and unit) or "%" in unit or _METRIC.search(column_key(name)))
 
@@ -165,7 +165,7 @@ class ColumnRoles:
             self._add_parameter(name)
         elif not any(texts):
             pass
-        elif not self.tidy and _names_a_metric(name) and any(map(_looks_measured, set(texts))):
+        elif not self.tidy and names_a_metric(name) and any(map(_looks_measured, set(texts))):
             self.metrics.append(name)
         elif share <= 0.5 or (self.tidy and (share < 1 or MISSING & {text.lower() for text in texts})):
             if share > 0.5:

@@ -1,7 +1,7 @@
 """TAU's profile.NODE.CONTEXT.THREAD files, in one folder or in one MULTI__ folder per metric."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from simhpc.errors import InputError
@@ -48,7 +48,9 @@ def read_tau(path: Path) -> RunProfile:
 def _read_folder(folder: Path) -> RunProfile:
     """All ranks of one run, with the threads of a rank added up."""
     values: ProfileValues = {}
+    first_threads: ProfileValues = {}
     ranks: set[int] = set()
+    threads = 1
     warnings = []
     for metric_folder in [folder, *sorted(folder.glob("MULTI__*"))]:
         files = {
@@ -63,16 +65,21 @@ def _read_folder(folder: Path) -> RunProfile:
             raise InputError(f"{metric_folder} holds {len(nodes)} ranks and another metric {len(ranks)}; keep one run")
         ranks = nodes
         sums: ProfileValues = defaultdict(float)
+        firsts: ProfileValues = defaultdict(float)
+        threads = max(threads, *Counter(files.values()).values())
         starts, ends = [], []
         for path in sorted(files):
             text = read_text(path)
             _add_rows(text, path, sums)
+            if threads > 1 and path.name.endswith(".0.0"):
+                _add_rows(text, path, firsts)
             starts += _timestamps(text, "Starting")
             ends += _timestamps(text, "Ending")
         if starts and ends and max(starts) > min(ends) + CLOCK_SKEW_US:
             warnings.append(f"{metric_folder}: some ranks began after others ended; are files of an older run left?")
         values = {key: total / len(nodes) for key, total in sums.items()} | values
-    return RunProfile(folder, len(ranks), values, warnings=warnings)
+        first_threads = {key: total / len(nodes) for key, total in firsts.items()} | first_threads
+    return RunProfile(folder, len(ranks), values, warnings=warnings, threads=threads, first_threads=first_threads)
 
 
 def _timestamps(text: str, which: str) -> list[int]:

@@ -4,7 +4,7 @@ See docs/reference/own-runs.md.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,11 @@ import pandas as pd
 from pydantic import ConfigDict, TypeAdapter, with_config
 from pydantic_core import to_jsonable_python
 
-from simhpc.case import check_one_size
-from simhpc.case.measured import MeasuredRun, time_runs
+from simhpc.case import check_one_size, lower_keys
+from simhpc.case.measured import MeasuredRun, Timings, compare_runs, time_runs
 from simhpc.case.measured.files import RunFiles, check_one_quantity, read_run_files, reading_settings
 from simhpc.case.measured.series import series_names
+from simhpc.case.region_costs import merged
 from simhpc.case.workload import AnyWorkload, Workload, load_workload
 from simhpc.errors import InputError
 from simhpc.guard import guarding_inputs
@@ -25,9 +26,12 @@ from simhpc.machine.description import Machine
 from simhpc.modeling import fit_models
 from simhpc.pics.points import plain
 from simhpc.runtime.job import Progress, no_progress
+from simhpc.studies.by_region import fitted_json, profiles_json
+from simhpc.studies.calibrate.workload import REGIONS, to_fit, with_values
 from simhpc.studies.efficiency import EFFICIENCY, as_efficiency
-from simhpc.studies.predict.anchoring import anchor, group_of, row_of
+from simhpc.studies.predict.anchoring import anchor, row_of
 from simhpc.studies.predict.costs import recommended, with_costs
+from simhpc.studies.predict.regions import fit_problems, problem_of, region_shares
 from simhpc.studies.predict.result import PredictResult
 from simhpc.studies.predict.targets import Series, continued
 from simhpc.studies.predict.tuning import space_of, tuned_rows
@@ -51,6 +55,7 @@ class _Question:
     tune: bool = False
     fixed: list[str] = field(default_factory=list)
     efficiency: float = EFFICIENCY
+    fit: list[str] = field(default_factory=list)
 
 
 @guarding_inputs()
@@ -67,14 +72,19 @@ def predict(
     workload: AnyWorkload | None = None,
     machine: str | Path | Machine | None = None,
     allow_python: bool = False,
+    measured_with: Mapping[str, Any] | None = None,
+    fit: str | Sequence[str] | None = None,
+    match: Mapping[str, str] | None = None,
     progress: Progress = no_progress,
 ) -> PredictResult:
     """Anchor the simulator on the measured runs in `table`, and predict each series on `cores` or on full `nodes`.
 
     Each prediction has a 90% interval, and the fastest size with at least this parallel `efficiency` is recommended.
-    `table` is a table, a log of NAMD or NPB, or a list. `settings` change the predicted runs only, as to a larger
-    class. With `tune`, each size also gets its best control points, apart from those in `fix`. That takes `jobs`
-    processes, by default one for each core. `workload` and `machine` replace the table's.
+    `table` is a table, a profile, a log of NAMD or NPB, or a list. `settings` change the predicted runs only, as to a
+    larger class. With `tune`, each size also gets its best control points, apart from those in `fix`. That takes
+    `jobs` processes, by default one for each core. `workload` and `machine` replace the table's, and `measured_with`
+    its settings. `fit` names what is fitted first: settings of the workload, and "regions", which is the default for
+    profiles. `match` gives the workload's names for some of their regions.
     """
     check_one_size(cores, nodes)
     unit, sizes = ("cores", cores) if nodes is None else ("nodes", nodes)
@@ -86,15 +96,19 @@ def predict(
     if jobs is not None and jobs < 1:
         raise InputError(f"--jobs {jobs}: give 1 or more")
     given, fixed = starting_settings(settings, fix)
-    question = _Question(unit, list(map(int, counts)), given, bool(tune), list(fixed), as_efficiency(efficiency))
+    least_efficiency = as_efficiency(efficiency)
     read = read_run_files(
         table,
         workload=workload and _completed(workload, given),
         machine=machine,
-        settings=reading_settings(given),
+        settings=reading_settings(given) | lower_keys(measured_with),
         allow_python=allow_python,
+        match=match,
+        changing=[key for key in given if key not in fixed],
     )
     check_one_quantity(read)
+    fitted = to_fit(fit, [REGIONS] if any(run.profile for run in read.runs) else [])
+    question = _Question(unit, list(map(int, counts)), given, bool(tune), list(fixed), least_efficiency, fitted)
     return _answer(read.runs, question, read.warnings, jobs, progress)
 
 
@@ -126,24 +140,38 @@ def _completed(workload: AnyWorkload, settings: Mapping[str, Any]) -> str | Path
 def _answer(
     runs: Sequence[MeasuredRun], question: _Question, warnings: list[str], jobs: int | None, progress: Progress
 ) -> PredictResult:
-    if max(Counter(map(group_of, runs)).values()) > MOST_RUNS:
+    if max(Counter(run.group for run in runs).values()) > MOST_RUNS:
         raise InputError(f"there are more than {MOST_RUNS:,} runs of one workload on one machine; keep fewer")
     unit, names, members = question.unit, series_names(runs), defaultdict(list)
     for name, run in zip(names, runs, strict=True):
         members[name].append(run)
     wanted = (continued(name, own, unit, question.sizes, question.settings) for name, own in members.items())
-    series = list({one.name: one for one in wanted}.values())
-    targets = [(one.name, target) for one in series for target in one.targets.values()]
-    for _, target in targets if question.tune else ():
+    series = _distinct(wanted, members)
+    for target in (target for one in series for target in one.targets.values() if question.tune):
         space_of(target, question.fixed)  # which refuses what can't be tuned, before the long work
 
-    named = [*zip(names, runs, strict=True), *targets]
-    timings = time_runs([run for _, run in named], progress)
-    rows = pd.DataFrame([row_of(name, run, timing) for (name, run), timing in zip(named, timings, strict=True)])
-    known = rows[: len(runs)].assign(measured=[run.seconds for run in runs], source=[run.source for run in runs])
-    known, asked, factors = anchor(known, rows[len(runs) :], warnings)
+    simulated: Timings = {}
+    cold = compare_runs(runs, progress, simulated)
+    fits = fit_problems(runs, question.fit, progress, simulated)
+    warnings += dict.fromkeys(note for fit in fits.values() for note in fit.notes)
+    compared = compare_runs([with_values(run, fits[problem_of(run)].values) for run in runs], progress, simulated)
+    targets, shares = [], []
+    for one in series:
+        values = _unchanged(fits[problem_of(members[one.measured][0])].values, question.settings)
+        own = [with_values(target, values) for target in one.targets.values()]
+        measured = [each for name, each in zip(names, compared, strict=True) if name == one.measured]
+        timed = list(zip(own, time_runs(own, progress, simulated), strict=True))
+        targets += [(one.name, *pair) for pair in timed]
+        shares += [region_shares(*pair, measured) for pair in timed]
+    named = [(name, each.run, each.timing) for name, each in zip(names, compared, strict=True)]
+    rows = pd.DataFrame([row_of(*each) for each in (*named, *targets)])
+    known = rows[: len(runs)].assign(measured=[each.run.seconds for each in compared])
+    asked = rows[len(runs) :].assign(regions=shares) if any(shares) else rows[len(runs) :]
+    known, asked, factors = anchor(known.assign(source=[run.source for run in runs]), asked, warnings)
     asked["fit"] = [fitted_time(known[known.series == row.series], row.cores) for row in asked.itertuples()]
-    tuned = tuned_rows(targets, question.fixed, known, asked, jobs, progress) if question.tune else []
+    to_tune = [(name, target) for name, target, _ in targets]
+    tuned = tuned_rows(to_tune, question.fixed, known, asked, jobs, progress) if question.tune else []
+    known["simulated"] = pd.Series([each.timing.seconds for each in cold])
 
     references = {one.name: min(one.targets) for one in series}
     asked, best = (with_costs(table, unit, references) for table in (asked, pd.DataFrame(tuned)))
@@ -160,7 +188,23 @@ def _answer(
         in_nodes=unit == "nodes",
         warnings=warnings,
         inputs=stored,
+        profiles=profiles_json(compared, cold if any(fit.fitted for fit in fits.values()) else ()),
+        fitted=fitted_json(fits),
     )
+
+
+def _distinct(wanted: Iterable[Series], members: Mapping[str, Sequence[MeasuredRun]]) -> list[Series]:
+    """Settings can make several series the same. That with the largest measured run then stands for them."""
+    series: dict[str, Series] = {}
+    for one in wanted:
+        rivals = one, series.get(one.name, one)
+        series[one.name] = max(rivals, key=lambda each: max(run.case.cores for run in members[each.measured]))
+    return list(series.values())
+
+
+def _unchanged(fitted: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The fitted values, where the user has not set others for the predictions."""
+    return {key: value for key, value in merged(fitted, settings).items() if key in fitted}
 
 
 def _summary(series: Series, table: pd.DataFrame, question: _Question) -> dict[str, Any]:

@@ -16,15 +16,10 @@ from simhpc.studies.predict.model import NAMD_SPREADS, SPREADS, extrapolate
 FAR_OFF = 0.25  # a calibrated run's error that deserves a warning
 
 
-def group_of(run: MeasuredRun) -> tuple[str, str]:
-    """The runs of one workload on one machine share their factors."""
-    return run.case.workload.name, run.case.base_machine.name
-
-
 def row_of(series: str, run: MeasuredRun, timing: Timing) -> dict[str, Any]:
     if timing.seconds <= 0:
         raise InputError(f"{run.label} takes no simulated time, so there is nothing to calibrate")
-    case, (workload, machine) = run.case, group_of(run)
+    case, (workload, machine) = run.case, run.group
     return {
         "workload": workload,
         "machine": machine,

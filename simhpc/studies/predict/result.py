@@ -1,16 +1,17 @@
 """What `predict` found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 
 from simhpc.formats.tables.write import table_text
 from simhpc.results import namd
+from simhpc.studies import by_region
 from simhpc.studies.result import StoredResult
 from simhpc.text import pairs
 
-TABLES = "predictions.csv", "measured.csv", "tuned.csv"
+TABLES = "predictions.csv", "measured.csv", "tuned.csv", by_region.TABLE
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,16 @@ class PredictResult(StoredResult):
     in_nodes: bool  # whether the predictions were asked for in nodes
     warnings: list[str]
     inputs: dict[str, Any]
+    profiles: list[dict[str, Any]] = field(default_factory=list)  # each profiled run, by region
+    fitted: list[dict[str, Any]] = field(default_factory=list)  # the workload's values, for each measured problem
+
+    @property
+    def regions(self) -> pd.DataFrame:
+        """A row for each profiled run and region. Those of the predictions are in their column `regions`."""
+        return by_region.region_table(self.profiles)
 
     def __repr__(self) -> str:
-        return self.predictions.to_string(index=False)
+        return self.predictions.drop(columns="regions", errors="ignore").to_string(index=False)
 
     @property
     def recommended(self) -> int | None:
@@ -41,6 +49,9 @@ class PredictResult(StoredResult):
     def to_json(self) -> dict[str, Any]:
         predictions, unit = _records(self.predictions), "nodes" if self.in_nodes else "cores"
         tuned = _records(self.tuned)
+        for row in predictions:
+            if row.get("regions"):
+                row["regions"] = [each | {"seconds": each["share"] * row["value"]} for each in row["regions"]]
         for row in predictions if tuned else ():
             best, *others = (one for one in tuned if (one["series"], one[unit]) == (row["series"], row[unit]))
             row["tuned"] = best | {"other_builds": others}
@@ -54,6 +65,8 @@ class PredictResult(StoredResult):
             "predictions": predictions,
             "factors": _records(self.factors),
             "runs": _records(self.runs),
+            "profiles": self.profiles,
+            "fitted": self.fitted,
             "warnings": self.warnings,
         }
 
@@ -62,7 +75,8 @@ class PredictResult(StoredResult):
         for column, spell in (("points", pairs), ("keywords", namd.keyword_text)):
             if column in tuned:
                 tuned[column] = tuned[column].map(spell, na_action="ignore")
-        tables = zip(TABLES, (self.predictions, self.runs, tuned), strict=True)
+        predictions = self.predictions.drop(columns="regions", errors="ignore")
+        tables = zip(TABLES, (predictions, self.runs, tuned, self.regions), strict=True)
         return {name: table_text(table) for name, table in tables if len(table)}
 
 

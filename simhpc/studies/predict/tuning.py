@@ -15,7 +15,7 @@ from simhpc.case.measured import MeasuredRun, Timing
 from simhpc.errors import InputError
 from simhpc.pics import Tuner, diagnose
 from simhpc.runtime.job import Progress
-from simhpc.studies.predict.anchoring import group_of, in_group, row_of
+from simhpc.studies.predict.anchoring import in_group, row_of
 from simhpc.studies.predict.model import extrapolate
 from simhpc.studies.steer.result import configuration
 from simhpc.studies.steer.space import Points, Space, held_points, make_space
@@ -63,7 +63,7 @@ def tuned_rows(
     loadable = all(is_shipped(app.name) or app.script for app in apps)  # by another process
     calls = []
     for series, target in targets:
-        tables = (in_group(table, *group_of(target)) for table in (known, untuned))
+        tables = (in_group(table, *target.group) for table in (known, untuned))
         plain = replace(target, case=replace(target.case))  # without what the case has cached
         calls.append(partial(_rows, series, plain, fixed, *tables))
     with closing(Bench(jobs=(jobs or local_cores()) if loadable else 1, progress=progress, stage="tuning")) as bench:
