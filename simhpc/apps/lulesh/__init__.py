@@ -4,22 +4,11 @@ Its structure follows Karlin, Keasler and Neely, "LULESH 2.0 Updates and Changes
 names that Caliper gives them, and the settings those of its metadata, so that real profiles match.
 """
 
-from pydantic import Field
-
-from simhpc import Comm, Description, InputError, Seconds
+from simhpc import Comm, InputError
 from simhpc.apps.lulesh.halo import Halo
 from simhpc.apps.lulesh.kernels import Kernels
 from simhpc.apps.lulesh.materials import region_sizes, repetitions
-
-
-class Settings(Description):
-    problem_size: int = Field(30, ge=1, le=400, description="Elements along an edge of each rank's cube (-s)")
-    iterations: int = Field(9_999_999, ge=1, description="The most cycles; the run ends sooner with its blast (-i)")
-    num_regions: int = Field(11, ge=1, le=200, description="Regions of different materials (-r)")
-    region_cost: int = Field(1, ge=0, le=1000, description="Further evaluations of a dearer material's state (-c)")
-    region_balance: int = Field(1, ge=0, le=20, description="The power by which the regions' sizes differ (-b)")
-    flop_share: float = Field(0.1, ge=1e-6, le=1, description="Share of the core's peak that the code reaches")
-    loop_overhead: Seconds = Field(1e-6, description="Time to enter a threaded loop, even with one thread")
+from simhpc.apps.lulesh.settings import Settings
 
 
 def ranks_on_an_edge(ranks: int) -> int:
@@ -44,7 +33,7 @@ def cycles(edge: int) -> int:
 def mpi(comm: Comm, settings: Settings) -> None:
     size, edge = settings.problem_size, ranks_on_an_edge(comm.size)
     elements = region_sizes(comm.size, size**3, settings.num_regions, settings.region_balance)
-    kernels = Kernels(comm, size, elements, settings.flop_share, settings.loop_overhead)
+    kernels = Kernels(comm, settings, elements)
     Halo(comm, edge, size + 1, fields=1).exchange("CommSBN")  # the masses of the nodes
     comm.barrier()
     with comm.steps(min(cycles(edge * size), settings.iterations)), comm.region("lulesh.cycle"):
@@ -65,11 +54,11 @@ def _advance_nodes(comm: Comm, kernels: Kernels, edge: int, size: int) -> None:
             forces.post_receives()
             kernels.run(kernels.clear_forces)
             with comm.region("CalcVolumeForceForElems"):
-                kernels.run(kernels.stress_terms, loops=2)
+                kernels.run(kernels.stress_terms, loops=2, fresh=4)
                 with comm.region("IntegrateStressForElems"):
                     kernels.run(kernels.stress)
                 with comm.region("CalcHourglassControlForElems"):
-                    kernels.run(kernels.volume_derivatives)
+                    kernels.run(kernels.volume_derivatives, fresh=48)
                     with comm.region("CalcFBHourglassForceForElems"):
                         kernels.run(kernels.hourglass_forces)
             forces.exchange("CommSBN")
@@ -95,7 +84,8 @@ def _advance_elements(comm: Comm, kernels: Kernels, edge: int, size: int, evalua
         with comm.region("ApplyMaterialPropertiesForElems"):
             kernels.run(kernels.limit_volumes)
             with comm.region("EvalEOSForElems", calls=len(evaluations)):
-                kernels.run(kernels.gather_state(evaluations), loops=sum(evaluations) + 2 * len(evaluations))
+                kernels.run(kernels.gather_state(evaluations), loops=sum(evaluations), fresh=9)
                 with comm.region("CalcEnergyForElems", calls=sum(evaluations)):
-                    kernels.run(kernels.energy(evaluations), loops=11 * sum(evaluations))
+                    kernels.run(kernels.energy(evaluations), loops=11 * sum(evaluations), fresh=6)
+                kernels.run(kernels.store_state, loops=2 * len(evaluations))
         kernels.run(kernels.update_volumes)

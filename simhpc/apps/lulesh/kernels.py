@@ -7,18 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simhpc import Comm, Loop, Stream, Work
+from simhpc.apps.lulesh.settings import Settings
 
+PAGE_BYTES = 4096
 CYCLE_BYTES = 900  # that a cycle touches for each element, with its temporary arrays
 STATE_ARRAYS = 15  # the temporary arrays of a region's equation of state
 
 
 class Kernels:
-    def __init__(
-        self, comm: Comm, size: int, region_elements: NDArray[np.float64], flop_share: float, loop_overhead: float
-    ) -> None:
+    def __init__(self, comm: Comm, settings: Settings, region_elements: NDArray[np.float64]) -> None:
         """`region_elements` has a row for each rank, and a column for each region."""
         self._comm, self._region_elements = comm, region_elements
-        self._flop_share, self._loop_overhead = flop_share, loop_overhead
+        self._settings, size = settings, settings.problem_size
         self._working_set = CYCLE_BYTES * size**3
         elements, nodes, sweep = size**3, (size + 1) ** 3, self._sweep
         # An element has 8 corners. Their numbers take as much room as 4 values, and a vector at each as much as 24.
@@ -33,14 +33,19 @@ class Kernels:
         self.velocity_gradients = sweep(elements, flops=260, divisions=10, reads=12, writes=6)
         self.viscosity = sweep(elements, flops=60, divisions=4, reads=14, writes=2)
         self.limit_volumes = sweep(elements, flops=4, reads=2, writes=1)
+        self.store_state = sweep(elements, flops=6, divisions=2, reads=8, writes=4)
         self.update_volumes = sweep(elements, flops=2, reads=1, writes=1)
         self.constraints = sweep(elements, flops=10, divisions=3, reads=5)
 
-    def run(self, work: Work, loops: int = 1) -> None:
-        """Work that is spread over so many threaded `loops`, each of which starts and joins the threads."""
-        self._comm.compute(seconds=self._loop_overhead, times=loops, serial=True)
+    def run(self, work: Work, loops: int = 1, fresh: int = 0) -> None:
+        """Work that is spread over so many threaded `loops`, each of which starts and joins the threads.
+
+        It is the first to touch so many `fresh` values for each element, in arrays that each cycle allocates anew.
+        """
+        self._comm.compute(seconds=self._settings.loop_overhead, times=loops, serial=True)
+        pages = 8 * fresh * self._settings.problem_size**3 / PAGE_BYTES
         with self._comm.loop(loops):
-            self._comm.compute(work, times=1 / loops)
+            self._comm.compute(work, seconds=pages * self._settings.page_overhead, times=1 / loops)
 
     def gather_state(self, evaluations: Sequence[int]) -> Work:
         return self._by_region(evaluations, flops=10, divisions=2, arrays=STATE_ARRAYS)
@@ -56,7 +61,7 @@ class Kernels:
             divisions=divisions * items,
             accesses=[Stream(8 * items, mode=mode, arrays=count) for mode, count in arrays.items() if count],
             working_set=self._working_set,
-            flop_share=self._flop_share,
+            flop_share=self._settings.flop_share,
         )
 
     def _by_region(self, evaluations: Sequence[int], flops: int, divisions: int, arrays: int) -> Work:
@@ -70,5 +75,5 @@ class Kernels:
             accesses=[
                 Loop([one_pass], times=arrays * evaluated / mean_region, working_set=8 * STATE_ARRAYS * mean_region)
             ],
-            flop_share=self._flop_share,
+            flop_share=self._settings.flop_share,
         )

@@ -27,7 +27,12 @@ def series_names(runs: Sequence[MeasuredRun]) -> list[str]:
             differing = [key for key in LAYOUT if len({str(run.case.overrides.get(key)) for run in study}) > 1]
             if any(run.multicore for run in study):  # whose ppn is only its size
                 differing.append("ppn")
-            name = study[0].described(leave_out=differing if len(candidates) == 1 else ())
+            name = study[0].described(leave_out=differing)
+            name = (
+                study[0].series
+                if name in names.values() or any(name == other[0].series for other in candidates)
+                else name
+            )
             names |= {run.series: name for run in study}
     return [names[run.series] for run in runs]
 

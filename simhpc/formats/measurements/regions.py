@@ -89,10 +89,13 @@ def seconds_by_path(values: ProfileValues, metric: str | None) -> dict[CallPath,
 
 def _by_path(values: ProfileValues, metric: str | None) -> dict[CallPath, float]:
     found: dict[CallPath, float] = defaultdict(float)
+    listed = {name for name, _ in values}
     for (name, own_metric), value in values.items():
         is_sampled_call = name.startswith("[SAMPLE]") and is_mpi_call(name)
         if own_metric == metric and not (name.startswith(_TAU_SUMMARIES) or is_sampled_call):
-            found[tuple(part.strip() for part in _CALLER.split(name))] += max(value, 0.0)
+            # A stroke may also be part of a name, so it counts only if the caller is listed too.
+            parts = name.split("/") if name.rpartition("/")[0] in listed else _CALLER.split(name)
+            found[tuple(part.strip() for part in parts)] += max(value, 0.0)
     return dict(found)
 
 
