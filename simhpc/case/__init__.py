@@ -167,7 +167,7 @@ class Case:
         if not app.mpi:
             raise InputError(f"{self.workload.name} is not an MPI program, such as halo3d")
         with app.blame():
-            return record(app.mpi, self.settings, self.cores, self.steps, self.shortcuts)
+            return record(app.mpi, self.settings, self.cores, self.steps, self.shortcuts, self.allocation.threads)
 
     def simulate(self, job: Job, steering: Steering | None = None) -> Profile:
         """`steering` can change the settings of a message-driven program while it runs."""

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from simhpc.cli import regions
 from simhpc.cli.options import AllowPython, Json, Machine, Overwrite, pairs
 from simhpc.cli.output import print_json, print_table, say, say_wrapped, warn
 from simhpc.cli.progress import showing_progress
@@ -21,7 +22,7 @@ def command(
     inputs: Annotated[
         list[Path] | None,
         typer.Argument(
-            help="Output of OSU, IMB, STREAM, HPC Challenge or lscpu, logs of NAMD or NPB, folders, or tables.",
+            help="Output of OSU, IMB, STREAM, HPC Challenge or lscpu, logs, profiles, tables, or folders.",
             show_default=False,
         ),
     ] = None,
@@ -33,10 +34,16 @@ def command(
     ranks_per_node: Annotated[int | None, typer.Option(help="Of jobs that don't say; default: one a core.")] = None,
     settings: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="machine.PATH=VALUE", help="A field that you know: written, and not fitted."),
+        typer.Option("--set", metavar="KEY=VALUE", help="A machine.PATH that you know, or a setting of the runs."),
     ] = None,
-    workload: Annotated[str | None, typer.Option(help="The workload of a table that names none.")] = None,
+    workload: Annotated[str | None, typer.Option(help="The workload of the profiles, or of a table.")] = None,
     allow_python: AllowPython = False,
+    fit: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="What runs set: machine, regions, or a setting of the workload; repeat."),
+    ] = None,
+    match: regions.Match = None,
+    all_regions: regions.AllRegions = False,
     commands: Annotated[bool, typer.Option("--commands", help="Only print what to run on the cluster.")] = False,
     launcher: Annotated[str, typer.Option(help="For those commands: srun, mpirun or mpiexec.")] = "srun",
     residuals: Annotated[bool, typer.Option("--residuals", help="Show every point's error.")] = False,
@@ -57,6 +64,8 @@ def command(
             ranks_per_node=ranks_per_node,
             workload=workload,
             allow_python=allow_python,
+            fit=fit or None,
+            match=pairs("--match", match),
             overwrite=overwrite,
             commands=commands,
             launcher=launcher,
@@ -69,19 +78,21 @@ def command(
     elif commands:
         say(result.commands.rstrip() or "# The inputs hold every measurement.")
     else:
-        _show(result, with_residuals=residuals or len(result.residuals) <= MOST_RESIDUALS)
+        _show(result, residuals or len(result.residuals) <= MOST_RESIDUALS, all_regions)
         if not result.refused:
             say(printable(f"Wrote {out}; use it with --machine {out}." if out else "Give --out FILE to keep it."))
     if result.refused:
         raise typer.Exit(1)
 
 
-def _show(result: "Calibration", with_residuals: bool) -> None:
+def _show(result: "Calibration", with_residuals: bool, all_regions: bool) -> None:
     say()
     if result.calibrated:
         constants = result.constants_as_text()
         print_table(list(constants), constants.to_numpy(), "lrrrl")
         say()
+    regions.show_fitted(result.fitted, with_flags=not result.out)
+    regions.show_profiles(result.profiles, all_regions)
     if with_residuals and len(result.residuals):
         points = []
         for row in result.residuals.itertuples():
@@ -96,6 +107,14 @@ def _show(result: "Calibration", with_residuals: bool) -> None:
     if sources:
         print_table(["input", "points", "median error", "largest", "at"], sources)
         say()
+    if result.fitted and not result.calibrated:
+        say("The machine's constants are as they were; --commands prints the benchmarks that would set them.")
+    else:
+        _show_undetermined(result)
+    say(result.verdict)
+
+
+def _show_undetermined(result: "Calibration") -> None:
     if result.undetermined:
         say("Not determined by these data, and left as they were:")
         for measurement in dict.fromkeys([*result.determined_by.values(), None]):
@@ -105,4 +124,3 @@ def _show(result: "Calibration", with_residuals: bool) -> None:
         say()
     if result.commands and not result.refused:
         say(result.commands)
-    say(result.verdict)

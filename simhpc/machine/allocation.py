@@ -138,6 +138,12 @@ class Allocation:
         return (_turns(self.socket_of) < spare[self.socket_of]) & self.uses_spare_cores
 
     @cached_property
+    def threads(self) -> NDArray[np.int64]:
+        """Of each rank."""
+        spare = self.has_spare_core if self.uses_spare_cores else 0
+        return np.broadcast_to(self.threads_per_rank + spare, self.pes)
+
+    @cached_property
     def spare_sharing(self) -> Sharing | None:
         """That of the ranks with a spare core, if there are any."""
         if not (self.uses_spare_cores and self.has_spare_core.any()):

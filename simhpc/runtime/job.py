@@ -105,7 +105,7 @@ class Job:
     def threaded(self, seconds: np.ndarray, ranks: np.ndarray, serial: float = 0.0) -> np.ndarray:
         """What one core's `seconds` become when a rank's threads divide all but the share `serial` of them."""
         sharing = self.allocation.sharing
-        threads = sharing.threads + (self.allocation.has_spare_core[ranks] if self.allocation.spare_sharing else 0)
+        threads = self.allocation.threads[ranks] if self.allocation.spare_sharing else sharing.threads
         if np.all(threads == 1):
             return seconds
         speedup = threads / self.allocation.machine.node.slowdown_with(sharing.own_per_core)

@@ -56,11 +56,11 @@ def _advance_nodes(comm: Comm, kernels: Kernels, edge: int, size: int) -> None:
             with comm.region("CalcVolumeForceForElems"):
                 kernels.run(kernels.stress_terms, loops=2, fresh=4)
                 with comm.region("IntegrateStressForElems"):
-                    kernels.run(kernels.stress)
+                    kernels.add_forces(kernels.stress)
                 with comm.region("CalcHourglassControlForElems"):
                     kernels.run(kernels.volume_derivatives, fresh=48)
                     with comm.region("CalcFBHourglassForceForElems"):
-                        kernels.run(kernels.hourglass_forces)
+                        kernels.add_forces(kernels.hourglass_forces)
             forces.exchange("CommSBN")
         motion.post_receives()
         kernels.run(kernels.move_nodes, loops=4)

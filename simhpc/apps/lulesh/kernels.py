@@ -27,6 +27,7 @@ class Kernels:
         self.stress = sweep(elements, flops=440, reads=10, writes=4)
         self.volume_derivatives = sweep(elements, flops=580, reads=9, writes=49)
         self.hourglass_forces = sweep(elements, flops=850, divisions=2, reads=58, writes=3)
+        self.corner_forces = sweep(elements, flops=24, reads=28, writes=27)
         self.move_nodes = sweep(nodes, flops=15, divisions=3, reads=10, writes=9)
         self.kinematics = sweep(elements, flops=700, divisions=4, reads=12, writes=6)
         self.strain_rates = sweep(elements, flops=6, divisions=1, reads=1, writes=4)
@@ -46,6 +47,12 @@ class Kernels:
         pages = 8 * fresh * self._settings.problem_size**3 / PAGE_BYTES
         with self._comm.loop(loops):
             self._comm.compute(work, seconds=pages * self._settings.page_overhead, times=1 / loops)
+
+    def add_forces(self, work: Work) -> None:
+        """Threads can't add to the same node, so they store the force at each corner, and a second loop sums those."""
+        self.run(work)
+        with self._comm.where(self._comm.threads > 1):
+            self.run(self.corner_forces, fresh=24)
 
     def gather_state(self, evaluations: Sequence[int]) -> Work:
         return self._by_region(evaluations, flops=10, divisions=2, arrays=STATE_ARRAYS)

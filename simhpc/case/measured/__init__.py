@@ -28,6 +28,7 @@ class MeasuredRun:
     source: str = ""  # the file's name
     build: str = ""  # as a log states it
     profile: RegionProfile | None = None  # its time by region
+    fitted_apart: str = ""  # its series, if that has costs of its own
 
     @property
     def series(self) -> str:
@@ -45,7 +46,7 @@ class MeasuredRun:
     @property
     def group(self) -> tuple[str, str]:
         """The runs of one workload on one machine share what is fitted."""
-        return self.case.workload.name, self.case.base_machine.name
+        return self.fitted_apart or self.case.workload.name, self.case.base_machine.name
 
     @property
     def multicore(self) -> bool:

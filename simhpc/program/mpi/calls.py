@@ -44,6 +44,7 @@ class BasicCalls:
         rank[members] = np.arange(len(members)) - start[members]
         rank.flags.writeable = False
         self.rank: NDArray[np.int64] = rank  # -1 outside the communicator
+        self.threads = recorder.threads  # of each rank, as omp_get_max_threads gives them
         distinct = np.unique(sizes[self._inside])
         self.size: Any = int(distinct[0]) if len(distinct) == 1 else sizes  # an array only if the sizes differ
 

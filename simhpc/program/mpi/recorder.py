@@ -33,6 +33,7 @@ class MpiRecorder:
         self.size, self.asked_steps, self.may_take_shortcuts = size, asked_steps, may_take_shortcuts
         self.shortcuts: dict[str, float] = {}
         self.everyone = np.arange(size, dtype=np.int32)
+        self.threads: NDArray[np.int64] = np.broadcast_to(1, size)
         self.matcher = Matcher()
         self.contexts = count()  # numbers the communicators
         self.unentered: list[str] = []  # an error for each block that the program has made, and not gone through

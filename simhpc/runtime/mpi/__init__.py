@@ -19,7 +19,7 @@ def run_mpi(job: Job, mpi: Callable[[Comm, Any], object], settings: Any) -> Prof
     job.progress("recording", 0.0)
     if job.allocation.machine.mpi.onload:
         return run_unrolled(job, mpi, settings)
-    program = record(mpi, settings, job.pes, job.steps, job.shortcuts)
+    program = record(mpi, settings, job.pes, job.steps, job.shortcuts, job.allocation.threads)
     plan = ProgramPlan(program, job)
     runner = run_program(job, plan)
     kept, ledger = runner.clocks.kept or runner.clocks.simulate([], job.progress), runner.clocks.ledger

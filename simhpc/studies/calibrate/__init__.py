@@ -1,4 +1,4 @@
-"""`simhpc calibrate`: a machine file from benchmark output, or from application runs.
+"""`simhpc calibrate`: a machine file from benchmark output, or from runs and profiles of applications.
 
 See docs/reference/calibration.md.
 """
@@ -14,8 +14,11 @@ from pydantic import Field
 
 from simhpc.case import lower_keys
 from simhpc.case.logged import logged_node
+from simhpc.case.measured import Compared, compare_runs
 from simhpc.case.measured.files import read_run_files, reading_settings
-from simhpc.checking import Description, checked
+from simhpc.case.region_costs import merged
+from simhpc.case.workload import AnyWorkload, load_workload
+from simhpc.checking import Description, checked, keys_of
 from simhpc.errors import InputError
 from simhpc.files import write_atomic
 from simhpc.formats.benchmarks.table import Launch
@@ -26,16 +29,19 @@ from simhpc.machine.description import PREFIX, Machine, load_machine
 from simhpc.machine.provenance import calibration_table
 from simhpc.results.outputs import check_outputs
 from simhpc.runtime.job import Progress, no_progress
+from simhpc.studies.by_region import fitted_json, profiles_json
 from simhpc.studies.calibrate import fields
+from simhpc.studies.calibrate.applications import fit_applications
 from simhpc.studies.calibrate.commands import MEASUREMENTS, Launcher, missing_commands, script
 from simhpc.studies.calibrate.fitter import Fitter, Runs, fit_constants
 from simhpc.studies.calibrate.inputs import Inputs
 from simhpc.studies.calibrate.jobs import pairs_by_distance
 from simhpc.studies.calibrate.loops import BenchmarkLoop, Series
-from simhpc.studies.calibrate.machine_file import machine_file
+from simhpc.studies.calibrate.machine_file import machine_file, workload_tables
 from simhpc.studies.calibrate.measurements import Measurements
 from simhpc.studies.calibrate.node import described_node
 from simhpc.studies.calibrate.result import CalibratedConstant, Calibration, listed
+from simhpc.studies.calibrate.workload import MACHINE, REGIONS, to_fit
 from simhpc.text import setting
 
 __all__ = ["BenchmarkLoop", "Series", "calibrate", "fit_constants"]
@@ -59,8 +65,10 @@ def calibrate(
     within_node: PathLike | Sequence[PathLike] = (),
     nodes: int | None = None,
     ranks_per_node: int | None = None,
-    workload: PathLike | None = None,
+    workload: AnyWorkload | None = None,
     allow_python: bool = False,
+    fit: str | Sequence[str] | None = None,
+    match: Mapping[str, str] | None = None,
     overwrite: bool = False,
     commands: bool = False,
     launcher: str = "srun",
@@ -70,8 +78,10 @@ def calibrate(
 
     `settings` are `machine.` fields that are known: they go into the file, and are not fitted. `within_node` are
     further inputs, whose ranks shared a node. `nodes` and `ranks_per_node` place the jobs that don't say.
-    `workload` and `allow_python` are for a table of runs, as in `validate`. With `commands`, nothing is fitted or
-    written, and the result's `commands` take every measurement that the inputs lack, with this `launcher`.
+    `workload`, `allow_python`, `match` and any other `settings` are for runs and profiles, as in `validate`. `fit`
+    names what those set: "machine", "regions" and settings of the workload. By default it is the first two.
+    With `commands`, nothing is fitted or written, and the result's `commands` take every measurement that the inputs
+    lack, with this `launcher`.
     """
     options = checked(_Options, {"nodes": nodes, "ranks_per_node": ranks_per_node, "launcher": launcher}, "options")
     paths, local = _paths(inputs), _paths(within_node)
@@ -80,9 +90,14 @@ def calibrate(
             "give the output of OSU, the Intel MPI Benchmarks, STREAM, HPC Challenge or lscpu, or a table of runs; "
             "--commands prints what to run"
         )
-    reading = reading_settings(settings)
-    given = _machine_fields({key: value for key, value in lower_keys(settings).items() if key not in reading})
     base, read = load_machine(machine), Inputs.read(paths, local)
+    reading = reading_settings(settings)
+    if read.tables:
+        of_machine = keys_of(Machine)
+        reading |= {k: v for k, v in lower_keys(settings).items() if not k.startswith(PREFIX) and k not in of_machine}
+    elif fit or match:
+        raise InputError(f"--{'fit' if fit else 'match'} is for runs and profiles of an application; name those")
+    given = _machine_fields({key: value for key, value in lower_keys(settings).items() if key not in reading})
     stated = _stated(base, read, given)
     known = base.changed({constant.key: constant.value for constant in stated} | given)
     measured = read.measurements(known, Launch(options.nodes, ranks_per_node=options.ranks_per_node))
@@ -94,13 +109,20 @@ def calibrate(
     runs = Runs(listed([path.name for path in read.tables]), [])
     if read.tables:
         found, warnings = read_run_files(
-            read.tables, workload=workload, machine=known, settings=reading, allow_python=allow_python, keep_node=True
+            read.tables,
+            workload=load_workload(workload) if callable(workload) else workload,
+            machine=known,
+            settings=reading,
+            allow_python=allow_python,
+            keep_node=True,
+            match=match,
         )
         runs = runs._replace(runs=found)
         notes += [f"{runs.source}: every run is taken to be on the machine that is calibrated.", *warnings]
     if not (measured.series or measured.streams or measured.dgemm or runs.runs or read.lscpu or commands):
         raise InputError(f"nothing to calibrate on. {' '.join(notes)} Give the output of osu_latency or STREAM")
 
+    names = to_fit(fit, [MACHINE, REGIONS] if any(run.profile for run in runs.runs) else [MACHINE], of_machine=True)
     fitter = Fitter(known, [*given, *(constant.key for constant in stated)], progress)
     missing = missing_commands(known.node, bool(read.lscpu), measured.streams, measured.series)
     if commands:
@@ -110,8 +132,9 @@ def calibrate(
     fitter.dgemm(measured.dgemm, given)
     fitter.streams(measured.streams)
     fitter.benchmarks(measured.series)
-    fitter.applications(runs)
-    stated = [constant for constant in stated if constant.key not in {fitted.key for fitted in fitter.calibrated}]
+    fitted = fit_applications(fitter, runs, names, progress)
+    notes += [note for each in fitted.fits.values() for note in each.notes]
+    stated = [constant for constant in stated if constant.key not in {each.key for each in fitter.calibrated}]
 
     programs = tuple(
         dict.fromkeys(run.case.workload.program for run in runs.runs if runs.source not in fitter.unmatched)
@@ -119,6 +142,11 @@ def calibrate(
     facts = calibration_table([constant.key for constant in fitter.calibrated], tuple(fitter.derived), programs)
     values = {key: value for key, value in fitter.machine.values().items() if key in facts.fitted + facts.derived}
     final = known.calibrated(values | ({"name": Path(out).stem, "description": ""} if out else {}), facts)
+    fits = {name: each for name, each in fitted.fits.items() if each.fitted}
+    inherited = final.provenance.workloads
+    final = final.with_workloads({name: merged(inherited.get(name, {}), each.values) for name, each in fits.items()})
+    compared = compare_runs(Runs("", fitted.runs).on(final), progress)
+    cold = compare_runs(runs.runs, progress, fitter.timings) if any(run.profile for run in runs.runs) else []
     refused = bool(fitter.unmatched) and not (fitter.matched or stated)
     written = None if out is None or refused or commands else Path(out)
 
@@ -130,8 +158,9 @@ def calibrate(
     folder = next(name for name in (f"bench{n if n > 1 else ''}" for n in count(1)) if not Path(name).exists())
     again = {"--machine": machine.name if isinstance(machine, Machine) else machine, "--out": out or "mine.toml"}
     again |= {"--nodes": nodes, "--ranks-per-node": ranks_per_node, "--workload": workload}  # type: ignore[dict-item]
+    again |= {"--fit": ",".join(names) or "none"} if fit else {}
     flags = {"--allow-python": allow_python, "--overwrite": bool(written or overwrite)}
-    following = _command_line([*paths, Path(folder)], local, again, settings or {}, flags)
+    following = _command_line([*paths, Path(folder)], local, again, {"--set": settings, "--match": match}, flags)
     result = Calibration(
         machine=final,
         calibrated=(*stated, *fitter.calibrated),
@@ -144,10 +173,13 @@ def calibrate(
         commands=script(missing, options.launcher, folder, read.lscpu[1].cpus if read.lscpu else (), following)
         if missing
         else "",
-        residuals=_residuals(final, measured, runs, progress),
+        residuals=_residuals(final, measured, compared, progress),
         notes=(*notes, *_notes(fitter, measured, base)),
-        text=machine_file(machine, out, final, given, stated, fitter.calibrated, fitter.derived, facts),
+        text=machine_file(machine, out, final, given, stated, fitter.calibrated, fitter.derived, facts)
+        + workload_tables(final, fits, runs.source, inherited=isinstance(machine, Machine)),
         out=written,
+        fitted=fitted_json(fits),
+        profiles=profiles_json(compared, cold if fits or fitter.calibrated else ()),
     )
     if written:
         write_atomic(written, result.text, overwrite=overwrite)
@@ -204,17 +236,18 @@ def _command_line(
     paths: Sequence[Path],
     local: Sequence[Path],
     options: Mapping[str, Any],
-    settings: Mapping[str, Any],
+    repeated: Mapping[str, Mapping[str, Any] | None],
     flags: Mapping[str, bool],
 ) -> list[str]:
     words = ["simhpc", "calibrate", *(f"./{path}" if str(path).startswith("-") else str(path) for path in paths)]
     pairs = [*(("--within-node", path) for path in local), *options.items()]
-    pairs += [("--set", f"{key}={setting(value)}") for key, value in settings.items()]
+    for option, given in repeated.items():
+        pairs += [(option, f"{key}={setting(value)}") for key, value in (given or {}).items()]
     words += [str(word) for pair in pairs if pair[1] is not None for word in pair]
     return words + [flag for flag, is_set in flags.items() if is_set]
 
 
-def _residuals(machine: Machine, measured: Measurements, runs: Runs, progress: Progress) -> pd.DataFrame:
+def _residuals(machine: Machine, measured: Measurements, runs: Sequence[Compared], progress: Progress) -> pd.DataFrame:
     """The errors of the simulator itself, on the machine as it is written."""
     rows: list[tuple[str, str, int | None, str, float, float]] = []
     seconds = cache(lambda loop, size: loop.seconds(machine, size))
@@ -226,9 +259,9 @@ def _residuals(machine: Machine, measured: Measurements, runs: Runs, progress: P
         for kernel, rate in stream.rates.items():
             simulated = stream.simulated(machine.node, kernel)
             rows.append((stream.source, f"{kernel}, {stream.threads} threads", None, "B/s", rate, simulated))
-    for run, simulated in zip(runs.runs, runs.simulated(machine), strict=True):
-        label = run.label.replace(f" on {measured.machine.name},", ",")
-        rows.append((run.source, label, None, "s", run.seconds, simulated))
+    for run, timing, _ in runs:
+        label = run.label.replace(f" on {machine.name},", ",")
+        rows.append((run.source, label, None, "s", run.seconds, timing.seconds))
     table = pd.DataFrame(rows, columns=["source", "point", "bytes", "unit", "measured", "simulated"])
     return table.astype({"bytes": "Int64"}).assign(error_pct=100 * (table.simulated / table.measured - 1))
 

@@ -12,6 +12,7 @@ from simhpc.errors import InputError
 from simhpc.files import read_text
 from simhpc.formats.benchmarks import LIMIT_MB, Benchmark, find_benchmarks, read_benchmark
 from simhpc.formats.benchmarks.table import Launch
+from simhpc.formats.measurements.profiled_runs import holds_profiles
 from simhpc.formats.recognition import format_of, recognize
 from simhpc.guard import apart
 from simhpc.machine.description import Machine
@@ -33,7 +34,7 @@ class Output(NamedTuple):
 @dataclass
 class Inputs:
     outputs: list[Output] = field(default_factory=list)
-    tables: list[Path] = field(default_factory=list)  # of runs, and the logs of NAMD and NPB
+    tables: list[Path] = field(default_factory=list)  # of runs, and also profiles and the logs of NAMD and NPB
     files: set[Path] = field(default_factory=set)
     passed_over: list[str] = field(default_factory=list)
 
@@ -85,9 +86,12 @@ class Inputs:
                     yield path, read_benchmark(path)
             return
         files = sorted(file for file in path.glob("[!.]*") if file.is_file())
+        if len(files) > MOST_FILES and self._took_profiles(path):
+            return
         if len(files) > MOST_FILES:
             raise InputError(f"{path} has more than {MOST_FILES:,} files; name those with benchmark output")
         useful = any(file.resolve() in self.files for file in files)
+        passed_over = []
         for file in files:
             if format_of(file, "calibrate") in LOGS:
                 useful = True
@@ -99,16 +103,23 @@ class Inputs:
             except InputError:  # such as the benchmark's own executable
                 text = ""
             if not (benchmarks := find_benchmarks(text, str(file))):
-                self.passed_over.append(file.name)
+                passed_over.append(file.name)
             elif self._is_new(file):
                 useful = True
                 yield file, benchmarks
-        if not useful:
+        if useful:
+            self.passed_over += passed_over
+        elif not self._took_profiles(path):
             recognize(path, "calibrate")
             raise InputError(
                 f"{path} has no output of OSU, the Intel MPI Benchmarks, STREAM, HPC Challenge or lscpu; "
                 "name the folder of one cluster's output, or a table of runs, itself"
             )
+
+    def _took_profiles(self, folder: Path) -> bool:
+        if (found := holds_profiles(folder)) and self._is_new(folder):
+            self.tables.append(folder)
+        return found
 
     def _is_new(self, file: Path) -> bool:
         new = file.resolve() not in self.files

@@ -2,13 +2,16 @@
 
 import json
 import os
+import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from simhpc.case.region_costs import parse_costs
 from simhpc.machine.description import FORMAT, Machine, shipped_machines
 from simhpc.machine.provenance import CalibrationTable
 from simhpc.studies.calibrate.result import CalibratedConstant
+from simhpc.studies.calibrate.workload import WorkloadFit
 from simhpc.text import printable
 from simhpc.units import format_quantity, quantity_kinds
 
@@ -48,6 +51,27 @@ def machine_file(
             tables.setdefault(table, [f"[{table}]"]).append(f"{line:35} # {printable(comment)}")
     tables["calibration"] = ["[calibration]", *(f"{name} = {_toml(names)}" for name, names in facts if names)]
     return "\n\n".join("\n".join(lines) for lines in tables.values()) + "\n"
+
+
+def workload_tables(machine: Machine, fits: Mapping[str, WorkloadFit], source: str, *, inherited: bool) -> str:
+    """The machine's values for the workloads that were fitted, and with `inherited` for the others too."""
+    lines = []
+    for name, settings in machine.provenance.workloads.items():
+        if name not in fits and not inherited:
+            continue
+        own = {key: value for key, value in settings.items() if key != "region_costs"}
+        costs, fitted = parse_costs(settings.get("region_costs", "")), fits[name].fitted if name in fits else {}
+        for kind, table, values in ("setting", "", own), ("region", ".region_costs", costs):
+            lines += ["", f"[workloads.{_key(name)}{table}]"] if values else []
+            for key, value in values.items():
+                line, found = f"{_key(key)} = {_toml(value)}", fitted.get((kind, key))
+                comment = f"calibrated on {source}; ± {max(found.uncertainty, 0.01):.0%}" if found else "inherited"
+                lines.append(f"{line:35} # {printable(comment)}")
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _toml(name).replace("\x7f", "\\u007f")
 
 
 def _extended(base: str, out: str | Path | None) -> str:

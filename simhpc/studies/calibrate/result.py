@@ -9,6 +9,7 @@ import pandas as pd
 
 from simhpc.machine.description import Machine
 from simhpc.notebook import notebook_view
+from simhpc.studies.by_region import region_table
 from simhpc.text import count
 from simhpc.units import FASTEST, LARGEST, readable
 
@@ -47,6 +48,13 @@ class Calibration:
     notes: tuple[str, ...]  # what was assumed or left out
     text: str  # of the machine file
     out: Path | None
+    fitted: Sequence[dict[str, Any]] = ()  # the values of each workload, which the machine holds too
+    profiles: Sequence[dict[str, Any]] = ()  # each profiled run, by region
+
+    @property
+    def regions(self) -> pd.DataFrame:
+        """A row for each profiled run and region."""
+        return region_table(self.profiles)
 
     def __repr__(self) -> str:
         return f"<Calibration: {len(self.calibrated)} constants, median error {self.median_error_pct:.1f}%>"
@@ -62,6 +70,9 @@ class Calibration:
         if self.residuals.empty:
             return f"These data state {count(len(self.calibrated), 'constant')}, and hold no times."
         error = f"The median error on {count(len(self.residuals), 'measurement')} is {self.median_error_pct:.1f}%."
+        if own := [f"{count(len(each['values']), 'value')} of {each['for']}" for each in self.fitted]:
+            constants = [f"{count(len(self.calibrated), 'constant')} of the machine"] if self.calibrated else []
+            return f"These data determine {' and '.join([*own, *constants])}. {error}"
         if not self.calibrated:
             return f"No constant was changed: no other value fits these data clearly better. {error}"
         return f"These data determine {count(len(self.calibrated), 'constant')}. {error}"
@@ -106,6 +117,8 @@ class Calibration:
             "median_error_pct": self.median_error_pct,
             "inputs": self.summary.to_dict("records"),
             "residuals": self.residuals.to_dict("records"),
+            "fitted": list(self.fitted),
+            "profiles": list(self.profiles),
             "notes": list(self.notes),
         }
 

@@ -16,6 +16,7 @@ from simhpc.case.measured.matching import RegionRow
 from simhpc.case.region_costs import HIGHEST, LOWEST, costs_text, merged, parse_costs
 from simhpc.checking import keys_of
 from simhpc.errors import InputError, check_known
+from simhpc.machine.description import PREFIX
 from simhpc.runtime.job import Progress, no_progress
 from simhpc.studies.calibrate.solver import Array, Constant, Problem, Values, log_constant
 
@@ -42,9 +43,9 @@ def to_fit(fit: str | Sequence[str] | None, default: Sequence[str], *, of_machin
     """The names in `--fit`, which may be repeated or have commas."""
     given = [fit] if isinstance(fit, str) else default if fit is None else fit
     names = list(dict.fromkeys(setting_name(name) for text in given for name in text.split(",") if name.strip()))
-    if wrong := next((name for name in names if name.startswith("machine.") or name == MACHINE), None):
-        if wrong != MACHINE or not of_machine:
-            raise InputError(f"--fit {wrong}: `simhpc calibrate --fit machine` chooses and fits a machine's constants")
+    for name in names:
+        if name.startswith(PREFIX) or (name == MACHINE and not of_machine):
+            raise InputError(f"--fit {name}: `simhpc calibrate --fit machine` chooses and fits a machine's constants")
     if NOTHING in names and len(names) > 1:
         raise InputError(f"--fit {NOTHING} leaves nothing else to fit; give one or the other")
     return [name for name in names if name != NOTHING]

@@ -18,7 +18,6 @@ from simhpc.case import check_one_size, lower_keys
 from simhpc.case.measured import MeasuredRun, Timings, compare_runs, time_runs
 from simhpc.case.measured.files import RunFiles, check_one_quantity, read_run_files, reading_settings
 from simhpc.case.measured.series import series_names
-from simhpc.case.region_costs import merged
 from simhpc.case.workload import AnyWorkload, Workload, load_workload
 from simhpc.errors import InputError
 from simhpc.guard import guarding_inputs
@@ -27,11 +26,11 @@ from simhpc.modeling import fit_models
 from simhpc.pics.points import plain
 from simhpc.runtime.job import Progress, no_progress
 from simhpc.studies.by_region import fitted_json, profiles_json
-from simhpc.studies.calibrate.workload import REGIONS, to_fit, with_values
+from simhpc.studies.calibrate.workload import REGIONS, to_fit
 from simhpc.studies.efficiency import EFFICIENCY, as_efficiency
 from simhpc.studies.predict.anchoring import anchor, row_of
 from simhpc.studies.predict.costs import recommended, with_costs
-from simhpc.studies.predict.regions import fit_problems, problem_of, region_shares
+from simhpc.studies.predict.regions import as_fitted, fit_series, region_shares
 from simhpc.studies.predict.result import PredictResult
 from simhpc.studies.predict.targets import Series, continued
 from simhpc.studies.predict.tuning import space_of, tuned_rows
@@ -152,13 +151,13 @@ def _answer(
 
     simulated: Timings = {}
     cold = compare_runs(runs, progress, simulated)
-    fits = fit_problems(runs, question.fit, progress, simulated)
+    fits = fit_series(members, question.fit, progress, simulated)
     warnings += dict.fromkeys(note for fit in fits.values() for note in fit.notes)
-    compared = compare_runs([with_values(run, fits[problem_of(run)].values) for run in runs], progress, simulated)
+    fitted = [as_fitted(run, name, fits[name], {}) for name, run in zip(names, runs, strict=True)]
+    compared = compare_runs(fitted, progress, simulated)
     targets, shares = [], []
     for one in series:
-        values = _unchanged(fits[problem_of(members[one.measured][0])].values, question.settings)
-        own = [with_values(target, values) for target in one.targets.values()]
+        own = [as_fitted(each, one.measured, fits[one.measured], question.settings) for each in one.targets.values()]
         measured = [each for name, each in zip(names, compared, strict=True) if name == one.measured]
         timed = list(zip(own, time_runs(own, progress, simulated), strict=True))
         targets += [(one.name, *pair) for pair in timed]
@@ -200,11 +199,6 @@ def _distinct(wanted: Iterable[Series], members: Mapping[str, Sequence[MeasuredR
         rivals = one, series.get(one.name, one)
         series[one.name] = max(rivals, key=lambda each: max(run.case.cores for run in members[each.measured]))
     return list(series.values())
-
-
-def _unchanged(fitted: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The fitted values, where the user has not set others for the predictions."""
-    return {key: value for key, value in merged(fitted, settings).items() if key in fitted}
 
 
 def _summary(series: Series, table: pd.DataFrame, question: _Question) -> dict[str, Any]:

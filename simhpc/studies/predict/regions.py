@@ -2,36 +2,38 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from simhpc.case.measured import Compared, MeasuredRun, Timing, Timings
-from simhpc.case.measured.series import LAYOUT
+from simhpc.case.region_costs import merged
 from simhpc.runtime.job import Progress
 from simhpc.studies.by_region import Json
-from simhpc.studies.calibrate.workload import REGIONS, WorkloadFit, fit_workloads
+from simhpc.studies.calibrate.workload import REGIONS, WorkloadFit, fit_workloads, with_values
 
 UNSIMULATED = "(not in the workload)"
 
 
-def problem_of(run: MeasuredRun) -> str:
-    return run.described(leave_out=LAYOUT)
-
-
-def fit_problems(
-    runs: Sequence[MeasuredRun], names: Sequence[str], progress: Progress, known: Timings
+def fit_series(
+    members: Mapping[str, Sequence[MeasuredRun]], names: Sequence[str], progress: Progress, known: Timings
 ) -> dict[str, WorkloadFit]:
-    """A workload's settings are fitted to all its runs. Each problem then gets costs of its own, as sizes differ."""
-    problems = defaultdict(list)
-    for run in runs:
-        problems[problem_of(run)].append(run)
+    """A workload's settings are fitted to all its runs. Each series then gets costs of its own, as caches differ."""
+    runs = [run for own in members.values() for run in own]
     only_costs = list(names) == [REGIONS] and any(run.profile for run in runs)
     shared = fit_workloads(runs, [] if only_costs else names, progress, known)
     fits = {}
-    for problem, own in problems.items():
+    for series, own in members.items():
         start = shared[own[0].group]
         fit = WorkloadFit(own, progress, known, dict(start.fitted), start.notes)
-        fits[problem] = fit.fit([REGIONS] if REGIONS in names and any(run.profile for run in own) else [])
+        fits[series] = fit.fit([REGIONS] if REGIONS in names and any(run.profile for run in own) else [])
     return fits
+
+
+def as_fitted(run: MeasuredRun, series: str, fit: WorkloadFit, settings: Mapping[str, object]) -> MeasuredRun:
+    """A run of this measured series with the fitted values, where the user's `settings` don't replace them."""
+    values = {key: value for key, value in merged(fit.values, settings).items() if key in fit.values}
+    fitted_apart = series.removesuffix(f" on {run.case.base_machine.name}") if "region_costs" in values else ""
+    return replace(with_values(run, values), fitted_apart=fitted_apart)
 
 
 def region_shares(target: MeasuredRun, timing: Timing, measured: Sequence[Compared]) -> list[Json] | None:

@@ -31,7 +31,7 @@ class PredictResult(StoredResult):
     warnings: list[str]
     inputs: dict[str, Any]
     profiles: list[dict[str, Any]] = field(default_factory=list)  # each profiled run, by region
-    fitted: list[dict[str, Any]] = field(default_factory=list)  # the workload's values, for each measured problem
+    fitted: list[dict[str, Any]] = field(default_factory=list)  # the workload's values, for each measured series
 
     @property
     def regions(self) -> pd.DataFrame:

@@ -28,7 +28,7 @@ BORDER = Wait(IDLE, [])  # between two sections; it has no operation
 
 def run_unrolled(job: Job, mpi: Callable[[Comm, Any], object], settings: Any) -> Profile:
     job.shortcuts = False
-    program = record(mpi, settings, job.pes, job.steps, job.shortcuts)
+    program = record(mpi, settings, job.pes, job.steps, job.shortcuts, job.allocation.threads)
     plan, steps = ProgramPlan(program, job), program.steps or 1
     run = _UnrolledRun(job, plan, steps)
     time_s = run.elapsed(plan.is_measured)
