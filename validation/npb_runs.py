@@ -18,6 +18,7 @@ SLOTS = {**ONE_SOCKET, "ranks_per_node": SLOT_CORES}  # each on a node of its ow
 OPEN_MPI = {"machine.mpi.collectives.library": "openmpi"}
 # The programs ran under TAU, which adds time within each call and around it. Both are calibrated on their profiles.
 TAU_WITHIN, TAU_AROUND = 0.135e-6, 0.103e-6
+SHORTEST_PROFILE_S = 2  # a profile includes the set-up, whose waiting would swamp a shorter run's
 # The profiles lack these small routines.
 UNPROFILED = "vranlc,binvcrhs,binvrhs,matmul_sub,matvec_sub"
 
@@ -49,7 +50,7 @@ class Cell(NamedTuple):
         return self.run(mapping="slots.map", call_overhead=0)._replace(map_text=_in_random_slots(self.ranks))
 
     def profiled(self, **settings: Any) -> RunRequest:
-        """The run of which there is a profile, on up to 16 ranks. Only BT's and SP's job logs say where it ran.
+        """The run of which there is a profile. Only BT's and SP's job logs say where it ran.
 
         The others had slots: FT's `evolve` streams as fast on 8 to 64 ranks as on 4, which no packed node could do.
         """

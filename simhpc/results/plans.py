@@ -136,7 +136,9 @@ class Plan:
             if self.in_ns:
                 cells["step"] = duration(row["value"])
             else:
-                cells["before calibrating"] = duration(row["simulated"])
+                cells["before anchoring" if self.result.get("fitted") else "before calibrating"] = duration(
+                    row["simulated"]
+                )
                 if any((other["fit"] or 0) > 0 for other in self.rows):
                     cells["fit"] = duration(row["fit"]) if (row["fit"] or 0) > 0 else ""
             table.append(cells)

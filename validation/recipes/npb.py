@@ -17,7 +17,7 @@ from simhpc.machine.node import Demand
 from simhpc.program.mpi_record import Compute, Timed, walk
 from simhpc.studies.calibrate.solver import Array, Problem, Values, log_constant
 from simhpc.validation.bench import Bench
-from simhpc.validation.npb_runs import KERNELS, TAU_AROUND, TAU_WITHIN, Cell, measured_times
+from simhpc.validation.npb_runs import KERNELS, SHORTEST_PROFILE_S, TAU_AROUND, TAU_WITHIN, Cell, measured_times
 from simhpc.validation.recipes import Recipe
 
 # The priors settle a share that the runs leave open, as in a code that hardly touches memory.
@@ -33,7 +33,6 @@ STARTS = [
 ]
 MPI = f"{PREFIX}mpi."
 MPI_CALLS = r"MPI_(?:Wait|Send|Isend|Irecv|Recv|Alltoall)"
-SHORTEST_PROFILE_S = 2  # a profile includes the set-up, whose waiting would swamp a shorter run's
 
 
 def share_recipes(bench: Bench) -> Iterator[Recipe]:

@@ -12,5 +12,5 @@ class Settings(Description):
     region_cost: int = Field(1, ge=0, le=1000, description="Further evaluations of a dearer material's state (-c)")
     region_balance: int = Field(1, ge=0, le=20, description="The power by which the regions' sizes differ (-b)")
     flop_share: float = Field(0.1, ge=1e-6, le=1, description="Share of the core's peak that the code reaches")
-    loop_overhead: Seconds = Field(1e-6, description="Time to enter a threaded loop, even with one thread")
+    loop_overhead: Seconds = Field(2e-6, description="Time to enter a threaded loop, even with one thread")
     page_overhead: Seconds = Field(1.5e-6, description="Time to touch a page of a temporary array for the first time")

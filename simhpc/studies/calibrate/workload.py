@@ -88,52 +88,55 @@ class WorkloadFit:
         return f"{case.workload.short_name} on {case.base_machine.name}"
 
     def compared(self, trying: Values | None = None) -> list[Compared]:
-        values = self.values | (trying or {})
+        values = merged(self.values, trying or {})
         return compare_runs([with_values(run, values) for run in self.runs], self._report, self.known)
 
     def _report(self, stage: str, done: float) -> None:
         self.progress("fitting", len(self.known) / (len(self.known) + 2 * len(self.runs)))
 
     def fit(self, names: Iterable[str]) -> "WorkloadFit":
-        """Settings and costs take turns, as each is fitted with the others held still."""
         names = list(names)
-        if REGIONS in names and not any(run.profile for run in self.runs):
+        if (with_costs := REGIONS in names) and not any(run.profile for run in self.runs):
             raise InputError(f"--fit {REGIONS} needs profiles, and {self.runs[0].source} has only the time of each run")
-        constants = [self._constant(name) for name in names if name not in (REGIONS, MACHINE)]
-        for _ in range(MOST_PASSES):
-            changes = [self._fit_settings(constants)] if constants else []
-            changes += [self._fit_costs()] if REGIONS in names else []
-            if max(changes, default=0) < SETTLED or REGIONS not in names:
-                break
+        constants = [self._constant(name) for name in names if name != REGIONS]
+        if with_costs:
+            self._fit_costs()
+        if constants:
+            self._fit_settings(constants, with_costs)
+            if with_costs:
+                self._fit_costs()
         return self
 
     # The costs of regions
 
-    def _fit_costs(self) -> float:
-        """Returns by how much the worst run's time in any region has moved, as a share of the run."""
-        compared = [each for each in self.compared() if each.regions]
+    def _fit_costs(self) -> None:
+        """A region's time is linear in its cost. A further pass is needed only where it holds waiting too."""
+        for _ in range(MOST_PASSES):
+            costs, before = self._best_costs(self.compared()), self.fitted
+            if all(key in before and abs(each.value / before[key].value - 1) < SETTLED for key, each in costs.items()):
+                break
+            self.fitted = before | costs
+
+    def _best_costs(self, compared: Sequence[Compared]) -> dict[tuple[str, str], FittedValue]:
+        """The regions that count in one row share a factor. One that counts in several goes with the largest."""
         rows: dict[str, list[RegionRow]] = defaultdict(list)
         work: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))  # by region and row
-        for each in compared:
-            for name, row in each.regions.rows.items() if each.regions else ():
-                # Where most of the time is waiting, more work would only stand in for a slower network.
-                if sum(row.work.values()) > row.simulated.seconds / 2 and row.measured.seconds:
-                    rows[name].append(row)
-                    for region, seconds in row.work.items():
-                        work[region][name] += seconds
+        for name, row in (pair for each in compared if each.regions for pair in each.regions.rows.items()):
+            # Where most of the time is waiting, more work would only stand in for a slower network.
+            if sum(row.work.values()) > row.simulated.seconds / 2 and row.measured.seconds:
+                rows[name].append(row)
+                for region, seconds in row.work.items():
+                    work[region][name] += seconds
         owners = {region: max(by_row, key=by_row.__getitem__) for region, by_row in work.items()}
-        costs = [parse_costs(each.run.case.placement.region_costs) for each in compared]
-        before, largest = parse_costs(self.runs[0].case.placement.region_costs), 0.0
+        before, now = (parse_costs(run.case.placement.region_costs) for run in (self.runs[0], compared[0].run))
+        costs = {}
         for name in dict.fromkeys(owners.values()):
             regions = [region for region, owner in owners.items() if owner == name]
             factor, uncertainty = _factor(rows[name], regions)
             for region in regions:
-                value = _rounded(np.clip(costs[0].get(region, 1.0) * factor, LOWEST, HIGHEST))
-                fitted = FittedValue(region, "region", before.get(region, 1.0), value, uncertainty)
-                if abs(factor - 1) >= SETTLED / 10 or ("region", region) not in self.fitted:
-                    self.fitted["region", region] = fitted
-            largest = max(largest, abs(factor - 1))
-        return largest
+                value = _rounded(np.clip(now.get(region, 1.0) * factor, LOWEST, HIGHEST))
+                costs["region", region] = FittedValue(region, "region", before.get(region, 1.0), value, uncertainty)
+        return costs
 
     # Settings
 
@@ -154,8 +157,8 @@ class WorkloadFit:
         as_given = round if isinstance(start, int) else float
         return log_constant(name, start, bounds=(low, high), expand=lambda value: {name: as_given(value)})
 
-    def _fit_settings(self, constants: list[Constant]) -> float:
-        """Returns the largest relative change. Those that the runs don't determine are taken out of `constants`."""
+    def _fit_settings(self, constants: list[Constant], with_costs: bool) -> None:
+        """`with_costs`, each trial gets the costs that suit it. A setting that does no more than a cost then shows."""
         first = self.compared()
         notable = [_notable(each) for each in first]
 
@@ -167,24 +170,26 @@ class WorkloadFit:
             return np.array(seconds)
 
         def predict(values: Values) -> Array:
-            return times(self.compared(values), "simulated")
+            compared = self.compared(values)
+            if with_costs and (costs := self._best_costs(compared)):
+                factors = {each.name: each.value for each in costs.values()}
+                compared = self.compared(values | {"region_costs": factors})
+            return times(compared, "simulated")
 
         # A whole number must move by at least one for its slope to show.
         whole = [1.5 / each.prior for each in constants if isinstance(each.prior, int)]
-        problem = Problem(predict, times(first, "measured"), NOISE, outlier=NOISE, step=max(STEP, STEP, *whole))
-        before = {each.key: self.values.get(each.key, each.prior) for each in constants}
-        start = {each.key: each.scaled(before[each.key]) for each in constants}
-        fit = replace(problem, tolerance=1e-3).solve(constants, start, most_steps=MOST_STEPS)
+        problem = Problem(predict, times(first, "measured"), NOISE, outlier=NOISE, step=max([STEP, *whole]))
+        fit = replace(problem, tolerance=1e-3).solve(constants, most_steps=MOST_STEPS)
         uncertainties = {each: problem.uncertainty(fit, each) for each in constants}
         if uncertainties[worst := max(reversed(constants), key=uncertainties.__getitem__)] > UNDETERMINED:
-            self.notes.append(f"the runs don't determine {worst.key}, so it is left at {worst.prior:g}")
-            self.fitted.pop(("setting", worst.key), None)
-            constants.remove(worst)
-            return self._fit_settings(constants) if constants else 0.0
+            others = [each for each in constants if each is not worst]
+            beside = " beside what else is fitted" if others or with_costs else ""
+            self.notes.append(f"the runs don't determine {worst.key}{beside}, so it is left at {worst.prior:g}")
+            return self._fit_settings(others, with_costs) if others else None
         for each, uncertainty in uncertainties.items():
             value = _rounded(fit.values[each.key])
             self.fitted["setting", each.key] = FittedValue(each.key, "setting", each.prior, value, uncertainty)
-        return max(abs(fit.values[key] / value - 1) for key, value in before.items())
+        return None
 
 
 def _factor(rows: Sequence[RegionRow], regions: Sequence[str]) -> tuple[float, float]:

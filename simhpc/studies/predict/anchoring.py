@@ -43,7 +43,7 @@ def anchor(
         targets = in_group(asked, workload, machine)
         result = extrapolate(runs, targets, runs.spreads.iloc[0])
         predictions.append(targets.assign(value=result.value, low=result.low, high=result.high))
-        factors.append((workload, machine, len(runs), *result.factors))
+        factors += [(workload, machine, len(runs), *result.factors)] if len(targets) else []
         calibrated.append(runs.assign(calibrated=result.fitted))
         if (error := (result.fitted / runs.measured - 1).abs().median()) > FAR_OFF:
             warnings.append(
