@@ -97,7 +97,7 @@ def _aside(bench: Bench) -> pd.DataFrame:
 
 
 _study = partial(
-    Study, role="held-out", prediction="anchored", source="Caliper's profiles in github.com/LLNL/thicket-tutorial"
+    Study, role="seen", prediction="anchored", source="Caliper's profiles in github.com/LLNL/thicket-tutorial"
 )
 
 STUDIES = [
@@ -108,7 +108,7 @@ STUDIES = [
         unit="s",
         baseline="`simhpc fit` on the same runs",
         tolerance_pct=10,
-        group_tolerance_pct=10,
+        max_tolerance_pct=10,
         rows=partial(_rows, ["seconds", "value", "by_fit"]),
         aside=_aside,
     ),
@@ -118,7 +118,7 @@ STUDIES = [
         unit="share of the run",
         baseline="the share on 64 ranks",
         tolerance_pct=33,
-        group_tolerance_pct=33,
+        max_tolerance_pct=33,
         rows=partial(_rows, ["share", "predicted_share", "known_share"]),
     ),
 ]

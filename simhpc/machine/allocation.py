@@ -148,7 +148,9 @@ class Allocation:
         """That of the ranks with a spare core, if there are any."""
         if not (self.uses_spare_cores and self.has_spare_core.any()):
             return None
-        return self.sharing._replace(threads=self.threads_per_rank + 1, own_per_slice=self.sharing.own_per_slice + 1)
+        sharing = self.sharing
+        busy = np.maximum(sharing.per_region, sharing.per_socket / self.machine.node.numa_regions)
+        return sharing._replace(threads=sharing.threads + 1, own_per_slice=sharing.own_per_slice + 1, per_region=busy)
 
     @cached_property
     def serial_sharing(self) -> Sharing:

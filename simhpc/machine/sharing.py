@@ -41,12 +41,14 @@ def sharing_of(node: Node, node_of: NDArray[np.int32], all_cores: NDArray[np.int
 
 
 def with_spare_threads(sharing: Sharing, socket_of: NDArray[np.int32], has_spare: NDArray[np.bool_]) -> Sharing:
-    """The further threads of some ranks count as spread evenly over their socket."""
+    """The further threads of some ranks count as spread evenly over their socket.
+
+    They take a part of its cache. They add nothing to the memory's traffic, and so delay no rank that ends after them.
+    """
     growth = _compact(1 + (np.bincount(socket_of, has_spare) / np.bincount(socket_of) / sharing.threads)[socket_of])
     return sharing._replace(
         per_socket=np.rint(sharing.per_socket * growth),
         per_slice=sharing.per_slice * growth,
-        per_region=sharing.per_region * growth,
     )
 
 

@@ -8,10 +8,12 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 
 from simhpc.machine.description import Machine
+from simhpc.report import regions
 from simhpc.report.plots import BAND, BLUE, GREEN, GREY, INK, ORANGE, Plot, as_percent, fit_scale, plot
 from simhpc.results import namd
 from simhpc.results.folders import ResultRecord
 from simhpc.results.plans import QUANTITIES, Json, Plan, factor_sentences, plans, settings_text
+from simhpc.results.regions import predicted_rows
 from simhpc.text import count, setting, time_unit
 from simhpc.units import readable
 
@@ -30,6 +32,8 @@ def view(record: ResultRecord) -> dict[str, Any]:
         "plans": [(plan, _plots(plan) if index < MOST_PLOTTED else []) for index, plan in enumerate(series)],
         "factors": factor_sentences(record.result),
         "assumptions": dict.fromkeys([*(line for plan in series for line in plan.series["assumptions"]), *warnings]),
+        "by_region": regions.view(record.result),
+        "predicted_rows": predicted_rows,
         "settings_text": settings_text,
         "facts": _facts(first, machine) if one_case else {},
         "settings": {key: setting(value) for key, value in first["settings"].items()},

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from simhpc.report import regions
 from simhpc.report.plots import BAND, GREY, SERIES, Plot, as_percent, fit_scale, plot, styled, whole_numbers
 from simhpc.results.folders import ResultRecord
 from simhpc.text import number, printable
@@ -20,7 +21,8 @@ _MOST_IN_LEGEND = 14
 
 
 def view(record: ResultRecord) -> dict[str, Any]:
-    return {"title": "Simulated against measured", "studies": [_study(study) for study in record.result["studies"]]}
+    studies = [_study(study) for study in record.result["studies"]]
+    return {"title": "Simulated against measured", "studies": studies, "by_region": regions.view(record.result)}
 
 
 def _study(study: dict[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from simhpc import Comm, Loop, Stream, Work
 from simhpc.apps.lulesh.settings import Settings
 
-PAGE_BYTES = 4096
 CYCLE_BYTES = 900  # that a cycle touches for each element, with its temporary arrays
 STATE_ARRAYS = 15  # the temporary arrays of a region's equation of state
 
@@ -44,9 +43,10 @@ class Kernels:
         It is the first to touch so many `fresh` values for each element, in arrays that each cycle allocates anew.
         """
         self._comm.compute(seconds=self._settings.loop_overhead, times=loops, serial=True)
-        pages = 8 * fresh * self._settings.problem_size**3 / PAGE_BYTES
+        if fresh:  # The operating system clears their pages.
+            self._comm.compute(self._sweep(self._settings.problem_size**3, writes=fresh))
         with self._comm.loop(loops):
-            self._comm.compute(work, seconds=pages * self._settings.page_overhead, times=1 / loops)
+            self._comm.compute(work, times=1 / loops)
 
     def add_forces(self, work: Work) -> None:
         """Threads can't add to the same node, so they store the force at each corner, and a second loop sums those."""
