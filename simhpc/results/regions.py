@@ -38,7 +38,7 @@ def is_notable(region: Json, profile: Json) -> bool:
 
 def region_rows(profile: Json, *, every: bool = False) -> Table:
     """The regions of one run, the longest first, and then their sums."""
-    regions = profile["regions"]
+    regions = [region for region in profile["regions"] if region["measured_s"] or region["simulated_s"]]
     shown = [region for region in regions if every or is_notable(region, profile)]
     if slight := [region for region in regions if region not in shown]:
         shown.append(_summed(count(len(slight), "other"), slight) if slight[1:] else slight[0])
@@ -102,7 +102,7 @@ def _shares(profiles: Sequence[Json], side: str) -> dict[tuple[str, ...], dict[s
 def _matching(profiles: Sequence[Json]) -> list[str]:
     sentences, any_notable = [], False
     for side, title in ("measured", "Only in the profiles"), ("simulated", "Only in the workload"):
-        parts, slight = [], []
+        parts, slight = list[str](), list[str]()
         for rows, shares in _shares(profiles, side).items():
             named = [name for name, share in shares.items() if share >= NOTABLE][:MOST_NAMED]
             named = named if len(parts) < MOST_NAMED else []

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -59,7 +60,7 @@ def _by_kernel(rows: Callable[[Bench], Iterator[Row]], bench: Bench) -> pd.DataF
     return summary.set_axis(["kernel", "call", "runs", "least simulated / measured", "median", "most"], axis="columns")
 
 
-def _study(chosen: Callable[[Cell], bool], base_ranks: int, **fields: object) -> Study:
+def _study(chosen: Callable[[Cell], bool], base_ranks: int, **fields: Any) -> Study:
     rows = partial(_calls, chosen, base_ranks)
     return Study(
         source=SOURCE,
@@ -68,7 +69,7 @@ def _study(chosen: Callable[[Cell], bool], base_ranks: int, **fields: object) ->
         tolerance_pct=33,
         rows=rows,
         aside=partial(_by_kernel, rows),
-        **fields,  # type: ignore[arg-type]
+        **fields,
     )
 
 

@@ -69,4 +69,4 @@ def c_random(seeds: NDArray[np.int64], count: int) -> NDArray[np.uint32]:
     state[31:34] = state[:3]
     for place in range(34, 344 + count, 3):
         state[place : place + 3] = state[place - 31 : place - 28] + state[place - 3 : place]
-    return state[344 : 344 + count] >> 1
+    return state[344 : 344 + count] >> np.uint32(1)

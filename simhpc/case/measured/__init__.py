@@ -15,6 +15,7 @@ from simhpc.errors import InputError
 from simhpc.formats.measurements.regions import RegionProfile, RegionTime
 from simhpc.results.namd import KEYWORDS
 from simhpc.runtime.job import Progress, no_progress
+from simhpc.text import count
 
 QUANTITIES = ("time_s", "step_s", "total_s")  # the fields of a profile that can be measured
 
@@ -55,7 +56,7 @@ class MeasuredRun:
 
     @property
     def label(self) -> str:
-        return f"{self.series}, {self.case.cores:,} cores"
+        return f"{self.series}, {count(self.case.cores, 'core')}"
 
     def to_json(self) -> dict[str, Any]:
         measured = {"quantity": self.quantity, "seconds": self.seconds, "source": self.source, "build": self.build}

@@ -4,6 +4,7 @@ The two seldom have the same regions. The time of one that only one side has cou
 have, as it would if it had been inlined. So the rows of a comparison add up to its totals.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -130,7 +131,12 @@ def _unmatched(
     side: str, counted: Mapping[str, Mapping[str | None, float]], shared: Collection[str]
 ) -> list[Unmatched]:
     return [
-        Unmatched(name, side, sum(by_row.values()), sorted(row for row in by_row if row))
+        Unmatched(
+            bare_name(name) if side == "measured" else name,
+            side,
+            sum(by_row.values()),
+            sorted(row for row in by_row if row),
+        )
         for name, by_row in counted.items()
         if name not in shared
     ]
@@ -185,23 +191,47 @@ def _add_flat(
     if all(region.exclusive_s is None for region in regions):
         for name, side in sides.items():
             side.seconds = max(whole[name] - sum(whole[callee] * share for callee, share in shares[name].items()), 0)
-        return [Unmatched(name, "measured", seconds, []) for name, seconds in others.items()]
+        return [Unmatched(bare_name(name), "measured", seconds, []) for name, seconds in others.items()]
 
-    # Only what can't be in any other row is taken to be in the unmatched functions that a region calls.
-    stray_calls_s = sum(whole[name] for name in sides if in_mpi(name) and not any(name in path for path, *_ in tree))
+    unmatched_s = sum(others.values())
+    callers = _callers_of_unmatched(sides, whole, shares, tree, unmatched_s)
+    for name, seconds in callers.items():
+        sides[name].seconds += seconds
+    if outside:
+        callers[outside] = callers.get(outside, 0) + unmatched_s - sum(callers.values())
+    named = [name for name, seconds in callers.items() if seconds > SLIGHT * unmatched_s]
+    return [Unmatched(bare_name(name), "measured", seconds, named) for name, seconds in others.items()]
+
+
+def _callers_of_unmatched(
+    sides: Mapping[str, RegionTimes],
+    whole: Mapping[str, float],
+    shares: Mapping[str, Mapping[str, float]],
+    tree: list[RegionTime],
+    unmatched_s: float,
+) -> dict[str, float]:
+    """How the unmatched functions' time is divided among the rows, by what each one's inclusive time leaves over.
+
+    A callee that several rows share makes that uncertain, so each first gets what is left even if it had all of those.
+    """
+    simulated = {name for path, *_ in tree for name in path}
     communicating = {name for path, *_ in tree if in_mpi(path[-1]) for name in path}
-    beyond = {}
+    strays = [name for name in sides if in_mpi(name) and name not in simulated]
+    certain, likely = {}, {}
     for name, side in sides.items():
-        within = sum(whole[callee] for callee in shares[name]) + (stray_calls_s if name in communicating else 0)
-        if name != outside and (excess := whole[name] - side.seconds - within) > 0:
-            beyond[name] = excess
-    part = min(sum(others.values()) / sum(beyond.values()), 1) if beyond else 0
-    for name, excess in beyond.items():
-        sides[name].seconds += part * excess
-    callers = [name for name, excess in beyond.items() if part * excess > SLIGHT * sum(others.values())]
-    if outside and part * sum(beyond.values()) < (1 - SLIGHT) * sum(others.values()):
-        callers.append(outside)
-    return [Unmatched(name, "measured", seconds, callers) for name, seconds in others.items()]
+        # A call that the workload lacks may be within a region, unless it is made less often.
+        may_have = [call for call in strays if name in communicating or is_start_up(call)]
+        stray_s = sum(whole[call] for call in may_have if (sides[call].calls or math.inf) >= (side.calls or 0))
+        left = whole[name] - side.seconds
+        certain[name] = max(left - stray_s - sum(whole[callee] for callee in shares[name]), 0)
+        likely[name] = (
+            max(left - sum(whole[callee] * share for callee, share in shares[name].items()), 0) - certain[name]
+        )
+    callers = dict.fromkeys(sides, 0.0)
+    for claims in certain, likely:
+        part = min((unmatched_s - sum(callers.values())) / (sum(claims.values()) or math.inf), 1)
+        callers = {name: seconds + max(part, 0) * claims[name] for name, seconds in callers.items()}
+    return callers
 
 
 def _callees(tree: list[RegionTime], among: Collection[str]) -> dict[str, dict[str, float]]:

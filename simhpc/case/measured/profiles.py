@@ -72,6 +72,7 @@ def read_profiles(
         runs.append(MeasuredRun(case, "total_s", seconds, str(run.path), run.path.name, profile=run.profile))
         nodes.append(held)
         ignored.append(others)
+    _check_matched(match.values(), runs)
     runs = on_stated_nodes(runs, nodes, warnings)
     _check_told_apart(runs, ignored, warnings)
     warnings += dict.fromkeys(f"{run.case.workload.name}: {note}" for run in runs for note in run.case.workload.notes)
@@ -83,9 +84,16 @@ def _renamed(runs: list[ProfiledRun], match: Mapping[str, str]) -> list[Profiled
         return runs
     spelt = list(dict.fromkeys(name for run in runs for region in run.profile.regions for name in region.path))
     found = {name: given for name, given in match_names(spelt, match).items() if given in match}
-    check_known("region of the profiles", match, {*found.values(), *map(bare_name, spelt)}, "--match")
+    check_known("region of the profiles", match.keys() - found.values(), list(map(bare_name, spelt)), "--match")
     names = {name: match[given] for name, given in found.items()}
     return [run._replace(profile=run.profile.renamed(names)) for run in runs]
+
+
+def _check_matched(names: Collection[str], runs: Sequence[MeasuredRun]) -> None:
+    largest = {run.group: run.case for run in sorted(runs, key=lambda run: run.case.cores)}.values()
+    if names and all(case.workload.app.mpi for case in largest):
+        own = [name for case in largest for name in count_calls(case.mpi_program())]
+        check_known("region of the workload", set(names) - match_names(names, own).keys(), own, "--match")
 
 
 def _varying(metadata: Sequence[Mapping[str, str]]) -> set[str]:

@@ -1,7 +1,7 @@
 """Which of a program's functions a profiler means by a name. See docs/reference/profiles.md."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 LONGEST_NAME = 2000  # characters that are looked at
@@ -60,7 +60,7 @@ def is_start_up(name: str) -> bool:
 def match_names(measured: Iterable[str], simulated: Iterable[str]) -> dict[str, str]:
     """The simulated name of each measured one that has one. The closest spelling wins, and a tie matches nothing."""
     own = list(simulated)
-    spellings = [
+    spellings: list[tuple[Callable[[str], str], Callable[[str], str]]] = [
         (str, str),
         (bare_name, bare_name),
         (lambda name: _folded(bare_name(name)), _folded),

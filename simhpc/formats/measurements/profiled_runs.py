@@ -112,4 +112,4 @@ def _mean_run(rows: pd.DataFrame) -> ProfileValues:
     """The mean of a point's repetitions. A name that each of them lists several times is added up."""
     series = rows.groupby(["callpath", "metric"], sort=False).value.agg(["sum", "count"])
     repetitions = series["count"].mode().min()
-    return dict(series["sum"] / series["count"].mask(series["count"] % repetitions == 0, repetitions))  # type: ignore[arg-type]
+    return dict(series["sum"] / series["count"].mask(series["count"] % repetitions == 0, repetitions))

@@ -6,10 +6,8 @@ from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-import pandas as pd
 
 from simhpc.case.measured import Compared, MeasuredRun, Timings, compare_runs
-from simhpc.case.measured.matching import in_mpi
 from simhpc.errors import check_known
 from simhpc.machine.description import Machine
 from simhpc.runtime.job import Progress, no_progress
@@ -19,6 +17,7 @@ from simhpc.studies.calibrate.fields import CHOICES, FLOPS, INJECTION, NUMBERS, 
 from simhpc.studies.calibrate.linearised import fit_by_simulation
 from simhpc.studies.calibrate.loops import Series
 from simhpc.studies.calibrate.messages import fit_messages
+from simhpc.studies.calibrate.network import fit_network
 from simhpc.studies.calibrate.node import StreamRun, fit_streams, flops_per_cycle
 from simhpc.studies.calibrate.result import CalibratedConstant, listed
 from simhpc.studies.calibrate.solver import USUAL_NOISE, Array, Estimate, Problem, Values
@@ -30,8 +29,6 @@ from simhpc.units import quantity_kinds
 MISMATCH = {fields.COLLECTIVES: 2.0}
 USUAL_MISMATCH = 1.5
 MOST_FROM_RUNS = 3
-MPI_NOISE = 0.15  # of a run's time in MPI, most of which is waiting
-LEAST_IN_MPI = 0.02  # the share of a run from which that time says something of the network
 
 
 class Runs(NamedTuple):
@@ -139,32 +136,17 @@ class Fitter:
         self._stage(fields.RUNS, [runs] if runs.runs else [], fit)
 
     def time_in_mpi(self, runs: Runs) -> None:
-        """Profiles whose work has been fitted show the network, if other values of it explain their time in MPI."""
+        """For profiles whose work has been fitted."""
+        passed = self._counter(f"simulating {runs.source}", 14)
 
-        def times(machine: Machine) -> Array:
-            """A row for each configuration: the measured and the simulated share of MPI in the measured time."""
-            self._progress(f"simulating {runs.source}", 0)
-            compared = compare_runs(runs.on(machine), known=self.timings)
-            shares = pd.DataFrame(map(_shares_of_mpi, compared), index=[run.label for run in runs.runs])
-            return shares.groupby(level=0).mean().to_numpy()
+        def compared(changes: Values) -> list[Compared]:
+            passed()
+            return compare_runs(spanning.on(self.machine.changed(changes, follow=False)), known=self.timings)
 
-        constants = free_constants(self.machine, (fields.LINK, "network.latency"), self.fixed)
-        if not constants or all(run.case.allocation.nodes == 1 for run in runs.runs):
-            return
-        measured, simulated = times(self.machine).T
-        used = (np.maximum(measured, simulated) >= LEAST_IN_MPI) & (measured > 0) & (simulated > 0)
-        if not used.any() or np.abs(np.log(simulated[used] / measured[used])).max() < 2 * MPI_NOISE:
-            return
-
-        @cache
-        def shares(changes: frozenset) -> Array:
-            return times(self.machine.changed(dict(changes), follow=False))[used, 1]
-
-        problem = Problem(lambda values: shares(frozenset(values.items())), measured[used], least_noise=MPI_NOISE / 2)
-        found = fit_by_simulation(self.machine, problem, constants, {}, (np.count_nonzero(used) + 1) // 2)
-        # Waiting has many causes that no constant of the network should stand in for.
-        if not found.unphysical and np.abs(np.log(found.predicted / measured[used])).max() < MPI_NOISE:
-            self._accept(found.estimates, [runs.source], fields.UNSEEN.get(fields.RUNS, ()) + found.unseen)
+        spanning = runs._replace(runs=[run for run in runs.runs if run.case.allocation.nodes > 1])
+        keys = [key for key in (fields.LINK, "network.latency") if key not in self.fixed]
+        if estimates := fit_network(spanning.runs, keys, self.machine.values(), compared):
+            self._accept(estimates, [runs.source], fields.UNSEEN.get(fields.RUNS, ()))
 
     def _stage(self, stage: Stage, inputs: Sequence[Input], fit: Callable[[Sequence[Input]], Findings]) -> list[Input]:
         """Accept what these inputs show, without those that no physical machine matches. Returns the others."""
@@ -233,12 +215,6 @@ class Fitter:
         self.calibrated += new
         self.fixed |= set(estimates)
         self.unphysical = {key: how for key, how in self.unphysical.items() if key not in estimates}
-
-
-def _shares_of_mpi(compared: Compared) -> tuple[float, float]:
-    rows = [row for name, row in (compared.regions.rows if compared.regions else {}).items() if in_mpi(name)]
-    whole = compared.run.seconds
-    return sum(row.measured.seconds for row in rows) / whole, sum(row.simulated.seconds for row in rows) / whole
 
 
 def _rounded(key: str, value: Any) -> Any:
