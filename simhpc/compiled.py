@@ -24,7 +24,10 @@ as_int64 = cast(Callable[[Any], int], np.int64)
 
 # Numba drops a cached kernel when its own file changes, but not when a file of the kernels that it calls does.
 # A checksum of those files is therefore part of every kernel's name.
-_PATTERNS = "compiled.py", "engine/*.py", "machine/routes.py", "machine/topologies/*.py", "program/sorting.py"
+_PATTERNS = (
+    *("compiled.py", "engine/*.py", "machine/routes.py", "machine/topologies/*.py", "program/sorting.py"),
+    "runtime/causes/chains.py",
+)
 _CALLED_FILES = [path for pattern in _PATTERNS for path in sorted(Path(__file__).parent.glob(pattern))]
 _CHECKSUM = zlib.crc32(b"".join(path.read_bytes() for path in _CALLED_FILES))
 

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from simhpc.cli import options
+from simhpc.cli.explanation import show_call_tree, show_critical_path, show_losses, show_wait_states
 from simhpc.cli.options import pairs
 from simhpc.cli.output import print_table, saving_first, say, say_basis, say_wrapped, short, warn
 from simhpc.cli.progress import showing_progress
 from simhpc.errors import InputError
+from simhpc.results.explanation import has_regions
 from simhpc.results.verdicts import shortcut_verdict
 from simhpc.results.what_if import EFFECTS, Row, set_options, speedup_text, what_if_verdict
 from simhpc.text import count, duration, printable, setting
@@ -31,13 +33,14 @@ def command(
     seed: options.Seed = 0,
     engine: Annotated[str, typer.Option(help="fast, or simpy for the reference engine.")] = "fast",
     full: options.Full = False,
+    explain: Annotated[bool, typer.Option(help="Find the critical path and, for MPI, why ranks wait.")] = True,
     what_if: Annotated[
         bool, typer.Option("--what-if", help="Rank the speed-ups from making each resource twice as good.")
     ] = False,
     workers: options.Workers = None,
     tree: options.Trees = None,
     threshold: options.Thresholds = None,
-    top: Annotated[int, typer.Option(min=0, help="Functions to show; 0 shows all.")] = 20,
+    top: Annotated[int, typer.Option(min=0, help="Functions and call paths to show; 0 shows all rows.")] = 20,
     out: options.OutFolder = None,
     timeline: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a timeline for Perfetto.")] = None,
     pes: Annotated[
@@ -80,13 +83,14 @@ def command(
             thresholds=pairs("--threshold", threshold),
             traced=(pes or slice(TIMELINE_PES)) if timeline else (),
             sample=SAMPLE if out else 0,
+            explain=explain,
             what_if=what_if,
             workers=workers,
             progress=progress,
         )
     for note in result.case.workload.notes:
         warn(note)
-    with saving_first(result, out, overwrite, as_json, lambda: _show(result, top)) as lines:
+    with saving_first(result, out, overwrite, as_json, lambda: _show(result, top, bool(tree or threshold))) as lines:
         lines += _write(result, timeline, pics, projections, overwrite)
 
 
@@ -112,7 +116,7 @@ def _write(
     return lines
 
 
-def _show(result: "RunResult", top: int) -> None:
+def _show(result: "RunResult", top: int, own_trees: bool) -> None:
     from simhpc.case.basis import basis
     from simhpc.results.verdicts import busiest_sentence
 
@@ -132,7 +136,29 @@ def _show(result: "RunResult", top: int) -> None:
         name = "ns/day" if key == "ns_per_day" else key.replace("_", " ")
         say(f"{name}: {f'{value:,}' if type(value) is int else setting(value)}")
 
-    functions = result.functions
+    explanation = result.explanation
+    if in_mpi_words := "losses" in explanation:
+        show_losses(explanation)
+        show_wait_states(explanation, everything=not top)
+    if explanation:
+        show_critical_path(explanation["critical_path"], everything=not top)
+    if has_regions(call_tree := result.call_tree.to_dict("records")):
+        show_call_tree(call_tree, case.cores, top)
+    _show_functions(result, top)
+    if own_trees or not in_mpi_words:
+        say("\nWhat PICS's trees find:" if in_mpi_words else "\nDiagnosis:")
+        for line in result.diagnosis.lines():
+            say(f"  {line}")
+    if profile.shortcuts:
+        say("\nShortcuts, which --full turns off:")
+        for line in (*profile.shortcuts, shortcut_verdict(result.shortcut_error)):
+            say_wrapped(line, head="  ")
+    if result.what_if_rows is not None:
+        _show_what_if(result.what_if_rows, result.what_if_notes)
+
+
+def _show_functions(result: "RunResult", top: int) -> None:
+    case, functions = result.case, result.functions
     levels = [f"{level}_misses" for level in case.machine.node.caches]
     total = functions.exclusive_s.sum() or 1.0
     one = "rank" if case.allocation.threads_per_rank > 1 else "core"
@@ -146,15 +172,6 @@ def _show(result: "RunResult", top: int) -> None:
     print_table(["function", "%", "time", "calls", "bytes sent", *misses], rows)
     if 0 < top < len(functions):
         say(f"and {len(functions) - top} more; --top 0 shows all")
-    say("\nDiagnosis:")
-    for line in result.diagnosis.lines():
-        say(f"  {line}")
-    if profile.shortcuts:
-        say("\nShortcuts, which --full turns off:")
-        for line in (*profile.shortcuts, shortcut_verdict(result.shortcut_error)):
-            say_wrapped(line, head="  ")
-    if result.what_if_rows is not None:
-        _show_what_if(result.what_if_rows, result.what_if_notes)
 
 
 def _show_what_if(rows: list[Row], notes: Sequence[str]) -> None:

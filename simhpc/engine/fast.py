@@ -7,8 +7,8 @@ import numpy as np
 from simhpc.compiled import records
 from simhpc.engine import kernel
 from simhpc.engine.calendar import RING, new_calendar
-from simhpc.engine.joins import new_joins
-from simhpc.engine.model import MESSAGE, RUN, TALLY, TRACE_LIMIT, Options, Outcome
+from simhpc.engine.joins import grown, new_joins
+from simhpc.engine.model import DELIVERY, ENDING, MESSAGE, RUN, TALLY, TRACE_LIMIT, Options, Outcome
 from simhpc.engine.queues import new_queues, rows_needed
 from simhpc.engine.tables import pack
 from simhpc.engine.transport import new_fabric
@@ -17,6 +17,7 @@ from simhpc.machine.allocation import Allocation
 from simhpc.program.graph import CLOCK_MESSAGE, Graph
 
 BURST = 500_000  # instances and messages: a fraction of a second
+LOG_ROWS = 50_000  # that an observer is given at a time: few enough to stay in the processor's cache
 
 
 def run(graph: Graph, allocation: Allocation, options: Options) -> Outcome:
@@ -29,6 +30,7 @@ def run(graph: Graph, allocation: Allocation, options: Options) -> Outcome:
     traced = np.zeros(graph.pes, bool)
     traced[np.asarray(options.traced, dtype=np.int64)] = True
     trace_rows = TRACE_LIMIT if traced.any() else 0
+    log_rows = min(LOG_ROWS, graph.instances) if options.observer else 0
     room = len(starts) + headroom
     state = kernel.EngineState(
         status,
@@ -42,6 +44,8 @@ def run(graph: Graph, allocation: Allocation, options: Options) -> Outcome:
         traced,
         records(RUN, trace_rows),
         records(MESSAGE, trace_rows),
+        records(ENDING, log_rows),
+        records(DELIVERY, 3 * log_rows + headroom),
     )
 
     keys = (starts[:, 0] + 1) * kernel.KEY + starts[:, 1]
@@ -54,6 +58,9 @@ def run(graph: Graph, allocation: Allocation, options: Options) -> Outcome:
         state = _grown(state)
         stopped = kernel.advance(state, keys[:0], BURST)
         wall_s += time.perf_counter() - start
+        if options.observer:
+            options.observer(state.endings[: status[0].endings], state.deliveries[: status[0].deliveries])
+            status.endings = status.deliveries = 0
     if stopped == kernel.OVERFLOWED:
         raise InputError(CLOCK_MESSAGE)
 
@@ -81,7 +88,7 @@ def _grown(state: kernel.EngineState) -> kernel.EngineState:
     if calendar:
         state = state._replace(calendar=new_calendar(2 * len(state.calendar.heap), state.calendar))
     if spilled:
-        state = state._replace(spilled=new_joins(2 * len(state.spilled.rows), state.spilled))
+        state = state._replace(spilled=grown(state.spilled, 2 * len(state.spilled.rows)))
     if queues:
         state = state._replace(queues=new_queues(2 * rows_needed(state.queues, state.status[0].headroom), state.queues))
     return state

@@ -1,11 +1,14 @@
-"""A hash table for the joins that don't fit in their task's record, because several iterations are live at once."""
+"""A hash table for the joins that don't fit in their task's record, because several iterations are live at once.
+
+It holds rows of any type that has a `key`, and the number of the `following` row in its chain.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.compiled import as_int64, jit_inline, record_type, records
+from simhpc.compiled import as_int64, jit_inline, prefetch, record_type, records
 
 NONE = 0  # row 0 is never used
 JOIN = record_type(ready=np.int64, receive_overhead=np.int64, key=np.int64, missing=np.int32, following=np.int32)
@@ -19,17 +22,19 @@ class Joins(NamedTuple):
     chains: NDArray[np.int32]
 
 
-def new_joins(capacity: int, old: Joins | None = None) -> Joins:
-    """Room for `capacity` joins, with those of `old` in it."""
-    rows = records(JOIN, capacity + 1)
-    if old is None:
-        return Joins(records(HEAD, 1), rows, np.zeros(CHAINS, np.int32))
-    rows[: len(old.rows)] = old.rows
-    return old._replace(rows=rows)
+def new_joins(capacity: int, row: np.dtype = JOIN) -> Joins:
+    return Joins(records(HEAD, 1), records(row, capacity + 1), np.zeros(CHAINS, np.int32))
+
+
+def grown(joins: Joins, capacity: int) -> Joins:
+    rows = records(joins.rows.dtype, capacity + 1)
+    rows[: len(joins.rows)] = joins.rows
+    return joins._replace(rows=rows)
 
 
 @jit_inline
-def put(joins: Joins, key: int, missing: int, ready: int, receive_overhead: int) -> None:
+def add(joins: Joins, key: int) -> int:
+    """Returns the new row, for the caller to fill in."""
     head = joins.head[0]
     index = head.free
     if index == NONE:
@@ -39,13 +44,21 @@ def put(joins: Joins, key: int, missing: int, ready: int, receive_overhead: int)
         head.free = joins.rows[index].following
     head.live += 1
     row, chain = joins.rows[index], _chain(key)
-    row.key, row.missing, row.ready, row.receive_overhead = key, missing, ready, receive_overhead
-    row.following, joins.chains[chain] = joins.chains[chain], index
+    row.key, row.following, joins.chains[chain] = key, joins.chains[chain], index
+    return index
+
+
+@jit_inline
+def find(joins: Joins, key: int) -> int:
+    index = as_int64(joins.chains[_chain(key)])
+    while index != NONE and joins.rows[index].key != key:
+        index = as_int64(joins.rows[index].following)
+    return index
 
 
 @jit_inline
 def remove(joins: Joins, key: int) -> int:
-    """Take a join out and return its row, or NONE. The row can be read until the next `put`."""
+    """Take a join out and return its row, or NONE. The row can be read until the next `add`."""
     head, chain = joins.head[0], _chain(key)
     previous, index = NONE, as_int64(joins.chains[chain])
     while index != NONE and joins.rows[index].key != key:
@@ -58,6 +71,17 @@ def remove(joins: Joins, key: int) -> int:
         joins.rows[index].following, head.free = head.free, index
         head.live -= 1
     return index
+
+
+@jit_inline
+def prefetch_chain(joins: Joins, key: int) -> None:
+    prefetch(joins.chains, _chain(key))
+
+
+@jit_inline
+def prefetch_row(joins: Joins, key: int) -> None:
+    """Follows `prefetch_chain`, once that has had time to arrive."""
+    prefetch(joins.rows, joins.chains[_chain(key)])
 
 
 @jit_inline

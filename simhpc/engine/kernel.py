@@ -40,7 +40,10 @@ PE = record_type(
     coming=u32,
     coming_size=u32,
 )
-STATUS = record_type(end=i64, done=i64, messages=i64, runs=i64, sends=i64, overflowed=i64, seed=i64, headroom=i64)
+STATUS = record_type(
+    **dict.fromkeys(["end", "done", "messages", "overflowed", "seed", "headroom"], i64),
+    **dict.fromkeys(["runs", "sends", "endings", "deliveries"], i64),  # the rows that are in use
+)
 
 
 class EngineState(NamedTuple):
@@ -55,13 +58,15 @@ class EngineState(NamedTuple):
     traced: NDArray[np.bool_]
     runs: Any
     sends: Any
+    endings: Any  # empty without an observer
+    deliveries: Any
 
 
 @hot_kernel
 def advance(state: EngineState, starts: NDArray[np.int64], budget: int) -> int:
     """Make the instances with the keys `starts` ready, and run until no event is left.
 
-    It pauses after about `budget` instances and messages, and when a queue needs more room.
+    It pauses after about `budget` instances and messages, when a queue needs more room, and when the log is full.
     """
     status = state.status[0]
     for key in starts:
@@ -69,7 +74,7 @@ def advance(state: EngineState, starts: NDArray[np.int64], budget: int) -> int:
     stop = status.done + status.messages + budget
     while not status.overflowed:
         calendar, spilled, queues = nearly_full(state)
-        if calendar | spilled | queues or status.done + status.messages >= stop:
+        if calendar | spilled | queues | _log_is_full(state) or status.done + status.messages >= stop:
             return PAUSED
         now, turn = pop(state.calendar)
         if turn < 0:
@@ -94,6 +99,12 @@ def nearly_full(state: EngineState) -> tuple[bool, bool, bool]:
         state.spilled.head[0].live + headroom >= len(state.spilled.rows),
         rows_needed(state.queues, headroom) > len(state.queues.items),
     )
+
+
+@jit_inline
+def _log_is_full(state: EngineState) -> bool:
+    status, rows = state.status[0], len(state.endings)
+    return rows > 0 and (status.endings == rows or status.deliveries + status.headroom > len(state.deliveries))
 
 
 @jit_inline
@@ -175,6 +186,7 @@ def _release(state: EngineState, task: int, instance: int, now: int) -> int:
     tables, status = state.tables, state.status[0]
     source, own = tables.tasks[task], _instance(tables, task, instance)
     clock = left = now
+    queued, remote, first_delivery = 0, False, status.deliveries
     for index in range(as_int64(source.first_edge), as_int64(source.end_edge)):
         edge = tables.edges[index]
         channel, target = tables.channels[edge.channel], as_int64(edge.target)
@@ -184,7 +196,7 @@ def _release(state: EngineState, task: int, instance: int, now: int) -> int:
         if channel.kind == MESSAGE_EDGE:
             nbytes = int(edge.bytes * firing.scale)
             message = Message(as_int64(source.pe), as_int64(tables.tasks[target].pe), nbytes, now, own.weight)
-            clock, left, arrival, receive_overhead = send(state.fabric, tables.tiers, channel, message, clock)
+            clock, left, arrival, queued, receive_overhead = send(state.fabric, tables.tiers, channel, message, clock)
             status.overflowed |= arrival > CLOCK_LIMIT
             status.messages += channel.counted
             if status.sends < len(state.sends) and state.traced[source.pe]:
@@ -196,6 +208,20 @@ def _release(state: EngineState, task: int, instance: int, now: int) -> int:
             arrival = clock if channel.kind == SIGNAL_EDGE else left
             receive_overhead = 0
         _deliver(state, target, firing.to % KEY, arrival, receive_overhead, now)
+        if len(state.endings):
+            delivery = state.deliveries[status.deliveries]
+            delivery.target, delivery.instance, delivery.is_message = target, firing.to, channel.kind == MESSAGE_EDGE
+            delivery.departure, delivery.arrival = clock, arrival
+            if delivery.is_message:
+                remote = state.fabric.node_of[source.pe] != state.fabric.node_of[tables.tasks[target].pe]
+            delivery.queued, delivery.remote = (0, False) if channel.kind == SIGNAL_EDGE else (queued, remote)
+            status.deliveries += 1
+    if len(state.endings):
+        ending, pe = state.endings[status.endings], state.pes[source.pe]
+        ending.task, ending.instance, ending.weight = task, instance, own.weight
+        ending.start, ending.work = (pe.start, pe.work) if tables.groups[source.group].on_core else (now, now)
+        ending.end, ending.free, ending.deliveries = now, clock, status.deliveries - first_delivery
+        status.endings += 1
     source.completed += 1
     status.done += 1
     status.end = max(status.end, clock)
@@ -225,7 +251,8 @@ def _deliver(state: EngineState, task: int, instance: int, ready: int, receive_o
         record.instance, record.missing = instance, missing
         record.ready, record.receive_overhead = ready, receive_overhead
     else:
-        joins.put(state.spilled, key, missing, ready, receive_overhead)
+        join = state.spilled.rows[joins.add(state.spilled, key)]
+        join.missing, join.ready, join.receive_overhead = missing, ready, receive_overhead
         record.spilled += 1
 
 

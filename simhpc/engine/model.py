@@ -28,7 +28,30 @@ MESSAGE = record_type(
     departure=np.int64,
     arrival=np.int64,
 )
-
+# The log that an observer is given has every instance as it ends, with the number of its rows among the deliveries.
+# On an interface, `start` and `work` are its `end`.
+ENDING = record_type(
+    task=np.uint32,
+    instance=np.uint32,
+    start=np.int64,
+    work=np.int64,
+    end=np.int64,
+    free=np.int64,
+    weight=np.float32,
+    deliveries=np.uint32,
+)
+# An edge that was followed. `queued` is how much sooner it would have arrived, were no other message there. That and
+# whether it is `remote`, between nodes, also hold for a signal that waits until a message has left.
+DELIVERY = record_type(
+    target=np.uint32,
+    instance=np.uint32,
+    departure=np.int64,
+    arrival=np.int64,
+    queued=np.int64,
+    is_message=np.bool_,
+    remote=np.bool_,
+)
+Observer = Callable[[Any, Any], None]  # is given the next ENDING and DELIVERY rows, which it must not keep
 
 # A queue for messages. Its sums count each message with the weight of the instance that sends it.
 RESOURCE = record_type(
@@ -180,6 +203,7 @@ class Options:
     seed: int = 0
     traced: ArrayLike = ()  # PEs whose tasks and outgoing messages are logged
     progress: Callable[[float], None] = lambda done: None  # called with the share of instances that are done
+    observer: Observer | None = None
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,8 @@ import simpy
 from simpy.events import EventPriority
 
 from simhpc.engine.model import (
+    DELIVERY,
+    ENDING,
     MESSAGE,
     RUN,
     TALLY,
@@ -98,6 +100,8 @@ class Simulation:
         self.end = self.messages = self.done = 0
         self.runs: list[tuple[int, ...]] = []
         self.sends: list[tuple[int, ...]] = []
+        self.endings: list[tuple[Any, ...]] = []
+        self.deliveries: list[tuple[int, ...]] = []
 
         for pe in range(graph.pes):
             self.env.process(self.scheduler(pe))
@@ -118,7 +122,7 @@ class Simulation:
             work = start + ps(task.group.overhead) + receive_overhead
             end = work + self.duration(task, instance)
             yield Turn(env, turn).at(end)
-            free = self.release(task, instance)
+            free = self.release(task, instance, start, work)
             self.observe(task, instance, start, work, end, free)
             if free > end:
                 yield Turn(env, turn).at(free)
@@ -139,24 +143,33 @@ class Simulation:
         interval, duration = (seconds * PICOSECONDS for seconds in group.interruptions)
         return interrupted(work, interval, duration, seed, drawer, iteration)
 
-    def release(self, task: Task, instance: int) -> int:
+    def release(self, task: Task, instance: int, start: int, work: int) -> int:
         """Follow the edges of an instance that ends now. Returns when its last message is handed over."""
         now = clock = left = int(self.env.now)
+        weight, queued, remote, deliveries = task.group.loop.weights[instance], 0, False, []
         for edges, target, nbytes in task.edges:
             to = instance if edges.to is None else int(edges.to[instance])
             if to < 0:
                 continue
             if not edges.protocol:
-                self.deliver(target, to, left if edges.after_send else clock, 0)
+                arrival = left if edges.after_send else clock
+                self.deliver(target, to, arrival, 0)
+                waits = edges.after_send
+                deliveries.append((target.number, to, clock, arrival, queued if waits else 0, False, waits and remote))
                 continue
             if edges.scale is not None:
                 nbytes = int(nbytes * edges.scale[instance])
-            message = Message(task.pe, target.pe, nbytes, now, task.group.loop.weights[instance])
-            clock, left, arrival, overhead = self.transport.send(edges.protocol, message, clock)
+            message = Message(task.pe, target.pe, nbytes, now, weight)
+            clock, left, arrival, queued, overhead = self.transport.send(edges.protocol, message, clock)
             self.deliver(target, to, arrival, overhead)
+            remote = self.transport.allocation.node_of[task.pe] != self.transport.allocation.node_of[target.pe]
+            deliveries.append((target.number, to, clock, arrival, queued, True, remote))
             self.messages += edges.protocol.counted
             if task.pe in self.traced:
                 self.sends.append((task.number, instance, target.number, to, nbytes, clock, arrival))
+        if self.options.observer:
+            self.endings.append((task.number, instance, start, work, now, clock, weight, len(deliveries)))
+            self.deliveries += deliveries
         self.completed[task.number] += 1
         self.done += 1
         self.end = max(self.end, clock)
@@ -179,7 +192,7 @@ class Simulation:
         if not task.group.on_core:
             end = join.ready + ps(task.group.overhead) + join.receive_overhead + self.duration(task, instance)
             turn = ARRIVAL + 1 + len(self.queues) + (task.number << 32 | instance)
-            Turn(self.env, turn).at(end).then(self.release, task, instance)
+            Turn(self.env, turn).at(end).then(self.release, task, instance, end, end)
         elif join.ready > self.env.now:
             Turn(self.env, ARRIVAL).at(join.ready).then(self.enqueue, task, instance, join)
         else:
@@ -233,6 +246,9 @@ def run(graph: Graph, allocation: Allocation, options: Options) -> Outcome:
         if simulation.done % 4096 == 0:
             options.progress(simulation.done / instances)
     wall_s = time.perf_counter() - start
+    if options.observer:
+        endings, deliveries = np.array(simulation.endings, ENDING), np.array(simulation.deliveries, DELIVERY)
+        options.observer(endings.view(np.recarray), deliveries.view(np.recarray))
     return Outcome(
         end=simulation.end,
         free=simulation.free,

@@ -87,10 +87,11 @@ class Transport:
         links = np.empty(self.allocation.topology.longest_route, np.int64)
         return links[: route(self.allocation.topology, source, target, links, choice)].tolist()
 
-    def send(self, protocol: Protocol, message: Message, clock: int) -> tuple[int, int, int, int]:
+    def send(self, protocol: Protocol, message: Message, clock: int) -> tuple[int, int, int, int, int]:
         """Send from a task whose earlier messages keep its PE until `clock`.
 
-        Returns when the PE is done with the message, when it has left, when it arrives, and the receiver's overhead.
+        Returns when the PE is done with the message, when it has left, when it arrives, how much of that is due to
+        other messages, and the receiver's overhead.
         """
         allocation, (source, target, nbytes, _, _) = self.allocation, message
         processes, nodes = allocation.process_of[[source, target]].tolist(), allocation.node_of[[source, target]]
@@ -109,6 +110,7 @@ class Transport:
         arrival = left + (1 + 2 * tier.round_trips) * latency
         if tier.streamed:
             arrival -= alone + overhead - ps(tier.send)
+        unhindered = arrival - max(served - clock - alone, 0)
         if allocation.ppn and processes[0] != processes[1]:
             copying = int(nbytes * (tier.relay_per_byte * PICOSECONDS))
             sending, receiving = ps(tier.relay_send) + copying, ps(tier.relay_receive) + copying
@@ -116,8 +118,10 @@ class Transport:
             delay = max(sending, taken + alone + overhead - left)
             left, arrival = left + delay, arrival + delay + receiving
             arrival = max(arrival, self.queues["thread", processes[1]].serve(message, receiving, nbytes))
+            unhindered += sending + receiving
         left += tier.awaited * latency
-        return clock + overhead, left, arrival, ps(tier.receive) + int(nbytes * (tier.receive_per_byte * PICOSECONDS))
+        receive_overhead = ps(tier.receive) + int(nbytes * (tier.receive_per_byte * PICOSECONDS))
+        return clock + overhead, left, arrival, arrival - unhindered, receive_overhead
 
     def _copy(self, tier: Tier, message: Message) -> Passage:
         allocation, hardware, (source, target, nbytes, _, _) = self.allocation, self.hardware, message

@@ -60,7 +60,7 @@ def new_fabric(allocation: Allocation) -> Fabric:
 
 
 @jit_inline
-def send(fabric: Fabric, tiers: Any, channel: Any, message: Message, clock: int) -> tuple[int, int, int, int]:
+def send(fabric: Fabric, tiers: Any, channel: Any, message: Message, clock: int) -> tuple[int, int, int, int, int]:
     source, target, nbytes = np.uint32(message.source), np.uint32(message.target), message.nbytes
     has_threads = len(fabric.process_of) > 0
     distance = int(source != target) + int(fabric.node_of[source] != fabric.node_of[target])
@@ -82,7 +82,7 @@ def send(fabric: Fabric, tiers: Any, channel: Any, message: Message, clock: int)
 
     overhead = tier.send + int(nbytes * tier.send_per_byte)
     left = max(clock + alone, served) + overhead
-    arrival = left + tier.crossings * latency
+    arrival, queued = left + tier.crossings * latency, max(served - clock - alone, 0)
     if tier.streamed:
         arrival -= alone + overhead - tier.send
     if has_threads and distance >= SAME_NODE:
@@ -91,9 +91,11 @@ def send(fabric: Fabric, tiers: Any, channel: Any, message: Message, clock: int)
         taken = _serve(fabric, fabric.first_thread + fabric.process_of[source], message, sending, nbytes)
         delay = max(sending, taken + alone + overhead - left)
         handed = _serve(fabric, fabric.first_thread + fabric.process_of[target], message, receiving, nbytes)
+        unhindered = arrival - queued + sending + receiving
         left, arrival = left + delay, max(arrival + delay + receiving, handed)
+        queued = arrival - unhindered
     left += tier.awaited * latency
-    return clock + overhead, left, arrival, tier.receive + int(nbytes * tier.receive_per_byte)
+    return clock + overhead, left, arrival, queued, tier.receive + int(nbytes * tier.receive_per_byte)
 
 
 @jit_inline

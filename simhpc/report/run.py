@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from simhpc.machine.description import Machine
 from simhpc.report.diagnosis import explained
+from simhpc.report.explanation import EXPLANATION_KEYS, explanation_view
 from simhpc.report.plots import BLUE, INK, ORANGE, PALE, SHARES, Plot, as_percent, fit_scale, plot, whole_numbers
 from simhpc.report.traffic import traffic_plot
 from simhpc.report.what_if import what_if_view
@@ -22,7 +23,7 @@ _SHOWN_ELSEWHERE = {
     *("steps", "simulated_steps", "simulated_messages", "engine_wall_s", "shortcuts", "shortcut_error", "settings"),
     *("processes", "threads_per_rank", "ppn", "occupied_cores", "core_seconds", "measured", "ns_per_day"),
     *("busiest_resource", "resources", "calibration", "derived", "diagnosis", "functions", "what_if", "what_if_notes"),
-    "call_tree",
+    *EXPLANATION_KEYS,
 }
 
 
@@ -49,21 +50,27 @@ def view(record: ResultRecord) -> dict[str, Any]:
     if observed:
         utilization.append(_across_pes(observed["across_pes"]))
     errors = result.get("shortcut_error") if result["shortcuts"] else None  # the first release stated none
-    return case_view(record) | {
-        "shortcuts": [*result["shortcuts"], shortcut_verdict(errors)] if errors else result["shortcuts"],
-        "diagnosis": explained(result["diagnosis"]),
-        "details": {
-            key.replace("_", " "): setting(value) for key, value in result.items() if key not in _SHOWN_ELSEWHERE
-        },
-        "functions": [function | {"share": function["exclusive_s"] / total} for function in functions[:MOST_FUNCTIONS]],
-        "levels": [level for level in ("l1", "l2", "l3") if any(row.get(f"{level}_misses") for row in functions)],
-        "utilization": utilization,
-        "what_if": what_if_view(result["what_if"]) if "what_if" in result else None,
-        "busiest": busiest_sentence(result["busiest_resource"]) if "busiest_resource" in result else None,
-        "traffic": traffic_plot(traffic, "Traffic matrix", bool(result["shortcuts"])) if traffic else None,
-        "links": links,
-        "link_plot": _links(links) if links else None,
-    }
+    return (
+        case_view(record)
+        | explanation_view(result)
+        | {
+            "shortcuts": [*result["shortcuts"], shortcut_verdict(errors)] if errors else result["shortcuts"],
+            "diagnosis": explained(result["diagnosis"]),
+            "details": {
+                key.replace("_", " "): setting(value) for key, value in result.items() if key not in _SHOWN_ELSEWHERE
+            },
+            "functions": [
+                function | {"share": function["exclusive_s"] / total} for function in functions[:MOST_FUNCTIONS]
+            ],
+            "levels": [level for level in ("l1", "l2", "l3") if any(row.get(f"{level}_misses") for row in functions)],
+            "utilization": utilization,
+            "what_if": what_if_view(result["what_if"]) if "what_if" in result else None,
+            "busiest": busiest_sentence(result["busiest_resource"]) if "busiest_resource" in result else None,
+            "traffic": traffic_plot(traffic, "Traffic matrix", bool(result["shortcuts"])) if traffic else None,
+            "links": links,
+            "link_plot": _links(links) if links else None,
+        }
+    )
 
 
 def _stack(axes: Axes, edges: Any, shares: dict[str, Any]) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from simhpc.engine import Options, Outcome, simulate
+from simhpc.engine.model import Observer
 from simhpc.errors import InputError
 from simhpc.machine.allocation import Allocation
 from simhpc.machine.node import Cost, shared_cost
@@ -49,6 +50,7 @@ class Job:
     seconds_scale: float = 1.0
     perfect_balance: bool = False
     region_costs: Mapping[str, float] = field(default_factory=dict)  # factors on the regions' own work
+    explains: bool = False  # whether the profile gets the critical path and, for MPI, the causes of waiting
 
     working_regions: set[str] = field(default_factory=set)  # those that have had work of their own so far
     has_seconds: bool = False  # whether any work so far was given in seconds, which no machine changes
@@ -62,18 +64,32 @@ class Job:
         return self.allocation.pes
 
     def simulate(
-        self, graph: Graph, stage: str = "simulating", *, traced: bool = True, progress: Progress | None = None
+        self,
+        graph: Graph,
+        stage: str = "simulating",
+        *,
+        traced: bool = True,
+        progress: Progress | None = None,
+        observer: Observer | None = None,
     ) -> Outcome:
         """Simulate the next segment. `progress` replaces the job's own, as when one bar covers several segments."""
-        return self.simulate_on(self.allocation, graph, self.traced if traced else (), progress or self.progress, stage)
+        return self.simulate_on(
+            self.allocation, graph, self.traced if traced else (), progress or self.progress, stage, observer
+        )
 
     def simulate_on(
-        self, allocation: Allocation, graph: Graph, traced: Sequence[int], progress: Progress, stage: str = "simulating"
+        self,
+        allocation: Allocation,
+        graph: Graph,
+        traced: Sequence[int],
+        progress: Progress,
+        stage: str = "simulating",
+        observer: Observer | None = None,
     ) -> Outcome:
         """The same for a graph with other PEs than the job's."""
         progress(stage, 0.0)
         seed = int(np.random.SeedSequence([self.seed, self.segments]).generate_state(1)[0])
-        outcome = simulate(graph, allocation, Options(seed, traced, partial(progress, stage)), self.engine)
+        outcome = simulate(graph, allocation, Options(seed, traced, partial(progress, stage), observer), self.engine)
         self.segments += 1
         self.simulated_messages += outcome.messages
         self.engine_wall_s += outcome.wall_s

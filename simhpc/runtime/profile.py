@@ -12,10 +12,14 @@ from simhpc.engine import Outcome
 from simhpc.machine.allocation import Allocation
 from simhpc.pics import Window
 from simhpc.program.graph import Edges, Graph
+from simhpc.program.mpi_record import CallPath
 from simhpc.text import count, duration
 
 LATE_START = "the segment before"  # names the tasks that stand for time spent in an earlier segment
 FUNCTION_COLUMNS = ["name", "calls", "exclusive_s", "bytes_sent", "l1_misses", "l2_misses", "l3_misses"]
+WAIT_STATES = "late_sender", "late_receiver", "collective", "transfer", "contention"
+# Why a rank is late: it has more of a region's work, that work takes longer than usual, or it has to come first.
+DELAYS = "imbalance", "variation", "dependence"
 
 
 class Balancing(NamedTuple):
@@ -24,6 +28,17 @@ class Balancing(NamedTuple):
     cost: float  # seconds
     step_times: tuple[float, ...]
     at: tuple[float, ...]  # the steps since the last balancing at which those were measured
+
+
+class Waiting(NamedTuple):
+    """Why the ranks of an MPI program were idle in the measured time. Seconds are summed over the ranks."""
+
+    by_call: dict[CallPath, NDArray[np.float64]]  # with a value for each of WAIT_STATES
+    # The waiting for late ranks, by whose work it was for
+    caused_by_rank: NDArray[np.float64]
+    caused_by_region: dict[CallPath, dict[str, float]]  # and by each of DELAYS
+    most_useful_s: float  # the work of the rank that has most
+    ideal_s: float  # the time on an ideal network
 
 
 @dataclass(frozen=True)
@@ -45,6 +60,9 @@ class Profile:
     balancing: Balancing | None = None
     # For how long each resource is busy in the window, as in `Outcome.busy_s`. None if the graph is all of it.
     resource_seconds: ArrayLike | None = None
+    # If the job `explains`: the seconds on the critical path by call path and part, and for MPI the wait states.
+    critical_path: dict[tuple[CallPath, str], float] | None = None
+    waiting: Waiting | None = None
 
     def __repr__(self) -> str:
         return f"<Profile: {count(self.steps, 'step')} of {duration(self.step_s)}>"

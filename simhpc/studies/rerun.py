@@ -137,7 +137,8 @@ def _simulate_again(
         warnings.append(f"{workload.path or workload.name} is not the {kind} that made this result: its hash differs")
     result: StoredResult
     if stored.kind == "run":
-        ran = run_case(case, trees, progress=progress, measured=stored.inputs.get("measured"))
+        measured, explain = stored.inputs.get("measured"), "critical_path" in stored.result
+        ran = run_case(case, trees, progress=progress, measured=measured, explain=explain)
         result = with_what_if(ran, changes, None, progress) if changes else ran
     else:
         result = steer_case(case, options, trees, progress=progress)

@@ -63,13 +63,10 @@ class Trace:
         return f"{self.files[row['file']]}, line {row['line']}" if row["line"] else self.files[row["file"]]
 
     def call_paths(self) -> tuple[list[CallPath], NDArray[np.int64]]:
-        """The paths that occur, and the place among those of each operation's."""
+        """The path of each pair of a region and a function that occurs, and each operation's place among those."""
         width = len(self.functions)
         numbers, pairs = pd.factorize(self.operations["region"] * np.int64(width) + self.operations["function"])
-        places: dict[CallPath, int] = {}
-        paths = ((*self.regions[pair // width], self.functions[pair % width]) for pair in pairs.tolist())
-        renumbered = np.array([places.setdefault(path, len(places)) for path in paths], np.int64)
-        return list(places), renumbered[numbers]
+        return [(*self.regions[pair // width], self.functions[pair % width]) for pair in pairs.tolist()], numbers
 
     def in_function(self, prefix: str | tuple[str, ...]) -> NDArray[np.bool_]:
         """Whether each operation is in a function whose name starts like this."""
@@ -78,6 +75,10 @@ class Trace:
     def work_seconds(self) -> NDArray[np.float64]:
         """How long each operation takes, apart from messages."""
         return np.where(np.isin(self.operations["kind"], (CALC, HUB, WAIT)), self.operations["amount"], 0.0)
+
+    def own_seconds(self) -> NDArray[np.float64]:
+        """The same without what is MPI's."""
+        return np.where(self.in_function("MPI_"), 0.0, self.work_seconds())
 
     def reordered(self, order: NDArray[np.intp]) -> "Trace":
         new_row = np.empty(len(order), np.int32)

@@ -231,6 +231,7 @@ class Runtime:
             details=dict(self.details),
             balancing=timed.balancing,
             resource_seconds=timed.resource_seconds,
+            critical_path=dict(timed.critical_path) or None,
         )
 
     def _begin(self, program: Program, steps: int, timed: bool) -> None:

@@ -7,10 +7,12 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.program.graph import PICOSECONDS
+from simhpc.program.graph import PICOSECONDS, Graph
+from simhpc.program.mpi.steps import Busy
 from simhpc.program.objects import Program
 from simhpc.program.randomness import Interruptions
 from simhpc.runtime import sampling
+from simhpc.runtime.causes import CauseObserver, History, Site, roles_of
 from simhpc.runtime.charm.segment import Segment
 from simhpc.runtime.charm.structure import (
     OFTEN,
@@ -76,8 +78,9 @@ class StepSampler:
         if sample.steps is not None:
             program = whole.sampled(sample.steps, sample.weights, lambda scale: _exact(scale, sample, whole.weights))
         self._job.check_fits(program.graph.task_count, program.graph.edge_count, len(sample))
-        outcome = self._job.simulate(program.graph, self._stage, traced=self._timed)
-        segment = Segment(program, outcome.tally, outcome)
+        observer = _observer(program.graph) if self._timed and self._job.explains else None
+        outcome = self._job.simulate(program.graph, self._stage, traced=self._timed, observer=observer)
+        segment = Segment(program, outcome.tally, outcome, history=observer.finish().history if observer else None)
         if sample.steps is not None:
             return self._with_error(segment, sample)
         return self._with_error(segment, Sample(whole.weights, self._kinds)) if whole.weights.max() > 1 else segment
@@ -131,6 +134,16 @@ class StepSampler:
         omitted_s, fill_s = float(times @ sample.omitted), times[0] - np.median(times)
         contention = omitted_s * unseen(max(fill_s, 0), times.sum() - fill_s)
         return max(high - segment.seconds, segment.seconds - low, 0) + contention
+
+
+def _observer(graph: Graph) -> CauseObserver:
+    """Each entry method is a site. Those in the background don't end the steps."""
+    roles = roles_of(graph)
+    for group in graph.tasks:
+        roles.site[group.span], roles.counts[group.span] = group.index, group.watched
+    everyone = np.arange(graph.pes, dtype=np.int32)
+    sites = [Site([Busy((group.name,), everyone, 1.0)], (group.name,)) for group in graph.tasks]
+    return CauseObserver(History.starting(np.zeros(graph.pes)), roles, sites)
 
 
 def _exact(scale: NDArray[np.float64], sample: Sample, repeats: NDArray[np.float64]) -> NDArray[np.float64]:

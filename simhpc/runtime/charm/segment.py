@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from simhpc.engine import Outcome
 from simhpc.program.graph import PICOSECONDS
 from simhpc.program.objects import Chares, Program
+from simhpc.runtime.causes import History
 from simhpc.text import count, duration
 
 
@@ -22,6 +23,7 @@ class Segment:
     outcome: Outcome | None  # None if the segment was only surveyed
     least_s: float = 0.0  # what a sample can't fall below
     error_s: float = 0.0  # how far a sample is estimated to put `seconds` off, at most
+    history: History | None = None  # of a timed segment, if the job explains
 
     def __repr__(self) -> str:
         return f"<Segment: {count(round(self.steps), 'step')} in {duration(self.seconds)}>"

@@ -1,5 +1,7 @@
 """The totals of a window, which is the timed segments since the settings last changed."""
 
+from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,11 +9,14 @@ import numpy as np
 from simhpc.machine.allocation import Allocation
 from simhpc.pics import Window
 from simhpc.program.graph import PICOSECONDS
+from simhpc.program.mpi_record import CallPath
+from simhpc.runtime.causes.critical_path import critical_path
 from simhpc.runtime.charm.counters import pics_window
 from simhpc.runtime.charm.segment import Segment
 from simhpc.runtime.profile import Balancing
 
 DRIFT_PARTS = 8
+BALANCING = ("(balancing)",), "overhead"  # on the critical path
 
 
 def _parts(segment: Segment) -> list[tuple[float, float]]:
@@ -32,6 +37,8 @@ class TimedSteps:
         self.balancing: Balancing | None = None
         self.last: Segment | None = None
         self.is_running = False  # whether the program's latest steps were among these
+        self.critical_path: dict[tuple[CallPath, str], float] = defaultdict(float)  # if the segments have a history
+        self._chained: Any = 0.0  # the work on it that the next needs, on the PE where it ends
         self._stepping = 0.0  # seconds without balancing
         self._busy: Any = 0.0  # of each PE
         self._load: Any = 0.0  # the same with overhead
@@ -55,8 +62,16 @@ class TimedSteps:
         self._busy += segment.by_pe(segment.tally.busy) / PICOSECONDS
         self._load += segment.pe_load * segment.steps
         self._window = None
+        if history := segment.history:
+            is_whole = (segment.program.weights == 1).all()
+            path = critical_path(history, int(history.last[-1]), 0, None if is_whole else segment.seconds)
+            for part, seconds in path.seconds.items():
+                self.critical_path[part] += seconds
+            self._chained = np.bincount([path.pe], [np.sum(self._chained) + path.chained_s], len(self._busy))
 
     def add_balancing(self, seconds: float) -> None:
+        if self.critical_path:
+            self.critical_path[BALANCING] += seconds
         self.seconds += seconds
         self.balancing = self.balancing or Balancing(seconds, tuple(self._step_times), tuple(self._midpoints))
         self._window = None
@@ -78,4 +93,6 @@ class TimedSteps:
             self._window = pics_window(
                 self.last, allocation, class_names, wall * share, self._busy * share, idle * share
             )
+            if self.critical_path:
+                self._window = replace(self._window, critical_path=self._chained * share)
         return self._window

@@ -29,7 +29,7 @@ def run_mpi(job: Job, mpi: Callable[[Comm, Any], object], settings: Any) -> Prof
     main = [step for section in plan.sections if section.main for step in section.steps]
     own_error = sum(program.shortcuts.values())
     functions, call_tree = plan.tables(ledger.seconds)
-    return Profile(
+    profile = Profile(
         time_s=time_s,
         total_s=max(whole.seconds, time_s),
         step_s=runner.elapsed(lambda section: section.main).seconds / steps if program.steps else time_s,
@@ -45,3 +45,5 @@ def run_mpi(job: Job, mpi: Callable[[Comm, Any], object], settings: Any) -> Prof
         total_error_s=whole.error_s + own_error * whole.seconds,
         resource_seconds=ledger.resource_seconds,
     )
+    explainer = runner.clocks.explainer
+    return explainer.explained(profile, job.shortcuts) if explainer else profile

@@ -13,6 +13,7 @@ from simhpc.program.mpi_record import ALL, CallPath, Ranks, Selection, Send, Str
 from simhpc.runtime.job import Job, Progress
 from simhpc.runtime.mpi.accounting import Ledger, TaskTimes, Totals
 from simhpc.runtime.mpi.contention import Traffic
+from simhpc.runtime.mpi.explaining.program import ExplainedSoFar, ProgramExplainer
 from simhpc.runtime.mpi.graph import ProgramSegment, TaskSteps
 from simhpc.runtime.mpi.plan import ProgramPlan
 from simhpc.runtime.mpi.simulated import Seconds, SimulatedSegment
@@ -27,6 +28,7 @@ class Reading(NamedTuple):
     busy_s: Seconds | float
     occupied: Seconds
     totals: Totals
+    explained: ExplainedSoFar | None
 
 
 class Clocks:
@@ -39,6 +41,7 @@ class Clocks:
         self.cut_error_s = 0.0  # the part of that which comes from the borders of segments
         self.ledger = Ledger(job.allocation)
         self.kept: SimulatedSegment | None = None  # the longest of the measured segments, for the profile
+        self.explainer = ProgramExplainer(job.pes) if job.explains else None
         self._job, self._plan = job, plan
         self._importance = (False, -1.0)
         self._busy_s: Seconds | float = 0.0  # of each resource
@@ -52,8 +55,9 @@ class Clocks:
         job.check_fits(size / 2, 2 * size, _loop_instances(steps))
         segment = ProgramSegment(plan, self.iteration)
         segment.build(steps, delays=self.now - self.now.min())
-        outcome = job.simulate(segment.graph, traced=self.ledger.measuring, progress=progress)
-        return SimulatedSegment(segment, outcome, job.allocation, self.now)
+        observer = self.explainer.observer(segment, self.now) if self.explainer and self.ledger.measuring else None
+        outcome = job.simulate(segment.graph, traced=self.ledger.measuring, progress=progress, observer=observer)
+        return SimulatedSegment(segment, outcome, job.allocation, self.now, observer.finish() if observer else None)
 
     def accept(
         self, simulated: SimulatedSegment, omitted: Seconds | float, repeats: float, busy_s: Seconds | None = None
@@ -65,6 +69,8 @@ class Clocks:
         _account(self.ledger, simulated.segment, simulated.outcome)
         self._add_busy(simulated.outcome.busy_s if busy_s is None else busy_s)
         self.now = simulated.clock + omitted
+        if self.explainer and simulated.observed:
+            self.explainer.accept(simulated, omitted)
         seconds = (self.now - simulated.before).max()
         if (importance := (self.ledger.measuring, seconds * repeats)) > self._importance:
             self.kept, self._importance = simulated, importance
@@ -78,11 +84,14 @@ class Clocks:
             self._estimated = bool(np.any(omitted)) or (self._estimated and not traffic.busy_s.any())
 
     def read(self) -> Reading:
-        ledger = self.ledger
-        return Reading(self.now, self.error_s, self.cut_error_s, self._busy_s, ledger.occupied.copy(), ledger.totals())
+        ledger, explained = self.ledger, self.explainer.so_far if self.explainer else None
+        errors = self.error_s, self.cut_error_s
+        return Reading(self.now, *errors, self._busy_s, ledger.occupied.copy(), ledger.totals(), explained)
 
     def repeat_since(self, then: Reading, times: float, omitted: Seconds) -> None:
         """Add all that was entered since `then` so many more `times`, which takes each rank the time `omitted`."""
+        if self.explainer and then.explained and self.ledger.measuring:
+            self.explainer.repeat_since(then.explained, times, omitted)
         self.now = self.now + omitted
         self.error_s += (self.error_s - then.error_s) * times
         self.cut_error_s += (self.cut_error_s - then.cut_error_s) * times

@@ -11,6 +11,7 @@ from simhpc.engine import Outcome
 from simhpc.machine.allocation import Allocation
 from simhpc.program.graph import PICOSECONDS, Tasks
 from simhpc.program.mpi_record import index
+from simhpc.runtime.causes import Observed
 from simhpc.runtime.mpi.graph import ProgramSegment
 
 Seconds = NDArray[np.float64]
@@ -22,6 +23,7 @@ class SimulatedSegment:
     outcome: Outcome
     allocation: Allocation
     before: Seconds  # when each rank started
+    observed: Observed | None = None
 
     @cached_property
     def start(self) -> float:

@@ -40,6 +40,7 @@ def run(
     thresholds: Mapping[str, float | str] | None = None,
     traced: str | slice | Sequence[int] = (),
     sample: int = SAMPLE,
+    explain: bool = True,
     what_if: bool = False,
     workers: int | None = None,
     progress: Progress = no_progress,
@@ -50,6 +51,7 @@ def run(
     `settings` are the workload's own, those that place it, and machine fields as "machine.PATH". Without `shortcuts`,
     every iteration and message is simulated. `trees` and `thresholds` replace PICS's own. The tasks and messages of
     the `traced` PEs are logged for `write_timeline`, and those of a `sample` of PEs for the report.
+    Unless `explain` is off, the result has the critical path, and for MPI the wait states and a diagnosis from those.
     With `what_if` the run is repeated with each resource twice as good, in `workers` processes as in `sweep`.
     """
     if workers is not None and not what_if:
@@ -59,7 +61,7 @@ def run(
     if what_if:
         pickle.dumps(replace(case))  # a function that can't be sent to a worker is refused before any long work
     pes = parse_pes(traced, case.cores)
-    result = run_case(case, load_trees(trees, thresholds), pes, sample, progress, _logged(case))
+    result = run_case(case, load_trees(trees, thresholds), pes, sample, progress, _logged(case), explain)
     return (
         with_what_if(result, changes_of(case, result.has_seconds, result.has_balancer), workers, progress)
         if what_if
@@ -92,10 +94,11 @@ def run_case(
     sample: int = SAMPLE,
     progress: Progress = no_progress,
     measured: dict[str, Any] | None = None,
+    explain: bool = True,
 ) -> RunResult:
     identity = case.identity()  # the workload's file may be edited while it runs
     sampled = spread_pes(case.cores, max(sample, 0))
-    job = case.job(progress, sorted({*traced, *sampled}))
+    job = replace(case.job(progress, sorted({*traced, *sampled})), explains=explain)
     profile = case.simulate(job)
     usage = usage_of(profile, case.allocation)
     inputs = identity.model_dump() | {"imports": case.workload.app.imports, "trees": [tree.to_text() for tree in trees]}

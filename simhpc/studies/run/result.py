@@ -21,8 +21,10 @@ from simhpc.pics import Diagnosis
 from simhpc.results import folders
 from simhpc.results.outputs import check_outputs
 from simhpc.results.what_if import Row
-from simhpc.runtime.profile import Profile
+from simhpc.runtime.profile import DELAYS, WAIT_STATES, Profile
 from simhpc.studies.result import StoredResult
+from simhpc.studies.run.explanation import explanation_of
+from simhpc.studies.run.losses import Loss, losses_of
 from simhpc.studies.run.observe import observations_of, time_shares
 from simhpc.studies.run.projections import SUMMARY_NAME, SummaryFiles, summaries, summary_paths
 from simhpc.studies.run.timeline import timeline_text
@@ -31,6 +33,10 @@ from simhpc.text import pairs
 
 TABLE, WHAT_IF_TABLE = "functions.csv", "what_if.csv"
 WHAT_IF_COLUMNS = ["resource", "change", "field", "speedup", "error", "effect", "time_s", "step_ms", "settings"]
+
+
+def _by_path(rows: list[dict[str, Any]], columns: list[str]) -> pd.DataFrame:
+    return pd.DataFrame([row | {"path": tuple(row["path"])} for row in rows], columns=["path", *columns])
 
 
 @dataclass(frozen=True)
@@ -93,6 +99,52 @@ class RunResult(StoredResult):
         """One row for each call path, summed over PEs. Those that it calls follow it, the most expensive first."""
         return self.profile.call_tree
 
+    @cached_property
+    def explanation(self) -> dict[str, Any]:
+        """The keys of the JSON that explain the run."""
+        explanation = explanation_of(self.profile)
+        if "waiting" in explanation:
+            losses = losses_of(self.profile, explanation, self.usage, self.case.machine)
+            explanation["losses"] = [loss._asdict() for loss in losses]
+        return explanation
+
+    def _explained(self, key: str) -> Any:
+        if key in self.explanation:
+            return self.explanation[key]
+        if self.explanation:
+            raise InputError(f"only an MPI program or a trace has {key}; see this run's critical_path and diagnosis")
+        raise InputError(f"this run was not explained, and so has no {key}; run it again without explain=False")
+
+    @property
+    def waiting(self) -> dict[str, float]:
+        """The share of the ranks' time in each wait state. They add up to `idle`."""
+        return dict(self._explained("waiting"))
+
+    @property
+    def efficiency(self) -> dict[str, float]:
+        """POP's `parallel` efficiency, and its factors `load_balance`, `serialization` and `transfer`."""
+        return dict(self._explained("efficiency"))
+
+    @property
+    def wait_states(self) -> pd.DataFrame:
+        """`waiting` by call path, the largest `share` first."""
+        return _by_path(self._explained("wait_states"), ["share", *WAIT_STATES])
+
+    @property
+    def delays(self) -> pd.DataFrame:
+        """The waiting for late ranks, by the region that made them late and why."""
+        return _by_path(self._explained("delays")["regions"], ["share", *DELAYS])
+
+    @property
+    def critical_path(self) -> pd.DataFrame:
+        """Its seconds by call path and `part`, the longest first."""
+        return _by_path(self._explained("critical_path")["parts"], ["part", "seconds"])
+
+    @property
+    def losses(self) -> list[Loss]:
+        """The diagnosis of an MPI program, the largest loss first."""
+        return [Loss(**loss) for loss in self._explained("losses")]
+
     @property
     def what_if(self) -> pd.DataFrame:
         """One row for each resource that was made twice as good, the largest speed-up first."""
@@ -151,6 +203,7 @@ class RunResult(StoredResult):
             "settings": self.settings,
             **profile.details,
             **({} if self.what_if_rows is None else what_if),
+            **self.explanation,
             "diagnosis": self.diagnosis.to_json(),
             "functions": self.functions.to_dict("records"),
             "call_tree": [row | {"path": list(row["path"])} for row in self.call_tree.to_dict("records")],

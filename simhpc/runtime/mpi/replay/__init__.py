@@ -16,7 +16,8 @@ from simhpc.program.trace.steps import expand_collectives
 from simhpc.runtime.call_tree import Exclusive, call_tree, function_table
 from simhpc.runtime.job import BYTES_PER_TASK, Job, check_memory
 from simhpc.runtime.mpi.accounting import Ledger, TaskTimes
-from simhpc.runtime.mpi.replay.graph import TraceGraphBuilder
+from simhpc.runtime.mpi.explaining.trace import Pieces, TraceExplainer
+from simhpc.runtime.mpi.replay.graph import TURN, TraceGraphBuilder
 from simhpc.runtime.mpi.replay.layout import PeLayout, lay_out
 from simhpc.runtime.mpi.replay.messages import TraceMessages
 from simhpc.runtime.mpi.replay.tags import readings
@@ -43,15 +44,17 @@ def run_trace(job: Job, trace: Trace, flop_rate: float | None) -> Profile:
     if job.perfect_balance:
         trace = balanced_trace(trace)
     trace = expand_collectives(trace, Library(job.allocation, check_fits))
-    replay, rows = Replay(job, trace), trace.operations
+    rows = trace.operations
+    replay = Replay(job, trace, measured=np.ones(len(rows), bool))
     time_s = replay.outcome.end / PICOSECONDS
-    seconds, window = replay.account(np.ones(len(rows), bool), time_s, steps=1)
+    seconds, window = replay.account(time_s, steps=1)
     by_path = {path: Exclusive(seconds=own) for path, own in seconds.items()}
     calls = np.bincount(replay.path_of, rows["is_call"])
     sent = np.bincount(replay.path_of[replay.messages.sends], replay.messages.nbytes, len(calls))
     for path, own_calls, nbytes in zip(replay.paths, calls.tolist(), sent.tolist(), strict=True):
-        by_path[path].calls, by_path[path].bytes_sent = own_calls, nbytes
-    return Profile(
+        by_path[path].calls += own_calls
+        by_path[path].bytes_sent += nbytes
+    profile = Profile(
         time_s=time_s,
         total_s=time_s,
         step_s=time_s,
@@ -63,6 +66,7 @@ def run_trace(job: Job, trace: Trace, flop_rate: float | None) -> Profile:
         graph=replay.graph,
         outcome=replay.outcome,
     )
+    return replay.explained(profile)
 
 
 def replay_bytes(job: Job, operations: int) -> int:
@@ -73,27 +77,33 @@ def replay_bytes(job: Job, operations: int) -> int:
 class Replay:
     """The simulation of a trace whose work is in seconds, and whose collectives are messages."""
 
-    def __init__(self, job: Job, trace: Trace) -> None:
+    def __init__(self, job: Job, trace: Trace, measured: NDArray[np.bool_], pieces: Pieces | None = None) -> None:
+        """What PICS sees and what is explained are the `measured` operations."""
         job.progress("matching messages", 0.0)
         if job.allocation.machine.mpi.async_progress:
             trace = trace.with_progress_cpu()
-        self._job, self._trace = job, trace.linked()
+        self._job, self._trace, self._measured = job, trace.linked(), measured
         self._layout = layout = lay_out(trace, job.allocation)
         self.paths, self.path_of = trace.call_paths()
         self.messages = _matched(self._trace, job, layout)
-        self.graph, self._operation_of_task = TraceGraphBuilder(self._trace, layout, self.messages).build()
+        self.graph, self._operation_of_task, roles = TraceGraphBuilder(self._trace, layout, self.messages).build()
         job.check_fits(self.graph.task_count, self.graph.edge_count)
+        # A rank with several CPUs counts as their mean, so that its shares of the time add up.
+        cpus = np.bincount(layout.rank_of_pe[np.union1d(layout.core, self.messages.receiving_core)])
+        self._share = 1 / cpus[trace.operations["rank"]]
+        self._explainer = observer = None
+        if job.explains:
+            self._explainer = TraceExplainer(self._trace, self.paths, self.path_of, self._share * measured, pieces)
+            observer = self._explainer.observer(self.graph, self._operation_of_task, is_turn=roles == TURN)
         traced = layout.pe_of_rank[list(job.traced)].tolist()
-        outcome = job.simulate_on(layout.allocation, self.graph, traced, job.progress)
+        outcome = job.simulate_on(layout.allocation, self.graph, traced, job.progress, observer=observer)
         self.outcome = _back_to_ranks(self.graph, outcome, layout)
 
-    def account(self, measured: NDArray[np.bool_], wall: float, steps: int) -> tuple[dict[CallPath, float], Window]:
-        """The seconds of each call path in the whole run, and what PICS sees of the `measured` operations."""
-        trace, layout, messages = self._trace, self._layout, self.messages
+    def account(self, wall: float, steps: int) -> tuple[dict[CallPath, float], Window]:
+        """The seconds of each call path in the whole run, and what PICS sees of the measured operations."""
+        trace, messages, measured, share = self._trace, self.messages, self._measured, self._share
         function, rank = trace.operations["function"], trace.operations["rank"]
-        work = np.where(trace.in_function("MPI_"), 0.0, trace.work_seconds())
-        # A rank with several CPUs counts as their mean, so that its shares of the time add up.
-        share = 1 / np.bincount(layout.rank_of_pe[np.union1d(layout.core, messages.receiving_core)])[rank]
+        work = trace.own_seconds()
         # The ledger is given the tasks of each operation as one.
         tally = (
             np.bincount(self._operation_of_task, self.outcome.tally[part], len(rank)) for part in TaskTimes._fields
@@ -109,7 +119,14 @@ class Replay:
         ledger.add_messages(function[sends], rank[sends], rank[receives], messages.nbytes[counted])
         ledger.add_tasks(rank, times, entries=(work > 0).astype(np.float64))
         busy = np.bincount(rank, np.minimum(work * share, times.busy), trace.ranks).astype(np.float64)
+        self._elapsed = np.bincount(rank, times.occupied + times.waited, trace.ranks).astype(np.float64)
         return ledger.seconds, ledger.window(wall, steps, busy)
+
+    def explained(self, profile: Profile) -> Profile:
+        """The profile with its wait states and critical path, if the job asks for those. It follows `account`."""
+        if not self._explainer:
+            return profile
+        return self._explainer.explained(profile, self._elapsed, self._layout.rank_of_pe)
 
 
 def _matched(trace: Trace, job: Job, layout: PeLayout) -> TraceMessages:

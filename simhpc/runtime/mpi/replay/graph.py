@@ -47,8 +47,8 @@ class TraceGraphBuilder:
         self._end = self._add_tasks(np.arange(len(roles)), roles)  # the task that ends each operation
         self._ends_after_send = np.zeros(len(roles), bool)  # whether it ends only when that task's message has left
 
-    def build(self) -> tuple[Graph, Index]:
-        """Returns the graph, and the operation of each of its tasks.
+    def build(self) -> tuple[Graph, Index, Index]:
+        """Returns the graph, and the operation and the role of each of its tasks.
 
         A task follows its edges in order: to what awaits its start, then its message, then to what awaits its end.
         """
@@ -176,7 +176,7 @@ class TraceGraphBuilder:
             self._seconds.append((source, self._messages.send_seconds[chosen]))
         self._seconds.append((target, self._messages.receive_seconds[chosen]))
 
-    def _grouped_graph(self, urgent: Index) -> tuple[Graph, Index]:
+    def _grouped_graph(self, urgent: Index) -> tuple[Graph, Index, Index]:
         operation, role, pe = map(np.concatenate, zip(*self._tasks, strict=True))
         seconds, priority = np.zeros(self._task_count), np.zeros(self._task_count, np.int32)
         for tasks, cost in self._seconds:
@@ -203,7 +203,8 @@ class TraceGraphBuilder:
                     protocol=protocol,
                     after_send=after_send,
                 )
-        return graph, operation[np.concatenate(groups)]
+        in_order = np.concatenate(groups)
+        return graph, operation[in_order], role[in_order]
 
 
 def _by_pair(first: Index, second: Index) -> Iterator[tuple[tuple[int, int], Index]]:

@@ -34,7 +34,7 @@ def run_unrolled(job: Job, mpi: Callable[[Comm, Any], object], settings: Any) ->
     time_s = run.elapsed(plan.is_measured)
     seconds, window = run.account(time_s, steps)
     functions, call_tree = plan.tables(seconds)
-    return Profile(
+    profile = Profile(
         time_s=time_s,
         total_s=run.elapsed(lambda section: True),
         step_s=run.elapsed(lambda section: section.main) / steps if program.steps else time_s,
@@ -46,6 +46,7 @@ def run_unrolled(job: Job, mpi: Callable[[Comm, Any], object], settings: Any) ->
         graph=run.replay.graph,
         outcome=run.replay.outcome,
     )
+    return run.replay.explained(profile)
 
 
 class _UnrolledRun:
@@ -67,7 +68,8 @@ class _UnrolledRun:
         self._plan, self._step_of_row = plan, rows["line"].copy()
         self._drawn = np.bincount(self._step_of_row, trace.work_seconds(), len(self._steps))
         self._section_of_row = np.cumsum([step is BORDER for step in self._steps])[self._step_of_row]
-        self.replay = Replay(job, replace(self._with_names(trace), cold=plan.has_work))
+        measured = np.isin(self._section_of_row, self._chosen(plan.is_measured))
+        self.replay = Replay(job, replace(self._with_names(trace), cold=plan.has_work), measured, self._pieces)
 
         # When each rank comes to each border. The timetable knows no contention, so it is stretched to the run.
         assert self.replay.messages.timetable
@@ -89,6 +91,10 @@ class _UnrolledRun:
             trace.operations[column] = values[self._step_of_row]
         return replace(trace, functions=functions.tolist(), files=files.tolist(), regions=[path[:-1] for path in paths])
 
+    def _pieces(self, row: int) -> list[Busy]:
+        step = self._steps[self._step_of_row[row]]
+        return [busy for busy in step.work if not busy.library] if isinstance(step, Stretch) else []
+
     def _chosen(self, chosen: Callable[[ProgramSection], bool]) -> NDArray[np.intp]:
         return np.flatnonzero([chosen(section) for section in self._plan.sections])
 
@@ -98,8 +104,7 @@ class _UnrolledRun:
         return float((self._clocks[numbers[-1] + 1] - self._clocks[numbers[0]]).max())
 
     def account(self, time_s: float, steps: int) -> tuple[dict[CallPath, float], Window]:
-        measured = np.isin(self._section_of_row, self._chosen(self._plan.is_measured))
-        seconds, window = self.replay.account(measured, time_s, steps)
+        seconds, window = self.replay.account(time_s, steps)
         for step, drawn in zip(self._steps, self._drawn.tolist(), strict=True):
             if isinstance(step, Stretch) and drawn:  # All its time went to one function, but it may have several.
                 seconds[_path(step)] -= drawn

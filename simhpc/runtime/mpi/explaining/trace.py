@@ -1,0 +1,78 @@
+"""Explaining a trace, which is one segment."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simhpc.engine.model import picoseconds
+from simhpc.program.graph import Graph
+from simhpc.program.mpi.steps import Busy
+from simhpc.program.mpi_record import CallPath
+from simhpc.program.sorting import grouped
+from simhpc.program.trace import COLLECTIVE_CONTEXT, HUB, WAIT, Trace
+from simhpc.runtime.causes import CauseObserver, History, Site, roles_of
+from simhpc.runtime.causes.critical_path import critical_path
+from simhpc.runtime.mpi.explaining import Seconds, explained, wait_states, with_the_end, work_by_rank
+from simhpc.runtime.profile import Profile
+
+WORK, CALL, COLLECTIVE_CALL = range(3)  # the sites of each call path
+Pieces = Callable[[int], Sequence[Busy]]  # what an operation's work is made of, in a trace that was a program
+
+
+class TraceExplainer:
+    def __init__(
+        self,
+        trace: Trace,
+        paths: Sequence[CallPath],
+        path_of: NDArray[np.int64],
+        counts: Seconds,
+        pieces: Pieces | None,
+    ) -> None:
+        """`counts` is how much each operation does towards its rank's measured time."""
+        own_s, rank = trace.own_seconds(), trace.operations["rank"]
+        self._counts, self._is_work = counts, own_s > 0
+        kind = np.where(self._is_work, WORK, np.where(_in_collective(trace), COLLECTIVE_CALL, CALL))
+        self._site_of, self._sites, done = 3 * path_of + kind, [], []
+        working = np.flatnonzero(own_s)
+        starts, order = grouped(path_of[working].astype(np.int32), len(paths))
+        for path, rows in zip(paths, np.split(working[order], starts[1:-1]), strict=True):
+            work: Sequence[Busy] = ()
+            if len(rows):
+                turns, seconds, measured = (np.bincount(rank[rows], own) for own in (None, own_s[rows], counts[rows]))
+                ranks = np.flatnonzero(turns).astype(np.int32)
+                work = pieces(rows[0]) if pieces else [Busy(path, ranks, seconds[ranks] / turns[ranks])]
+                done += [(busy, measured[busy.ranks]) for busy in work]
+            self._sites += [Site(work), Site((), path, path), Site((), path, path, collective=True)]
+        self._work = work_by_rank(done, trace.ranks)
+
+    def observer(
+        self, graph: Graph, operation_of_task: NDArray[np.integer], is_turn: NDArray[np.bool_]
+    ) -> CauseObserver:
+        roles = roles_of(graph)
+        roles.site, roles.counts = self._site_of[operation_of_task], self._counts[operation_of_task]
+        roles.own_share *= self._is_work[operation_of_task]
+        roles.ignored = is_turn
+        self._observer = CauseObserver(History.starting(np.zeros(graph.pes)), roles, self._sites)
+        return self._observer
+
+    def explained(self, profile: Profile, elapsed: Seconds, rank_of_pe: NDArray[np.int32]) -> Profile:
+        """Each rank has come to the end of its measured operations in the time `elapsed`."""
+        if not profile.time_s:
+            return profile
+        observed, window = self._observer.finish(), profile.window
+        history, last = observed.history, int(observed.history.last[-1])
+        history.links.pe = rank_of_pe[history.links.pe]
+        early_s = np.maximum(profile.time_s - elapsed, 0)
+        waits = with_the_end(wait_states(observed), history, last, early_s, float(np.sum(window.idle)))
+        path = critical_path(history, last, max(int(history.links.end[last] - picoseconds(profile.time_s)), 0))
+        return explained(profile, waits, path, self._work, np.asarray(window.busy), float(observed.ideal_seen.max()))
+
+
+def _in_collective(trace: Trace) -> NDArray[np.bool_]:
+    """Whether each operation is part of a collective, or waits for one."""
+    rows, links = trace.operations, trace.dependencies
+    inside = (rows["context"] == COLLECTIVE_CONTEXT) | (rows["kind"] == HUB) | (rows["strand"] < 0)
+    awaiting = links["after"][inside[links["before"]] & ~links["at_start"]]
+    inside[awaiting[rows["kind"][awaiting] == WAIT]] = True
+    return inside
