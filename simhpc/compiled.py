@@ -112,6 +112,11 @@ def record_type(**fields: type) -> np.dtype:
     return np.dtype(list(fields.items()), align=True)
 
 
+def cache_line_type(**fields: type) -> np.dtype:
+    """A record that is padded to a whole cache line, so that none lies across two."""
+    return np.dtype({"names": list(fields), "formats": list(fields.values()), "itemsize": 64}, align=True)
+
+
 @contextmanager
 def when_compiling(announce: Callable[[], None]) -> Iterator[None]:
     """Call `announce` once, if any kernel has to be compiled in this block and memory allows it."""

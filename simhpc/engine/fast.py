@@ -1,6 +1,7 @@
 """Drives the compiled event loop in short bursts, between which Python grows queues and takes Ctrl-C."""
 
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from simhpc.compiled import records
 from simhpc.engine import kernel
 from simhpc.engine.calendar import RING, new_calendar
 from simhpc.engine.joins import grown, new_joins
-from simhpc.engine.model import DELIVERY, ENDING, MESSAGE, RUN, TALLY, TRACE_LIMIT, Options, Outcome
+from simhpc.engine.model import DELIVERY, ENDING, MESSAGE, RUN, TALLY, TRACE_LIMIT, Observer, Options, Outcome
 from simhpc.engine.queues import new_queues, rows_needed
 from simhpc.engine.tables import pack
 from simhpc.engine.transport import new_fabric
@@ -52,15 +53,17 @@ def run(graph: Graph, allocation: Allocation, options: Options) -> Outcome:
     instances = graph.instances
     wall_s = 0.0
     stopped = kernel.advance(state, keys, 0)
-    while stopped == kernel.PAUSED:
-        options.progress(status[0].done / max(instances, 1))
-        start = time.perf_counter()
-        state = _grown(state)
-        stopped = kernel.advance(state, keys[:0], BURST)
-        wall_s += time.perf_counter() - start
-        if options.observer:
-            options.observer(state.endings[: status[0].endings], state.deliveries[: status[0].deliveries])
-            status.endings = status.deliveries = 0
+    with ThreadPoolExecutor(1) as thread:
+        log = _Log(thread, state)
+        while stopped == kernel.PAUSED:
+            options.progress(status[0].done / max(instances, 1))
+            start = time.perf_counter()
+            state = _grown(state)
+            stopped = kernel.advance(state, keys[:0], BURST)
+            wall_s += time.perf_counter() - start
+            if options.observer:
+                state = log.hand_over(state, options.observer)
+        log.wait()
     if stopped == kernel.OVERFLOWED:
         raise InputError(CLOCK_MESSAGE)
 
@@ -81,6 +84,29 @@ def run(graph: Graph, allocation: Allocation, options: Options) -> Outcome:
         sends=state.sends[: status[0].sends].copy(),
         wall_s=wall_s,
     )
+
+
+class _Log:
+    """The observer reads one part of the log in a thread of its own, while the loop writes the next."""
+
+    def __init__(self, thread: ThreadPoolExecutor, state: kernel.EngineState) -> None:
+        self._thread = thread
+        self._spare = records(ENDING, len(state.endings)), records(DELIVERY, len(state.deliveries))
+        self._reading: Future[None] | None = None
+
+    def hand_over(self, state: kernel.EngineState, observer: Observer) -> kernel.EngineState:
+        self.wait()
+        status, (endings, deliveries) = state.status[0], self._spare
+        self._spare = state.endings, state.deliveries
+        self._reading = self._thread.submit(
+            observer, state.endings[: status.endings], state.deliveries[: status.deliveries]
+        )
+        status.endings = status.deliveries = 0
+        return state._replace(endings=endings, deliveries=deliveries)
+
+    def wait(self) -> None:
+        if self._reading:
+            self._reading.result()
 
 
 def _grown(state: kernel.EngineState) -> kernel.EngineState:

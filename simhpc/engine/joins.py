@@ -85,5 +85,11 @@ def prefetch_row(joins: Joins, key: int) -> None:
 
 
 @jit_inline
+def first_row(joins: Joins, key: int) -> Any:
+    """That of the key's chain, which is mostly its own."""
+    return joins.rows[np.uint32(joins.chains[_chain(key)])]
+
+
+@jit_inline
 def _chain(key: int) -> int:
     return (key >> 32) + (key & 0xFFFFFFFF) * 648_055 & CHAINS - 1

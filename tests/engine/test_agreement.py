@@ -6,11 +6,12 @@ import sys
 from collections import Counter
 
 import numpy as np
+import pytest
 from engine.loops import loop_of, next_instances
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from simhpc.engine import Hardware, Options, simulate
+from simhpc.engine import Hardware, Options, fast, simulate
 from simhpc.machine.allocation import allocate
 from simhpc.machine.description import load_machine
 from simhpc.machine.routes import route
@@ -151,6 +152,22 @@ def as_bytes(outcome):
     arrays = outcome.free, outcome.tally, outcome.completed, outcome.runs, outcome.sends, *outcome.watched.values()
     arrays += (outcome.resources,)
     return outcome.end, outcome.messages, [np.asarray(array).tobytes() for array in arrays]
+
+
+def logged(problem, engine):
+    parts = []
+    simulate(*problem, Options(observer=lambda *rows: parts.append([own.tolist() for own in rows])), engine)
+    return [[row for part in rows for row in part] for rows in zip(*parts, strict=True)]
+
+
+@settings(max_examples=60)
+@given(problems())
+def test_the_engines_give_an_observer_the_same_log(problem):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fast, "LOG_ROWS", 7)
+        endings, deliveries = logged(problem, "fast")
+    assert [endings, deliveries] == logged(problem, "simpy")
+    assert len(endings) == problem[0].instances
 
 
 @settings(max_examples=150)

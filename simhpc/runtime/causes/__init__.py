@@ -143,8 +143,8 @@ class CauseObserver:
 
     def _resize(self, capacity: int) -> None:
         if capacity > len(self._state.links):
-            links = records(LINK, capacity)
-            links[: self._count] = self._state.links[: self._count]
+            links = records(LINK, capacity + capacity // 2)
+            links[: self._count].view(np.uint8)[:] = self._state.links[: self._count].view(np.uint8)  # not by field
             self._state = self._state._replace(links=links)
 
     def _sweep(self, thin_before: int = 0) -> None:

@@ -112,7 +112,9 @@ def _merge_parent(links: Any, index: int, draw: float) -> None:
     if draw * work < earlier_work:
         link.site, link.pe = above.site, above.pe
     if draw * (link.end - start.end - work) < above.end - start.end - earlier_work:
-        link.message_site, link.remote = above.message_site, above.remote
+        link.message_site = above.message_site
+    if draw * (link.wire + above.wire) < above.wire:
+        link.remote = above.remote
     if draw * (link.end - start.end) < above.end - start.end:
         link.weight = above.weight
     link.parent, link.wire = above.parent, link.wire + above.wire

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simhpc.compiled import as_int64, hot_kernel, jit_inline, prefetch, record_type
+from simhpc.compiled import as_int64, cache_line_type, hot_kernel, jit_inline, prefetch, record_type
 from simhpc.engine import joins
 from simhpc.runtime.causes.chains import attach, since
 
@@ -21,7 +21,7 @@ TASK_ROLE = record_type(
     on_core=np.bool_,
     ignored=np.bool_,  # it only holds others back until a given time
 )
-CORE = record_type(
+CORE = cache_line_type(
     last=i64,  # the link of its latest task
     free=i64,
     ideal_start=i64,
@@ -30,7 +30,7 @@ CORE = record_type(
     ideal_seen=np.float64,  # how far that clock has moved, each instance counted with its weight
 )
 # The latest delivery so far to an instance that has not yet ended.
-AWAITED = record_type(
+AWAITED = cache_line_type(
     key=i64,
     arrival=i64,
     departure=i64,
@@ -59,7 +59,8 @@ def follow(state: Following, first_link: int, endings: Any, deliveries: Any) -> 
     """Add a link for each of the `endings`, and return how many there then are."""
     index, row = first_link, 0
     for number in range(len(endings)):
-        _look_ahead(state, endings, number)
+        if number + AHEAD < len(endings):
+            _look_ahead(state, endings, number)
         ending = endings[number]
         role = state.roles[ending.task]
         if not role.ignored:
@@ -147,8 +148,6 @@ def _key_of(delivery: Any) -> int:
 @jit_inline
 def _look_ahead(state: Following, endings: Any, number: int) -> None:
     """Fetch what the coming rows will touch, one pointer deeper the nearer they are."""
-    if number + AHEAD >= len(endings):
-        return
     ending = endings[number + AHEAD]
     prefetch(state.roles, ending.task)
     joins.prefetch_chain(state.awaited, _key(ending.task, ending.instance))
@@ -156,4 +155,6 @@ def _look_ahead(state: Following, endings: Any, number: int) -> None:
     prefetch(state.cores, state.roles[ending.task].pe)
     joins.prefetch_row(state.awaited, _key(ending.task, ending.instance))
     ending = endings[number + AHEAD // 4]
-    prefetch(state.links, state.awaited.rows[joins.find(state.awaited, _key(ending.task, ending.instance))].cause)
+    prefetch(state.links, joins.first_row(state.awaited, _key(ending.task, ending.instance)).cause)
+    ending = endings[number + AHEAD // 8]
+    prefetch(state.links, state.links[joins.first_row(state.awaited, _key(ending.task, ending.instance)).cause].parent)
