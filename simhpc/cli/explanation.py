@@ -6,18 +6,18 @@ from simhpc.cli.output import print_table, say, say_wrapped, short
 from simhpc.results.explanation import (
     NO_LOSS,
     PARTS,
+    SMALLEST_ROW,
     STATES,
     critical_path_rows,
     critical_path_shares,
     efficiency_sentence,
     largest_paths,
-    path_text,
+    wait_rows,
 )
 from simhpc.text import duration, printable
 
 Json = dict[str, Any]
 ROWS = 6
-SMALLEST = 0.0005  # share that gets a row
 DEEPEST = 12  # levels that are indented
 
 
@@ -33,9 +33,7 @@ def show_losses(explanation: Json) -> None:
 
 
 def show_wait_states(explanation: Json, everything: bool) -> None:
-    calls = [
-        {"name": path_text(call["path"]), "share": call["share"], "parts": call} for call in explanation["wait_states"]
-    ]
+    calls = wait_rows(explanation["wait_states"])
     title = "Waiting, in % of the ranks' time in the timed part:"
     _show_shares(title, "call", calls, STATES, explanation["waiting"], everything)
 
@@ -50,14 +48,14 @@ def _show_shares(
     title: str, heading: str, rows: list[Json], names: dict[str, str], totals: dict[str, float], everything: bool
 ) -> None:
     """A column for each part that amounts to anything."""
-    shown = rows if everything else [row for row in rows[:ROWS] if row["share"] >= SMALLEST]
+    shown = rows if everything else [row for row in rows[:ROWS] if row["share"] >= SMALLEST_ROW]
     if not shown:
         return
-    parts = [part for part in names if totals[part] >= SMALLEST]
+    parts = [part for part in names if totals[part] >= SMALLEST_ROW]
 
     def cells(share: float, by_part: dict[str, float]) -> list[str]:
         shares = [share, *(by_part.get(part, 0.0) for part in parts)]
-        return [f"{100 * own:.1f}" if own >= SMALLEST else "" for own in shares]
+        return [f"{100 * own:.1f}" if own >= SMALLEST_ROW else "" for own in shares]
 
     table = [[printable(row["name"]), *cells(row["share"], row["parts"])] for row in shown]
     if len(rows) > 1:

@@ -6,12 +6,14 @@ from simhpc.report.plots import BLUE, GREEN, ORANGE, PINK, RED, SKY
 from simhpc.results.explanation import (
     NO_LOSS,
     PARTS,
+    SMALLEST_ROW,
     STATES,
     critical_path_rows,
     critical_path_shares,
     has_regions,
     largest_paths,
     path_text,
+    wait_rows,
 )
 
 Json = dict[str, Any]
@@ -20,7 +22,6 @@ STATE_COLOURS = dict(zip(STATES, (BLUE, PINK, SKY, GREEN, RED), strict=True))
 PART_COLOURS = dict(zip(PARTS, (BLUE, ORANGE, GREEN, SKY, RED), strict=True))
 ROWS, MOST_ROWS = 8, 200  # of a table: before the rest are folded, and in all
 TREE_ROWS, MOST_TREE_ROWS, DEEPEST = 24, 1000, 12
-SMALLEST = 0.0005  # share that gets a row
 
 
 def explanation_view(result: Json) -> Json:
@@ -34,7 +35,7 @@ def explanation_view(result: Json) -> Json:
 
 def _stacked(rows: list[Json], names: dict[str, str], colours: dict[str, str], totals: dict[str, float]) -> Json:
     """A table with a bar for each row, in which each of its `parts` has a colour. The longest bar fills its cell."""
-    rows = [row for row in rows[:MOST_ROWS] if row["share"] >= SMALLEST]
+    rows = [row for row in rows[:MOST_ROWS] if row["share"] >= SMALLEST_ROW]
     for row in rows:
         row["bar"] = [
             {"name": name, "colour": colours[part], "share": share, "width": share / rows[0]["share"]}
@@ -46,9 +47,9 @@ def _stacked(rows: list[Json], names: dict[str, str], colours: dict[str, str], t
 
 
 def _waits(result: Json) -> Json:
-    calls = [{"name": path_text(call["path"]), "share": call["share"], "parts": call} for call in result["wait_states"]]
+    calls = wait_rows(result["wait_states"])
     delays = result["delays"]
-    regions = [row | {"name": path_text(row["path"])} for row in delays["regions"] if row["share"] >= SMALLEST]
+    regions = [row | {"name": path_text(row["path"])} for row in delays["regions"] if row["share"] >= SMALLEST_ROW]
     return {
         "no_loss": NO_LOSS,
         "calls": _stacked(calls, STATES, STATE_COLOURS, result["waiting"]),

@@ -12,6 +12,7 @@ from simhpc.report.plots import BLUE, GREY, RED, SHARES, Plot, plot
 from simhpc.report.run import case_view
 from simhpc.report.traffic import traffic_plot
 from simhpc.results.documents import digest
+from simhpc.results.explanation import NO_LOSS, STATES
 from simhpc.results.folders import ResultRecord
 from simhpc.results.verdicts import busiest_sentence
 from simhpc.results.what_if import effect_of
@@ -38,6 +39,9 @@ class ComparedRun(NamedTuple):
     busiest: str
     findings: dict[str, str]
     traffic: Plot | None
+    # Of an MPI program
+    waiting: dict[str, float]  # seconds a step, by wait state
+    losses: list[str]
 
 
 FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
@@ -82,6 +86,8 @@ def compared_run(record: ResultRecord, letter: str, name: str) -> ComparedRun:
         busiest_sentence(result["busiest_resource"]) if "busiest_resource" in result else "",
         {found["name"]: found["text"] for found in result["diagnosis"]["conditions"]},
         traffic_plot(traffic, f"Run {letter}", bool(result["shortcuts"])) if traffic else None,
+        {name: step_s * result["waiting"][state] for state, name in STATES.items() if "waiting" in result},
+        [str(loss["text"]) for loss in result.get("losses", [])],
     )
 
 
@@ -106,10 +112,16 @@ def view(a: ComparedRun, b: ComparedRun) -> dict[str, Any]:
             (name, _function_time(a, name), _function_time(b, name), _signed(changes[name]))
             for name in changed[:MOST_FUNCTIONS]
         ],
+        "waiting": [
+            (name, duration(seconds), duration(b.waiting[name]), _signed(b.waiting[name] - seconds))
+            for name, seconds in a.waiting.items()
+            if name in b.waiting and (seconds or b.waiting[name])
+        ],
         "only": {
             letter: [text for name, text in run.findings.items() if name not in other.findings]
             for letter, run, other in (("A", a, b), ("B", b, a))
         },
+        "no_loss": NO_LOSS,
         "traffic": [run.traffic for run in (a, b) if run.traffic],
     }
 

@@ -21,7 +21,8 @@ PARTS = {  # of the critical path
     "within_node": "within a node",
     "contention": "contention",
 }
-SHOWN_CALLERS = 2
+SHOWN_NAMES = 4  # of a call path
+SMALLEST_ROW = 0.0005  # the share that gets a row of a table
 SMALLEST_LOSS = 0.02  # of the ranks' time, for the diagnosis to name it
 NO_LOSS = f"Neither a kind of waiting nor MPI's own work takes {SMALLEST_LOSS:.0%} of the ranks' time."
 
@@ -29,7 +30,7 @@ NO_LOSS = f"Neither a kind of waiting nor MPI's own work takes {SMALLEST_LOSS:.0
 def path_text(path: Sequence[str]) -> str:
     """As in "solve > exchange > MPI_Wait". All of a program is within its `main`."""
     names = path[1:] if len(path) > 1 and path[0] == "main" else path
-    return " > ".join(names if len(names) <= SHOWN_CALLERS + 1 else ["…", *names[-SHOWN_CALLERS - 1 :]])
+    return " > ".join(names if len(names) <= SHOWN_NAMES + 1 else ["…", *names[-SHOWN_NAMES:]])
 
 
 def efficiency_sentence(efficiency: Json) -> str:
@@ -38,6 +39,10 @@ def efficiency_sentence(efficiency: Json) -> str:
         "POP's parallel efficiency is {parallel}: the product of {load_balance} for load balance, {serialization} for "
         "serialization and {transfer} for transfer."
     ).format(**shares)
+
+
+def wait_rows(wait_states: list[Json]) -> list[Json]:
+    return [{"name": path_text(call["path"]), "share": call["share"], "parts": call} for call in wait_states]
 
 
 def critical_path_rows(critical_path: Json) -> list[Json]:

@@ -1,6 +1,7 @@
 """The diagnosis of an MPI program in MPI's words: where its ranks' time is lost, and what to try."""
 
 import re
+from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,7 +81,7 @@ def _late_ranks(explanation: Json) -> Loss | None:
         return None
     first, *others = sorted(LATE, key=lambda state: -waiting[state])
     if not (others := [state for state in others if waiting[state] >= SMALLEST_LOSS / 2]):
-        text = f"Ranks wait {LATE[first]} for {percent(share)} of their time, {_where(explanation, first)}."
+        text = f"Ranks wait {LATE[first]} for {percent(waiting[first])} of their time, {_where(explanation, first)}."
     else:
         each = (f"{percent(waiting[state])} {LATE[state]}, {_where(explanation, state)}" for state in [first, *others])
         text = f"Ranks wait for each other for {percent(share)} of their time: {'; '.join(each)}."
@@ -113,7 +114,8 @@ def _because(explanation: Json, delay: str) -> tuple[str, str]:
         return "the ranks start the timed part at different times", "Put a barrier before the timer starts."
     shares = np.cumsum([region[delay] for region in regions])
     needed = int(np.searchsorted(shares, (1 - NAMED) * shares[-1])) + 1
-    named = [path_text(region["path"]) for region in regions[: min(needed, MOST_NAMED)]]
+    paths, leaves = [region["path"] for region in regions], Counter(region["path"][-1] for region in regions)
+    named = [path[-1] if leaves[path[-1]] == 1 else path_text(path) for path in paths[: min(needed, MOST_NAMED)]]
     names = _listed(named + ([count(needed - len(named), "other region")] if needed > len(named) else []))
     if delay == "variation":
         return (

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from simhpc.program.mpi.steps import Busy
 from simhpc.program.mpi_record import CallPath, index
 from simhpc.runtime.causes import History, Observed, Site
-from simhpc.runtime.causes.critical_path import LIBRARY, CriticalPath
+from simhpc.runtime.causes.critical_path import CriticalPath
 from simhpc.runtime.causes.following import FOR_A_MESSAGE, FOR_A_SIGNAL, IN_CONTENTION, IN_TRANSFER
+from simhpc.runtime.mpi.accounting import IDLE
 from simhpc.runtime.mpi.explaining.delays import caused_by
 from simhpc.runtime.profile import WAIT_STATES, Profile, Waiting
 
@@ -35,7 +36,7 @@ def wait_states(observed: Observed) -> ByPath:
     waits: dict[CallPath, Seconds] = defaultdict(lambda: np.zeros(len(WAIT_STATES)))
     for number in np.flatnonzero(observed.waits.any(axis=1)):
         site = observed.history.sites[number]
-        waits[site.waits_in or LIBRARY] += _states(site, observed.waits[number])
+        waits[site.waits_in or IDLE] += _states(site, observed.waits[number])
     return dict(waits)
 
 
