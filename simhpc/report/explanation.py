@@ -54,7 +54,7 @@ def _waits(result: Json) -> Json:
         "no_loss": NO_LOSS,
         "calls": _stacked(calls, STATES, STATE_COLOURS, result["waiting"]),
         "regions": regions[:ROWS],
-        "ranks": delays["ranks"][:ROWS],
+        "ranks": [row for place, row in enumerate(delays["ranks"][:ROWS]) if row["share"] >= SMALLEST_ROW or not place],
     }
 
 

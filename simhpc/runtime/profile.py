@@ -18,8 +18,10 @@ from simhpc.text import count, duration
 LATE_START = "the segment before"  # names the tasks that stand for time spent in an earlier segment
 FUNCTION_COLUMNS = ["name", "calls", "exclusive_s", "bytes_sent", "l1_misses", "l2_misses", "l3_misses"]
 WAIT_STATES = "late_sender", "late_receiver", "collective", "transfer", "contention"
-# Why a rank is late: it has more of a region's work, that work takes longer than usual, or it has to come first.
-DELAYS = "imbalance", "variation", "dependence"
+LATE = slice(3)  # those of them that are for another rank's work
+# Why a rank is late: it has more of a region's work, that work takes longer than usual, it has to follow other ranks'
+# work, or the rank was held up by the messages of an earlier call.
+DELAYS = "imbalance", "variation", "dependence", "messages"
 
 
 class Balancing(NamedTuple):

@@ -120,6 +120,21 @@ def test_jitter_is_variation_also_in_a_sample(steps):
     assert result.efficiency["load_balance"] == approx(1, abs=0.02 if steps == 200 else 0.002)
 
 
+def test_a_rank_that_a_message_has_held_up_is_not_blamed_for_its_work():
+    def program(comm):
+        with comm.region("fetch"):
+            comm.send(1, 5 * planted.LONG, where=comm.rank == 0)
+            comm.recv(0, 5 * planted.LONG, where=comm.rank == 1)
+        comm.call("even", seconds=15 * MS)
+        comm.barrier()
+
+    result = explained(program, 8)
+    assert result.waiting == about(collective=6 / 8 * 5 / 20, transfer=2 / 8 * 5 / 20)
+    assert result.delays.path[0] == ("main", "fetch", "MPI_Recv")
+    assert result.delays.messages[0] == approx(6 / 8 * 5 / 20, abs=0.004)
+    assert "held up by the messages of fetch > MPI_Recv" in result.losses[0].text
+
+
 def test_a_late_start_is_named():
     def mpi(comm, settings):
         comm.call("read", seconds=1.0, where=comm.rank == 0)

@@ -31,6 +31,8 @@ class CriticalPath(NamedTuple):
     # "contention".
     seconds: dict[tuple[CallPath, str], float]
     work: dict[CallPath, PathWork]
+    pes: NDArray[np.uint32]  # of each link
+    message_s: Floats  # its time but for the work
     chained_s: float  # the work whose result the next on the path needs, and not only its PE
     pe: int  # on which it ends
 
@@ -41,7 +43,7 @@ def critical_path(history: History, last: int, start: int, seconds: float | None
     links = history.links[places[: walk_back(history.links, last, places)]]
     links = links[links.end > start]
     if not len(links):
-        return CriticalPath({}, {}, 0.0, 0)
+        return CriticalPath({}, {}, links.pe, np.zeros(0), 0.0, 0)
     parents = history.links[links.parent]
     span = links.end - np.maximum(parents.end, start)
     work = np.minimum(links.worked - parents.worked, span)
@@ -65,7 +67,8 @@ def critical_path(history: History, last: int, start: int, seconds: float | None
             found[path, part] += own
     is_needed = np.append(True, links.needs_parent[:-1])
     found = {key: own for key, own in found.items() if own > 0}
-    return CriticalPath(found, by_function, float((work * weights)[is_needed].sum()), int(links.pe[0]))
+    chained_s = float((work * weights)[is_needed].sum())
+    return CriticalPath(found, by_function, links.pe, (span - work) * weights, chained_s, int(links.pe[0]))
 
 
 def _weights(weights: Floats, spans: Floats, seconds: float | None) -> Floats:

@@ -115,8 +115,14 @@ def _because(explanation: Json, delay: str) -> tuple[str, str]:
     shares = np.cumsum([region[delay] for region in regions])
     needed = int(np.searchsorted(shares, (1 - NAMED) * shares[-1])) + 1
     paths, leaves = [region["path"] for region in regions], Counter(region["path"][-1] for region in regions)
-    named = [path[-1] if leaves[path[-1]] == 1 else path_text(path) for path in paths[: min(needed, MOST_NAMED)]]
-    names = _listed(named + ([count(needed - len(named), "other region")] if needed > len(named) else []))
+    is_clear = {path[-1] for path in paths if leaves[path[-1]] == 1 and delay != "messages"}
+    named = [path[-1] if path[-1] in is_clear else path_text(path) for path in paths[: min(needed, MOST_NAMED)]]
+    names = _listed(named + ([count(needed - len(named), "other")] if needed > len(named) else []))
+    if delay == "messages":
+        return (
+            f"the late ranks were themselves held up by the messages of {names}",
+            "Make those messages quicker, which shortens this wait too.",
+        )
     if delay == "variation":
         return (
             f"the time of {names} varies from call to call, by jitter or the machine's noise",
@@ -154,7 +160,8 @@ def _transfer(explanation: Json, profile: Profile, machine: Machine) -> Loss | N
     text = f"Ranks wait for messages in transit for {percent(share)} of their time, {_where(explanation, 'transfer')}."
     path = next((tuple(call["path"]) for call in _in_calls(explanation, "transfer")), ())
     nbytes, is_collective = _mean_size(profile, path), bool(path) and _is_collective(path[-1])
-    what = f"{path[-1]} is given" if is_collective else "Those messages have"
+    messages = f"The messages of {path[-1]} have" if path else "They have"
+    what = f"{path[-1]} is given" if is_collective else messages
     if _is_short(nbytes, machine):
         text += f" {what} {size(nbytes) if nbytes else 'no data'} in the mean, so latency decides."
         advice = "Combine several calls into one" if is_collective else "Combine messages that go to the same rank"

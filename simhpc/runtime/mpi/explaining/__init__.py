@@ -15,12 +15,11 @@ from simhpc.runtime.causes.critical_path import CriticalPath
 from simhpc.runtime.causes.following import FOR_A_MESSAGE, FOR_A_SIGNAL, IN_CONTENTION, IN_TRANSFER
 from simhpc.runtime.mpi.accounting import IDLE
 from simhpc.runtime.mpi.explaining.delays import caused_by
-from simhpc.runtime.profile import WAIT_STATES, Profile, Waiting
+from simhpc.runtime.profile import LATE, WAIT_STATES, Profile, Waiting
 
 Seconds = NDArray[np.float64]
 ByPath = Mapping[CallPath, Seconds]
 AT_THE_END = ("(after its last call)",)
-LATE = slice(3)  # the wait states that are for another rank's work
 
 
 def work_by_rank(pieces: Iterable[tuple[Busy, Any]], ranks: int) -> ByPath:
@@ -69,8 +68,7 @@ def explained(
 ) -> Profile:
     """The `profile` with its wait states and critical path. `useful` is each rank's own work, with chance."""
     window = profile.window
-    late_s = float(sum(states[LATE].sum() for states in waits.values()))
-    ranks, regions = caused_by(late_s, path.work, work, window.pes)
+    ranks, regions = caused_by(waits, path, work, window.pes)
     most_useful_s = float(np.clip(useful.max(), np.asarray(window.busy).mean(), profile.time_s))
     ideal_s = float(np.clip(ideal_s, most_useful_s, profile.time_s))
     waiting = Waiting(dict(waits), ranks, regions, most_useful_s, ideal_s)
