@@ -199,12 +199,59 @@ def test_messages_that_go_one_way_let_pes_meet_a_late_entry_at_different_times()
     check(*both_ways(lambda job: run_charm(job, case, None, None), Place(34, "tsubame3", 4, None, 1), 1), jittered=True)
 
 
-def test_cuts_that_cost_four_times_their_estimate_are_taken_back():
+def test_cuts_that_change_the_order_in_later_queues_are_taken_back():
     pipeline = Phase("pipeline", "even", 5e-6, 0, 2000, 8), "columns"
     alltoall = Phase("alltoall within a shift", "one slow", 1e-3, 0, 400_000, 5), "columns"
     after = [Block([(Phase("pairs", "random", 5e-6, 0, 400_000, 1), "world")])]
     case = MpiCase([], [Block([pipeline, alltoall])], after, 6, True, (1, 0.3), False)
     check(*both_ways(lambda job: run_mpi(job, case, None), Place(241, "bgq", 1, (0.05, 1e-4), 2), 1), jittered=True)
+
+
+def alltoall(nbytes, communicators="world", pattern="alltoall", load="even", seconds=1e-4, jitter=0, seed=0):
+    return Phase(pattern, load, seconds, jitter, nbytes, seed), communicators
+
+
+SHIFTED = "alltoall within a shift"
+
+
+@pytest.mark.parametrize("runs_again", [True, False])
+@pytest.mark.parametrize(
+    ("ranks", "window", "body"),
+    [
+        (100, 1, [alltoall(50_000, jitter=0.05), alltoall(400_000)]),
+        (134, 2, [alltoall(2000, "world", "alltoall", "random", 5e-6, 0.05, 6), alltoall(400_000, "world", SHIFTED)]),
+        (
+            151,
+            1,
+            [
+                alltoall(2000, load="one slow", jitter=0.05, seed=3),
+                alltoall(400_000, "columns", SHIFTED, "random", jitter=0.05, seed=2),
+            ],
+        ),
+    ],
+)
+def test_a_sample_changes_the_order_in_the_queues_of_the_next_alltoall(ranks, window, body, runs_again, monkeypatch):
+    if not runs_again:
+        monkeypatch.setattr(runner, "MOST_UNCUT", 0)
+    case = MpiCase([], [Block(body)], [], 1, False, (0, 0), False)
+    short, full = both_ways(lambda job: run_mpi(job, case, None), Place(ranks, "bgq", 1, None, window), 1)
+    check(short, full, jittered=True)
+    assert bool(short.shortcuts) != runs_again
+
+
+@pytest.mark.parametrize(("nbytes", "sampled"), [(8, True), (400_000, False)])
+def test_the_main_loop_is_not_sampled_if_that_disturbs_what_follows(nbytes, sampled):
+    halo = Phase("halo", "even", 1e-4, 0.05, 8, 0), "world"
+    case = MpiCase([], [Block([halo])], [Block([alltoall(nbytes, "columns")])], 400, True, (0, 0), False)
+    short, full = both_ways(lambda job: run_mpi(job, case, None), Place(113, "bgq", 1, None, 1), 1)
+    check(short, full, jittered=True)
+    assert (short.simulated_steps < 400) == sampled
+
+
+def test_one_lucky_iteration_does_not_stand_for_the_others():
+    body = [Block([alltoall(400_000, "columns", SHIFTED, "random", seed=8)])]
+    case = MpiCase([], body, [], 6, True, (0, 0), False)
+    check(*both_ways(lambda job: run_mpi(job, case, None), Place(154, "bgq", 1, None, 1), 1), jittered=False)
 
 
 def test_rare_interruptions_are_not_missed():

@@ -3,6 +3,9 @@
 That happens at a cut, where some ranks are in the next segment while others are still in this one. It also happens in a
 short sample, in which ranks that are far apart take turns. Either way the error is the time that a rank's messages
 would wait behind those others, as in an M/D/1 queue, and the work for which a resource would have no time.
+
+A shortcut also shifts the ranks' clocks. However little that is, later messages then reach their queues in another
+order, and the rest of the run is another draw of who waits for whom. That error is its *luck*.
 """
 
 from typing import NamedTuple
@@ -17,7 +20,6 @@ from simhpc.runtime.mpi.simulated import SimulatedSegment
 
 Values = NDArray[np.float64]  # one for each resource
 INSTANT = 1e-12  # seconds
-QUEUEING = 0.5  # the utilization above which most messages find a resource busy
 
 
 class Traffic(NamedTuple):
@@ -71,8 +73,16 @@ class Traffic(NamedTuple):
         overload = 1 - 1 / np.maximum(at_once.utilization, 1)
         return at_once._delay_s(self.sending_s, at_once, at_once.utilization) / self.sending_s + overload
 
-    def unseen_s(self, later: "Traffic", estimated: bool) -> float:
-        """The error from simulating the two apart. After a sample, the ranks start the `later` at `estimated` times."""
+    def luck_s(self, share: float) -> float:
+        """How far the time of a `share` of this traffic depends on the order in the queues.
+
+        Each message of a rank loses a turn if it finds the resource busy, so the turns lost are binomial.
+        """
+        busy = np.minimum(self.utilization, 1)
+        return float(np.max(self.service_s * np.sqrt(share * self.messages * busy * (1 - busy))))
+
+    def unseen_s(self, later: "Traffic") -> float:
+        """The error from simulating the two apart."""
         overlap_s = np.maximum(np.minimum(self.last_s, later.last_s) - np.maximum(self.first_s, later.first_s), 0)
         # Where they only touch, the same ranks pass from one to the other. One within the other adds to it.
         within = overlap_s / np.minimum(self.duration_s, later.duration_s)
@@ -83,12 +93,6 @@ class Traffic(NamedTuple):
         idle_s = (1 - loads[0]) * self.duration_s + (1 - loads[1]) * later.duration_s
         overload_s = np.maximum(overlap_s * np.maximum(both - 1, 0), overlap_s - idle_s)
         burst_s = np.where(self._overtakes(later), 0, later.head_s) + np.where(later._overtakes(self), 0, self.tail_s)
-        # However little a message is shifted, it may change places in later queues, which costs a whole turn.
-        meeting = (overlap_s > 0) & ~(self._overtakes(later) | later._overtakes(self))
-        turn_s = np.where(meeting, np.maximum(self.service_s, later.service_s), 0)
-        if estimated:
-            turn_s = np.maximum(turn_s, later.service_s * (later.utilization > QUEUEING))
-        queueing_s = np.maximum(queueing_s, turn_s)
         return float(np.max(queueing_s + np.maximum(overload_s, np.minimum(burst_s, overlap_s))))
 
     def then(self, later: "Traffic") -> "Traffic":

@@ -47,6 +47,8 @@ def extended_loop(simulated: SimulatedSegment, sample: Sample, ranks: LoopRanks)
     pace = omitted.max() / left_out
     stagger = max(times[0] - pace, np.ptp(simulated.clock[active]))
     traffic = Traffic.of(simulated, omitted)
+    if not ranks.random:  # Iterations that differ without jitter may do so by luck, which a few can't measure.
+        error_s += min(traffic.luck_s(share=left_out / count * (1 + left_out / measured)), error_s)
     error_s += omitted.max() * traffic.waiting.max() * unseen(stagger, len(sample) * pace)
     # The bounds on the pace hold for ranks that only wait for each other. Contention may go on changing.
     early, late = np.array_split(times[sample.omitted.argmax() :], 2)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from simhpc.runtime.sampling.errors import scatter
 from simhpc.runtime.sampling.samples import Sample, alike_steps
 
 SEGMENT_SIZE = 8_000_000  # tasks and messages: about 1 GB
+ITERATION_SIZE = 3  # a loop's tables take the memory of so many of those for each iteration
 LARGE_ITERATION = 4  # in first samples' efforts; in a larger iteration, long loops are sampled too
 LEAST_ROUNDS = 6  # that are measured of an all-to-all
 WARM_UP_ROUNDS = 24  # if the least sample did not settle: late starts take about so many to die away
@@ -37,28 +38,28 @@ CUT = "Simulated the program in parts, whose messages do not compete for links w
 class Elapsed(NamedTuple):
     seconds: float
     error_s: float
-    cut_error_s: float = 0.0  # the part that a run with fewer cuts would not have
+    cut_error_s: float = 0.0  # the part that comes from cuts, and from the luck of shifted ranks
 
 
 def run_program(job: Job, plan: ProgramPlan) -> "ProgramRunner":
-    """If cutting the program turns out to matter, it is run again with as few cuts as memory allows."""
-    runner = ProgramRunner(job, plan, cuts_freely=True)
-    runner.run()
-    if runner.cuts_matter() and runner.uncut_effort() <= MOST_UNCUT:
-        runner = ProgramRunner(job, plan, cuts_freely=False)
-        runner.run()
+    """Shortcuts that turn out to disturb the rest of the program are taken back, and the main loop's sample last."""
+    main = [step for section in plan.sections if section.main for step in section.steps]
+    runner = ProgramRunner(job, plan).run()
+    if runner.cuts_matter() and runner.is_cut_beside(main) and runner.effort_sampling(main) <= MOST_UNCUT:
+        runner = ProgramRunner(job, plan, samples_only=main).run()
+    if runner.cuts_matter() and not runner.is_cut_beside(main) and runner.effort_sampling([]) <= MOST_UNCUT:
+        runner = ProgramRunner(job, plan, samples_only=[]).run()
     return runner
 
 
 class ProgramRunner:
-    def __init__(self, job: Job, plan: ProgramPlan, *, cuts_freely: bool) -> None:
-        """Unless it `cuts_freely`, it samples only the main loop, and what is too large for a graph."""
+    def __init__(self, job: Job, plan: ProgramPlan, samples_only: Sequence[Step] | None = None) -> None:
+        """If it `samples_only` some steps, the others are sampled or cut only where memory demands it."""
         self.clocks = Clocks(job, plan)
         self.shortcuts: dict[object, str] = {}  # the latest sentence on each loop
-        self.simulated: dict[Step, int] = {}  # of each loop that was sampled, how many iterations
-        self._job, self._plan, self._cuts_freely = job, plan, cuts_freely
-        self._part_size = self._segment_size = SEGMENT_SIZE if cuts_freely else LARGEST_SEGMENT
-        self._main = [step for section in plan.sections if section.main for step in section.steps]
+        self.simulated: dict[MessageLoop | Alltoall, int] = {}  # of each loop that was sampled, how many iterations
+        self._job, self._plan, self._samples_only = job, plan, samples_only
+        self._part_size = self._segment_size = SEGMENT_SIZE if samples_only is None else LARGEST_SEGMENT
         self._ranks_of = cache(partial(LoopRanks, plan=plan))
         self._effort_of = cache(lambda loop: plan.size(loop.body, unrolled=True))  # of one iteration
         self._is_long = cache(self._is_long_step)
@@ -68,12 +69,13 @@ class ProgramRunner:
         self._effort_done = 0.0
         self._effort = max(plan.size(plan.steps, unrolled=True), 1)
 
-    def run(self) -> None:
+    def run(self) -> Self:
         for section in self._plan.sections:
             self.clocks.ledger.measuring = self._plan.is_measured(section)
             self._run_steps(section.steps, repeats=1)
             self.clocks.end_section(self._readings[-1])
             self._readings.append(self.clocks.read())
+        return self
 
     def elapsed(self, chosen: Callable[[ProgramSection], bool]) -> Elapsed:
         """The most that any rank's timer shows, from the first of the chosen sections to the end of the last."""
@@ -85,17 +87,19 @@ class ProgramRunner:
         return Elapsed(float((end.clock - start.clock).max()), *(error_s + inherited_s for error_s in errors))
 
     def cuts_matter(self) -> bool:
-        """Whether what was simulated apart may put the time of the steps, the measured time or the total off.
-
-        The true error of cuts can be four times their estimate, so that has a tolerance of its own.
-        """
+        """Whether what was simulated apart may put the time of the steps, the measured time or the total off."""
         windows = [self._plan.is_measured, lambda section: True]
         windows += [lambda section: section.main] if any(section.main for section in self._plan.sections) else []
         return any(cut_error_s > CUT_TOLERANCE * seconds for seconds, _, cut_error_s in map(self.elapsed, windows))
 
-    def uncut_effort(self) -> float:
-        """Of a run that samples only the main loop, and as much of it as this one."""
-        loops = [step for step in self._main if isinstance(step, MessageLoop)]
+    def is_cut_beside(self, steps: Sequence[Step]) -> bool:
+        """Whether it took any shortcut other than sampling these steps."""
+        sampled = (step for step, simulated in self.simulated.items() if simulated < step.count)
+        return CUT in self.shortcuts or any(step not in steps for step in sampled)
+
+    def effort_sampling(self, steps: Sequence[Step]) -> float:
+        """Of a run that samples only these steps, and as much of them as this one."""
+        loops = [step for step in steps if isinstance(step, MessageLoop)]
         return self._effort - sum(
             (loop.count - self.simulated.get(loop, loop.count)) * self._effort_of(loop) for loop in loops
         )
@@ -159,7 +163,8 @@ class ProgramRunner:
         """Whether it is sampled, or else cut into iterations."""
         if not self._job.shortcuts or not isinstance(step, Alltoall | MessageLoop):
             return False
-        if not (self._cuts_freely or step in self._main or self._plan.size([step]) > self._segment_size):
+        is_chosen = self._samples_only is None or step in self._samples_only
+        if not is_chosen and self._plan.size([step]) + ITERATION_SIZE * step.count <= self._segment_size:
             return False
         if isinstance(step, Alltoall):
             may_be_sampled = step.alike and (step.scrambled or self._plan.size([step]) > MOST_IN_RANK_ORDER)

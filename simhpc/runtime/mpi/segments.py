@@ -38,7 +38,7 @@ class Clocks:
         self.now = np.zeros(job.pes)
         self.iteration = 0  # of the loops that are simulated an iteration at a time, counted as one sequence
         self.error_s = 0.0  # of all shortcuts so far
-        self.cut_error_s = 0.0  # the part of that which comes from the borders of segments
+        self.cut_error_s = 0.0  # the part of that which comes from cuts, and from the luck of shifted ranks
         self.ledger = Ledger(job.allocation)
         self.kept: SimulatedSegment | None = None  # the longest of the measured segments, for the profile
         self.explainer = ProgramExplainer(job.pes) if job.explains else None
@@ -46,7 +46,7 @@ class Clocks:
         self._importance = (False, -1.0)
         self._busy_s: Seconds | float = 0.0  # of each resource
         self._traffic: Traffic | None = None  # that the next segment would meet, if there were no cut before it
-        self._estimated = False  # whether a sample has moved the clocks since the last messages
+        self._shifted = False  # whether the clocks may differ from those of a full run
 
     def simulate(self, steps: Sequence[Step], progress: Progress) -> SimulatedSegment:
         """Simulate the next segment. It counts only once it is accepted."""
@@ -76,12 +76,13 @@ class Clocks:
             self.kept, self._importance = simulated, importance
         if self._job.shortcuts:
             traffic = Traffic.of(simulated, omitted)
-            if self._traffic:
-                error_s = self._traffic.unseen_s(traffic, self._estimated)
-                self.error_s += error_s
-                self.cut_error_s += error_s
+            error_s = self._traffic.unseen_s(traffic) if self._traffic else 0.0
+            if seconds and (error_s or self._shifted):  # A sample answers for the luck of what it leaves out.
+                error_s = np.hypot(error_s, traffic.luck_s(share=1 - np.max(omitted) / seconds))
+            self.error_s += error_s
+            self.cut_error_s += error_s
             self._traffic = self._traffic.then(traffic) if self._traffic else traffic
-            self._estimated = bool(np.any(omitted)) or (self._estimated and not traffic.busy_s.any())
+            self._shifted |= bool(error_s or np.any(omitted))
 
     def read(self) -> Reading:
         ledger, explained = self.ledger, self.explainer.so_far if self.explainer else None
@@ -92,7 +93,7 @@ class Clocks:
         """Add all that was entered since `then` so many more `times`, which takes each rank the time `omitted`."""
         if self.explainer and then.explained and self.ledger.measuring:
             self.explainer.repeat_since(then.explained, times, omitted)
-        self.now = self.now + omitted
+        self.now, self._shifted = self.now + omitted, True
         self.error_s += (self.error_s - then.error_s) * times
         self.cut_error_s += (self.cut_error_s - then.cut_error_s) * times
         self._busy_s = self._busy_s + (self._busy_s - then.busy_s) * times
