@@ -248,6 +248,15 @@ def test_the_main_loop_is_not_sampled_if_that_disturbs_what_follows(nbytes, samp
     assert (short.simulated_steps < 400) == sampled
 
 
+@pytest.mark.parametrize(("ranks", "per_node", "nbytes"), [(121, 4, 400_000), (146, 1, 50_000)])
+def test_a_cut_between_alltoalls_that_run_side_by_side_states_its_error(ranks, per_node, nbytes, monkeypatch):
+    """Communicators of two sizes are two steps, which share the links for all their time."""
+    monkeypatch.setattr(runner, "MOST_UNCUT", 0)
+    case = MpiCase([], [Block([alltoall(nbytes, "columns")])], [], 1, True, (0, 0), False)
+    short, full = both_ways(lambda job: run_mpi(job, case, None), Place(ranks, "bgq", per_node, None, 1), 1)
+    assert 0.02 * full.time_s < full.time_s - short.time_s < short.error_s
+
+
 def test_one_lucky_iteration_does_not_stand_for_the_others():
     body = [Block([alltoall(400_000, "columns", SHIFTED, "random", seed=8)])]
     case = MpiCase([], body, [], 6, True, (0, 0), False)

@@ -2,7 +2,7 @@
 
 That happens at a cut, where some ranks are in the next segment while others are still in this one. It also happens in a
 short sample, in which ranks that are far apart take turns. Either way the error is the time that a rank's messages
-would wait behind those others, as in an M/D/1 queue, and the work for which a resource would have no time.
+would wait behind those others, as in an M/D/1 queue, and the work that a resource would have to put off.
 
 A shortcut also shifts the ranks' clocks. However little that is, later messages then reach their queues in another
 order, and the rest of the run is another draw of who waits for whom. That error is its *luck*.
@@ -89,11 +89,10 @@ class Traffic(NamedTuple):
         loads = np.minimum([self.utilization, later.utilization], 1)
         both = loads.max(axis=0) + within * loads.min(axis=0)
         queueing_s = self._delay_s(overlap_s, later, both) + later._delay_s(overlap_s, self, both)
-        # What the resource could not have served, while they overlap or in the time of both.
-        idle_s = (1 - loads[0]) * self.duration_s + (1 - loads[1]) * later.duration_s
-        overload_s = np.maximum(overlap_s * np.maximum(both - 1, 0), overlap_s - idle_s)
+        # At worst the resource serves the one only after the other, however much time it has to spare.
+        lesser_work_s = overlap_s * loads.min(axis=0)
         burst_s = np.where(self._overtakes(later), 0, later.head_s) + np.where(later._overtakes(self), 0, self.tail_s)
-        return float(np.max(queueing_s + np.maximum(overload_s, np.minimum(burst_s, overlap_s))))
+        return float(np.max(queueing_s + np.maximum(lesser_work_s, np.minimum(burst_s, overlap_s))))
 
     def then(self, later: "Traffic") -> "Traffic":
         """What the next segment meets: the `later` traffic, and what is left of this when that begins."""
