@@ -147,7 +147,8 @@ def test_long_messages_that_meet_briefly_at_a_cut_may_change_places():
     check(*both_ways(lambda job: run_mpi(job, case, None), Place(35, "bgq", 1, None, 1), 1), jittered=False)
 
 
-def test_a_cut_between_a_collective_and_work_leaves_the_draws_as_they_are():
+def test_a_cut_between_a_collective_and_work_leaves_the_draws_as_they_are(monkeypatch):
+    monkeypatch.setattr(runner, "MOST_UNCUT", 0)  # so that the cuts stay
     work = Phase("stride", "even", 1e-4, 0.5, 8, 0), "world"
     body = [Block([(Phase("scan", "even", 1e-4, 0, nbytes, 0), "nodes"), work]) for nbytes in (8, 2000)]
     case, place = MpiCase([], body, [], 100, False, (0, 0), False), Place(47, "bgq", 16, (30.0, 0.01), 1)

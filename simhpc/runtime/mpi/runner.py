@@ -57,7 +57,8 @@ class ProgramRunner:
         """If it `samples_only` some steps, the others are sampled or cut only where memory demands it."""
         self.clocks = Clocks(job, plan)
         self.shortcuts: dict[object, str] = {}  # the latest sentence on each loop
-        self.simulated: dict[MessageLoop | Alltoall, int] = {}  # of each loop that was sampled, how many iterations
+        self.simulated: dict[Step, int] = {}  # of each loop that was sampled, how many iterations
+        self._sampled: set[Step] = set()
         self._job, self._plan, self._samples_only = job, plan, samples_only
         self._part_size = self._segment_size = SEGMENT_SIZE if samples_only is None else LARGEST_SEGMENT
         self._ranks_of = cache(partial(LoopRanks, plan=plan))
@@ -94,8 +95,7 @@ class ProgramRunner:
 
     def is_cut_beside(self, steps: Sequence[Step]) -> bool:
         """Whether it took any shortcut other than sampling these steps."""
-        sampled = (step for step, simulated in self.simulated.items() if simulated < step.count)
-        return CUT in self.shortcuts or any(step not in steps for step in sampled)
+        return CUT in self.shortcuts or any(step not in steps for step in self._sampled)
 
     def effort_sampling(self, steps: Sequence[Step]) -> float:
         """Of a run that samples only these steps, and as much of them as this one."""
@@ -237,6 +237,7 @@ class ProgramRunner:
     def _declare(self, step: MessageLoop | Alltoall, simulated: int, unit: str, estimate: sampling.Estimate) -> None:
         self.simulated[step] = simulated
         if simulated < step.count:
+            self._sampled.add(step)
             sentence = sampling.declared(simulated, step.count, f"{unit} of {step.name}", estimate)
             self.shortcuts[step.name, step.count] = sentence
 
