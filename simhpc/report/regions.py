@@ -62,13 +62,13 @@ def _notable(profiles: Sequence[Json]) -> list[Json]:
 
 
 def _shares(profiles: Sequence[Json]) -> Plot:
-    sides = ("measured_s", ORANGE, "D"), ("simulated_s", BLUE, "o")
+    sides = ("measured_s", ORANGE, "D", 7), ("simulated_s", BLUE, "o", 4)
 
     def draw(axes: Axes) -> None:
         cores = [profile["cores"] for profile in profiles]
-        for side, colour, marker in sides:
+        for side, colour, marker, size in sides:
             shares = [sum(each[side] for each in own["regions"] if each["mpi"]) / own[side] for own in profiles]
-            axes.plot(cores, shares, marker, color=colour, markerfacecolor=colour if marker == "o" else "none")
+            axes.plot(cores, shares, marker, color=colour, markersize=size)
         fit_scale(axes, "x", cores, base=2)
         axes.set_ylim(0, 1.1 * axes.dataLim.y1 or 1)
         as_percent(axes)

@@ -108,5 +108,5 @@ def test_a_cost_that_would_change_nothing_is_refused(costs, message):
 def test_calipers_metadata_gives_the_size_and_the_layout(data):
     path = data / "lulesh-quartz-caliper" / "cali" / "230906-105532_880456_M8YbWSOYgGWa.cali"
     (profile,) = simhpc.validate(path, workload="lulesh", machine=QUARTZ).profiles
-    assert profile["series"] == "lulesh problem_size=10 ranks_per_node=8 spare_cores=True threads_per_rank=4 on quartz"
+    assert profile["series"] == "lulesh problem_size=10 ranks_per_node=8 spare_cores=true threads_per_rank=4 on quartz"
     assert sum(each["seconds"] for each in profile["unmatched"]) < 0.001 * profile["measured_s"]

@@ -75,6 +75,7 @@ def read_profiles(
     _check_matched(match.values(), runs)
     runs = on_stated_nodes(runs, nodes, warnings)
     _check_told_apart(runs, ignored, warnings)
+    runs.sort(key=lambda run: (run.described(leave_out=LAYOUT), run.case.cores))
     warnings += dict.fromkeys(f"{run.case.workload.name}: {note}" for run in runs for note in run.case.workload.notes)
     return MeasuredRuns(runs, [*warnings, *notes])
 
@@ -170,7 +171,7 @@ def _case(
         per_node, node_cores = math.ceil(cores / nodes), machine.node.cores
         fewer, spare = divmod(node_cores, per_node)
         if fewer and spare and _count("threads", own["threads_per_rank"]) == fewer + 1:
-            settings |= {"threads_per_rank": fewer, "spare_cores": True, "ranks_per_node": per_node}
+            settings |= {"threads_per_rank": fewer, "spare_cores": "true", "ranks_per_node": per_node}
             notes[
                 f"{per_node} ranks of {fewer + 1} threads exceed a node's {node_cores} cores, so only {spare} are "
                 f"taken to have that many, and the others {fewer}; set threads_per_rank={fewer + 1} if all had"
