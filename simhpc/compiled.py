@@ -12,6 +12,8 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, event
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
 from numba.extending import intrinsic, overload, register_jitable
 
@@ -43,9 +45,24 @@ def _can_cache() -> bool:
     return bool(config.CACHE_DIR)
 
 
+class _KernelCache(FunctionCache):
+    """Numba's own cache first imports the whole compiler and SciPy's BLAS, which takes longer than a small run.
+
+    Compiled code needs only Numba's runtime. If there is none to load, compiling imports the rest.
+    """
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
+
+
 def _cached(function: Function, **options: Any) -> Function:
     function.__qualname__ += f"_{_CHECKSUM:08x}"
-    return cast(Function, numba.njit(cache=_can_cache(), error_model="numpy", **options)(function))
+    compiled = cast(Any, numba.njit)(error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    if compiled is not function and _can_cache():
+        compiled._cache = _KernelCache(function)
+    return cast(Function, compiled)
 
 
 def kernel(function: Function) -> Function:

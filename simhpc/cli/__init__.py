@@ -3,6 +3,8 @@
 A verb's module imports the rest of simhpc inside its `command`, which keeps `--help` quick.
 """
 
+import atexit
+import gc
 import re
 import sys
 from collections.abc import Sequence
@@ -59,6 +61,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     from simhpc.cli.output import spell_for_any_terminal, warn
     from simhpc.guard import guarding_inputs
 
+    if arguments is None:  # The process is ours.
+        # The libraries make a few hundred thousand objects, which the collector would visit many times over.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     spell_for_any_terminal()
     try:
         with prompt_interrupts(), guarding_inputs():

@@ -142,7 +142,7 @@ def _show(result: "RunResult", top: int, own_trees: bool) -> None:
         show_wait_states(explanation, everything=not top)
     if explanation:
         show_critical_path(explanation["critical_path"], everything=not top)
-    if has_regions(call_tree := result.call_tree.to_dict("records")):
+    if has_regions(call_tree := profile.call_rows):
         show_call_tree(call_tree, case.cores, top)
     _show_functions(result, top)
     if own_trees or not in_mpi_words:
@@ -158,13 +158,13 @@ def _show(result: "RunResult", top: int, own_trees: bool) -> None:
 
 
 def _show_functions(result: "RunResult", top: int) -> None:
-    case, functions = result.case, result.functions
+    case, functions = result.case, result.function_rows
     levels = [f"{level}_misses" for level in case.machine.node.caches]
-    total = functions.exclusive_s.sum() or 1.0
+    total = sum(function["exclusive_s"] for function in functions) or 1.0
     one = "rank" if case.allocation.threads_per_rank > 1 else "core"
     say(f"\nFunctions, as means for one {one} over the whole run:")
     rows = []
-    for function in functions.head(top or len(functions)).to_dict("records"):
+    for function in functions[: top or None]:
         name, seconds = printable(function["name"]), function["exclusive_s"]
         counts = [short(function[column] / case.cores) for column in ("calls", "bytes_sent", *levels)]
         rows.append([name, f"{100 * seconds / total:.1f}", duration(seconds / case.cores), *counts])

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 import numpy as np
+import scipy  # which loads scipy.special on first use
 from pydantic import Field, model_validator
-from scipy.special import ndtr
 
 from simhpc.checking import Description
 from simhpc.machine.geometry import TINY, Footprint, geometry_of, scattered
@@ -117,7 +117,7 @@ def _miss_chance(cache: Cache, own: Footprint, others: Iterable[tuple[Footprint,
         mean = mean + weight * spread * lines
         variance = variance + weight * spread * scatter
         most = most + weight * np.ceil(per_set)
-    overfull = ndtr((mean - cache.ways + 0.5) / np.sqrt(np.maximum(variance, TINY)))
+    overfull = scipy.special.ndtr((mean - cache.ways + 0.5) / np.sqrt(np.maximum(variance, TINY)))
     return 1 - spared * np.where(most >= cache.ways, 1 - overfull, 1)
 
 

@@ -4,12 +4,9 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass
 
-import pandas as pd
-
+from simhpc.frames import Row
 from simhpc.program.mpi_record import CallPath
-from simhpc.runtime.profile import FUNCTION_COLUMNS
-
-CALL_TREE_COLUMNS = ["path", "calls", "inclusive_s", "exclusive_s", "bytes_sent"]
+from simhpc.runtime.profile import CALL_TREE_COLUMNS, FUNCTION_COLUMNS
 
 
 @dataclass
@@ -21,7 +18,7 @@ class Exclusive:
     bytes_sent: float = 0.0
 
 
-def call_tree(by_path: Mapping[CallPath, Exclusive]) -> pd.DataFrame:
+def call_tree(by_path: Mapping[CallPath, Exclusive]) -> list[Row]:
     """A row for each path. It is followed by those that it calls, the most expensive first."""
     inclusive: dict[CallPath, float] = defaultdict(float)
     for path, own in by_path.items():
@@ -32,10 +29,10 @@ def call_tree(by_path: Mapping[CallPath, Exclusive]) -> pd.DataFrame:
     for path in sorted(inclusive, key=lambda path: [place[path[: depth + 1]] for depth in range(len(path))]):
         calls, seconds, bytes_sent = astuple(by_path.get(path, Exclusive()))
         rows.append((path, round(calls), float(inclusive[path]), float(seconds), round(bytes_sent)))
-    return pd.DataFrame(rows, columns=CALL_TREE_COLUMNS)
+    return [dict(zip(CALL_TREE_COLUMNS, row, strict=True)) for row in rows]
 
 
-def function_table(by_path: Mapping[CallPath, Exclusive], misses: Mapping[str, Mapping[str, float]]) -> pd.DataFrame:
+def function_table(by_path: Mapping[CallPath, Exclusive], misses: Mapping[str, Mapping[str, float]]) -> list[Row]:
     """The sums over all paths to each function that is called or takes time, with its `misses` by cache level."""
     flat: dict[str, Exclusive] = defaultdict(Exclusive)
     for path, own in by_path.items():
@@ -46,6 +43,6 @@ def function_table(by_path: Mapping[CallPath, Exclusive], misses: Mapping[str, M
             total.bytes_sent += own.bytes_sent
     rows = []
     for name, total in flat.items():
-        by_level = (misses.get(name, {}).get(level, 0.0) for level in ("l1", "l2", "l3"))
-        rows.append((name, round(total.calls), total.seconds, round(total.bytes_sent), *by_level))
-    return pd.DataFrame(rows, columns=FUNCTION_COLUMNS)
+        by_level = (float(misses.get(name, {}).get(level, 0.0)) for level in ("l1", "l2", "l3"))
+        rows.append((name, round(total.calls), float(total.seconds), round(total.bytes_sent), *by_level))
+    return [dict(zip(FUNCTION_COLUMNS, row, strict=True)) for row in rows]

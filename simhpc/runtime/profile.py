@@ -2,21 +2,25 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from simhpc.engine import Outcome
+from simhpc.frames import Row, frame
 from simhpc.machine.allocation import Allocation
 from simhpc.pics import Window
 from simhpc.program.graph import Edges, Graph
 from simhpc.program.mpi_record import CallPath
 from simhpc.text import count, duration
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
 LATE_START = "the segment before"  # names the tasks that stand for time spent in an earlier segment
 FUNCTION_COLUMNS = ["name", "calls", "exclusive_s", "bytes_sent", "l1_misses", "l2_misses", "l3_misses"]
+CALL_TREE_COLUMNS = ["path", "calls", "inclusive_s", "exclusive_s", "bytes_sent"]
 WAIT_STATES = "late_sender", "late_receiver", "collective", "transfer", "contention"
 LATE = slice(3)  # those of them that are for another rank's work
 # Why a rank is late: it has more of a region's work, that work takes longer than usual, it has to follow other ranks'
@@ -51,8 +55,8 @@ class Profile:
     steps: int
     simulated_steps: int
     window: Window  # what PICS may see of the timed steps
-    functions: pd.DataFrame  # FUNCTION_COLUMNS, summed over PEs and the whole program
-    call_tree: pd.DataFrame  # the same by call path, with inclusive times
+    function_rows: list[Row]  # FUNCTION_COLUMNS, summed over PEs and the whole program
+    call_rows: list[Row]  # CALL_TREE_COLUMNS: the same by call path, with inclusive times
     graph: Graph  # of the longest measured segment
     outcome: Outcome
     shortcuts: tuple[str, ...] = ()  # each in a sentence
@@ -68,6 +72,14 @@ class Profile:
 
     def __repr__(self) -> str:
         return f"<Profile: {count(self.steps, 'step')} of {duration(self.step_s)}>"
+
+    @property
+    def functions(self) -> "DataFrame":
+        return frame(self.function_rows, FUNCTION_COLUMNS)
+
+    @property
+    def call_tree(self) -> "DataFrame":
+        return frame(self.call_rows, CALL_TREE_COLUMNS)
 
     @property
     def work_share(self) -> float:

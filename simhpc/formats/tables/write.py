@@ -3,17 +3,19 @@
 import csv
 import io
 import re
-
-import pandas as pd
+from typing import TYPE_CHECKING
 
 from simhpc.formats.tables.numerals import MISSING, numeral
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 # A spreadsheet set to another separator starts a new cell after a semicolon or a tab.
 _INNER_FORMULA = re.compile(r"""(?<=[;\t])(?=['" ]*[=+\-@])""")
 _INNER_ESCAPE = re.compile(r"""(?<=[;\t])'(?=['" ]*[=+\-@])""")
 
 
-def table_text(frame: pd.DataFrame) -> str:
+def table_text(frame: "DataFrame") -> str:
     """A frame as CSV, without its index."""
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
@@ -21,7 +23,7 @@ def table_text(frame: pd.DataFrame) -> str:
     columns = []
     for _, column in frame.items():
         cells = column.astype(object).where(column.notna(), "").tolist()
-        if not pd.api.types.is_numeric_dtype(column):
+        if column.dtype.kind not in "biufc":
             escaped = {cell: _escape(cell) for cell in {cell for cell in cells if isinstance(cell, str)}}
             cells = [escaped[cell] if isinstance(cell, str) else cell for cell in cells]
         columns.append(cells)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from simhpc.program.mpi_record import CallPath, Collective
+from simhpc.program.sorting import numbered
 
 ANY = -1  # source or tag
 NO_TAG = -2  # the message had a tag, but the trace doesn't record it
@@ -65,7 +65,7 @@ class Trace:
     def call_paths(self) -> tuple[list[CallPath], NDArray[np.int64]]:
         """The path of each pair of a region and a function that occurs, and each operation's place among those."""
         width = len(self.functions)
-        numbers, pairs = pd.factorize(self.operations["region"] * np.int64(width) + self.operations["function"])
+        numbers, pairs = numbered(self.operations["region"] * np.int64(width) + self.operations["function"])
         return [(*self.regions[pair // width], self.functions[pair % width]) for pair in pairs.tolist()], numbers
 
     def in_function(self, prefix: str | tuple[str, ...]) -> NDArray[np.bool_]:
@@ -111,6 +111,8 @@ class Trace:
 
     def in_sequence(self) -> "Trace":
         """For a reader that knows no strands: what is in the background comes just before the wait for it."""
+        import pandas as pd
+
         strand, before, after = self.operations["strand"], self.dependencies["before"], self.dependencies["after"]
         leaves = (strand[before] < 0) & (strand[before] != strand[after])
         wait = np.full(len(strand), np.nan)

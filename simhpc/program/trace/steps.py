@@ -6,14 +6,13 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from simhpc.program.collectives import Library
 from simhpc.program.mpi.steps import Alltoall, Busy, MessageLoop, OffloadedCollective, Step, variations_of
 from simhpc.program.mpi_record import NON_BLOCKING, Collective, Poll, Post, Ranks, Request, Send, Strand, Wait
 from simhpc.program.randomness import Interruptions, Variation
-from simhpc.program.sorting import grouped
+from simhpc.program.sorting import grouped, numbered
 from simhpc.program.trace import (
     CALC,
     COLLECTIVE,
@@ -122,8 +121,8 @@ def _one_communicator(operations: NDArray[Any]) -> None:
     posts = np.isin(operations["kind"], (SEND, RECV))
     tags, contexts = operations["tag"][posts], operations["context"][posts]
     if len(tags) and (contexts.any() or not 0 <= tags.min() <= tags.max() <= MAX_TAG):
-        pairs = pd.factorize(contexts)[0] * len(tags) + pd.factorize(tags)[0]
-        operations["tag"][posts] = np.where(contexts == COLLECTIVE_CONTEXT, tags, 1 + pd.factorize(pairs)[0])
+        pairs = numbered(contexts)[0] * len(tags) + numbered(tags)[0]
+        operations["tag"][posts] = np.where(contexts == COLLECTIVE_CONTEXT, tags, 1 + numbered(pairs)[0])
 
 
 class Stretch(NamedTuple):

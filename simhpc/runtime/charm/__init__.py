@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from simhpc.engine import survey
@@ -14,9 +13,9 @@ from simhpc.machine.description import Machine
 from simhpc.pics.balancing import Balancer
 from simhpc.program.graph import CLOCK_LIMIT, CLOCK_MESSAGE, PICOSECONDS
 from simhpc.program.objects import Chares, Program
-from simhpc.runtime.call_tree import Exclusive, call_tree
+from simhpc.runtime.call_tree import Exclusive, call_tree, function_table
 from simhpc.runtime.charm.balancing import balancing_step, chosen_balancer, measured_loads, with_noise
-from simhpc.runtime.charm.counters import function_table
+from simhpc.runtime.charm.counters import function_counts
 from simhpc.runtime.charm.migration import Placements, Whereabouts, migration_step
 from simhpc.runtime.charm.placement import partition, pes_by_locality
 from simhpc.runtime.charm.sampling import StepSampler
@@ -57,7 +56,7 @@ class Runtime:
         self._error_s = 0.0  # of that, from shortcuts
         self._shortcuts: dict[object, str] = {}  # the latest sentence of each sort
         self._own_errors: dict[str, float] = {}
-        self._functions: list[pd.DataFrame] = []
+        self._functions: dict[str, np.ndarray] = {}  # the sums of `function_counts`
         self._timed = TimedSteps()
         self._measuring = np.random.default_rng([job.seed, 2])  # the errors of measured loads
         self._whereabouts = Whereabouts()
@@ -210,9 +209,12 @@ class Runtime:
         if not (timed.last and timed.last.outcome):
             raise InputError("the workload timed no steps: call runtime.run(build, steps)")
         self._pay_for_moves({chares: chares.placement(self.pes) for chares in self._latest_arrays})
-        functions = pd.concat(self._functions).groupby("name", sort=False, as_index=False).sum()
-        functions[["calls", "bytes_sent"]] = functions[["calls", "bytes_sent"]].round().astype(np.int64)
-        counts = functions[["name", "calls", "exclusive_s", "bytes_sent"]].itertuples(index=False)
+        by_path: dict[tuple[str, ...], Exclusive] = {}
+        misses = {}
+        for name, counts in self._functions.items():
+            calls, seconds, bytes_sent, *by_level = counts.tolist()
+            by_path[name,] = Exclusive(calls, seconds, bytes_sent)
+            misses[name] = dict(zip(("l1", "l2", "l3"), by_level, strict=True))
         own_error = sum(self._own_errors.values())
         return Profile(
             time_s=timed.seconds,
@@ -221,8 +223,8 @@ class Runtime:
             steps=round(timed.steps),
             simulated_steps=min(timed.simulated_steps, round(timed.steps)),
             window=timed.window(self._job.allocation, self.class_names),
-            functions=functions,
-            call_tree=call_tree({(name,): Exclusive(*own) for name, *own in counts}),
+            function_rows=function_table(by_path, misses),
+            call_rows=call_tree(by_path),
             graph=timed.last.program.graph,
             outcome=timed.last.outcome,
             shortcuts=tuple(self._shortcuts.values()),
@@ -253,7 +255,8 @@ class Runtime:
         return seconds
 
     def _record(self, segment: Segment) -> Segment:
-        self._functions.append(function_table(segment))
+        for name, counts in function_counts(segment):
+            self._functions[name] = self._functions.get(name, 0) + counts
         self.spend(segment.seconds, error_s=segment.error_s)
         return segment
 

@@ -1,9 +1,9 @@
 """A segment's counts as a profile has them: the table of entry methods, and the window that PICS is given."""
 
 from bisect import bisect_right
+from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from simhpc.machine.allocation import Allocation
@@ -11,23 +11,22 @@ from simhpc.pics import Entries, Objects, Window
 from simhpc.program.graph import PICOSECONDS
 from simhpc.program.objects import Entry
 from simhpc.runtime.charm.segment import Segment
-from simhpc.runtime.profile import FUNCTION_COLUMNS, traffic
+from simhpc.runtime.profile import traffic
 
 
-def function_table(segment: Segment) -> pd.DataFrame:
+def function_counts(segment: Segment) -> Iterator[tuple[str, NDArray[np.float64]]]:
+    """The name of each entry, and the other FUNCTION_COLUMNS."""
     graph = segment.program.graph
     sent = np.zeros(len(graph.tasks))
     for edges in graph.edges:
         if edges.protocol:
             weights = edges.source.loop.weights * (1 if edges.to is None else edges.to >= 0)
             sent[edges.source.index] += edges.nbytes.sum() * (weights * _or_one(edges.scale)).sum()
-    rows = []
     for entry in segment.program.entries:
         group = entry.tasks
         busy = segment.tally.busy[group.span].sum() / PICOSECONDS
         misses = (_cache_count(entry, level) for level in ("l1", "l2", "l3"))
-        rows.append((group.name, len(group) * group.loop.weights.sum(), busy, sent[group.index], *misses))
-    return pd.DataFrame(rows, columns=FUNCTION_COLUMNS)
+        yield group.name, np.array([len(group) * group.loop.weights.sum(), busy, sent[group.index], *misses])
 
 
 def pics_window(

@@ -29,7 +29,7 @@ def step_kinds(program: Program) -> Index:
             masks.append(np.floor(SCALE_CLASSES * np.log2(np.maximum(scale / scale.mean(), NEGLIGIBLE_SCALE))))
     kinds = (program.weights > 0).astype(np.int64)
     for mask in {mask.tobytes(): mask for mask in masks}.values():
-        kinds = combined(kinds, mask)
+        kinds = combined(kinds, mask.astype(np.int64))
     return kinds
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
-import pandas as pd
 
 from simhpc.errors import InputError
+from simhpc.frames import Row
 from simhpc.pics.window import Window
 from simhpc.program.collectives import Library
 from simhpc.program.mpi.steps import Alltoall, Busy, MessageLoop, OffloadedCollective, Step, compact, nested
@@ -100,7 +100,7 @@ class ProgramPlan:
             return section.timed
         return section.main or self._program.steps is None
 
-    def tables(self, seconds: Mapping[CallPath, float]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    def tables(self, seconds: Mapping[CallPath, float]) -> tuple[list[Row], list[Row]]:
         """The profile's functions and call tree, given each path's time. The rest is counted in the record."""
         by_path: dict[CallPath, Exclusive] = defaultdict(Exclusive)
         for path, name, _, amounts in counted_amounts(self._program):

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import scipy  # which loads scipy.special on first use
 from numpy.typing import NDArray
 
@@ -53,7 +52,7 @@ def scatter(times: NDArray[np.float64], sample: Sample, random: bool) -> float:
 def _drift(times: NDArray[np.float64], omitted: NDArray[np.float64], classes: NDArray[np.intp]) -> float:
     """The difference that it would make to go by the later half of each class, and not by its earlier half."""
     total = 0.0
-    for steps in pd.Series(classes).groupby(classes).indices.values():
+    for steps in np.split(np.argsort(classes, kind="stable"), np.unique_counts(classes).counts.cumsum())[:-1]:
         early, late = np.array_split(times[steps], 2)
         total += (late.mean() - early.mean()) * omitted[steps].sum()
     return abs(total)

@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
+
+from simhpc.program.sorting import numbered, occurrences
 
 Index = NDArray[np.int64]
 
@@ -67,7 +68,7 @@ def _sample(kinds: Index, repeats: NDArray[np.float64], size: int, least: int, m
     counts = np.bincount(class_of_step)
     wanted = np.maximum(np.ceil(size * counts / len(kinds)), least)
     wanted[counts.argmax()] = max(wanted[counts.argmax()], 2)  # one class at least must show its scatter
-    occurrence = pd.Series(class_of_step).groupby(class_of_step).cumcount().to_numpy()
+    occurrence = occurrences(class_of_step)
     steps = _path(history, np.flatnonzero(occurrence < wanted[class_of_step]))
     # A step may also depend on the next. One that is followed by another kind than usual can't stand alone.
     before_skip = steps[:-1][kinds[steps[1:]] != kinds[steps[:-1] + 1]]
@@ -79,8 +80,8 @@ def _sample(kinds: Index, repeats: NDArray[np.float64], size: int, least: int, m
 
 def combined(first: NDArray, second: NDArray) -> Index:
     """A number for each distinct pair."""
-    first, second = pd.factorize(first)[0], pd.factorize(second)[0]
-    return pd.factorize(first * (second.max() + 1) + second)[0]
+    first, second = numbered(first)[0], numbered(second)[0]
+    return numbered(first * (second.max() + 1) + second)[0]
 
 
 def _history(kinds: Index, length: int) -> Index:
@@ -93,7 +94,7 @@ def _history(kinds: Index, length: int) -> Index:
     while covered < length:
         more = min(covered, length - covered)
         history, covered = combined(history, earlier(history, more)), covered + more
-    return pd.factorize(history)[0]
+    return numbered(history)[0]
 
 
 def _path(history: Index, wanted: Index) -> Index:

@@ -178,7 +178,7 @@ def _is_collective(call: str) -> bool:
 
 def _mean_size(profile: Profile, path: tuple[str, ...]) -> float:
     """The bytes of a call. For a receive or a wait, those of the sends in the nearest region that has any."""
-    rows = [row for row in profile.call_tree.to_dict("records") if row["calls"]]
+    rows = [row for row in profile.call_rows if row["calls"]]
     if path and _is_collective(path[-1]):
         return next((row["bytes_sent"] / row["calls"] for row in rows if row["path"] == path), 0.0)
     # A wait may be for a non-blocking collective too.

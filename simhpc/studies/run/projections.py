@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from simhpc.errors import InputError
 from simhpc.formats.projections import sample_pes, summary_files
 from simhpc.formats.tables.write import table_text
+from simhpc.frames import frame
 from simhpc.runtime.profile import LATE_START, Profile
 
 SUMMARY_NAME = "run"
@@ -70,7 +70,7 @@ def summaries(profile: Profile, machine: str) -> SummaryFiles:
         entry_longest=np.minimum(longest, cap[:, None]),
         machine=machine,
     )
-    numbers = table_text(pd.DataFrame({"file": range(len(pes)), "pe": pes}))
+    numbers = table_text(frame(enumerate(pes), ["file", "pe"]))
     return SummaryFiles({f"{SUMMARY_NAME}.pes.csv": numbers, **files}, len(pes), steps)
 
 

@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any
 
 from simhpc.case import Case
 from simhpc.case.basis import basis
@@ -16,12 +14,13 @@ from simhpc.files import write_atomic
 from simhpc.formats.pics import Analysis, write_pics
 from simhpc.formats.projections import write_summaries
 from simhpc.formats.tables.write import table_text
+from simhpc.frames import frame
 from simhpc.guard import guarding_inputs
 from simhpc.pics import Diagnosis
 from simhpc.results import folders
 from simhpc.results.outputs import check_outputs
 from simhpc.results.what_if import Row
-from simhpc.runtime.profile import DELAYS, WAIT_STATES, Profile
+from simhpc.runtime.profile import DELAYS, FUNCTION_COLUMNS, WAIT_STATES, Profile
 from simhpc.studies.result import StoredResult
 from simhpc.studies.run.explanation import explanation_of
 from simhpc.studies.run.losses import Loss, losses_of
@@ -31,12 +30,15 @@ from simhpc.studies.run.timeline import timeline_text
 from simhpc.studies.run.usage import Resource, Usage
 from simhpc.text import pairs
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
 TABLE, WHAT_IF_TABLE = "functions.csv", "what_if.csv"
 WHAT_IF_COLUMNS = ["resource", "change", "field", "speedup", "error", "effect", "time_s", "step_ms", "settings"]
 
 
-def _by_path(rows: list[dict[str, Any]], columns: list[str]) -> pd.DataFrame:
-    return pd.DataFrame([row | {"path": tuple(row["path"])} for row in rows], columns=["path", *columns])
+def _by_path(rows: list[dict[str, Any]], columns: list[str]) -> "DataFrame":
+    return frame((row | {"path": tuple(row["path"])} for row in rows), ["path", *columns])
 
 
 @dataclass(frozen=True)
@@ -90,12 +92,16 @@ class RunResult(StoredResult):
         return self.case.resolved()
 
     @property
-    def functions(self) -> pd.DataFrame:
-        """One row for each function, summed over PEs, the most expensive first."""
-        return self.profile.functions.sort_values("exclusive_s", ascending=False, kind="stable", ignore_index=True)
+    def function_rows(self) -> list[Row]:
+        return sorted(map(dict, self.profile.function_rows), key=lambda row: -row["exclusive_s"])
 
     @property
-    def call_tree(self) -> pd.DataFrame:
+    def functions(self) -> "DataFrame":
+        """One row for each function, summed over PEs, the most expensive first."""
+        return frame(self.function_rows, FUNCTION_COLUMNS)
+
+    @property
+    def call_tree(self) -> "DataFrame":
         """One row for each call path, summed over PEs. Those that it calls follow it, the most expensive first."""
         return self.profile.call_tree
 
@@ -126,17 +132,17 @@ class RunResult(StoredResult):
         return dict(self._explained("efficiency"))
 
     @property
-    def wait_states(self) -> pd.DataFrame:
+    def wait_states(self) -> "DataFrame":
         """`waiting` by call path, the largest `share` first."""
         return _by_path(self._explained("wait_states"), ["share", *WAIT_STATES])
 
     @property
-    def delays(self) -> pd.DataFrame:
+    def delays(self) -> "DataFrame":
         """The waiting for late ranks, by the region that made them late and why."""
         return _by_path(self._explained("delays")["regions"], ["share", *DELAYS])
 
     @property
-    def critical_path(self) -> pd.DataFrame:
+    def critical_path(self) -> "DataFrame":
         """Its seconds by call path and `part`, the longest first."""
         return _by_path(self._explained("critical_path")["parts"], ["part", "seconds"])
 
@@ -146,11 +152,11 @@ class RunResult(StoredResult):
         return [Loss(**loss) for loss in self._explained("losses")]
 
     @property
-    def what_if(self) -> pd.DataFrame:
+    def what_if(self) -> "DataFrame":
         """One row for each resource that was made twice as good, the largest speed-up first."""
         if self.what_if_rows is None:
             raise InputError("this run tried no changes; run it again with what_if=True")
-        return pd.DataFrame(self.what_if_rows, columns=WHAT_IF_COLUMNS)
+        return frame(self.what_if_rows, WHAT_IF_COLUMNS)
 
     @property
     def utilization(self) -> float:
@@ -205,8 +211,8 @@ class RunResult(StoredResult):
             **({} if self.what_if_rows is None else what_if),
             **self.explanation,
             "diagnosis": self.diagnosis.to_json(),
-            "functions": self.functions.to_dict("records"),
-            "call_tree": [row | {"path": list(row["path"])} for row in self.call_tree.to_dict("records")],
+            "functions": self.function_rows,
+            "call_tree": [row | {"path": list(row["path"])} for row in profile.call_rows],
         }
 
     def record(self) -> folders.ResultRecord:

@@ -105,11 +105,11 @@ def _rows(case: Case, profile: Profile) -> Rows:
     whole |= {f"{part}_time": round(share, 9) * profile.time_s for part, share in time_parts(profile).items()}
     whole["shortcut_error"] = round(profile.error_s / profile.time_s, 6)
     rows = [(RUN, metric, rounded(value)) for metric, value in whole.items()]
-    for function in profile.functions.to_dict("records"):
+    for function in profile.function_rows:
         name = str(function["name"])
         rows.append((name, "time", rounded(function["exclusive_s"] / case.cores)))
         rows += [(name, count, function[count] / case.cores) for count in ("calls", "bytes_sent")]
         for level in case.machine.node.caches:
             rows.append((name, f"{level}_misses", rounded(function[f"{level}_misses"] / case.cores)))
-    outside = profile.total_s - profile.functions["exclusive_s"].sum() / case.cores
+    outside = profile.total_s - sum(function["exclusive_s"] for function in profile.function_rows) / case.cores
     return [*rows, (IDLE, "time", rounded(outside) if outside > 1e-6 * profile.total_s else 0.0)]

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from simhpc.formats.recording import Site
 from simhpc.program.mpi_record import CallPath
+from simhpc.program.sorting import numbered
 
 OUTERMOST = "program"  # for work between two stacks that have nothing in common
 Numbers = tuple[NDArray[np.int32], NDArray[np.int32]]  # of functions, and of the regions that they are called from
@@ -25,7 +25,7 @@ class RecordedPaths:
 
     def of_work(self, before: NDArray[np.int32], after: NDArray[np.int32]) -> Numbers:
         """For work between calls at these sites."""
-        pair_of, pairs = pd.factorize(before * np.int64(len(self._sites)) + after)
+        pair_of, pairs = numbered(before * np.int64(len(self._sites)) + after)
         sites = (divmod(pair, len(self._sites)) for pair in pairs.tolist())
         functions, regions = self._numbered(_around(self._sites[one], self._sites[other]) for one, other in sites)
         return functions[pair_of], regions[pair_of]

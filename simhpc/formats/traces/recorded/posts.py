@@ -3,11 +3,11 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from simhpc.formats.recording import NONE, Family, Transfer
 from simhpc.formats.traces.recorded.joined import JoinedTables
+from simhpc.program.sorting import numbered, occurrences
 
 POST = np.dtype(
     [
@@ -42,9 +42,9 @@ def _has_partner(posts: NDArray[Any], rank: NDArray[np.int32], ranks: int) -> ND
     """Real programs get away with a send that nobody receives, or a receive that is still open at their end."""
     is_send = posts["is_send"]
     source, target = np.where(is_send, rank, posts["peer"]), np.where(is_send, posts["peer"], rank)
-    channel = pd.factorize(source * np.int64(ranks) + target)[0]
+    channel = numbered(source * np.int64(ranks) + target)[0]
     for column in "context", "tag":
-        channel = pd.factorize(channel << 32 | posts[column].astype(np.uint32))[0]
+        channel = numbered(channel << 32 | posts[column].astype(np.uint32))[0]
     side = 2 * channel + is_send
     opposite = np.bincount(side, minlength=2 * len(posts))[side ^ 1]
-    return pd.Series(side).groupby(side).cumcount().to_numpy() < opposite
+    return occurrences(side) < opposite

@@ -61,8 +61,8 @@ def run_trace(job: Job, trace: Trace, flop_rate: float | None) -> Profile:
         steps=1,
         simulated_steps=1,
         window=window,
-        functions=function_table(by_path, {}),
-        call_tree=call_tree(by_path),
+        function_rows=function_table(by_path, {}),
+        call_rows=call_tree(by_path),
         graph=replay.graph,
         outcome=replay.outcome,
     )

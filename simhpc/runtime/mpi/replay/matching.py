@@ -10,12 +10,12 @@ from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from simhpc.compiled import as_int64, kernel
 from simhpc.engine.deadlock import SHOWN, Deadlock
 from simhpc.errors import InputError
+from simhpc.program.sorting import numbered
 from simhpc.program.trace import ANY, COLLECTIVE_CONTEXT, HUB, NO_TAG, RECV, SEND, Trace
 from simhpc.text import count
 
@@ -103,10 +103,10 @@ def _keys(rows: NDArray[Any], ranks: int) -> NDArray[np.int64]:
     kinds = kinds or [(False, False)]
     sources = np.stack([np.where(is_send & wildcard, ANY, source) for wildcard, _ in kinds], axis=1)
     tags = np.stack([np.where(is_send & wildcard, ANY, rows["tag"]) for _, wildcard in kinds], axis=1)
-    context, contexts = pd.factorize(rows["context"])
+    context, contexts = numbered(rows["context"])
     pairs = ((sources + np.int64(1)) * ranks + target[:, None]) * len(contexts) + context[:, None]
-    keys = pd.factorize(pairs.ravel())[0] * pairs.size + pd.factorize(tags.ravel())[0]
-    return pd.factorize(keys)[0].reshape(pairs.shape)
+    keys = numbered(pairs.ravel())[0] * pairs.size + numbered(tags.ravel())[0]
+    return numbered(keys)[0].reshape(pairs.shape)
 
 
 @kernel

@@ -41,8 +41,8 @@ def run_unrolled(job: Job, mpi: Callable[[Comm, Any], object], settings: Any) ->
         steps=steps,
         simulated_steps=steps,
         window=plan.with_memory_counts(window),
-        functions=functions,
-        call_tree=call_tree,
+        function_rows=functions,
+        call_rows=call_tree,
         graph=run.replay.graph,
         outcome=run.replay.outcome,
     )
