@@ -1,7 +1,7 @@
 """Numbers and names as a reader wants them, in a terminal or on a page."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 MISSING = "–"
@@ -60,6 +60,11 @@ def size(nbytes: float) -> str:
 
 def count(how_many: int, noun: str, plural: str = "") -> str:
     return f"{how_many:,} {noun if how_many == 1 else plural or noun + 's'}"
+
+
+def joined(words: Sequence[str]) -> str:
+    """As in "8, 27 and 64"."""
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def setting(value: Any) -> str:

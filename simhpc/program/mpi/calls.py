@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from simhpc.errors import InputError
 from simhpc.machine.work import Work
+from simhpc.program.mpi.matching import FITTING
 from simhpc.program.mpi.recorder import MpiRecorder
 from simhpc.program.mpi_record import (
     Align,
@@ -28,6 +29,7 @@ from simhpc.program.mpi_record import (
 from simhpc.program.randomness import check_jitter
 
 Where = ArrayLike | None
+Buffer = ArrayLike | None
 
 
 class BasicCalls:
@@ -137,8 +139,8 @@ class BasicCalls:
         with self._calling("MPI_Isend", where):
             return self._post(Send, dest, nbytes, tag)
 
-    def irecv(self, source: ArrayLike, nbytes: ArrayLike, *, tag: ArrayLike = 0, where: Where = None) -> Post:
-        """`nbytes` is the size of the buffer: the message may be shorter."""
+    def irecv(self, source: ArrayLike, nbytes: Buffer = None, *, tag: ArrayLike = 0, where: Where = None) -> Post:
+        """`nbytes` is the size of the buffer: the message may be shorter. By default the buffer fits the message."""
         with self._calling("MPI_Irecv", where):
             return self._post(Receive, source, nbytes, tag)
 
@@ -147,7 +149,7 @@ class BasicCalls:
         with self._calling("MPI_Send", where):
             self._complete([self._post(Send, dest, nbytes, tag)])
 
-    def recv(self, source: ArrayLike, nbytes: ArrayLike, *, tag: ArrayLike = 0, where: Where = None) -> None:
+    def recv(self, source: ArrayLike, nbytes: Buffer = None, *, tag: ArrayLike = 0, where: Where = None) -> None:
         with self._calling("MPI_Recv", where):
             self._complete([self._post(Receive, source, nbytes, tag)])
 
@@ -162,7 +164,7 @@ class BasicCalls:
         where: Where = None,
     ) -> None:
         with self._calling("MPI_Sendrecv", where):
-            receive = self._post(Receive, source, nbytes if recv_bytes is None else recv_bytes, tag)
+            receive = self._post(Receive, source, recv_bytes, tag)
             self._complete([receive, self._post(Send, dest, nbytes, tag)])
 
     def wait(self, request: Request, *, where: Where = None) -> None:
@@ -222,7 +224,7 @@ class BasicCalls:
             where = self._recorder.mask(where) & self._inside
         return self._recorder.region(call, 1, where)
 
-    def _post(self, kind: type[Send | Receive], peer: ArrayLike, nbytes: ArrayLike, tag: ArrayLike) -> Post:
+    def _post(self, kind: type[Send | Receive], peer: ArrayLike, nbytes: Any, tag: ArrayLike) -> Post:
         recorder = self._recorder
         call, ranks = recorder.function, recorder.ranks()
         peers = recorder.integers(f"{call}: a peer", peer, ranks)
@@ -235,7 +237,9 @@ class BasicCalls:
                 f"{self._sizes[rank] - 1}; wrap it with % comm.size, or leave the rank out with where="
             )
         world_peers = recorder.interned(self._members[self._start[index(ranks)] + peers])
-        sizes, tags = recorder.sizes(call, nbytes, ranks), recorder.integers(f"{call}: a tag", tag, ranks)
+        fits = kind is Receive and nbytes is None
+        sizes = np.full(len(ranks), FITTING) if fits else recorder.sizes(call, nbytes, ranks)
+        tags = recorder.integers(f"{call}: a tag", tag, ranks)
         post = kind(recorder.path, ranks, world_peers, sizes, recorder.interned(tags), self._context, callers_line())
         recorder.add(post)
         recorder.matcher.post(post)

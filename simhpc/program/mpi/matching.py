@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from simhpc.errors import InputError
 from simhpc.program.mpi_record import ALL, Match, Post, Ranks, Receive, Request, Send, index, positions
 
+FITTING = -1  # the size of a receive that takes that of its message, until it has been paired
+
 
 @dataclass
 class Matcher:
@@ -44,6 +46,8 @@ class Matcher:
         fits &= self.unmatched[receive][place] & (receive.ranks[place] == send.peer) & (receive.tag[place] == send.tag)
         if not fits.any():
             return
+        if receive.nbytes[place[np.argmax(fits)]] == FITTING:
+            receive.nbytes[place[fits]] = send.nbytes[fits]
         if len(too_long := np.flatnonzero(fits & (send.nbytes > receive.nbytes[place]))):
             first = too_long[0]
             raise InputError(
@@ -103,7 +107,8 @@ def _describe(post: Request, entry: int) -> str:
     if not isinstance(post, Post):
         return f"rank {post.ranks[entry]} starts {post.call} at {post.line}"
     verb, way = ("sends", "to") if isinstance(post, Send) else ("receives", "from")
+    size = "" if post.nbytes[entry] == FITTING else f" {post.nbytes[entry]:,} B"
     return (
-        f"rank {post.ranks[entry]} {verb} {post.nbytes[entry]:,} B {way} rank {post.peer[entry]} "
+        f"rank {post.ranks[entry]} {verb}{size} {way} rank {post.peer[entry]} "
         f"with tag {post.tag[entry]} ({post.call} at {post.line})"
     )
