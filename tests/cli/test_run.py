@@ -38,7 +38,8 @@ def test_the_seed_matters(cli):
     [
         (["dhfrr", *SMALL], "did you mean dhfr"),
         (["missing.namd", *SMALL], "missing.namd"),
-        ([".", *SMALL], "not a regular file"),
+        ([".", *SMALL], ". is not a recording"),
+        (["/dev/null", *SMALL], "not a regular file"),
         (["dhfr", "--machine", "bgp", "--cores", 8], "did you mean bgq"),
         (["dhfr", "--machine", "none.toml", "--cores", 8], "cannot read none.toml"),
         (["dhfr", "--machine", "bgq", "--cores", 0], "--cores 0"),
