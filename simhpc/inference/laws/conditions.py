@@ -1,0 +1,111 @@
+"""Exact laws of which ranks make a call, and in which iterations."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import combinations, pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simhpc.inference.laws import RANKS, Observed, both, bracketed, plus
+
+MOST_TESTS, MOST_EDGES = 2, 6  # in one condition
+_IS_EDGE = re.compile(r"grid\..*|\w+ (==|>) 0|\w+ (==|<) (\w+ - 1|last_\w+)|n\w > [12]")
+LONGEST_LIST = 8  # of iterations that are simply named
+
+
+def strides(observed: Observed, length: str) -> Iterator[str]:
+    """Distances that change from one iteration to the next, or with the number of ranks."""
+    for index in observed.counters:
+        back = f"last_{index} - {index}"
+        yield from (f"2**{index}", f"2**({back})", f"{index} + 1", index, f"{length} // 2**({index} + 1)")
+        yield from (f"2**({index} + 1)", f"2**({back} + 1)", back, f"{back} + 1")
+    yield from (f"{length} // 2", f"2**log2({length} + 1) // 2")
+
+
+def condition(observed: Observed, peer: str = "") -> str | None:
+    """A few tests of which all must hold, or one. `peer` is the law of the rank that the call names."""
+    if observed.samples.all() or not observed.samples.any():
+        return str(bool(observed.samples.all()))
+    if peer.startswith("grid.") and observed.holds(exists := f"{peer} >= 0"):
+        return exists
+    tests = {test: observed.sampled(test) == 1 for test in dict.fromkeys(_tests(observed, peer))}
+    # With enough tests of any kind, any ranks could be picked. So only those for edges may be many.
+    edges = {test: values for test, values in tests.items() if _IS_EDGE.fullmatch(test)}
+    for own, most in (tests, MOST_TESTS), (edges, MOST_EDGES):
+        if chosen := _covering(own, observed.samples, most):
+            return both(chosen)
+        if chosen := _covering({test: ~values for test, values in own.items()}, ~observed.samples, most):
+            return both(chosen, "|")
+    return None
+
+
+def _covering(tests: dict[str, NDArray[np.bool_]], wanted: NDArray[np.bool_], most: int) -> list[str] | None:
+    """Of the tests that pass all that is wanted, a few that together refuse all else."""
+    refusing = {test: ~values[~wanted] for test, values in tests.items() if values[wanted].all()}
+    left = np.ones(np.count_nonzero(~wanted), bool)
+    chosen: list[str] = []
+    while refusing and left.any() and len(chosen) < most:
+        chosen.append(best := max(refusing, key=lambda test: np.count_nonzero(refusing[test] & left)))
+        left &= ~refusing[best]
+    return None if left.any() else sorted(chosen, key=list(tests).index)
+
+
+def _tests(observed: Observed, peer: str) -> Iterator[str]:
+    """The plainest first, as that one is taken of several that do the same."""
+    axes = [*observed.axes, RANKS]
+    if peer.startswith("grid."):
+        yield f"{peer} >= 0"
+    yield from ("rank == 0", "rank > 0")
+    for own, length in axes:
+        yield from (f"{own} == 0", f"{own} > 0", f"{own} == {length} - 1", f"{own} < {length} - 1")
+    for _, length in axes:
+        yield from (f"{length} > 1", f"{length} > 2", f"{length} == 1", f"{length} <= 2")
+        yield from (f"{length} % 2 == 0", f"{length} % 2 == 1")
+    if peer:
+        yield from (f"{bracketed(peer)} {test}" for test in ("< ranks", ">= 0", "!= rank", "> rank", "< rank"))
+    for index in observed.counters:
+        yield from (f"{index} == 0", f"{index} > 0", f"{index} == last_{index}", f"{index} < last_{index}")
+    for (one, _), (other, _) in combinations(observed.axes, 2):
+        yield from (f"{one} {test} {other}" for test in ("==", "!=", "<", ">", "<=", ">="))
+    if observed.axes:
+        yield from (f"({' + '.join(own for own, _ in observed.axes)}) % 2 == {rest}" for rest in (0, 1))
+    for own, length in axes:
+        for period in 2, 3, 4, 8:
+            yield from (f"{own} % {period} {test} {rest}" for rest in range(min(period, 4)) for test in ("==", "!="))
+        for stride in map(bracketed, strides(observed, length)):
+            yield from (f"{own} {test} {stride}" for test in ("<", ">=", "==", "!=", ">", "<="))
+            yield from (f"{own} % {stride} == 0", f"{own} % {stride} == {stride} - 1")
+            yield from (f"{own} & {stride} {test} 0" for test in ("==", "!="))
+            yield from (f"{own} % (2 * {stride}) == {rest}" for rest in (0, stride))
+        for number in 1, 2, 3:
+            yield from (f"{own} {test} {number}" for test in ("==", "!=", "<=", ">"))
+            yield from (f"{own} {test} {length} - {number + 1}" for test in ("==", "<"))
+
+
+def when(observed: Observed, index: str) -> str | None:
+    """For the iterations of one loop: the first or the last, each so many, or a few by their numbers."""
+    counter, is_active = observed.sampled(index), observed.samples
+    active, idle = np.unique(counter[is_active]).tolist(), np.unique(counter[~is_active]).tolist()
+    ends = [f"{index} == 0", f"{index} == last_{index}"]
+    inner = [f"{index} > 0", f"{index} < last_{index}"]
+    ranges = [f"{index} == {active[0]}", f"{index} != {idle[0]}", f"{index} < {idle[0]}", f"{index} >= {active[0]}"]
+    ranges += [f"{index} < {plus(f'last_{index}', -number)}" for number in (1, 2)]
+    rare, usual = (list(_periodic(own, index, test)) for own, test in ((active, "=="), (idle, "!=")))
+    laws = [*ends, *inner, both(inner), both(ends, "|"), *rare, *usual, *ranges]
+    laws += [*_joined(rare, ends, "|"), *_joined(rare + usual, inner, "&")]
+    if (len(active) <= LONGEST_LIST and len(observed.short_loops())) or len(active) <= 2:
+        laws.append(f"np.isin({index}, {active})")
+    return observed.first(laws)
+
+
+def _periodic(numbers: Sequence[int], index: str, test: str) -> Iterator[str]:
+    """The first and the last may be there for another reason."""
+    for one, other in pairwise(numbers[:3]):
+        if other - one > 1:
+            yield f"{index} % {other - one} {test} {one % (other - one)}"
+
+
+def _joined(laws: Iterable[str], others: Sequence[str], operator: str) -> Iterator[str]:
+    for law in laws:
+        yield from (both([law, *own], operator) for own in (others[:1], others[1:], others))

@@ -1,0 +1,118 @@
+"""The law of a computation's time: its mean over the number of ranks, and how it differs from rank to rank."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simhpc.inference.laws import RANKS, Axis, Scope, bracketed, value_of
+from simhpc.inference.laws.smooth import OVER_RANKS, figure, smooth
+from simhpc.inference.structure.tree import Computation, Loop
+
+Floats = NDArray[np.float64]
+NOISE = 0.07  # of a measured time
+ANOTHER_ROLE = 3.0  # ranks that take so many times as long as the others get a law of their own
+LEAST_IMBALANCE = 0.015  # of the whole time. One that costs less is left out.
+QUANTILES = 9
+MOST_FEATURES = 3
+
+
+def computations(
+    scopes: Sequence[Scope], seconds: Sequence[Floats], axes: Sequence[Axis], loops: Sequence[Loop], share: float
+) -> list[Computation]:
+    """`seconds` has each rank's in each recording. `share` is this computation's, of the longest rank's time."""
+    terms, counts = dict(OVER_RANKS), [loop for loop in loops if _follows_ranks(loop.count)]
+    # The work may be shared among the iterations of a loop that grows with the ranks.
+    for count in (loop.count for loop in counts if all(value_of(loop.count, scope) > 0 for scope in scopes)):
+        terms |= {f"{term} / {bracketed(count)}": OVER_RANKS[term] + 0.5 for term in ("", " / ranks")}
+    found = []
+    for where in _roles(scopes, seconds, axes):
+        masks = [
+            np.broadcast_to(value_of(where or "True", scope), len(own))
+            for scope, own in zip(scopes, seconds, strict=True)
+        ]
+        seen = [
+            (scope, own[mask].mean()) for scope, own, mask in zip(scopes, seconds, masks, strict=True) if mask.any()
+        ]
+        own = seconds[-1][masks[-1]]
+        if own.sum() < 1e-3 * seconds[-1].sum() or not own.any():
+            continue
+        law = smooth(seen, NOISE, terms)
+        if share * (own.max() - own.mean()) / seconds[-1].max() > LEAST_IMBALANCE:
+            weights, rest = ("", own) if where else _features(scopes[-2:], seconds[-2:], axes)
+            arguments = ["comm", *([weights] if weights else [])]
+            if np.ptp(rest) > 0.02 * rest.mean():
+                quantiles = np.quantile(rest / rest.mean(), np.linspace(0, 1, QUANTILES))
+                arguments.append(f"scatter=({', '.join(f'{each:.2f}' for each in quantiles)})")
+            law = (
+                f"{law if '+' not in law else f'({law})'} * imbalance({', '.join(arguments)})" if arguments[1:] else law
+            )
+        found.append(Computation(law, where))
+    return found
+
+
+def _follows_ranks(count: str) -> bool:
+    names = set(re.findall(r"\b[a-z_]\w*", count)) - {"log2", "round", "max"}
+    return bool(names) and names <= {"ranks", "nx", "ny", "nz", "nw"}
+
+
+def _masks(axes: Sequence[Axis]) -> Iterator[tuple[str, str]]:
+    """Groups of ranks, each with the others."""
+    for own, length in RANKS, *axes:
+        yield from ((f"{own} == 0", f"{own} > 0"), (f"{own} == {length} - 1", f"{own} < {length} - 1"))
+        yield f"{own} < {length} // 2", f"{own} >= {length} // 2"
+        for period in 2, 3, 4, 8:
+            yield from (
+                (f"{own} % {period} == {rest}", f"{own} % {period} != {rest}") for rest in range(period - (period == 2))
+            )
+    if len(axes) > 1:
+        yield "x == y", "x != y"
+
+
+def _roles(scopes: Sequence[Scope], seconds: Sequence[Floats], axes: Sequence[Axis]) -> Sequence[str]:
+    """Two groups, if all of one take far longer than all of the other in the two largest recordings."""
+    for pair in _masks(axes):
+        sides = [
+            (own[mask], own[~mask])
+            for scope, own in zip(scopes[-2:], seconds[-2:], strict=True)
+            for mask in [value_of(pair[0], scope)]
+        ]
+        if all(len(one) and len(other) for one, other in sides):
+            for way in 1, -1:
+                if all(own[::way][0].min() > ANOTHER_ROLE * np.quantile(own[::way][1], 0.9) for own in sides):
+                    return pair
+    return [""]
+
+
+def _features(scopes: Sequence[Scope], seconds: Sequence[Floats], axes: Sequence[Axis]) -> tuple[str, Floats]:
+    """Weights that explain much of how ranks differ, and what they leave of the largest recording."""
+    relative = [own / (own.mean() or 1) for own in seconds]
+    features = [mask for mask, _ in _masks(axes)] + [f"({own} + 0.5) / {length}" for own, length in (RANKS, *axes)]
+    features.append(
+        f"np.sum([{', '.join(f'{own} == 0, {own} == {length} - 1' for own, length in axes or [RANKS])}], axis=0)"
+    )
+    values = {feature: [np.asarray(value_of(feature, scope), float) for scope in scopes] for feature in features}
+    target = np.concatenate(relative) - 1
+
+    def fit(chosen: Sequence[str]) -> tuple[float, Floats]:
+        columns = np.column_stack([np.concatenate([own - own.mean() for own in values[feature]]) for feature in chosen])
+        slopes = np.linalg.lstsq(columns, target)[0]
+        return float(((columns @ slopes - target) ** 2).sum()), slopes
+
+    chosen: list[str] = []
+    left = float((target**2).sum())
+    while len(chosen) < MOST_FEATURES and left > 1e-6:
+        best = min(features, key=lambda feature: round(fit([*chosen, feature])[0], 9))
+        if (after := fit([*chosen, best])[0]) > left * (0.7 - 4 / len(target)):
+            break
+        chosen, left = [*chosen, best], after
+    if not chosen:
+        return "", relative[-1]
+    slopes = fit(chosen)[1]
+    base = 1 - sum(slope * values[feature][-1].mean() for slope, feature in zip(slopes, chosen, strict=True))
+    weights = f"{base:.2f}" + "".join(
+        f" {'+' if slope > 0 else '-'} {figure(abs(slope))} * {bracketed(feature)}"
+        for slope, feature in zip(slopes, chosen, strict=True)
+    )
+    return weights, relative[-1] / np.maximum(value_of(weights, scopes[-1]), 0.05)

@@ -1,0 +1,102 @@
+"""Finds the statements and the loops of a program, and gives each event its statement and its iteration."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from simhpc.formats.recording import NONE
+from simhpc.inference.arrays import Integers, changes, counted_within, distinct, numbered, rows_of_each
+from simhpc.inference.events import Action, Events, doing
+from simhpc.inference.grids import GridRule
+from simhpc.inference.structure.nesting import Nesting
+from simhpc.inference.structure.order import behaviours, loop_spans, program_order
+from simhpc.inference.structure.tree import Part, Statement
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    runs: Sequence[Events]  # the largest last
+    rule: GridRule
+    body: list[Part]
+    statements: list[Statement]  # in the program's order
+    place: list[Integers]  # in each recording: the statement of each event
+    iteration: list[list[Integers]]  # in each recording, for each depth: the iteration of each event
+    behaviours: int  # the groups of ranks that behave alike, in the largest recording
+
+
+class Layout:
+    """The statements in their order, with the spans of the loops. Events with equal `keys` are one statement."""
+
+    def __init__(self, runs: Sequence[Events], *keys: Sequence[Integers]) -> None:
+        columns = [np.concatenate([run["action"] for run in runs]), *map(np.concatenate, keys)]
+        _, first, number = np.unique(numbered(*columns), return_index=True, return_inverse=True)
+        numbers = np.split(number, np.cumsum([len(run.table) for run in runs])[:-1])
+        kinds = [behaviours(run["rank"], own) for run, own in zip(runs, numbers, strict=True)]
+        order = program_order(set().union(*kinds))
+        place = np.argsort(order)
+        self.actions: Integers = columns[0][first[order]]
+        self.places = [place[own] for own in numbers]
+        self.spans = loop_spans(set().union(*kinds), place.tolist())
+        self.behaviours = len(kinds[-1])
+
+
+def find_structure(runs: Sequence[Events], actions: Sequence[Action], rule: GridRule, *, cut: bool) -> Structure:
+    """With `cut`, each loop is cut in two at a call that it makes only once, such as a barrier after warming up."""
+    directions = _directions(runs, actions, rule)
+    layout = Layout(runs, directions)
+    if phases := _phases(runs, layout, cut):
+        layout = Layout(runs, directions, phases)
+    rows = zip(*(rows_of_each(own, len(layout.actions)) for own in layout.places), strict=True)
+    statements = [
+        Statement(actions[action].site, actions[action].method, list(own))
+        for action, own in zip(layout.actions, rows, strict=True)
+    ]
+    nesting = Nesting(runs, layout.places, statements)
+    body = nesting.body(layout.spans)
+    return Structure(runs, rule, body, statements, layout.places, nesting.iteration, layout.behaviours)
+
+
+def _phases(runs: Sequence[Events], layout: Layout, always: bool) -> list[Integers] | None:
+    """A loop that does something else each time, as one that reads commands, is written out.
+
+    It is cut at the statements that each rank runs once, if that repeats few of its others.
+    """
+    count = len(layout.actions)
+    is_once = np.all(
+        [(_calls(run, place, count) == 1).all(axis=1) for run, place in zip(runs, layout.places, strict=True)], axis=0
+    )
+    phases = [
+        counted_within(is_once[place], changes(run["rank"])) for run, place in zip(runs, layout.places, strict=True)
+    ]
+    copies = np.bincount([place for place, _ in distinct(np.concatenate(layout.places), np.concatenate(phases))])
+    is_cut = np.zeros(count, bool)
+    for span in layout.spans:
+        own = copies[span.first : span.last + 1]
+        is_cut[span.first : span.last + 1] = own.mean() > 1 and (
+            always or (own.mean() < 1.5 and np.mean(own > 1) < 0.25)
+        )
+    return [own * is_cut[place] for own, place in zip(phases, layout.places, strict=True)] if is_cut.any() else None
+
+
+def _calls(run: Events, kind: Integers, count: int) -> Integers:
+    """By kind and rank."""
+    return np.bincount(kind.astype(np.int64) * run.ranks + run["rank"], minlength=count * run.ranks).reshape(count, -1)
+
+
+def _directions(runs: Sequence[Events], actions: Sequence[Action], rule: GridRule) -> list[Integers]:
+    """In a loop over neighbours that some ranks lack, each direction is a statement of its own. Other events get 0."""
+    is_uneven, is_near = np.zeros(len(actions), bool), doing(actions, ("send", "isend", "recv", "irecv", "sendrecv"))
+    directions = []
+    for run in runs:
+        rank, action, peer = run["rank"], run["action"], np.where(run["dest"] == NONE, run["source"], run["dest"])
+        calls = _calls(run, action, len(actions))
+        is_uneven |= ((calls > 0) & (calls < calls.max(axis=1, keepdims=True))).any(axis=1)
+        offset = rule.offsets(run.ranks, rank, np.maximum(peer, 0))
+        is_near[action[(peer == NONE) | (abs(offset) > 1).any(axis=0)]] = False
+        directions.append(3 ** np.arange(len(offset)) @ offset)
+    rank, action, direction = runs[-1]["rank"], runs[-1]["action"], directions[-1]
+    _, first, calls = np.unique(numbered(action, direction, rank), return_index=True, return_counts=True)
+    # If the ranks that have a neighbour still differ in their calls, it isn't the neighbours that make them differ.
+    is_near[action[first][changes(calls) & ~changes(action[first], direction[first])]] = False
+    return [own * (is_uneven & is_near)[run["action"]] for run, own in zip(runs, directions, strict=True)]
