@@ -11,6 +11,7 @@ from .studies.predict import predict as predict
 from .studies.record import record as record
 from .studies.rerun import rerun as rerun
 from .studies.run import run as run
+from .studies.skeleton import skeleton as skeleton
 from .studies.steer import steer as steer
 from .studies.sweep import sweep as sweep
 from .studies.validate import validate as validate
@@ -41,6 +42,12 @@ from .machine.work import Work as Work
 
 # MPI programs: `mpi(comm, settings)`.
 from .program.mpi import Comm as Comm
+from .program.mpi.patterns import ProcessGrid as ProcessGrid
+from .program.mpi.patterns import block as block
+from .program.mpi.patterns import imbalance as imbalance
+from .program.mpi.patterns import iterations as iterations
+from .program.mpi.patterns import log2 as log2
+from .program.mpi.grid import dims_create as dims_create
 
 # Message-driven programs: `charm(runtime, settings)`.
 from .program.objects import Chares as Chares

@@ -28,6 +28,7 @@ VERBS = (
     "rerun",
     "export",
     "record",
+    "skeleton",
     "list",
 )
 

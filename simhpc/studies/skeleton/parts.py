@@ -1,0 +1,69 @@
+"""Names what a skeleton doesn't have exactly."""
+
+from collections import Counter, defaultdict
+
+import numpy as np
+
+from simhpc.formats.recording import NONE
+from simhpc.inference import Skeleton
+from simhpc.inference.structure import Structure
+from simhpc.inference.structure.tree import Statement
+from simhpc.studies.skeleton.check import Replay
+from simhpc.studies.skeleton.result import FITTED, LEFT_OUT, OpenPart
+from simhpc.text import joined
+
+
+def open_parts(structure: Structure, replay: Replay) -> list[OpenPart]:
+    """The largest share first. Calls that have one path in the replay share its time by their numbers."""
+    calls = Counter[tuple[str, ...]]()
+    for statement in structure.statements:
+        calls[_path(statement)] += len(statement.rows[-1])
+    tree = replay.profile.call_tree if replay.profile else None
+    shares = (
+        {} if tree is None else dict(zip(tree["path"], tree["exclusive_s"] / tree["exclusive_s"].sum(), strict=True))
+    )
+
+    run, place = structure.runs[-1], structure.place[-1]
+    waited = np.bincount(run["wait"][run["wait"] != NONE], minlength=len(place))
+    each = np.array([shares.get(path, 0.0) / max(calls[path], 1) for path in map(_path, structure.statements)])[place]
+    # A request also has its part of the wait that completes it.
+    of_event = each + np.where(run["wait"] == NONE, 0.0, each[run["wait"]] / np.maximum(waited[run["wait"]], 1))
+    found: dict[tuple[str, str, str], list[Statement]] = defaultdict(list)
+    for statement in structure.statements:
+        if statement.failure:
+            found[str(statement.site), LEFT_OUT, statement.failure].append(statement)
+        elif statement.gaps:
+            found[str(statement.site), LEFT_OUT, f"in some iterations, {statement.gaps[0]}"].append(statement)
+        elif statement.guesses:
+            found[str(statement.site), FITTED, joined(list(dict.fromkeys(statement.guesses)))].append(statement)
+    parts = []
+    for (site, treatment, reason), statements in found.items():
+        rows = np.concatenate([own.rows[-1] for own in statements])
+        parts.append(OpenPart(site, treatment, reason, len(rows), float(of_event[rows].sum()) if shares else None))
+    for unknown, count in run.recording.unrepresented().items():
+        parts.append(OpenPart(str(unknown), LEFT_OUT, "simhpc has no model of it", count, None))
+    return sorted(parts, key=lambda part: (part.treatment != LEFT_OUT, -(part.share or 0), -part.calls))
+
+
+def _path(statement: Statement) -> tuple[str, ...]:
+    return *statement.site.functions, statement.site.call
+
+
+def notes_on_skeleton(skeleton: Skeleton) -> list[str]:
+    structure, notes = skeleton.structure, []
+    if skeleton.unused:
+        counts = joined([str(ranks) for ranks in skeleton.unused])
+        notes.append(f"note: on {counts} ranks the program takes another path, so that is not in the skeleton")
+    if structure.rule.recorded:
+        notes.append(
+            "note: the recorded process grids follow no rule; for another rank count, choose one with --set grid"
+        )
+    grids = [structure.rule.dims(run.ranks) for run in structure.runs]
+    if len(grids[0]) > 1 and min(map(max, zip(*grids, strict=True))) == 2:
+        notes.append(
+            "note: one side of the process grid is at most 2 in every recording, which hides whether it wraps round "
+            "and what its inner ranks do; add a recording on more ranks"
+        )
+    if len({run.ranks for run in structure.runs}) < 3:
+        notes.append("note: many laws pass through two points; add a recording on a third rank count")
+    return notes
