@@ -4,7 +4,7 @@ import os
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, wraps
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -12,10 +12,12 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, event
-from numba.core.caching import FunctionCache
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.runtime import rtsys
 from numba.cpython.unsafe.numbers import leading_zeros, trailing_zeros
-from numba.extending import intrinsic, overload, register_jitable
+from numba.extending import intrinsic, overload
 
 from simhpc.caches import is_writable, scratch_folder, user_folder
 from simhpc.memory import COMPILER, check_room_for
@@ -32,6 +34,7 @@ _PATTERNS = (
 )
 _CALLED_FILES = [path for pattern in _PATTERNS for path in sorted(Path(__file__).parent.glob(pattern))]
 _CHECKSUM = zlib.crc32(b"".join(path.read_bytes() for path in _CALLED_FILES))
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 @cache
@@ -48,41 +51,86 @@ def _can_cache() -> bool:
 class _KernelCache(FunctionCache):
     """Numba's own cache first imports the whole compiler and SciPy's BLAS, which takes longer than a small run.
 
-    Compiled code needs only Numba's runtime. If there is none to load, compiling imports the rest.
+    Compiled code needs at most Numba's runtime. If there is none to load, compiling imports the rest.
     """
 
+    class _impl_class(CompileResultCacheImpl):
+        def reduce(self, cres: Any) -> Any:
+            """Loading a function's environment imports its module, and is needed only for its constants."""
+            *parts, environments = super().reduce(cres)
+            return *parts, tuple(environment for environment in environments if environment.consts)
+
+    def __init__(self, function: Callable[..., Any], makes_arrays: bool) -> None:
+        super().__init__(function)
+        self._makes_arrays = makes_arrays
+
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        rtsys.initialize(target_context)
+        if self._makes_arrays:
+            rtsys.initialize(target_context)
         with self._guard_against_spurious_io_errors():
             return self._load_overload(sig, target_context)
 
 
-def _cached(function: Function, **options: Any) -> Function:
+class _InlinedLibrary(JITCodeLibrary):
+    """Numba optimises each function with all that it calls, and makes machine code of it, at every level of calls.
+
+    For a function that is only ever inlined that is wasted, and would be half of the time that compiling takes.
+    """
+
+    def _optimize_functions(self, ll_module: Any) -> None:
+        ll_module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        self._shared_module = self._final_module.clone()
+        for module, linkage in (self._shared_module, "linkonce_odr"), (self._final_module, "available_externally"):
+            for function in module.functions:
+                if not function.is_declaration and function.linkage.name in ("external", "linkonce_odr"):
+                    function.linkage = linkage
+
+
+class _InlinedCompiler(Compiler):
+    def __init__(self, typing_context: Any, target_context: Any, library: Any, *others: Any) -> None:
+        super().__init__(typing_context, target_context, _InlinedLibrary(target_context.codegen(), "inlined"), *others)
+
+
+def _cached(function: Function, makes_arrays: bool) -> Function:
     function.__qualname__ += f"_{_CHECKSUM:08x}"
-    compiled = cast(Any, numba.njit)(error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    compiled = cast(Any, numba.njit)(nogil=True, _nrt=makes_arrays, **_OPTIONS)(function)
     if compiled is not function and _can_cache():
-        compiled._cache = _KernelCache(function)
+        compiled._cache = _KernelCache(function, makes_arrays)
     return cast(Function, compiled)
 
 
 def kernel(function: Function) -> Function:
     """A compiled function that Python calls. It is cached on disk, and leaves other threads free to run."""
-    return _cached(function, nogil=True)
+    return _cached(function, makes_arrays=True)
 
 
 def hot_kernel(function: Function) -> Function:
     """A kernel that makes no arrays, and so goes without Numba's atomic reference counts."""
-    return _cached(function, nogil=True, _nrt=False)
+    return _cached(function, makes_arrays=False)
 
 
 def inline_kernel(function: Function) -> Function:
     """A hot kernel that other kernels call too. It is inlined, as a call would copy every array of its named tuples."""
-    return _cached(function, _nrt=False, forceinline=True)
+    compiled = hot_kernel(function)
+
+    @wraps(function)
+    def from_python(*arguments: Any, **keywords: Any) -> Any:
+        return compiled(*arguments, **keywords)
+
+    return cast(Function, _inlined(from_python, function))
 
 
 def jit_inline(function: Function) -> Function:
     """An inlined function that only kernels call. From Python it runs uncompiled, so no wrapper is compiled."""
-    return cast(Function, register_jitable(error_model="numpy", _nrt=False, forceinline=True)(function))
+    return _inlined(function, function)
+
+
+def _inlined(called: Function, body: Callable[..., Any]) -> Function:
+    options: Any = _OPTIONS | {"_nrt": False, "forceinline": True, "pipeline_class": _InlinedCompiler}
+    overload(called, options, strict=False)(lambda *args, **kwargs: body)
+    return called
 
 
 def highest_bit(value: Any) -> int:

@@ -63,12 +63,6 @@ def check_room_for(footprint: Footprint, what: str) -> None:
             )
 
 
-def use_one_blas_thread_under_ulimit() -> None:
-    """Call it before NumPy is imported. OpenBLAS reserves 40 MB or more for each core, and hangs if it can't."""
-    if _left_under_ulimit():
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-
-
 def _usable(left: float) -> float:
     return max(left - RESERVE, left / 2)
 

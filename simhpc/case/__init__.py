@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, Field
 from pydantic_core import to_jsonable_python
@@ -27,11 +27,12 @@ from simhpc.pics.points import plain
 from simhpc.program.mpi import record
 from simhpc.program.mpi_record import MpiProgram
 from simhpc.results.namd import KEYWORDS
-from simhpc.runtime.charm import Steering, run_charm
 from simhpc.runtime.job import Job, Progress, no_progress
-from simhpc.runtime.mpi import run_mpi
 from simhpc.runtime.profile import Profile
 from simhpc.text import count, job_size
+
+if TYPE_CHECKING:
+    from simhpc.runtime.charm import Steering
 
 MAX_STEPS = 10**9
 _BY_KEYWORD = {keyword.lower(): name for name, keyword in KEYWORDS.items()}
@@ -169,13 +170,17 @@ class Case:
         with app.blame():
             return record(app.mpi, self.settings, self.cores, self.steps, self.shortcuts, self.allocation.threads)
 
-    def simulate(self, job: Job, steering: Steering | None = None) -> Profile:
+    def simulate(self, job: Job, steering: "Steering | None" = None) -> Profile:
         """`steering` can change the settings of a message-driven program while it runs."""
         app, settings = self.workload.app, self.settings
         with self._naming_the_ranks(), app.blame():
-            if app.mpi:
+            if app.mpi:  # A run imports only its own runtime.
+                from simhpc.runtime.mpi import run_mpi
+
                 profile = run_mpi(job, app.mpi, settings)
             elif app.charm:
+                from simhpc.runtime.charm import run_charm
+
                 profile = run_charm(job, app.charm, settings, steering)
             else:
                 assert app.replay

@@ -8,20 +8,22 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, create_model
 
 from simhpc.case.script import OwnCode
 from simhpc.checking import Description
 from simhpc.errors import InputError
-from simhpc.pics import ControlPoint
-from simhpc.pics.protocol import Constraint
 from simhpc.program.mpi import Comm
 from simhpc.results.documents import digest
-from simhpc.runtime.charm import Runtime
 from simhpc.runtime.job import Job
 from simhpc.runtime.profile import Profile
+
+if TYPE_CHECKING:
+    from simhpc.pics import ControlPoint
+    from simhpc.pics.protocol import Constraint
+    from simhpc.runtime.charm import Runtime
 
 NAMD, TRACE = "simhpc.apps.namd", "simhpc.case.trace"
 _SHIPPED = re.compile(rf"simhpc\.apps(\.[a-z][a-z0-9_]*)+|{re.escape(TRACE)}")
@@ -37,7 +39,7 @@ class Application:
     name: str  # of the module
     # The program. Exactly one of these is given, and `replay` only by traces.
     mpi: Callable[[Comm, Any], object] | None = None
-    charm: Callable[[Runtime, Any], object] | None = None
+    charm: Callable[["Runtime", Any], object] | None = None
     replay: Callable[[Job, Any], Profile] | None = None
     # Its settings. `configure` replaces the plain merging of a preset's values with the user's, and `resolve` fills in
     # the automatic ones for a number of cores.
@@ -45,8 +47,8 @@ class Application:
     configure: Callable[[Mapping[str, Any], Mapping[str, Any]], BaseModel] | None = None
     resolve: Callable[[Any, int], BaseModel] = lambda settings, cores: settings
     # What `steer` may move, and which of that a running program can change.
-    control_points: Callable[[Any, int], Iterable[ControlPoint]] | None = None
-    constraints: Callable[[Any, int], Iterable[Constraint]] | None = None
+    control_points: Callable[[Any, int], Iterable["ControlPoint"]] | None = None
+    constraints: Callable[[Any, int], Iterable["Constraint"]] | None = None
     in_flight: frozenset[str] = frozenset()
     script: OwnCode | None = None  # where the code is the user's own
 

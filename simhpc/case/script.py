@@ -10,7 +10,6 @@ from importlib import invalidate_caches
 from pathlib import Path
 from types import FrameType, ModuleType
 
-from simhpc.case.cures import cure_for
 from simhpc.case.script_files import ScriptFiles
 from simhpc.errors import InputError
 
@@ -40,6 +39,8 @@ class OwnCode(ABC):
         except (Exception, SystemExit) as error:
             own = [(frame, number) for frame, number in traceback.walk_tb(error.__traceback__) if self.place(frame)]
             if own:
+                from simhpc.case.cures import cure_for  # It imports both runtimes.
+
                 frame, number = own[-1]
                 source = linecache.getline(frame.f_code.co_filename, number).strip()
                 text = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"

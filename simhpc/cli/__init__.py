@@ -5,6 +5,7 @@ A verb's module imports the rest of simhpc inside its `command`, which keeps `--
 
 import atexit
 import gc
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -32,24 +33,29 @@ VERBS = (
     "list",
 )
 
-app = typer.Typer(
-    help="A supercomputer on a laptop: simulate, diagnose, steer and predict parallel programs.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
+
+def _app(arguments: Sequence[str]) -> typer.Typer:
+    """If the `arguments` name a verb, the others are left out, as they take time to load."""
+    app = typer.Typer(
+        help="A supercomputer on a laptop: simulate, diagnose, steer and predict parallel programs.",
+        callback=_before_any_verb,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    for verb in arguments[:1] if arguments and arguments[0] in VERBS else VERBS:
+        app.command(verb)(import_module(f"simhpc.cli.{verb}").command)
+    return app
 
 
-@app.callback()
 def _before_any_verb(context: typer.Context) -> None:
-    memory.use_one_blas_thread_under_ulimit()
+    if context.invoked_subcommand != "record":  # whose program inherits the environment
+        # Our matrices are small. For each further thread OpenBLAS would spin, and reserve 40 MB or hang if it can't.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # It would search every installed package for them.
     simulates = context.invoked_subcommand not in ("fit", "analyze", "report")
     memory.check_room_for(memory.SIMULATOR if simulates else memory.NUMERICS, "loading the libraries")
-
-
-for verb in VERBS:
-    app.command(verb)(import_module(f"simhpc.cli.{verb}").command)
 
 
 def _without_floods(message: str) -> str:
@@ -69,7 +75,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     spell_for_any_terminal()
     try:
         with prompt_interrupts(), guarding_inputs():
-            app(arguments, prog_name="simhpc")
+            _app(sys.argv[1:] if arguments is None else arguments)(arguments, prog_name="simhpc")
     except InputError as error:
         warn(f"simhpc: {_without_floods(str(error))}")
         sys.exit(2)

@@ -9,8 +9,11 @@ import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
+
+from rich.cells import cell_len
 
 from simhpc.errors import InputError
 from simhpc.text import printable
@@ -19,9 +22,22 @@ if TYPE_CHECKING:
     from simhpc.studies.result import StoredResult
 
 INTERRUPTED = 130  # the shell's exit status for Ctrl-C
+GAP = "  "  # between the columns of a table
 
 _STAND_IN = "simhpc.stand_in"  # the name of the codecs' error handler
-_STAND_INS = {"µ": "u", "–": "-", "±": "+/-", "×": "x", "·": "*", "²": "^2", "³": "^3", "…": "...", "→": "->", "Å": "A"}
+_STAND_INS = {
+    "µ": "u",
+    "–": "-",
+    "±": "+/-",
+    "×": "x",
+    "·": "*",
+    "²": "^2",
+    "³": "^3",
+    "…": "...",
+    "→": "->",
+    "Å": "A",
+    "─": "-",
+}
 
 
 def spell_for_any_terminal() -> None:
@@ -119,19 +135,33 @@ def print_json(result: dict[str, Any]) -> None:
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], align: str = "") -> None:
     """`align` has an "l" or "r" for each column; by default the first is left and the others right."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
-    for header, side in zip(headers, align or "l" + "r" * (len(headers) - 1), strict=True):
-        justify: Any = "left" if side == "l" else "right"
-        table.add_column(Text(_as_shown(header)), justify=justify, overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(_as_shown(cell)) for cell in row))
+    table = [[_as_shown(cell).expandtabs() for cell in row] for row in (headers, *rows)]
+    widths = [max(_width(line) for cell in column for line in cell.split("\n")) for column in zip(*table, strict=True)]
     # A pipe has no width to fit, so its rows stay whole.
-    console = Console(width=None if sys.stdout.isatty() else 1000)
-    with console.capture() as capture:
-        console.print(table)
-    _print(capture.get().removesuffix("\n"), sys.stdout)
+    room = (shutil.get_terminal_size().columns if sys.stdout.isatty() else 1000) - len(GAP) * (len(widths) - 1)
+    while sum(widths) > max(room, len(widths)):
+        widest = widths.index(max(widths))
+        widths[widest] = max(min(widths[widest] - 1, room), 1)
+
+    def lines(row: list[str], way: int = 1) -> list[str]:
+        """Its cells start at the top, or with a `way` of -1 at the bottom."""
+        levels = zip_longest(*(cell[::way] for cell in map(_folded, row, widths)), fillvalue="")
+        sides = align or "l" + "r" * (len(headers) - 1)
+        return [GAP.join(map(_padded, level, widths, sides)).rstrip() for level in levels][::way]
+
+    rule = _as_shown("─" * (sum(widths) + len(GAP) * (len(widths) - 1)))
+    _print("\n".join([*lines(table[0], -1), rule, *(line for row in table[1:] for line in lines(row))]), sys.stdout)
+
+
+def _width(text: str) -> int:
+    return len(text) if text.isascii() else cell_len(text)
+
+
+def _folded(cell: str, width: int) -> list[str]:
+    lines = cell.split("\n")
+    return [part for line in lines for part in ([line] if _width(line) <= width else textwrap.wrap(line, width))]
+
+
+def _padded(text: str, width: int, side: str) -> str:
+    blanks = " " * (width - _width(text))
+    return text + blanks if side == "l" else blanks + text

@@ -1,24 +1,29 @@
 """Grouping and numbering whole numbers in linear time, where NumPy would sort them."""
 
 import numpy as np
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from simhpc.compiled import as_int64, hot_kernel, jit_inline, kernel
+from simhpc.compiled import as_int64, hot_kernel, inline_kernel, jit_inline
 
 
-@kernel
+@register_jitable  # so that kernels can call it too
 def grouped(keys: NDArray[np.int32], groups: int) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
-    """Returns `starts` and `order`, such that `order[starts[k] : starts[k + 1]]` are the positions of key k."""
-    starts = np.zeros(groups + 2, np.int64)
+    """Returns `starts` and `order`. The positions of key k are `order[starts[k]:starts[k + 1]]`, in rising order."""
+    starts, order = np.zeros(groups + 2, np.int64), np.empty(len(keys), np.int32)
+    _group(keys, starts, order)
+    return starts[:-1], order
+
+
+@inline_kernel
+def _group(keys: NDArray[np.int32], starts: NDArray[np.int64], order: NDArray[np.int32]) -> None:
     for key in keys:
         starts[key + 2] += 1
-    for key in range(groups):
-        starts[key + 2] += starts[key + 1]
-    order = np.empty(len(keys), np.int32)
+    for group in range(2, len(starts)):
+        starts[group] += starts[group - 1]
     for position, key in enumerate(keys):
         order[starts[key + 1]] = position
         starts[key + 1] += 1
-    return starts[:-1], order
 
 
 def occurrences(keys: NDArray[np.integer]) -> NDArray[np.int64]:

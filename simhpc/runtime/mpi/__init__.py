@@ -9,7 +9,6 @@ from typing import Any
 from simhpc.program.mpi import Comm, record
 from simhpc.runtime.job import Job
 from simhpc.runtime.mpi.plan import ProgramPlan
-from simhpc.runtime.mpi.replay.program import run_unrolled
 from simhpc.runtime.mpi.runner import run_program
 from simhpc.runtime.profile import Profile
 
@@ -18,6 +17,8 @@ def run_mpi(job: Job, mpi: Callable[[Comm, Any], object], settings: Any) -> Prof
     job.check_fits(2 * job.pes, job.pes, shrink="")
     job.progress("recording", 0.0)
     if job.allocation.machine.mpi.onload:
+        from simhpc.runtime.mpi.replay.program import run_unrolled  # Other machines start sooner without it.
+
         return run_unrolled(job, mpi, settings)
     program = record(mpi, settings, job.pes, job.steps, job.shortcuts, job.allocation.threads)
     plan = ProgramPlan(program, job)
