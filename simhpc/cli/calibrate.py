@@ -97,7 +97,7 @@ def _show(result: "Calibration", with_residuals: bool, all_regions: bool) -> Non
         points = []
         for row in result.residuals.itertuples():
             text = duration if row.unit == "s" else lambda rate: f"{rate / 1e9:.3g} GB/s"
-            points.append((row.source, row.point, text(row.measured), text(row.simulated), f"{row.error_pct:+.1f}%"))
+            points.append((row.source, row.point, text(row.measured), text(row.simulated), f"{row.error_pct:+z.1f}%"))
         print_table(["residuals", "point", "measured", "simulated", "error"], points)
         say()
     sources = [

@@ -21,7 +21,7 @@ PARTS = {  # of the critical path
     "within_node": "within a node",
     "contention": "contention",
 }
-SHOWN_NAMES = 4  # of a call path
+PATH_WIDTH = 60  # characters; a longer call path loses its first names, but never its last two
 SMALLEST_ROW = 0.0005  # the share that gets a row of a table
 SMALLEST_LOSS = 0.02  # of the ranks' time, for the diagnosis to name it
 NO_LOSS = f"Neither a kind of waiting nor MPI's own work takes {SMALLEST_LOSS:.0%} of the ranks' time."
@@ -30,7 +30,10 @@ NO_LOSS = f"Neither a kind of waiting nor MPI's own work takes {SMALLEST_LOSS:.0
 def path_text(path: Sequence[str]) -> str:
     """As in "solve > exchange > MPI_Wait". All of a program is within its `main`."""
     names = path[1:] if len(path) > 1 and path[0] == "main" else path
-    return " > ".join(names if len(names) <= SHOWN_NAMES + 1 else ["…", *names[-SHOWN_NAMES:]])
+    shown = list(names)
+    while len(shown) > 2 and len(" > ".join(shown)) > PATH_WIDTH:
+        del shown[0]
+    return " > ".join(shown if len(shown) == len(names) else ["…", *shown])
 
 
 def efficiency_sentence(efficiency: Json) -> str:

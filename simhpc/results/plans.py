@@ -168,7 +168,7 @@ class Plan:
         for run in self.runs:
             cells = self._size_cells(run) | ({"ns/day": figure(run["ns_per_day"])} if self.in_ns else {})
             cells |= {"measured": duration(run["measured"]), "cold": duration(run["simulated"])}
-            error = f"{run['calibrated'] / run['measured'] - 1:+.1%}"
+            error = f"{run['calibrated'] / run['measured'] - 1:+z.1%}"
             table.append(cells | {"calibrated": duration(run["calibrated"]), "error": error})
         return table
 
