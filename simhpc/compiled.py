@@ -30,7 +30,7 @@ as_int64 = cast(Callable[[Any], int], np.int64)
 # A checksum of those files is therefore part of every kernel's name.
 _PATTERNS = (
     *("compiled.py", "engine/*.py", "machine/routes.py", "machine/topologies/*.py", "program/sorting.py"),
-    "runtime/causes/chains.py",
+    *("runtime/causes/chains.py", "runtime/mpi/replay/matching.py", "formats/traces/characters.py"),
 )
 _CALLED_FILES = [path for pattern in _PATTERNS for path in sorted(Path(__file__).parent.glob(pattern))]
 _CHECKSUM = zlib.crc32(b"".join(path.read_bytes() for path in _CALLED_FILES))

@@ -1,5 +1,6 @@
 """How much memory is left: on this computer, in the cgroups of a container or batch job, and under `ulimit`."""
 
+import ctypes
 import math
 import os
 import sys
@@ -13,6 +14,7 @@ from simhpc.text import size
 CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 RESERVE = 150e6  # below a limit, for the libraries and kernels that are loaded later
 
+_M_MMAP_THRESHOLD = -3  # of malloc.h
 _CGROUP, _ADDRESSES, _DATA = "the memory limit of this container or job", "`ulimit -v`", "`ulimit -d`"
 
 
@@ -61,6 +63,12 @@ def check_room_for(footprint: Footprint, what: str) -> None:
             raise InputError(
                 f"{what} needs about {size(needs[limit])} of memory, and {limit} leaves {size(left)}; raise that limit"
             )
+
+
+def give_back_freed_arrays() -> None:
+    """The GNU C library would keep the memory of those of up to 32 MB, which adds a fifth to a large replay's."""
+    if sys.platform == "linux" and hasattr(library := ctypes.CDLL(None), "mallopt"):
+        library.mallopt(_M_MMAP_THRESHOLD, 2 << 20)
 
 
 def _usable(left: float) -> float:

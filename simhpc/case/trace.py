@@ -12,14 +12,16 @@ from pydantic import BeforeValidator, Field
 from simhpc.checking import Description, checked
 from simhpc.errors import InputError
 from simhpc.formats.traces import read_trace, trace_format
-from simhpc.program.trace import ANY, FLOPS, RECV, Trace
+from simhpc.program.trace import FLOPS, Trace
 from simhpc.runtime.job import Job
 from simhpc.runtime.mpi.replay import run_trace
+from simhpc.runtime.mpi.replay.matching import wildcard_receives
 from simhpc.runtime.profile import Profile
 from simhpc.text import count
 
 # By its path and digest, so that checking a case and running it need not both parse the trace.
 _last_read: dict[tuple[str, str], Trace] = {}
+KEPT_OPERATIONS = 1_000_000  # A longer trace is read again for each run, which leaves its memory to the engine.
 
 
 class TraceFile(Description):
@@ -70,8 +72,7 @@ def load_trace(path: Path) -> tuple[dict[str, Any], tuple[str, ...]]:
         has_flops=kind in ("simgrid", "index"),
         is_recording=kind == "recording",
     )
-    rows = trace.operations
-    wildcards = int(((rows["kind"] == RECV) & ((rows["peer"] == ANY) | (rows["tag"] == ANY))).sum())
+    wildcards = int(wildcard_receives(trace.operations).sum())
     note = (
         f"note: receives with a wildcard ({wildcards:,}) take messages in the order that they have without contention"
     )
@@ -104,6 +105,10 @@ def resolve(settings: Settings, pes: int) -> Settings:
 
 
 def replay(job: Job, settings: Settings) -> Profile:
+    return run_trace(job, _trace_for(job, settings))
+
+
+def _trace_for(job: Job, settings: Settings) -> Trace:
     source = TraceFile.model_validate(settings.source)
     if not os.path.exists(source.path):
         raise InputError(f"the trace {source.path} is not there; put it back, or give rerun its path with --workload")
@@ -112,11 +117,12 @@ def replay(job: Job, settings: Settings) -> Profile:
         trace, digest = _read(Path(source.path))
         if digest != source.sha256:
             raise InputError(f"{source.path} has changed; restore it, or give rerun the new one with --workload")
+    if len(trace.operations) > KEPT_OPERATIONS:
+        _last_read.clear()
     rate = trace.flop_rate if settings.flop_rate == "auto" else settings.flop_rate
     if rate is None and trace.operations["amount"][trace.operations["kind"] == FLOPS].any():
         raise InputError(
             f"{Path(source.path).name} gives work in flops, and not the speed that they were recorded at; give its "
             "smpi/host-speed, such as --set flop_rate=1Gf, or flop_rate=peak to run them at the core's peak"
         )
-    trace = replace(trace, waits_receive=settings.receives == "wait", cold=settings.caches == "cold")
-    return run_trace(job, trace, rate if isinstance(rate, float) else None)
+    return replace(trace, flop_rate=rate, waits_receive=settings.receives == "wait", cold=settings.caches == "cold")

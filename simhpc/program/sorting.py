@@ -44,6 +44,22 @@ def numbered(values: NDArray[np.integer]) -> tuple[NDArray[np.int64], NDArray[np
     return numbers, distinct[:count].copy()
 
 
+def numbered_together(*columns: NDArray[np.integer]) -> NDArray[np.int64]:
+    """The place of each row among the distinct ones."""
+    digits, distinct = np.zeros(len(columns[0]), np.int64), 1
+    for column in columns:
+        least, most = int(column.min(initial=0)), int(column.max(initial=0))
+        if most - least >= 2**31:
+            column, least, most = numbered(column)[0], 0, len(column)
+        if distinct * (most - least + 1) >= 2**62:
+            digits, distinct = numbered(digits)[0], len(digits)
+        if least < most:  # The column is one more digit.
+            digits *= most - least + 1
+            digits += column
+            distinct *= most - least + 1
+    return numbered(digits)[0]
+
+
 @hot_kernel
 def _number(values: NDArray[np.int64], table: NDArray[np.int32], numbers: NDArray, distinct: NDArray) -> int:
     """Returns how many are distinct, or -1 if the hash `table` is too small. It holds their numbers from 1 on."""

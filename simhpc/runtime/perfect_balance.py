@@ -72,7 +72,7 @@ def _shared_tasks(tasks: Tasks) -> Tasks:
 
 def balanced_trace(trace: Trace) -> Trace:
     """Of a trace whose work is in seconds. A piece of work is all that lies between two collectives over all ranks."""
-    rows = trace.operations.copy()
+    rows = trace.operations.copy("amount")
     is_border = rows["kind"] == COLLECTIVE
     over_all = np.array([call.members.shape[1] == trace.ranks for call in trace.collectives], bool)
     is_border[is_border] = over_all[rows["peer"][is_border]]

@@ -13,7 +13,7 @@ from simhpc.case.workload import AnyWorkload
 from simhpc.errors import InputError, check_known
 from simhpc.files import write_atomic
 from simhpc.formats.traces import export_comment
-from simhpc.formats.traces.goal import goal_text
+from simhpc.formats.traces.goal.write import goal_text
 from simhpc.formats.traces.simgrid.write import can_express, hosts_text, platform_text, trace_text
 from simhpc.guard import guarding_inputs
 from simhpc.machine.description import Machine

@@ -7,7 +7,6 @@ import pytest
 
 import simhpc
 from simhpc.errors import InputError
-from simhpc.formats.traces.simgrid.actions import BYTE, common_action, parse_action
 from simhpc.formats.traces.simgrid.write import platform_text
 from simhpc.machine.allocation import allocate
 from simhpc.machine.description import load_machine
@@ -85,11 +84,6 @@ def test_matching_costs_the_same_as_in_a_program(us):
 @pytest.mark.parametrize(("init", "message"), [("init", "1024"), ("init 1", "128"), ("init", "256 1")])
 def test_counts_are_of_a_datatype(us, init, message):
     assert us(f"{init}; send 1 0 {message}", "recv 0 0 -1") == near(11.638)
-
-
-@pytest.mark.parametrize("line", ["isend 3 7 100 0", "send 0 0 0 6", "recv 1 2 3 5", "wait 1 2 3", "compute 1.5e+06"])
-def test_the_quick_way_reads_a_line_as_the_general_one_does(line):
-    assert common_action(line, 4) == parse_action(line.split(), 4, BYTE)
 
 
 def test_work_overlaps_a_request_until_its_wait(us):

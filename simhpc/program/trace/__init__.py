@@ -1,7 +1,8 @@
 """A trace: every operation of every rank, one row each, and which must follow which. It knows no machine."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from simhpc.program.mpi_record import CallPath, Collective
 from simhpc.program.sorting import numbered
+from simhpc.program.trace.table import Table
 
 ANY = -1  # source or tag
 NO_TAG = -2  # the message had a tag, but the trace doesn't record it
@@ -43,8 +45,8 @@ DEPENDENCY = np.dtype([("before", np.int32), ("after", np.int32), ("at_start", n
 @dataclass(frozen=True, eq=False)
 class Trace:
     ranks: int
-    operations: NDArray[Any]
-    dependencies: NDArray[Any]
+    operations: Table
+    dependencies: Table
     functions: Sequence[str]
     # As in MPI, a rank's operations start one after another, and `dependencies` only lead from requests to waits,
     # and into and out of strands.
@@ -59,43 +61,50 @@ class Trace:
     regions: Sequence[CallPath] = ((),)
 
     def place(self, operation: int) -> str:
-        row = self.operations[operation]
+        row = self.operations.row(operation)
         return f"{self.files[row['file']]}, line {row['line']}" if row["line"] else self.files[row["file"]]
 
-    def call_paths(self) -> tuple[list[CallPath], NDArray[np.int64]]:
+    def call_paths(self) -> tuple[list[CallPath], NDArray[np.int32]]:
         """The path of each pair of a region and a function that occurs, and each operation's place among those."""
         width = len(self.functions)
         numbers, pairs = numbered(self.operations["region"] * np.int64(width) + self.operations["function"])
-        return [(*self.regions[pair // width], self.functions[pair % width]) for pair in pairs.tolist()], numbers
+        paths = [(*self.regions[pair // width], self.functions[pair % width]) for pair in pairs.tolist()]
+        return paths, numbers.astype(np.int32)
+
+    def is_kind(self, *kinds: int) -> NDArray[np.bool_]:
+        return np.logical_or.reduce([self.operations["kind"] == kind for kind in kinds])
 
     def in_function(self, prefix: str | tuple[str, ...]) -> NDArray[np.bool_]:
         """Whether each operation is in a function whose name starts like this."""
-        return np.array([name.startswith(prefix) for name in self.functions], bool)[self.operations["function"]]
+        matches = np.array([name.startswith(prefix) for name in self.functions], bool)
+        return matches[self.operations["function"]] if matches.any() else np.zeros(len(self.operations), bool)
 
     def work_seconds(self) -> NDArray[np.float64]:
         """How long each operation takes, apart from messages."""
-        return np.where(np.isin(self.operations["kind"], (CALC, HUB, WAIT)), self.operations["amount"], 0.0)
+        return np.where(self.is_kind(CALC, HUB, WAIT), self.operations["amount"], 0.0)
 
     def own_seconds(self) -> NDArray[np.float64]:
         """The same without what is MPI's."""
-        return np.where(self.in_function("MPI_"), 0.0, self.work_seconds())
+        return np.where(self.is_kind(CALC, HUB, WAIT) & ~self.in_function("MPI_"), self.operations["amount"], 0.0)
 
     def reordered(self, order: NDArray[np.intp]) -> "Trace":
         new_row = np.empty(len(order), np.int32)
         new_row[order] = np.arange(len(order))
-        dependencies = self.dependencies.copy()
+        dependencies = self.dependencies.copy("before", "after")
         for end in "before", "after":
             dependencies[end] = new_row[dependencies[end]]
         return replace(self, operations=self.operations[order], dependencies=dependencies)
 
-    def by_rank(self) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
-        """Each rank's operations, and the dependencies among them, in which its first operation is row 0."""
+    def by_rank(self, *columns: str) -> Iterator[tuple[list[tuple], list[tuple]]]:
+        """These columns of each rank's operations, and the dependencies among them, in which its first is row 0."""
         trace = self.reordered(np.argsort(self.operations["rank"], kind="stable"))
-        dependencies = trace.dependencies[np.argsort(trace.dependencies["after"], kind="stable")]
-        starts = np.searchsorted(trace.operations["rank"], np.arange(self.ranks))
-        parts = np.split(dependencies, np.searchsorted(dependencies["after"], starts[1:]))
-        for start, operations, own in zip(starts, np.split(trace.operations, starts[1:]), parts, strict=True):
-            yield operations, dependencies_of(own["before"] - start, own["after"] - start, own["at_start"])
+        rows, links = trace.operations, trace.dependencies[np.argsort(trace.dependencies["after"], kind="stable")]
+        starts = np.searchsorted(rows["rank"], np.arange(self.ranks + 1))
+        for (start, end), (first, last) in zip(
+            pairwise(starts), pairwise(np.searchsorted(links["after"], starts)), strict=True
+        ):
+            own = links["before"][first:last] - start, links["after"][first:last] - start, links["at_start"][first:last]
+            yield _tuples(rows[name][start:end] for name in columns), _tuples(own)
 
     def linked(self) -> "Trace":
         """The same trace, with each rank's order stated as dependencies."""
@@ -106,8 +115,8 @@ class Trace:
         order = order[kind[order] != HUB]
         same = sequence[order[1:]] == sequence[order[:-1]]
         before, after = order[:-1][same], order[1:][same]
-        chain = dependencies_of(before, after, np.isin(kind[before], (SEND, RECV)))
-        return replace(self, dependencies=np.concatenate([chain, self.dependencies]), in_order=False)
+        chain = dependencies_of(before, after, self.is_kind(SEND, RECV)[before])
+        return replace(self, dependencies=Table.concatenate([chain, self.dependencies]), in_order=False)
 
     def in_sequence(self) -> "Trace":
         """For a reader that knows no strands: what is in the background comes just before the wait for it."""
@@ -122,7 +131,7 @@ class Trace:
 
     def with_progress_cpu(self) -> "Trace":
         """What is in the background gets a CPU of its own."""
-        operations = self.operations.copy()
+        operations = self.operations.copy("cpu")
         operations["cpu"][operations["strand"] < 0] = 1
         return replace(self, operations=operations)
 
@@ -131,7 +140,9 @@ class Trace:
         return self.operations["strand"].astype(np.int64) * self.ranks + self.operations["rank"]
 
 
-def dependencies_of(before: Any, after: Any, at_start: Any = False) -> NDArray[Any]:
-    table = np.empty(len(before), DEPENDENCY)
-    table["before"], table["after"], table["at_start"] = before, after, at_start
-    return table
+def dependencies_of(before: Any, after: Any, at_start: Any = False) -> Table:
+    return Table(DEPENDENCY, len(before), {"before": before, "after": after, "at_start": at_start})
+
+
+def _tuples(columns: Iterable[NDArray[Any]]) -> list[tuple]:
+    return list(zip(*(column.tolist() for column in columns), strict=True))

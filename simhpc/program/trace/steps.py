@@ -26,28 +26,27 @@ from simhpc.program.trace import (
     Trace,
     dependencies_of,
 )
+from simhpc.program.trace.table import Table
 
 MAX_TAG = 2**31 - 1
-Tables = tuple[NDArray[Any], NDArray[Any]]  # operations, and the dependencies among them
+Tables = tuple[Table, Table]  # operations, and the dependencies among them
 
 
 class _TableBuilder:
     def __init__(self) -> None:
         self.count = 0
         self.line = 0  # of the rows that are added next
-        self.operations = [np.zeros(0, OPERATION)]
-        self.dependencies = [np.zeros(0, DEPENDENCY)]
+        self.operations = [Table(OPERATION, 0)]
+        self.dependencies = [Table(DEPENDENCY, 0)]
 
-    def add_copies(self, operations: NDArray[Any], dependencies: NDArray[Any], times: int = 1) -> None:
+    def add_copies(self, operations: Table, dependencies: Table, times: int = 1) -> None:
         starts = self.count + len(operations) * np.arange(times)[:, None]
         self.link((starts + dependencies["before"]).ravel(), (starts + dependencies["after"]).ravel())
-        self.operations.append(np.tile(operations, times) if times > 1 else operations)
+        self.operations.append(operations.tiled(times) if times > 1 else operations)
         self.count += len(operations) * times
 
     def add_rows(self, kind: int, ranks: Ranks, **fields: Any) -> NDArray[np.int64]:
-        rows = np.zeros(len(ranks), OPERATION)
-        for name, values in {"kind": kind, "rank": ranks, "line": self.line, **fields}.items():
-            rows[name] = values
+        rows = Table(OPERATION, len(ranks), {"kind": kind, "rank": ranks, "line": self.line, **fields})
         self.operations.append(rows)
         self.count += len(rows)
         return np.arange(self.count - len(rows), self.count)
@@ -55,13 +54,13 @@ class _TableBuilder:
     def link(self, before: NDArray, after: NDArray) -> None:
         self.dependencies.append(dependencies_of(*np.broadcast_arrays(before, after)))
 
-    def rows_since(self, mark: int) -> NDArray[Any]:
+    def rows_since(self, mark: int) -> Table:
         """The rows that were added after `operations` had this length, to be changed in place."""
-        self.operations[mark:] = [np.concatenate(self.operations[mark:])]
+        self.operations[mark:] = [Table.concatenate(self.operations[mark:])]
         return self.operations[-1]
 
     def finish(self) -> Tables:
-        return np.concatenate(self.operations), np.concatenate(self.dependencies)
+        return Table.concatenate(self.operations), Table.concatenate(self.dependencies)
 
 
 def operation_count(steps: Sequence[Step]) -> int:
@@ -116,7 +115,7 @@ def unroll(
     return Trace(ranks, operations, dependencies, ["main"], True, unroller.collectives), unroller.steps
 
 
-def _one_communicator(operations: NDArray[Any]) -> None:
+def _one_communicator(operations: Table) -> None:
     """Traces have no communicators, so each pair of a communicator and a tag gets a tag of its own."""
     posts = np.isin(operations["kind"], (SEND, RECV))
     tags, contexts = operations["tag"][posts], operations["context"][posts]
@@ -210,7 +209,7 @@ class _Unroller:
         return ends
 
 
-def _keep_apart(rows: NDArray[Any], numbers: Any) -> None:
+def _keep_apart(rows: Table, numbers: Any) -> None:
     """Give the messages of a non-blocking collective tags of their own, as another may be under way too."""
     tags = rows["tag"] & -NON_BLOCKING | NON_BLOCKING | numbers
     rows["tag"] = np.where(rows["context"] == COLLECTIVE_CONTEXT, tags, rows["tag"])
@@ -223,7 +222,7 @@ def expand_collectives(trace: Trace, library: Library) -> Trace:
     """
     if not trace.collectives:
         return trace
-    operations = trace.operations.copy()
+    operations = trace.operations.copy("kind")
     calls = np.flatnonzero(operations["kind"] == COLLECTIVE)
     calls = calls[np.lexsort((operations["rank"][calls], operations["peer"][calls]))]
     operations["kind"][calls] = WAIT

@@ -98,14 +98,16 @@ class CauseObserver:
         origin, waits = int((ends - cores.free)[:-1].max()), np.zeros((len(history.sites), 4))
         awaited = joins.new_joins(0, AWAITED)
         self._state = Following(roles, cores, history.links, awaited, waits, origin)
-        self._resize(self._count + len(cores))
+        self._next_sweep = self._count + len(cores)
+        self._resize(self._next_sweep + min(len(roles), MOST_LINKS) // 2)  # Growing would hold two copies.
         self._bridge(np.flatnonzero((origin + cores.free - ends)[:-1] > ROUNDING))
         self._sweep()
 
     def __call__(self, endings: Any, deliveries: Any) -> None:
-        if self._count + len(endings) > len(self._state.links):
+        if self._count + len(endings) > self._next_sweep:
             self._sweep()
-            self._resize(2 * self._count + 4 * len(self._state.cores) + len(endings))
+            self._next_sweep = 3 * self._count // 2 + 2 * len(self._state.cores) + len(endings)
+            self._resize(self._next_sweep)
         awaited = self._state.awaited
         if (needed := awaited.head.live[0] + len(deliveries)) >= len(awaited.rows):
             self._state = self._state._replace(awaited=joins.grown(awaited, 2 * needed))
@@ -143,7 +145,7 @@ class CauseObserver:
 
     def _resize(self, capacity: int) -> None:
         if capacity > len(self._state.links):
-            links = records(LINK, capacity + capacity // 2)
+            links = records(LINK, 2 * capacity)  # Rows that are never touched take no memory.
             links[: self._count].view(np.uint8)[:] = self._state.links[: self._count].view(np.uint8)  # not by field
             self._state = self._state._replace(links=links)
 

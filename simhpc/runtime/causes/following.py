@@ -8,18 +8,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simhpc.compiled import as_int64, cache_line_type, hot_kernel, jit_inline, prefetch, record_type
+from simhpc.compiled import as_int64, cache_line_type, hot_kernel, jit_inline, prefetch
 from simhpc.engine import joins
 from simhpc.runtime.causes.chains import attach, since
 
 u32, i64 = np.uint32, np.int64
-TASK_ROLE = record_type(
-    site=u32,
-    pe=u32,
-    own_share=np.float32,  # of its busy time; the rest is the library's
-    counts=np.float32,  # how much its wait does. The measured time ends with the last task that counts at all.
-    on_core=np.bool_,
-    ignored=np.bool_,  # it only holds others back until a given time
+TASK_ROLE = np.dtype(  # without padding, as there are millions
+    [
+        ("site", u32),
+        ("pe", u32),
+        ("own_share", np.float32),  # of its busy time; the rest is the library's
+        ("counts", np.float32),  # how much its wait does. The measured time ends with the last task that counts at all.
+        ("on_core", np.bool_),
+        ("ignored", np.bool_),  # it only holds others back until a given time
+    ]
 )
 CORE = cache_line_type(
     last=i64,  # the link of its latest task

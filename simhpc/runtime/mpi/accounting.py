@@ -103,7 +103,7 @@ class Ledger:
         self, times: TaskTimes, paths: Sequence[CallPath], path_of: NDArray[np.integer], is_work: NDArray[np.bool_]
     ) -> None:
         """A task with one function gives it all its time, except that no function is to blame for waiting to work."""
-        own = np.bincount(path_of, times.occupied + np.where(is_work, 0.0, times.waited))
+        own = np.bincount(path_of, times.occupied + np.where(is_work, 0.0, times.waited), len(paths))
         for path, seconds in zip(paths, own.tolist(), strict=True):
             self.seconds[path] += seconds
         self.seconds[IDLE] += times.waited[is_work].sum()

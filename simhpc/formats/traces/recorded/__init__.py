@@ -14,6 +14,7 @@ from simhpc.formats.traces.recorded.paths import RecordedPaths
 from simhpc.formats.traces.recorded.posts import posts_of
 from simhpc.formats.traces.tables import MAX_OPERATIONS
 from simhpc.program.trace import CALC, COLLECTIVE, OPERATION, RECV, SEND, WAIT, Trace, dependencies_of
+from simhpc.program.trace.table import Table
 
 
 def recorded_trace(recording: Recording, name: str) -> Trace:
@@ -39,7 +40,7 @@ def recorded_trace(recording: Recording, name: str) -> Trace:
     post_rows = firsts[posts["call"]] + np.arange(len(posts)) - (np.cumsum(post_counts) - post_counts)[posts["call"]]
 
     paths = RecordedPaths(recording.sites)
-    rows = np.zeros(total, OPERATION)
+    rows = Table(OPERATION, total)
     sites = np.repeat(calls["site"], lengths)
     rows["kind"], rows["file"], rows["is_call"][firsts] = WAIT, sites + 1, True
     rows["rank"], rows["strand"] = np.repeat(job.rank, lengths), np.repeat(calls["thread"], lengths)

@@ -1,205 +1,201 @@
-"""The arguments of one line of a SimGrid time-independent trace."""
+"""What the numbers of each line of a SimGrid trace mean. Lines of one form are read together."""
 
-import math
-import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
-from simhpc.errors import InputError, unknown
-from simhpc.program.mpi_record import MAX_BYTES
-from simhpc.program.trace import ANY, NO_TAG
+import numpy as np
+from numpy.typing import NDArray
 
-# Bytes of each datatype code, as SimGrid 3.32 has them on 64-bit Linux.
-TYPE_BYTES = dict(
-    enumerate(
-        (
-            *(8, 4, 1, 2, 8, 4, 1, 8, 1, 1, 2, 4, 8, 8, 16, 4, 1, 1, 2, 4, 8, 1, 2, 4, 8, 8),
-            *(16, 32, 8, 8, 8, 16, 16, 8, 8, 8, 16, 16, 4, 4, 8, 16, 8, 16, 16, 4, 2, 4, 8, 16, 32),
-            *(1, 8, 16, 32),
-        )
-    )
-) | {57: 1, 58: 8, 59: 8}
-UNKNOWN = math.nan  # the bytes of a derived datatype, whose code is -1
-BYTE, DOUBLE = 6, 0
-UNDEFINED, ANY_TAG, ANY_SOURCE, PROC_NULL = -333, -444, -555, -666  # SMPI's constants
-
-# The arguments of each action. They may stop at any `|`. P is a number for each rank, and 2 marks the receiving side.
-FORMS = {
-    "compute": "flops",
-    "sleep": "seconds",
-    **dict.fromkeys(("send", "ssend", "bsend", "isend", "issend", "ibsend", "recv", "irecv"), "peer tag count | type"),
-    **dict.fromkeys(("wait", "test"), "source destination tag"),
-    "waitall": "| count",
-    "sendrecv": "count destination count2 source | type type2",
-    "barrier": "",
-    "bcast": "count | root | type",
-    "reduce": "count flops | root | type",
-    **dict.fromkeys(("allreduce", "scan", "exscan"), "count flops | type"),
-    **dict.fromkeys(("alltoall", "allgather"), "count count2 | type type2"),
-    **dict.fromkeys(("gather", "scatter"), "count count2 | root | type type2"),
-    "gatherv": "count P | root | type type2",
-    "scatterv": "P count2 | root | type type2",
-    "allgatherv": "count P | type type2 | P2",
-    "reducescatter": "P flops | type",
-    "alltoallv": "total P total2 P2 | type type2",
-}
-# SMPI leaves a receive count of 0 out of what it records.
-_OTHER_FORMS = {
-    **dict.fromkeys(("alltoall", "allgather"), "count type type2"),
-    **dict.fromkeys(("gather", "scatter"), "count root type type2"),
-    "allgatherv": "count P P2",
-}
-# The non-blocking collectives, each with the tag by which a wait names it in SimGrid 3.32.
-COLLECTIVE_TAGS = {
-    **{"ibarrier": -779, "ibcast": -3335, "ireduce": -113, "iallreduce": -4446, "iscan": -889, "iexscan": -889},
-    **{"igather": -446, "iscatter": -224, "iallgather": -557, "iallgatherv": -668, "ireducescatter": -890},
-    **{"ialltoall": -1113, "ialltoallv": -1001},
-}
-# Actions that can't be replayed, and what a program can call in their place.
-_WITHOUT_REQUESTS = {
-    "waitany": "MPI_Wait or MPI_Waitall",
-    **dict.fromkeys(("testany", "testsome", "testall"), "MPI_Test"),
-    **dict.fromkeys(("start", "startall"), "MPI_Isend and MPI_Irecv"),
-}
-WITHOUT_EFFECT = ("init", "finalize", "comm_size", "comm_split", "comm_dup", "location")
-
-_COMMON = re.compile(
-    r"(?:(i?send|i?recv) (\d{1,9}) (\d{1,9}) (\d{1,12}) ([0-7])"
-    r"|wait (\d{1,9}) (\d{1,9}) (\d{1,9})|compute (\d{1,18}(?:\.\d{1,18})?(?:e[-+]0\d)?))\s*",
-    re.ASCII,
+from simhpc.errors import InputError
+from simhpc.formats.traces.simgrid.forms import (
+    ANY_SOURCE,
+    ANY_TAG,
+    BYTE,
+    COLLECTIVE_TAGS,
+    DOUBLE,
+    PROC_NULL,
+    TYPE_BYTES,
+    UNDEFINED,
+    UNKNOWN,
+    WITHOUT_EFFECT,
+    blocking,
+    places_of_arguments,
 )
+from simhpc.formats.traces.simgrid.lines import Lines
+from simhpc.formats.traces.simgrid.requests import ALL
+from simhpc.program.mpi_record import MAX_BYTES
+from simhpc.program.sorting import grouped, numbered
+from simhpc.program.trace import ANY, NO_TAG
+from simhpc.program.trace.table import Table
+
+Floats = NDArray[np.float64]
+Rows = NDArray[np.int32]
+
+ACTION = np.dtype(
+    [
+        ("sent", np.float64),  # bytes
+        ("received", np.float64),
+        ("work", np.float64),  # flops or seconds
+        ("destination", np.int32),
+        ("source", np.int32),
+        ("root", np.int32),
+        ("tag", np.int64),  # of a waitall, its count
+        ("sizes", np.int32),  # the line's row in `sizes`
+    ]
+)
+# By a datatype's code. The last stands for all that are unknown.
+_TYPE_BYTES = np.array([TYPE_BYTES.get(code, UNKNOWN) for code in range(max(TYPE_BYTES) + 2)])
 
 
-class Action(NamedTuple):
-    name: str
-    sent: float = 0.0  # bytes
-    received: float = 0.0
-    sizes: tuple[float, ...] = ()  # bytes for each rank
-    work: float = 0.0  # flops or seconds
-    destination: int = 0
-    source: int = 0
-    root: int = 0
-    tag: int = 0
-    requests: int | None = None
-
-    @property
-    def kind(self) -> str:
-        """Its name, or for a non-blocking collective that of the blocking one."""
-        return self.name[1:] if self.name in COLLECTIVE_TAGS else self.name
+class Actions(NamedTuple):
+    table: Table  # a row for each line
+    sizes: Floats  # bytes, with a column for each rank
 
 
-def common_action(text: str, ranks: int) -> Action | None:
-    """What `parse_action` gives for the forms that most lines have, several times faster; None for the others."""
-    if not (match := _COMMON.fullmatch(text)):
-        return None
-    name, peer, tag, count, code, source, destination, awaited, flops = match.groups()
-    if flops:
-        return Action("compute", work=float(flops))
-    if max(int(peer or source), int(destination or 0)) >= ranks:
-        return None
-    if not name:
-        return Action("wait", destination=int(destination), source=int(source), tag=int(awaited))
-    size = float(count) * TYPE_BYTES[int(code)]
-    if name.endswith("send"):
-        return Action(name, size, destination=int(peer), tag=int(tag))
-    return Action(name, received=size, source=int(peer), tag=int(tag))
+def actions_of(lines: Lines, ranks: int) -> Actions:
+    table, sizes, listed = Table(ACTION, len(lines.table)), [np.zeros((1, ranks))], 1
+    # After an `init` with an argument, a rank's counts are of doubles.
+    inits = np.flatnonzero(lines.has_action("init") & (lines.table["arguments"] > 0))
+    doubles_from = np.full(ranks, len(table))
+    np.minimum.at(doubles_from, lines.table["rank"][inits], inits)
+    for name, rows in _alike(lines):
+        default_type = np.where(rows > doubles_from[lines.table["rank"][rows]], np.int8(DOUBLE), np.int8(BYTE))
+        for column, values in _Form(lines, rows, name, ranks, default_type).columns():
+            if column == "sizes":
+                sizes.append(values)
+                values, listed = listed + np.arange(len(rows)), listed + len(rows)
+            table[column][rows] = values
+    return Actions(table, np.concatenate(sizes))
 
 
-def parse_action(words: Sequence[str], ranks: int, default_type: int) -> Action:
-    name = words[0].lower()
-    if name in WITHOUT_EFFECT:
-        return Action(name)
-    if name in _WITHOUT_REQUESTS:
-        raise InputError(f"SMPI doesn't record the requests of {words[0]}; use {_WITHOUT_REQUESTS[name]} instead")
-    if name in COLLECTIVE_TAGS:
-        return parse_action([name[1:], *words[1:]], ranks, default_type)._replace(name=name, tag=COLLECTIVE_TAGS[name])
-    if name in ("igatherv", "iscatterv"):
-        raise InputError(f"{name} can't be replayed; call MPI_{name[1:].capitalize()} in its place")
-    if name == "reducescatter" and len(words) > 1 and set(words[1:-1]) <= {"0"}:
-        # SMPI writes MPI_Reduce_scatter_block as one 0 for each element of a block, and then the datatype.
-        words = [name, *[str(len(words) - 2)] * ranks, "0", words[-1]]
-    if name not in FORMS:
-        raise InputError(f"cannot replay this line: {unknown('action', words[0][:40], [*FORMS, *WITHOUT_EFFECT])}")
-    given = _arguments(name, words[1:], ranks)
-
-    def number(key: str, default: float = 0.0) -> float:
-        return given[key][0] if key in given else default
-
-    def whole(key: str, default: int = 0) -> int:
-        if (value := number(key, default)) % 1 or abs(value) >= 2**53:
-            raise InputError(f"the {key.rstrip('2')} of {name} must be a whole number, not {value:g}")
-        return int(value)
-
-    def size(count: float, key: str) -> float:
-        if (code := whole(key, default_type)) not in TYPE_BYTES:
-            return UNKNOWN if count else 0.0  # MPI ignores many of its arguments, so this may do no harm
-        if count % 1 or not 0 <= count * TYPE_BYTES[code] < MAX_BYTES:
-            raise InputError(f"a count must be a whole number for 0 to 2**50 bytes, not {count:g}")
-        return count * TYPE_BYTES[code]
-
-    def rank(key: str, special: tuple[int, ...] = ()) -> int:
-        if not (0 <= (value := whole(key)) < ranks or value in special):
-            raise InputError(f"{name} names rank {value}, and the trace has ranks 0 to {ranks - 1}")
-        return value
-
-    def source(key: str) -> int:
-        value = rank(key, (ANY, UNDEFINED, ANY_SOURCE, PROC_NULL))
-        return ANY if value in (UNDEFINED, ANY_SOURCE) else value
-
-    def destination(key: str) -> int:
-        value = rank(key, (UNDEFINED, PROC_NULL))
-        return value if value >= 0 else PROC_NULL
-
-    def buffer(key: str, type_key: str) -> float:
-        return UNKNOWN if number(key) < 0 else size(number(key), type_key)
-
-    tag = ANY if whole("tag") == ANY_TAG else whole("tag")
-    if name in ("wait", "test") and tag in COLLECTIVE_TAGS.values():
-        return Action(name, source=ANY, destination=ANY, tag=tag)
-    if tag < (0 if name.endswith("send") else ANY):
-        raise InputError(f"{name} cannot have the tag {whole('tag')}")
-    if (work := number("flops") + number("seconds")) < 0:
-        raise InputError(f"{name} cannot take {work:g}; give 0 or more")
-    if name in ("recv", "irecv"):
-        return Action(name, received=buffer("count", "type"), source=source("peer"), tag=tag)
-    if name == "waitall":
-        return Action(name, requests=whole("count") if given else None)
-    type_of_sizes = "type2" if name in ("gatherv", "allgatherv") else "type"
-    return Action(
-        name,
-        sent=size(number("count"), "type"),
-        received=buffer("count2", "type2") if name == "sendrecv" else size(number("count2"), "type2"),
-        sizes=tuple(size(count, type_of_sizes) for count in given.get("P", ())),
-        work=work,
-        destination=destination("peer" if "peer" in given else "destination"),
-        source=source("source"),
-        root=rank("root"),
-        tag=NO_TAG if name == "sendrecv" else tag,
-    )
+def _alike(lines: Lines) -> Iterator[tuple[str, Rows]]:
+    """Each action that has an effect, with lines that give it the same arguments."""
+    table = lines.table
+    form, forms = numbered(table["arguments"] * np.int64(len(lines.actions)) + table["action"])
+    starts, order = grouped(form.astype(np.int32), len(forms))
+    for rows in np.split(order, starts[1:-1]):
+        name = lines.actions[table["action"][rows[0]]]
+        if blocking(name) == "reducescatter":
+            is_block = _is_block(lines, rows)
+            yield from ((name, own) for own in (rows[is_block], rows[~is_block]) if len(own))
+        elif name not in WITHOUT_EFFECT:
+            yield name, rows
 
 
-def _arguments(name: str, words: Sequence[str], ranks: int) -> dict[str, list[float]]:
-    """The numbers of each argument, by the first form that has as many as there are words."""
-    parts = FORMS[name].split("|")
-    forms = [" ".join(parts[: end + 1]).split() for end in range(len(parts))]
-    if name in _OTHER_FORMS:
-        forms.append(_OTHER_FORMS[name].split())
-    for form in forms:
-        lengths = [ranks if key.startswith("P") else 1 for key in form]
-        if sum(lengths) == len(words):
-            numbers = map(_number, words)
-            return {key: [next(numbers) for _ in range(length)] for key, length in zip(form, lengths, strict=True)}
-    usage = (parts[0] + "".join(f"[{part.strip()}] " for part in parts[1:])).replace("2", "").strip()
-    usage = usage.replace("P", f"({ranks} counts)") or "nothing"
-    hint = "; traces from before SimGrid 3.20 must be recorded again" if "tag" in usage else ""
-    raise InputError(f"{name} takes {usage}, and has {len(words)} arguments{hint}")
+def _is_block(lines: Lines, rows: Rows) -> NDArray[np.bool_]:
+    """SMPI writes MPI_Reduce_scatter_block as one 0 for each element of a block, and then the datatype."""
+    count = lines.table["arguments"][rows[0]]
+    return ~lines.numbers[lines.table["first"][rows, None] + np.arange(count - 1)].any(axis=1) & (count > 0)
 
 
-def _number(word: str) -> float:
-    try:
-        value = float(word)
-    except ValueError:
-        value = math.nan
-    if not abs(value) < 1e30:
-        raise InputError(f"expected a number such as 1000, 2.5 or 1e6, not {word[:40]!r}")
-    return value
+class _Form:
+    """Some lines with the same action and arguments. Each method gives a value for each of them."""
+
+    def __init__(self, lines: Lines, rows: Rows, name: str, ranks: int, default_type: NDArray[np.int8]) -> None:
+        self._lines, self._rows, self._ranks, self._default_type = lines, rows, ranks, default_type
+        self._called, self._name = name, blocking(name)
+        self._first, count = lines.table["first"][rows], int(lines.table["arguments"][rows[0]])
+        self._block = None
+        if self._name == "reducescatter" and _is_block(lines, rows[:1])[0]:
+            self._block, self._places = count - 1, {"type": count - 1}
+            return
+        try:
+            self._places = places_of_arguments(self._name, count, ranks)
+        except InputError as error:
+            raise lines.error(lines.table["line"][rows[0]], str(error)) from None
+
+    def columns(self) -> Iterator[tuple[str, Any]]:
+        """Of the table of actions."""
+        name, given = self._name, self._places
+        if name == "waitall":
+            counts = self._whole("count") if given else np.full(1, ALL)
+            self._refuse(counts < 0, counts, lambda value: f"waitall cannot have {value} requests")
+            yield "tag", counts
+            return
+        yield "tag", (tag := self._tag())
+        if name in ("wait", "test"):
+            is_named = ~np.isin(tag, list(COLLECTIVE_TAGS.values()))
+            yield "destination", np.where(is_named, self._destination("destination", is_named), ANY)
+            yield "source", np.where(is_named, self._source("source", is_named), ANY)
+        elif name in ("recv", "irecv"):
+            yield "received", self._buffer("count", "type")
+            yield "source", self._source("peer")
+        elif name == "sendrecv":
+            yield "sent", self._size(self._number("count"), "type")
+            yield "received", self._buffer("count2", "type2")
+            yield "destination", self._destination("destination")
+            yield "source", self._source("source")
+        else:
+            yield from self._other_columns()
+
+    def _other_columns(self) -> Iterator[tuple[str, Any]]:
+        name, given = self._name, self._places
+        for key in given.keys() & {"flops", "seconds"}:
+            yield "work", (work := self._number(key))
+            self._refuse(work < 0, work, lambda value: f"{name} cannot take {value:g}; give 0 or more")
+        for column, key, type_key in ("sent", "count", "type"), ("received", "count2", "type2"):
+            if key in given:
+                yield column, self._size(self._number(key), type_key)
+        if self._block is not None:
+            yield "sizes", self._size(np.full((self._ranks, len(self._rows)), float(self._block)), "type").T
+        elif "P" in given:
+            counts = self._lines.numbers[self._first + given["P"] + np.arange(self._ranks)[:, None]]
+            yield "sizes", self._size(counts, "type2" if name in ("gatherv", "allgatherv") else "type").T
+        if "peer" in given:
+            yield "destination", self._destination("peer")
+        if "root" in given:
+            yield "root", self._rank("root", ())
+
+    def _refuse(self, wrong: NDArray[np.bool_], values: NDArray[Any], message: Callable[[Any], str]) -> None:
+        """The last axis is that of the lines."""
+        if wrong.any():
+            first = tuple(np.argwhere(wrong.T)[0])
+            raise self._lines.error(self._lines.table["line"][self._rows[first[0]]], message(values.T[first]))
+
+    def _number(self, key: str) -> Floats:
+        return self._lines.numbers[self._first + self._places[key]]
+
+    def _whole(self, key: str, checked: Any = True) -> NDArray[np.int64]:
+        values, what = np.where(checked, self._number(key), 0), f"the {key.rstrip('2')} of {self._name}"
+        wrong = (values != np.floor(values)) | (np.abs(values) >= 2**53)
+        self._refuse(wrong, values, lambda value: f"{what} must be a whole number, not {value:g}")
+        return values.astype(np.int64)
+
+    def _tag(self) -> Any:
+        name = self._name
+        if "tag" not in self._places:
+            return NO_TAG if name == "sendrecv" else COLLECTIVE_TAGS.get(self._called, 0)
+        given = self._whole("tag")
+        tags = np.where(given == ANY_TAG, ANY, given)
+        wrong = tags < (0 if name.endswith("send") else ANY)
+        if name in ("wait", "test"):
+            wrong &= ~np.isin(tags, list(COLLECTIVE_TAGS.values()))
+        self._refuse(wrong, given, lambda value: f"{name} cannot have the tag {value}")
+        return tags
+
+    def _size(self, counts: Floats, key: str) -> Floats:
+        """MPI ignores many of its arguments, so a datatype that is unknown may do no harm."""
+        codes = self._whole(key) if key in self._places else self._default_type
+        sizes = np.where(counts == 0, 0, counts * _TYPE_BYTES[codes.clip(-1, len(_TYPE_BYTES) - 1)])
+        wrong = ~np.isnan(sizes) & ((counts != np.floor(counts)) | (sizes < 0) | (sizes >= MAX_BYTES))
+        self._refuse(wrong, counts, lambda value: f"a count must be a whole number for 0 to 2**50 bytes, not {value:g}")
+        return sizes
+
+    def _buffer(self, key: str, type_key: str) -> Floats:
+        counts = self._number(key)
+        return np.where(counts < 0, UNKNOWN, self._size(counts.clip(0), type_key))
+
+    def _rank(self, key: str, special: tuple[int, ...], checked: Any = True) -> NDArray[np.int64]:
+        values, known = self._whole(key, checked), f"the trace has ranks 0 to {self._ranks - 1}"
+        wrong = (values < 0) | (values >= self._ranks)
+        wrong[wrong] = ~np.isin(values[wrong], special)
+        self._refuse(wrong, values, lambda value: f"{self._name} names rank {value}, and {known}")
+        return values
+
+    def _source(self, key: str, checked: Any = True) -> NDArray[np.int64]:
+        values = self._rank(key, (ANY, UNDEFINED, ANY_SOURCE, PROC_NULL), checked)
+        return np.where((values == UNDEFINED) | (values == ANY_SOURCE), ANY, values)
+
+    def _destination(self, key: str, checked: Any = True) -> NDArray[np.int64]:
+        values = self._rank(key, (UNDEFINED, PROC_NULL), checked)
+        return np.where(values >= 0, values, PROC_NULL)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from simhpc.formats.traces.simgrid.actions import BYTE
+from simhpc.formats.traces.simgrid.forms import BYTE
 from simhpc.machine.allocation import Allocation
 from simhpc.machine.topologies.dragonfly import Dragonfly
 from simhpc.machine.topologies.fat_tree import FatTree
@@ -38,11 +38,10 @@ def trace_text(trace: Trace, flop_rate: float, comment: str) -> str:
         _ACTIONS[each.call].format(size=each.nbytes, root=each.root, type=BYTE) for each in trace.collectives
     ]
     blocks = [f"# {comment}\n"]
-    for rank, (operations, dependencies) in enumerate(trace.by_rank()):
+    for rank, (rows, dependencies) in enumerate(trace.by_rank("kind", "amount", "peer", "tag")):
         completes = defaultdict(list)  # for each wait, its requests
-        for request, wait, _ in dependencies.tolist():
+        for request, wait, _ in dependencies:
             completes[wait].append(request)
-        rows = operations[["kind", "amount", "peer", "tag"]].tolist()
         actions = ["init", *_actions(rank, rows, completes, collectives, flop_rate), "finalize"]
         blocks.append("".join(f"{rank} {action}\n" for action in actions))
     return "".join(blocks)

@@ -25,34 +25,41 @@ class TraceExplainer:
         self,
         trace: Trace,
         paths: Sequence[CallPath],
-        path_of: NDArray[np.int64],
-        counts: Seconds,
+        path_of: NDArray[np.int32],
+        measured: NDArray[np.bool_],
+        share: Seconds,
         pieces: Pieces | None,
     ) -> None:
-        """`counts` is how much each operation does towards its rank's measured time."""
+        """Each rank's `measured` operations count towards its time with its `share`."""
         own_s, rank = trace.own_seconds(), trace.operations["rank"]
-        self._counts, self._is_work = counts, own_s > 0
-        kind = np.where(self._is_work, WORK, np.where(_in_collective(trace), COLLECTIVE_CALL, CALL))
+        kind = np.where(_in_collective(trace), np.int8(COLLECTIVE_CALL), np.int8(CALL))
+        kind[own_s > 0] = WORK
         self._site_of, self._sites, done = 3 * path_of + kind, [], []
         working = np.flatnonzero(own_s)
-        starts, order = grouped(path_of[working].astype(np.int32), len(paths))
+        starts, order = grouped(path_of[working], len(paths))
         for path, rows in zip(paths, np.split(working[order], starts[1:-1]), strict=True):
             work: Sequence[Busy] = ()
             if len(rows):
-                turns, seconds, measured = (np.bincount(rank[rows], own) for own in (None, own_s[rows], counts[rows]))
+                turns, seconds, counts = (np.bincount(rank[rows], own) for own in (None, own_s[rows], measured[rows]))
                 ranks = np.flatnonzero(turns).astype(np.int32)
                 work = pieces(rows[0]) if pieces else [Busy(path, ranks, seconds[ranks] / turns[ranks])]
-                done += [(busy, measured[busy.ranks]) for busy in work]
+                done += [(busy, counts[busy.ranks] * share[busy.ranks]) for busy in work]
             self._sites += [Site(work), Site((), path, path), Site((), path, path, collective=True)]
         self._work = work_by_rank(done, trace.ranks)
 
     def observer(
-        self, graph: Graph, operation_of_task: NDArray[np.integer], is_turn: NDArray[np.bool_]
+        self,
+        graph: Graph,
+        operation_of_task: NDArray[np.integer],
+        share_of_pe: Seconds,
+        measured: NDArray[np.bool_],
+        is_turn: NDArray[np.bool_],
     ) -> CauseObserver:
         roles = roles_of(graph)
-        roles.site, roles.counts = self._site_of[operation_of_task], self._counts[operation_of_task]
-        roles.own_share *= self._is_work[operation_of_task]
+        roles.site, roles.counts = self._site_of[operation_of_task], share_of_pe[roles.pe] * measured
+        roles.own_share *= roles.site % 3 == WORK
         roles.ignored = is_turn
+        del self._site_of
         self._observer = CauseObserver(History.starting(np.zeros(graph.pes)), roles, self._sites)
         return self._observer
 

@@ -1,124 +1,130 @@
 """A trace as a task graph.
 
 Task i starts operation i, and for most operations it is all that they need. Further tasks end an operation, or are the
-stages of its message. Tasks and edges are first collected in flat arrays. At the end the tasks are sorted into one
-group for each function and role, and the edges into one group for each pair of those.
+stages of its message.
 """
-
-from collections.abc import Iterator
-from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.program.graph import Graph, Protocol, Tier
-from simhpc.program.sorting import grouped
+from simhpc.program.graph import Protocol, Tier
 from simhpc.program.trace import CALC, HUB, RECV, WAIT, Trace
 from simhpc.runtime.mpi.protocol import INTERFACE_STAGES, WAIT_BATCH, Leg, Stage, has_stage
+from simhpc.runtime.mpi.replay.flat import BYPASSED, ON_CORE, POSTED, ROLES, TURN, FlatEdges, FlatGraph, Index
 from simhpc.runtime.mpi.replay.layout import PeLayout
 from simhpc.runtime.mpi.replay.messages import TraceMessages
 from simhpc.runtime.mpi.replay.onload import Timetable
+from simhpc.runtime.mpi.replay.signals import AFTER_SEND, AT_END, AT_START, Signals, thin_out
 
-Index = NDArray[np.integer]
-
-# A task's role gives its name, around that of its function. The roles after these are the stages on interfaces.
-ON_CORE, POSTED, COMPLETED, TURN = range(4)
-ROLES = ["{}", "the start of {}", "the end of {}", "the turn of {}", *INTERFACE_STAGES.values()]
 NONE = -1
-
-
-class FlatEdges(NamedTuple):
-    sources: Index
-    targets: Index
-    protocol: Protocol | None = None
-    nbytes: Index | None = None
-    after_send: bool = False
 
 
 class TraceGraphBuilder:
     def __init__(self, trace: Trace, layout: PeLayout, messages: TraceMessages) -> None:
         self._trace, self._rows, self._layout, self._messages = trace, trace.operations, layout, messages
-        self._tasks: list[tuple[Index, Index, Index]] = []  # their operations, roles and PEs
-        self._task_count = 0
         self._edges: list[FlatEdges] = []
+        self._after_starts: list[tuple[Index, Index]] = []  # operations, and tasks that need them to have started
         self._seconds: list[tuple[Index, NDArray[np.float64]]] = []  # tasks, and time that they take
         # Posting a receive takes no core, nor does a collective in the routers.
-        roles = np.where(np.isin(self._rows["kind"], (RECV, HUB)), POSTED, ON_CORE)
-        self._end = self._add_tasks(np.arange(len(roles)), roles)  # the task that ends each operation
-        self._ends_after_send = np.zeros(len(roles), bool)  # whether it ends only when that task's message has left
+        self._roles = np.where(trace.is_kind(RECV, HUB), np.int8(POSTED), np.int8(ON_CORE))
+        self._further: list[tuple[Index, int, Index]] = []  # the other tasks' operations, role and PEs
+        self._task_count = len(self._rows)
+        self._end = np.arange(len(self._rows), dtype=np.int32)  # the task that ends each operation
+        self._ends_after_send = np.zeros(
+            len(self._rows), bool
+        )  # whether it ends only when that task's message has left
 
-    def build(self) -> tuple[Graph, Index, Index]:
-        """Returns the graph, and the operation and the role of each of its tasks.
-
-        A task follows its edges in order: to what awaits its start, then its message, then to what awaits its end.
-        """
-        dependencies = self._trace.dependencies
-        on_start, on_end = dependencies[dependencies["at_start"]], dependencies[~dependencies["at_start"]]
-        self._edges.append(FlatEdges(on_start["before"], on_start["after"]))
-        urgent = self._add_work(np.unique(on_start["before"]))
+    def build(self, chain: NDArray[np.int32]) -> FlatGraph:
+        """A task follows its edges in order: to what awaits its start, its message, and to what awaits its end."""
+        urgent = self._add_work()
         if timetable := self._messages.timetable:
-            receiving = self._add_arrivals(on_end)
+            receiving = self._add_arrivals()
             self._add_messages(receiving)
             self._follow(timetable, receiving)
         else:
-            self._add_messages(self._receiving_tasks(on_end))
-        for after_send in True, False:
-            chosen = on_end[self._ends_after_send[on_end["before"]] == after_send]
-            self._edges.append(FlatEdges(self._end[chosen["before"]], chosen["after"], after_send=after_send))
-        return self._grouped_graph(urgent)
+            self._add_messages(self._receiving_tasks())
+        at_start, after_send, at_end = self._signals(chain)
+        edges = [at_start, *self._edges, after_send._replace(after_send=True), at_end]
+        operations = self._rows["function"], self._roles, self._layout.core, self._rows["strand"] < 0
+        return FlatGraph(self._trace.functions, *operations, self._further, self._seconds, urgent, edges)
 
-    def _add_tasks(self, operations: Index, role: int | Index, pes: Index | None = None) -> Index:
+    def _signals(self, chain: NDArray[np.int32]) -> list[FlatEdges]:
+        """The edges for the dependencies, by the moment at which they are followed."""
+        links = self._trace.dependencies
+        moment = np.where(self._ends_after_send, np.int8(AFTER_SEND), np.int8(AT_END))[links["before"]]
+        moment[links["at_start"]] = AT_START
+        signals = Signals(
+            np.concatenate([links["before"], *(started for started, _ in self._after_starts)], dtype=np.int32),
+            np.concatenate([links["after"], *(tasks for _, tasks in self._after_starts)], dtype=np.int32),
+            np.pad(moment, (0, sum(len(tasks) for _, tasks in self._after_starts)), constant_values=AT_START),
+        )
+        ended = signals.moment != AT_START
+        signals.source[ended] = self._end[signals.source[ended]]
+        self._roles[thin_out(signals, self._rows["kind"], self._layout.core, chain)] = BYPASSED
+        chosen = (signals.moment == moment for moment in (AT_START, AFTER_SEND, AT_END))
+        return [FlatEdges(signals.source[own], signals.target[own]) for own in chosen]
+
+    def _add_tasks(self, operations: Index, role: int, pes: Index | None = None) -> Index:
         """Add a task for each operation, by default on the PE of its CPU. Returns their numbers."""
-        pes = self._layout.core[operations] if pes is None else pes
-        self._tasks.append((operations, np.broadcast_to(role, len(operations)), pes))
+        self._further.append((operations, role, self._layout.core[operations] if pes is None else pes))
         self._task_count += len(operations)
-        return np.arange(self._task_count - len(operations), self._task_count)
+        return np.arange(self._task_count - len(operations), self._task_count, dtype=np.int32)
 
-    def _add_ends(self, operations: Index, role: int = ON_CORE) -> Index:
+    def _add_ends(self, operations: Index) -> Index:
         """Give these operations a second task, which follows the first and ends them."""
-        self._end[operations] = ends = self._add_tasks(operations, role)
-        self._edges.append(FlatEdges(operations, ends))
+        self._end[operations] = ends = self._add_tasks(operations, ON_CORE)
+        self._after_starts.append((operations, ends))
         return ends
 
-    def _add_work(self, start_awaited: Index) -> Index:
+    def _add_work(self) -> Index:
         """Others see a task only when it ends, so work whose start is waited for is done in a second task.
 
         Returns those second tasks. They must be urgent, so that nothing comes between the start and the work.
         """
-        second = self._add_ends(start_awaited[self._rows["kind"][start_awaited] == CALC])
+        links = self._trace.dependencies
+        second = self._add_ends(
+            np.unique(links["before"][links["at_start"] & self._trace.is_kind(CALC)[links["before"]]])
+        )
         seconds = self._trace.work_seconds()
         working = np.flatnonzero(seconds)
         self._seconds.append((self._end[working], seconds[working]))
         return second
 
-    def _receiving_tasks(self, on_end: NDArray[Any]) -> Index:
+    def _after_receives(self) -> tuple[Index, Index]:
+        """The dependencies on the ends of receives."""
+        links = self._trace.dependencies
+        chosen = self._trace.is_kind(RECV)[links["before"]] & ~links["at_start"]
+        return links["before"][chosen], links["after"][chosen]
+
+    def _receiving_tasks(self) -> Index:
         """The task that pays for receiving each message: the wait for it, or else one that runs when it arrives."""
-        receives, task_of = self._messages.receives, np.full(len(self._rows), NONE)
+        receives, task_of = self._messages.receives, np.full(len(self._rows), NONE, np.int32)
         if self._trace.waits_receive:
-            kind, core, before, after = self._rows["kind"], self._layout.core, on_end["before"], on_end["after"]
+            (before, after), core = self._after_receives(), self._layout.core
             is_only_follower = np.bincount(before)[before] == 1
-            pays = is_only_follower & (kind[before] == RECV) & (kind[after] == WAIT) & (core[before] == core[after])
+            pays = is_only_follower & (self._rows["kind"][after] == WAIT) & (core[before] == core[after])
             # As in a program's own waitall, many messages are taken in while the later ones are waited for.
-            has_many = np.bincount(after[pays], minlength=len(kind)) > WAIT_BATCH
+            has_many = np.bincount(after[pays], minlength=len(task_of)) > WAIT_BATCH
             pays &= ~(has_many & self._trace.in_function("MPI_Waitall"))[after]
             task_of[before[pays]] = after[pays]
         on_arrival = receives[task_of[receives] == NONE]
         task_of[on_arrival] = self._add_ends(on_arrival)
         return task_of[receives]
 
-    def _add_arrivals(self, on_end: NDArray[Any]) -> Index:
+    def _add_arrivals(self) -> Index:
         """With onload, the task that pays for each message doesn't wait for the receive, which ends after both."""
-        receives, charged = self._messages.receives, np.arange(len(self._rows))
+        receives, charged = self._messages.receives, np.arange(len(self._rows), dtype=np.int32)
+        before, after = self._after_receives()
         if self._trace.waits_receive:  # Its time is still part of the wait.
-            waits = on_end[self._rows["kind"][on_end["after"]] == WAIT]
-            charged[waits["before"]] = waits["after"]
-        arrivals = self._add_tasks(charged[receives], ON_CORE, self._messages.receiving_core)
-        self._edges.append(FlatEdges(arrivals, self._add_ends(receives, COMPLETED)))
+            waits = self._rows["kind"][after] == WAIT
+            charged[before[waits]] = after[waits]
+        self._end[receives] = arrivals = self._add_tasks(charged[receives], ON_CORE, self._messages.receiving_core)
+        self._after_starts.append((before, after))
         return arrivals
 
     def _follow(self, timetable: Timetable, arrivals: Index) -> None:
         """No task on a core starts before its time, and those that have the same time keep their order."""
-        rows, messages, order = np.arange(len(self._rows)), self._messages, timetable.order
+        rows, messages, order = np.arange(len(self._rows), dtype=np.int32), self._messages, timetable.order
         tasks, start = np.concatenate([rows, arrivals])[order], timetable.start[order]
         pes = np.concatenate([self._layout.core, messages.receiving_core])[order]
         turns = self._add_tasks(np.concatenate([rows, messages.receives])[order], TURN, pes)
@@ -133,7 +139,9 @@ class TraceGraphBuilder:
         sends, receives = messages.sends, messages.receives
         tasks = {Stage.SEND_START: sends, Stage.RECEIVE_START: receives, Stage.RECEIVE_END: receiving}
         for stage in INTERFACE_STAGES:
-            staged = np.any([used & has_stage(legs, stage) for legs, used in messages.protocols], axis=0)
+            staged = np.zeros(len(sends), bool)
+            for legs, used in messages.protocols:
+                staged |= used & has_stage(legs, stage)
             tasks[stage] = self._add_stage(stage, staged, sends, core[sends if stage.at_sender else receives])
         # If a message names another NIC than its core's, its payload makes a detour through a task on each NIC's PE.
         detoured = messages.remote & ((nic[sends] > 0) | (nic[receives] > 0))
@@ -147,13 +155,16 @@ class TraceGraphBuilder:
                     self._ends_after_send[sends[used]] = leg.after_send
                 elif leg.has_payload:
                     self._add_leg(leg, used & ~detoured, tasks)
-                    self._add_detours(leg, used & detoured, [tasks[leg.source], leaving, landing, tasks[leg.target]])
+                    if (own := used & detoured).any():
+                        self._add_detours(leg, own, [tasks[leg.source], leaving, landing, tasks[leg.target]])
+                elif leg.source is Stage.RECEIVE_START:
+                    self._after_starts.append((receives[used], tasks[leg.target][used]))
                 else:
                     self._add_leg(leg, used, tasks)
 
     def _add_stage(self, stage: Stage, chosen: NDArray[np.bool_], operations: Index, pes: Index) -> Index:
         """Add a task for each chosen message. The arguments and the result have one value for every message."""
-        tasks = np.full(len(chosen), NONE, np.int32)
+        tasks = np.zeros(len(chosen), np.int32)
         tasks[chosen] = self._add_tasks(operations[chosen], ROLES.index(INTERFACE_STAGES[stage]), pes[chosen])
         return tasks
 
@@ -172,45 +183,7 @@ class TraceGraphBuilder:
             FlatEdges(leaving, landing, Protocol(network=(wire,)), self._messages.nbytes[chosen]),
             FlatEdges(landing, target),
         ]
+        sending, receiving = self._messages.core_seconds(chosen)[:, chosen]
         if leg.source is Stage.SEND_START:
-            self._seconds.append((source, self._messages.send_seconds[chosen]))
-        self._seconds.append((target, self._messages.receive_seconds[chosen]))
-
-    def _grouped_graph(self, urgent: Index) -> tuple[Graph, Index, Index]:
-        operation, role, pe = map(np.concatenate, zip(*self._tasks, strict=True))
-        seconds, priority = np.zeros(self._task_count), np.zeros(self._task_count, np.int32)
-        for tasks, cost in self._seconds:
-            np.add.at(seconds, tasks, cost)
-        priority[self._rows["strand"][operation] < 0] = -1  # the library gets on with its collectives first
-        priority[urgent] = -1
-
-        graph, groups = Graph(self._layout.allocation.pes), []
-        group_of, place = np.empty((2, self._task_count), np.int32)
-        for (function, own_role), tasks in _by_pair(self._rows["function"][operation], role):
-            name = ROLES[own_role].format(self._trace.functions[function])
-            on_core = own_role == ON_CORE
-            group = graph.add_tasks(name, pe[tasks], seconds[tasks], priority=priority[tasks], on_core=on_core)
-            group_of[tasks], place[tasks] = group.index, np.arange(len(tasks))
-            groups.append(tasks)
-        for sources, targets, protocol, nbytes, after_send in self._edges:
-            for (source, target), chosen in _by_pair(group_of[sources], group_of[targets]):
-                graph.add_edges(
-                    graph.tasks[source],
-                    graph.tasks[target],
-                    place[sources[chosen]],
-                    place[targets[chosen]],
-                    nbytes=0 if nbytes is None else nbytes[chosen],
-                    protocol=protocol,
-                    after_send=after_send,
-                )
-        in_order = np.concatenate(groups)
-        return graph, operation[in_order], role[in_order]
-
-
-def _by_pair(first: Index, second: Index) -> Iterator[tuple[tuple[int, int], Index]]:
-    """Each pair of small numbers that occurs in two arrays, in rising order, with the positions that have it."""
-    width = int(second.max(initial=0)) + 1
-    keys = (first * width + second).astype(np.int32)
-    starts, order = grouped(keys, int(keys.max(initial=0)) + 1)
-    for key in np.flatnonzero(np.diff(starts)).tolist():
-        yield divmod(key, width), order[starts[key] : starts[key + 1]]
+            self._seconds.append((source, sending))
+        self._seconds.append((target, receiving))

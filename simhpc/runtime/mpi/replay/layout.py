@@ -32,7 +32,7 @@ def lay_out(trace: Trace, allocation: Allocation) -> PeLayout:
             f"{trace.place(lacking[0])}: nic {rows['nic'][lacking[0]]}, and a node of {machine.name} has "
             f"{count(ports, 'adapter')}; {cure}"
         )
-    ranks, rank = np.arange(trace.ranks, dtype=np.int32), rows["rank"].copy()
+    ranks, rank = np.arange(trace.ranks, dtype=np.int32), rows["rank"]
     if not (rows["cpu"].any() or rows["nic"].any()):
         return PeLayout(allocation, ranks, ranks, rank, rank)
     block, cpus = allocation.ranks_per_node, np.union1d(rows["cpu"], 0)

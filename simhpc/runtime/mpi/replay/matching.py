@@ -1,22 +1,24 @@
 """Which receive takes which message of a trace.
 
-With wildcards, or with operations in no fixed order, that depends on time. So a first pass runs the trace without
-contention and matches as MPI does. It also finds what can never finish.
+A first pass runs the trace and matches as MPI does, which also finds what can never finish. With wildcards, or with
+operations in no fixed order, the matches depend on time, and that pass keeps clocks without contention.
 """
 
 import heapq
+from collections.abc import Callable
 from graphlib import CycleError, TopologicalSorter
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.compiled import as_int64, kernel
+from simhpc.compiled import as_int64, hot_kernel, jit_inline, kernel
 from simhpc.engine.deadlock import SHOWN, Deadlock
 from simhpc.errors import InputError
-from simhpc.program.sorting import numbered
+from simhpc.program.sorting import grouped, numbered_together
 from simhpc.program.trace import ANY, COLLECTIVE_CONTEXT, HUB, NO_TAG, RECV, SEND, Trace
+from simhpc.program.trace.table import Table
 from simhpc.text import count
 
 NONE = -1
@@ -30,86 +32,142 @@ class Estimates(NamedTuple):
     busy: NDArray[np.float64]
     latency: NDArray[np.float64]  # of a send, until its envelope is at the receiver
     transfer: NDArray[np.float64]  # and from then until it has been received
-    rendezvous: NDArray[np.bool_]
 
 
 class Successors(NamedTuple):
-    """What follows each operation. Slot 2 i is the start of operation i, and slot 2 i + 1 is its end."""
+    """What follows each operation, and what may start."""
 
-    first: NDArray[np.int64]  # where each slot's part of `after` begins
-    after: NDArray[np.int32]
-    missing: NDArray[np.int64]  # for each operation, the dependencies that it still waits for
+    first: NDArray[np.int64]  # where each operation's part of `links` begins
+    links: NDArray[np.int32]  # rows of the dependencies
+    after: NDArray[np.int32]  # of each dependency
+    at_start: NDArray[np.bool_]
+    missing: NDArray[np.int32]  # for each operation, the dependencies that it still waits for
     ready: NDArray[np.float64]  # and when the last of the others was met
+    freed: NDArray[np.int32]  # a stack of operations that have none left. A pass keeps its height.
+
+    @classmethod
+    def of(cls, trace: Trace) -> tuple["Successors", int]:
+        """With the number of operations that are free from the start."""
+        links, rows = trace.dependencies, len(trace.operations)
+        missing, freed = np.zeros(rows, np.int32), np.empty(rows, np.int32)
+        np.add.at(missing, links["after"], np.int32(1))
+        free = np.flatnonzero(missing == 0)
+        freed[: len(free)] = free
+        first, order = grouped(links["before"], rows)
+        return cls(first, order, links["after"], links["at_start"], missing, np.zeros(rows), freed), len(free)
 
 
 class Queues(NamedTuple):
     """The state of MPI's matching. Each key has a linked list for POSTED and one for UNEXPECTED."""
 
-    keys: NDArray[np.int64]  # of each operation. An entry of a list is row * width + column of these.
+    keys: NDArray[np.int32]  # of each operation. An entry of a list is row * width + column of these.
     head: NDArray[np.int32]
     tail: NDArray[np.int32]
     following: NDArray[np.int32]
-    turn: NDArray[np.int64]  # when each operation joined its queues
-    partner: NDArray[np.int64]  # for each send its receive, and for each receive its send
+    turn: NDArray[np.int32]  # when each operation joined its queues
+    partner: NDArray[np.int32]  # for each send its receive, and for each receive its send
+
+    @classmethod
+    def of(cls, trace: Trace) -> "Queues":
+        keys = _keys(trace.operations)
+        head, tail = np.full((2, 2, keys.max() + 1), NONE, np.int32)
+        following, partner = np.full(keys.size, NONE, np.int32), np.full(len(keys), NONE, np.int32)
+        return cls(keys, head, tail, following, np.zeros(len(keys), np.int32), partner)
 
 
-def before_matching(trace: Trace) -> tuple[Successors, Queues]:
-    rows, links = trace.operations, trace.dependencies
-    slot = 2 * links["before"] + np.where(links["at_start"], 0, 1)
-    successors = Successors(
-        np.concatenate([[0], np.cumsum(np.bincount(slot, minlength=2 * len(rows)))]),
-        links["after"][np.argsort(slot, kind="stable")],
-        np.bincount(links["after"], minlength=len(rows)),
-        np.zeros(len(rows)),
-    )
-    keys = _keys(rows, trace.ranks)
-    head, tail = np.full((2, 2, keys.max() + 1), NONE, np.int32)
-    following = np.full(keys.size, NONE, np.int32)
-    return successors, Queues(keys, head, tail, following, np.zeros(len(rows), np.int64), np.full(len(rows), NONE))
+def chains_of(trace: Trace) -> NDArray[np.int32]:
+    """A number for each operation. Those that share one start in the order of their rows, as each needs the last."""
+    chain = np.full(len(trace.operations), NONE, np.int32)
+    _link_chains(trace.dependencies["before"], trace.dependencies["after"], chain, np.zeros(len(chain), bool))
+    return chain
 
 
-def match(trace: Trace, estimates: Estimates) -> NDArray[np.int64]:
-    successors, queues = before_matching(trace)
-    _first_pass(trace.operations["kind"].copy(), estimates, successors, queues)
+@hot_kernel
+def _link_chains(before: NDArray, after: NDArray, chain: NDArray[np.int32], goes_on: NDArray[np.bool_]) -> None:
+    for link in range(len(before)):
+        if before[link] < after[link]:
+            chain[after[link]] = max(chain[after[link]], before[link])
+    for row in range(len(chain)):
+        latest = chain[row]
+        if latest == NONE or goes_on[latest]:
+            chain[row] = row
+        else:
+            chain[row], goes_on[latest] = chain[latest], True
+
+
+def match(
+    trace: Trace, chain: NDArray[np.int32], rendezvous: NDArray[np.bool_], estimates: Callable[[], Estimates]
+) -> NDArray[np.int32]:
+    """Each operation's partner. It says of each whether it is a send by `rendezvous`."""
+    kind, queues = trace.operations["kind"], Queues.of(trace)
+    successors, free = Successors.of(trace)
+    if not wildcard_receives(trace.operations).any() and _are_in_order(kind, chain, queues.keys, queues.head.copy()):
+        _pass_without_clocks(kind, rendezvous, successors, free, queues)
+    else:
+        _pass_with_clocks(kind, rendezvous, estimates(), successors, free, queues)
     return checked_partners(trace, successors, queues)
 
 
-def checked_partners(trace: Trace, successors: Successors, queues: Queues) -> NDArray[np.int64]:
+def wildcard_receives(rows: Table) -> NDArray[np.bool_]:
+    return (rows["kind"] == RECV) & ((rows["peer"] == ANY) | (rows["tag"] == ANY))
+
+
+@hot_kernel
+def _are_in_order(kind: NDArray, chain: NDArray, keys: NDArray, chain_of_queue: NDArray) -> bool:
+    """Whether the sends with each key are all in one chain, and likewise the receives."""
+    for row in range(len(kind)):
+        if kind[row] == SEND or kind[row] == RECV:
+            queue = UNEXPECTED if kind[row] == SEND else POSTED, keys[row, 0]
+            if chain_of_queue[queue] != NONE and chain_of_queue[queue] != chain[row]:
+                return False
+            chain_of_queue[queue] = chain[row]
+    return True
+
+
+def checked_partners(trace: Trace, successors: Successors, queues: Queues) -> NDArray[np.int32]:
     """After a pass, each operation's partner, or else the reason why the trace can't finish."""
-    rows, keys, partner = trace.operations, queues.keys, queues.partner
-    unmatched = (partner == NONE) & np.isin(rows["kind"], (SEND, RECV))
+    unmatched = (queues.partner == NONE) & trace.is_kind(SEND, RECV)
     if unmatched.any() or successors.missing.any():
-        raise _explain(trace, keys, unmatched, successors.missing == 0)
-    sends = np.flatnonzero(rows["kind"] == SEND)
-    if len(too_long := sends[rows["amount"][sends] > rows["amount"][partner[sends]]]):
-        send = too_long[0]
+        raise _explain(trace, queues.keys, unmatched, successors.missing == 0)
+    return queues.partner
+
+
+def check_lengths(trace: Trace, sends: NDArray[np.int32], receives: NDArray[np.int32]) -> None:
+    nbytes = trace.operations["amount"]
+    if len(too_long := np.flatnonzero(nbytes[sends] > nbytes[receives])):
+        send, receive = sends[too_long[0]], receives[too_long[0]]
         raise InputError(
             f"a message is longer than its receive: {_describe(trace, send)}, but "
-            f"{_describe(trace, partner[send])} of {rows['amount'][partner[send]]:,.0f} B; make the sizes agree"
+            f"{_describe(trace, receive)} of {nbytes[receive]:,.0f} B; make the sizes agree"
         )
-    return partner
 
 
-def _keys(rows: NDArray[Any], ranks: int) -> NDArray[np.int64]:
+def _keys(rows: Table) -> NDArray[np.int32]:
     """The queues of each operation: one for a receive, and for a send one for each kind of receive that may take it."""
     is_send, is_receive = rows["kind"] == SEND, rows["kind"] == RECV
     source = np.where(is_send, rows["rank"], rows["peer"])
     target = np.where(is_send, rows["peer"], rows["rank"])
-    any_source, any_tag = source[is_receive] == ANY, rows["tag"][is_receive] == ANY
+    any_source, any_tag = source == ANY, rows["tag"] == ANY
     # The kinds of receive that the trace has, each as whether it takes any source and whether it takes any tag.
     kinds = [
-        kind for kind in product((False, True), repeat=2) if ((any_source == kind[0]) & (any_tag == kind[1])).any()
-    ]
-    kinds = kinds or [(False, False)]
-    sources = np.stack([np.where(is_send & wildcard, ANY, source) for wildcard, _ in kinds], axis=1)
-    tags = np.stack([np.where(is_send & wildcard, ANY, rows["tag"]) for _, wildcard in kinds], axis=1)
-    context, contexts = numbered(rows["context"])
-    pairs = ((sources + np.int64(1)) * ranks + target[:, None]) * len(contexts) + context[:, None]
-    keys = numbered(pairs.ravel())[0] * pairs.size + numbered(tags.ravel())[0]
-    return numbered(keys)[0].reshape(pairs.shape)
+        kind
+        for kind in product((False, True), repeat=2)
+        if (is_receive & (any_source == kind[0]) & (any_tag == kind[1])).any()
+    ] or [(False, False)]
+
+    def for_each_kind(column: NDArray, wildcards: list[bool]) -> NDArray:
+        parts = [np.where(is_send, ANY, column) if wildcard else column for wildcard in wildcards]
+        return np.stack(parts, axis=1).ravel() if len(parts) > 1 else parts[0]
+
+    keys = numbered_together(
+        for_each_kind(source, [kind[0] for kind in kinds]),
+        for_each_kind(rows["tag"], [kind[1] for kind in kinds]),
+        *(for_each_kind(column, [False] * len(kinds)) for column in (target, rows["context"])),
+    )
+    return keys.astype(np.int32).reshape(len(rows), len(kinds))
 
 
-@kernel
+@jit_inline
 def find_partner(queues: Queues, row: int, is_message: bool, turn: int) -> int:
     """A receive or a message takes the oldest partner in the other queue. If there is NONE, it joins its own."""
     keys, head, tail, following, partner = queues.keys, queues.head, queues.tail, queues.following, queues.partner
@@ -138,42 +196,62 @@ def find_partner(queues: Queues, row: int, is_message: bool, turn: int) -> int:
     return NONE
 
 
-@kernel
-def release(successors: Successors, slot: int, time: float, freed: list[int]) -> None:
-    """Meet the dependencies on a slot, and add the operations that have no other left to `freed`."""
-    for link in range(successors.first[slot], successors.first[slot + 1]):
-        after = successors.after[link]
-        successors.ready[after] = max(successors.ready[after], time)
-        successors.missing[after] -= 1
-        if successors.missing[after] == 0:
-            freed.append(as_int64(after))
+@jit_inline
+def release(successors: Successors, row: int, at_start: bool, time: float, free: int) -> int:
+    """Meet the dependencies on an operation's start or end. Returns how many operations are now `freed`."""
+    for link in successors.links[successors.first[row] : successors.first[row + 1]]:
+        if successors.at_start[link] == at_start:
+            after = successors.after[link]
+            if time > successors.ready[after]:
+                successors.ready[after] = time
+            successors.missing[after] -= 1
+            if successors.missing[after] == 0:
+                successors.freed[free], free = after, free + 1
+    return free
+
+
+@hot_kernel
+def _pass_without_clocks(kind: NDArray, rendezvous: NDArray, successors: Successors, free: int, queues: Queues) -> None:
+    """Each rank goes on for as long as it can, which keeps its rows in the processor's cache."""
+    while free:
+        row = as_int64(successors.freed[free - 1])
+        free = release(successors, row, True, 0.0, free - 1)
+        if kind[row] != RECV and not rendezvous[row]:
+            free = release(successors, row, False, 0.0, free)
+        is_send = kind[row] == SEND
+        other = find_partner(queues, row, is_send, 0) if is_send or kind[row] == RECV else NONE
+        if other != NONE:
+            send, receive = (row, other) if is_send else (other, row)
+            free = release(successors, receive, False, 0.0, free)
+            if rendezvous[send]:
+                free = release(successors, send, False, 0.0, free)
 
 
 @kernel
-def _first_pass(kind: NDArray, estimates: Estimates, successors: Successors, queues: Queues) -> None:
+def _pass_with_clocks(
+    kind: NDArray, rendezvous: NDArray, estimates: Estimates, successors: Successors, free: int, queues: Queues
+) -> None:
     """An event is (time, 0, an operation that is ready), or (time, a rising number, a send whose envelope arrives)."""
     arrived, core_free = np.zeros(len(kind)), np.zeros(estimates.core.max() + 1)
-    events = [(0.0, 0, row) for row in range(len(kind)) if successors.missing[row] == 0]
-    freed = [row for row in range(0)]  # an empty list whose type Numba knows
+    events = [(0.0, 0, 0) for _ in range(0)]  # an empty list whose type Numba knows
     turn = 0
-    while events or freed:
-        while freed:
-            row = freed.pop()
-            heapq.heappush(events, (successors.ready[row], 0, row))
+    while events or free:
+        for freed in successors.freed[:free]:
+            heapq.heappush(events, (successors.ready[freed], 0, as_int64(freed)))
         now, envelope, row = heapq.heappop(events)
-        turn += 1
+        free, turn = 0, turn + 1
         if not envelope:
             start = now
             if kind[row] != RECV and kind[row] != HUB:
                 start = max(now, core_free[estimates.core[row]])
                 core_free[estimates.core[row]] = start + estimates.busy[row]
             end = start + estimates.busy[row]
-            release(successors, 2 * row, start, freed)
+            free = release(successors, row, True, start, free)
             if kind[row] == SEND:
                 heapq.heappush(events, (end + estimates.latency[row], turn, row))
             if kind[row] != RECV:
-                if not estimates.rendezvous[row]:
-                    release(successors, 2 * row + 1, end, freed)
+                if not rendezvous[row]:
+                    free = release(successors, row, False, end, free)
                 continue
 
         arrived[row] = now
@@ -181,11 +259,11 @@ def _first_pass(kind: NDArray, estimates: Estimates, successors: Successors, que
         if other == NONE:
             continue
         send, receive = (row, other) if envelope else (other, row)
-        transfer_start = now if estimates.rendezvous[send] else arrived[send]
+        transfer_start = now if rendezvous[send] else arrived[send]
         end = max(now, transfer_start + estimates.transfer[send])
-        release(successors, 2 * receive + 1, end, freed)
-        if estimates.rendezvous[send]:
-            release(successors, 2 * send + 1, end, freed)
+        free = release(successors, receive, False, end, free)
+        if rendezvous[send]:
+            free = release(successors, send, False, end, free)
 
 
 def _explain(trace: Trace, keys: NDArray, unmatched: NDArray[np.bool_], started: NDArray[np.bool_]) -> InputError:
@@ -218,8 +296,9 @@ def _dependency_cycle(trace: Trace, started: NDArray[np.bool_]) -> list[int]:
     """Operations that require each other, if there are any."""
     links = trace.dependencies[~started[trace.dependencies["before"]]]
     if (links["before"] >= links["after"]).any():  # without a link that leads back, there is no need to search
+        ends = links["before"].tolist(), links["after"].tolist()
         try:
-            TopologicalSorter({after: [before] for before, after, _ in links.tolist()}).prepare()
+            TopologicalSorter({after: [before] for before, after in zip(*ends, strict=True)}).prepare()
         except CycleError as error:
             return error.args[1][1:]  # its first operation is also its last
     return []
@@ -237,7 +316,7 @@ def _lines(trace: Trace, found: NDArray[np.intp], reason: str) -> str:
 
 
 def _describe(trace: Trace, operation: int) -> str:
-    row = trace.operations[operation]
+    row = trace.operations.row(operation)
     peer = "any rank" if row["peer"] == ANY else f"rank {row['peer']}"
     tag = "any tag" if row["tag"] in (ANY, NO_TAG) else f"tag {row['tag']}"
     how = f"in {trace.functions[row['function']]}" if row["context"] == COLLECTIVE_CONTEXT else f"with {tag}"

@@ -11,13 +11,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.compiled import kernel
+from simhpc.compiled import as_int64, kernel
 from simhpc.program.trace import HUB, RECV, SEND, Trace
 from simhpc.runtime.mpi.replay.matching import (
     NONE,
     Queues,
     Successors,
-    before_matching,
     checked_partners,
     find_partner,
     release,
@@ -39,19 +38,19 @@ class Items(NamedTuple):
 
 
 class Timetable(NamedTuple):
-    partner: NDArray[np.int64]  # for each send its receive, and for each receive its send
+    partner: NDArray[np.int32]  # for each send its receive, and for each receive its send
     order: NDArray[np.int64]  # the items that need a core, as they get it
     start: NDArray[np.float64]  # of each item, in seconds
     end: NDArray[np.float64]
 
 
 def timetable(trace: Trace, items: Items) -> Timetable:
-    kind, rank = trace.operations["kind"].copy(), trace.operations["rank"].astype(np.int64)
+    kind, rank = trace.operations["kind"], trace.operations["rank"].astype(np.int64)
     _, line_of = np.unique(items.gate << 32 | items.core, return_inverse=True)
     # LogGOPSim's order can deadlock a schedule that counts on the order of its lines, as Schedgen's rings do.
     for kept in KEPT_IN_ORDER, len(kind):
-        successors, queues = before_matching(trace)
-        order, start = _run(kind, rank, kept, line_of, items, successors, queues)
+        (successors, free), queues = Successors.of(trace), Queues.of(trace)
+        order, start = _run(kind, rank, kept, line_of, items, successors, free, queues)
         if not successors.missing.any():
             break
     return Timetable(checked_partners(trace, successors, queues), order, start / 1e9, (start + items.busy) / 1e9)
@@ -59,7 +58,14 @@ def timetable(trace: Trace, items: Items) -> Timetable:
 
 @kernel
 def _run(
-    kind: NDArray, rank: NDArray, kept: int, line_of: NDArray, items: Items, successors: Successors, queues: Queues
+    kind: NDArray,
+    rank: NDArray,
+    kept: int,
+    line_of: NDArray,
+    items: Items,
+    successors: Successors,
+    free: int,
+    queues: Queues,
 ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
     """An event is (time, the number of an item's issue, the item).
 
@@ -72,15 +78,16 @@ def _run(
     # Numba takes the type of an empty list from its comprehension.
     lines = [[(0, 0) for _ in range(0)] for _ in range(line_of.max() + 1)]
     events, order = [(0.0, 0, 0) for _ in range(0)], [0 for _ in range(0)]
-    freed = [row for row in range(operations) if successors.missing[row] == 0]
     issued = turn = 0
-    while events or freed:
-        if len(freed) > 1:
-            freed = list(_in_order_of_issue(np.array(freed), kind, rank, kept))
-        for row in freed:
-            heapq.heappush(events, (max(successors.ready[row], core_free[items.core[row]]), issued, row))
+    while events or free:
+        if free > 1:
+            successors.freed[:free] = _in_order_of_issue(successors.freed[:free], kind, rank, kept)
+        for freed in successors.freed[:free]:
+            heapq.heappush(
+                events, (max(successors.ready[freed], core_free[items.core[freed]]), issued, as_int64(freed))
+            )
             issued += 1
-        freed.clear()
+        free = 0
 
         now, issue, item = heapq.heappop(events)
         is_message, end = item >= operations, now + items.busy[item]
@@ -102,13 +109,13 @@ def _run(
         start[item] = now
 
         if not is_message:
-            release(successors, 2 * item, now, freed)
+            free = release(successors, item, True, now, free)
             if kind[item] == SEND:
                 heapq.heappush(events, (now + items.flight[message_of[item]], issued, message_of[item]))
                 issued += 1
             if kind[item] != RECV:
                 if not items.rendezvous[item]:
-                    release(successors, 2 * item + 1, end, freed)
+                    free = release(successors, item, False, end, free)
                 continue
 
         row, turn = sends[item - operations] if is_message else item, turn + 1
@@ -116,14 +123,14 @@ def _run(
         if other != NONE:
             send, receive = (row, other) if is_message else (other, row)
             if items.rendezvous[send]:
-                release(successors, 2 * send + 1, now, freed)
+                free = release(successors, send, False, now, free)
             taken_in = start[message_of[send]] + items.busy[message_of[send]]
-            release(successors, 2 * receive + 1, max(now, taken_in), freed)
+            free = release(successors, receive, False, max(now, taken_in), free)
     return np.array(order), start
 
 
 @kernel
-def _in_order_of_issue(rows: NDArray[np.int64], kind: NDArray, rank: NDArray, kept: int) -> NDArray[np.int64]:
+def _in_order_of_issue(rows: NDArray[np.int32], kind: NDArray, rank: NDArray, kept: int) -> NDArray[np.int32]:
     """Of the operations that one event frees on a rank, the sends come first, then the receives, and then the work.
 
     GOAL leaves the order within each kind open, yet it can change an all-to-all by a third. LogGOPSim gets it from the
@@ -142,7 +149,7 @@ def _in_order_of_issue(rows: NDArray[np.int64], kind: NDArray, rank: NDArray, ke
 
 
 @kernel
-def _partition(rows: NDArray[np.int64], keys: NDArray[np.int64], first: int, end: int) -> int:
+def _partition(rows: NDArray[np.int32], keys: NDArray[np.int64], first: int, end: int) -> int:
     """Hoare's partition around the median of three, which is moved to the front. Returns the upper part's start."""
 
     def swap(one: int, other: int) -> None:

@@ -44,7 +44,7 @@ def run_unrolled(job: Job, mpi: Callable[[Comm, Any], object], settings: Any) ->
         function_rows=functions,
         call_rows=call_tree,
         graph=run.replay.graph,
-        outcome=run.replay.outcome,
+        outcome=run.outcome,
     )
     return run.replay.explained(profile)
 
@@ -70,15 +70,15 @@ class _UnrolledRun:
         self._section_of_row = np.cumsum([step is BORDER for step in self._steps])[self._step_of_row]
         measured = np.isin(self._section_of_row, self._chosen(plan.is_measured))
         self.replay = Replay(job, replace(self._with_names(trace), cold=plan.has_work), measured, self._pieces)
+        self.outcome = self.replay.simulate()
 
         # When each rank comes to each border. The timetable knows no contention, so it is stretched to the run.
-        assert self.replay.messages.timetable
-        ends = self.replay.messages.timetable.end
+        assert self.replay.ends is not None
         self._clocks = np.zeros((len(plan.sections) + 1, job.pes))
-        np.maximum.at(self._clocks, (self._section_of_row + 1, rows["rank"]), ends[: len(rows)])
+        np.maximum.at(self._clocks, (self._section_of_row + 1, rows["rank"]), self.replay.ends)
         self._clocks = np.maximum.accumulate(self._clocks)
         if self._clocks.any():
-            self._clocks *= self.replay.outcome.end / PICOSECONDS / self._clocks.max()
+            self._clocks *= self.outcome.end / PICOSECONDS / self._clocks.max()
 
     def _with_names(self, trace: Trace) -> Trace:
         """Give each operation the call path of its step, and the place in the program of a send or a receive."""

@@ -23,13 +23,12 @@ def readings(trace: Trace) -> Iterator[Trace]:
 
 
 def _tagged(trace: Trace, only_spare: bool) -> Trace:
-    rows = trace.operations.copy()
-    posts = np.flatnonzero(np.isin(rows["kind"], (SEND, RECV)) & (rows["context"] != COLLECTIVE_CONTEXT))
+    rows = trace.operations.copy("tag")
+    posts = np.flatnonzero(trace.is_kind(SEND, RECV) & (rows["context"] != COLLECTIVE_CONTEXT))
     sends: dict[int, dict[int, list[Post]]] = defaultdict(lambda: defaultdict(list))  # by destination and source
     receives: dict[int, dict[int, list[Post]]] = defaultdict(lambda: defaultdict(list))
-    for row, (kind, rank, peer, tag) in zip(
-        posts.tolist(), rows[["kind", "rank", "peer", "tag"]][posts].tolist(), strict=True
-    ):
+    columns = (rows[name][posts].tolist() for name in ("kind", "rank", "peer", "tag"))
+    for row, kind, rank, peer, tag in zip(posts.tolist(), *columns, strict=True):
         (sends[peer][rank] if kind == SEND else receives[rank][peer]).append((row, tag))
 
     tags = rows["tag"]
