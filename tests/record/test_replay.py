@@ -27,10 +27,6 @@ def replay(folder, **settings):
     return simhpc.run(folder, machine="cluster", settings=QUIET | settings)
 
 
-def exported(mpi, folder):
-    return simhpc.export(mpi, machine="cluster", cores=RANKS, settings=QUIET, format="goal", out=folder / "x").files[0]
-
-
 def assert_same(folder, mpi):
     replayed, expected = (
         replay(folder),
@@ -56,7 +52,7 @@ def test_a_halo_exchange(stored, nbytes):
 
 
 @pytest.mark.parametrize("name", ["Bcast", "Reduce", "Gather", "Allreduce", "Alltoall", "Iallreduce", "Ibcast"])
-def test_collectives_in_rows(stored, name, tmp_path):
+def test_collectives_in_rows(stored, name):
     root = {"root": 1} if name in ("Bcast", "Reduce", "Gather", "Ibcast") else {}
 
     def program(rank):
@@ -77,8 +73,7 @@ def test_collectives_in_rows(stored, name, tmp_path):
                 comm.compute(seconds=5e-6)
                 comm.wait(request)
 
-    # A trace and a program differ a little in how a collective goes on in the background.
-    assert_same(stored(program, RANKS, ROWS), exported(mpi, tmp_path) if name[0] == "I" else mpi)
+    assert_same(stored(program, RANKS, ROWS), mpi)
 
 
 def test_collectives_with_uneven_blocks(stored):

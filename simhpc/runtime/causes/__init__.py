@@ -149,11 +149,14 @@ class CauseObserver:
             links[: self._count].view(np.uint8)[:] = self._state.links[: self._count].view(np.uint8)  # not by field
             self._state = self._state._replace(links=links)
 
-    def _sweep(self, thin_before: int = 0) -> None:
+    def _sweep(self, thin_before: int = 0, longest: int = 0) -> None:
         state, users = self._state, np.zeros(self._count, np.uint32)
         causes = state.awaited.rows.cause[: state.awaited.head.used[0] + 1]
         users[state.cores.last] = users[causes] = 2
-        self._count = sweep(state.links, users, thin_before)
+        self._count = sweep(state.links, users, thin_before, longest)
         state.cores.last, causes[:] = users[state.cores.last], users[causes]
         if not thin_before and self._count > max(MOST_LINKS, 16 * len(state.cores)):
-            self._sweep(int(np.quantile(state.links.end[: self._count], 0.75)) + 1)
+            # The shorter links go first. A few long ones, each with one site, would make the path's shares a lottery.
+            ends, parents = state.links.end[: self._count], state.links.parent[: self._count]
+            spans = ends - ends[parents[parents]]
+            self._sweep(int(np.quantile(ends, 0.75)) + 1, int(np.quantile(spans, 0.75)))

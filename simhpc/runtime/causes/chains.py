@@ -78,11 +78,12 @@ def sum_since(links: Any, index: int, times: NDArray[np.int64]) -> tuple[float, 
 
 
 @hot_kernel
-def sweep(links: Any, users: NDArray[np.uint32], thin_before: int) -> int:
+def sweep(links: Any, users: NDArray[np.uint32], thin_before: int, longest: int) -> int:
     """Move the links that still matter to the front. Returns how many those are.
 
     `users` is 2 for each link that is named elsewhere and otherwise 0, and afterwards holds their new places. Of the
-    links that end `thin_before` and have one child, a random half are merged into that.
+    links that end `thin_before` and have one child, a random half are merged into that, unless the two last longer
+    than `longest`.
     """
     for index in range(len(users) - 1, ROOT, -1):
         if users[index]:
@@ -90,7 +91,8 @@ def sweep(links: Any, users: NDArray[np.uint32], thin_before: int) -> int:
     for index in range(ROOT + 1, len(users) if thin_before else 0):
         parent = links[index].parent
         is_spare = parent != ROOT and users[parent] == 1 and links[parent].end < thin_before
-        if users[index] and is_spare and uniform_draw(thin_before, index, 0, 0) < 0:
+        is_short = links[index].end - links[links[parent].parent].end <= longest
+        if users[index] and is_spare and is_short and uniform_draw(thin_before, index, 0, 0) < 0:
             _merge_parent(links, index, (1 + uniform_draw(thin_before, index, 0, 1)) / 2)
             users[parent] = 0
     kept, users[ROOT] = ROOT + 1, ROOT

@@ -1,6 +1,6 @@
 """The dependencies of a trace as signals between tasks, without the tasks and the signals that decide nothing.
 
-For a halo exchange that is nearly half of each, and the times stay the same.
+For a halo exchange that is nearly half of each, and every task is ready at the same time as with them.
 """
 
 from typing import NamedTuple
