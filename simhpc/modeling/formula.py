@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -38,8 +39,8 @@ def evaluate(exponents: Array, points: Array) -> Array:
 def terms_of(coefficients: Array, exponents: Array) -> list[Term]:
     """The terms with a coefficient other than zero."""
     return [
-        Term(float(coefficient), tuple(pairs[:, 0].tolist()), tuple(pairs[:, 1].tolist()))
-        for coefficient, pairs in zip(coefficients, exponents, strict=True)
+        Term(float(coefficient), tuple(powers), tuple(logs))
+        for coefficient, (powers, logs) in zip(coefficients.tolist(), exponents.swapaxes(1, 2).tolist(), strict=True)
         if coefficient
     ]
 
@@ -49,6 +50,7 @@ def number(value: float) -> str:
     return f"{value:.0f}" if 1e3 <= abs(value) < 1e6 else f"{value + 0.0:.4g}"
 
 
+@lru_cache(maxsize=1024)
 def _raised(base: str, exponent: float) -> str:
     fraction = Fraction(exponent).limit_denominator(5)
     if abs(fraction - exponent) > 1e-9:

@@ -26,10 +26,32 @@ UNDECIDED = 4  # the data can't decide where an interval's ends are more than th
 CURVE_POINTS = 24
 KINDS = ("time", "rate", "other")  # in the order in which metrics are shown
 TABLES = ("measurements.csv", "models.csv", "predictions.csv")
+_POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])
 
 
 def _json_number(value: float, digits: int = 17) -> float | None:
     return float(f"{value:.{digits}g}") if math.isfinite(value) else None
+
+
+def _json_rows(values: np.ndarray, digits: int) -> list[list[float | None]]:
+    """`_json_number` of each value, many times faster."""
+    with np.errstate(all="ignore"):
+        shift = digits - 1 - np.floor(np.log10(np.abs(values)))
+        # Powers of ten up to 10**22 are exact, so only a value near a tie could be rounded otherwise.
+        power = _POWERS_OF_TEN[np.nan_to_num(np.abs(shift)).clip(0, 22).astype(np.intp)]
+        scaled = np.where(shift >= 0, values * power, values / power)
+        whole = np.rint(scaled)
+        rows = np.where(shift >= 0, whole / power, whole * power).tolist()
+        is_sure = (np.abs(shift) <= 22) & (np.abs(scaled - whole) < 0.4999)
+    for row, column in np.argwhere(~is_sure & (values != 0)).tolist():
+        rows[row][column] = _json_number(values[row, column], digits)
+    return rows
+
+
+def _json_curves(values: np.ndarray) -> list[list[float | None] | None]:
+    known = np.isfinite(values).any(axis=1)
+    rows = iter(_json_rows(values[known], 4))
+    return [next(rows) if is_known else None for is_known in known.tolist()]
 
 
 def _json_terms(terms: list[Term]) -> list[list[Any]]:
@@ -153,7 +175,8 @@ class FitResult(StoredResult):
     def to_json(self) -> dict[str, Any]:
         """Every model's `curve` is sampled at the same points, which the top-level `curve` gives."""
         axis, along = self._curve_points()
-        curves = self.fitted.predict(along)._asdict()
+        curves = {name: _json_curves(values) for name, values in self.fitted.predict(along)._asdict().items()}
+        predicted = {name: column.tolist() for name, column in self._predicted._asdict().items()}
         series = self.fitted.series.to_dict("records")
 
         def named(row: int) -> dict[str, Any]:
@@ -167,7 +190,7 @@ class FitResult(StoredResult):
                 "formula": description.formula,
                 "predictions": [
                     {"point": point}
-                    | {name: _json_number(column[row, index]) for name, column in self._predicted._asdict().items()}
+                    | {name: _json_number(column[row][index]) for name, column in predicted.items()}
                     | {"undecided": bool(self._undecided[row, index])}
                     for index, point in enumerate(self.points)
                 ],
@@ -180,12 +203,9 @@ class FitResult(StoredResult):
                 "alternatives": description.alternatives,
                 "measured": {
                     "points": [[int_if_whole(x) for x in point] for point in measured.points.tolist()],
-                    "value": [_json_number(value, 6) for value in measured.values[0]],
+                    "value": [_json_number(value, 6) for value in measured.values[0].tolist()],
                 },
-                "curve": {
-                    name: [_json_number(value, 4) for value in column[row]] if np.isfinite(column[row]).any() else None
-                    for name, column in curves.items()
-                },
+                "curve": {name: rows[row] for name, rows in curves.items()},
             }
 
         xs = [_json_number(x, 6) for x in along[:, axis]]
