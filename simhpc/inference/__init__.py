@@ -12,8 +12,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from simhpc.errors import InputError
-from simhpc.formats.recording import Recording
-from simhpc.inference.events import Action, Events, events_of
+from simhpc.formats.recording import Recording, Site
+from simhpc.inference.events import RECEIVES, SENDS, Action, Events, events_of
 from simhpc.inference.explaining import Explainer
 from simhpc.inference.grids import grid_rules
 from simhpc.inference.limits import Limits, limits_of
@@ -84,6 +84,10 @@ def _on_best_grid(runs: Sequence[Events], actions: Sequence[Action], *, cut: boo
     for rule in grid_rules(runs):
         explainer = Explainer(find_structure(runs, actions, rule, cut=cut))
         explainer.explain_pattern()
+        if rule.axes and (sites := _unexplained_exchanges(explainer.structure)):
+            by_axis = Explainer(find_structure(runs, actions, rule, cut=cut, by_axis=sites))
+            by_axis.explain_pattern()
+            explainer = by_axis if by_axis.lost < explainer.lost / 2 else explainer
         if not best or explainer.lost <= best[0].lost:
             best = [*(own for own in best if own.lost == explainer.lost), explainer]
         if not explainer.lost and not explainer.guessed:
@@ -91,6 +95,12 @@ def _on_best_grid(runs: Sequence[Events], actions: Sequence[Action], *, cut: boo
             if not explainer.guessed:
                 return [explainer]
     return best
+
+
+def _unexplained_exchanges(structure: Structure) -> set[Site]:
+    """The sends and receives of the innermost loops in which one follows no rule."""
+    loops = {own.loops[-1] for own in structure.statements if own.loops and (own.failure or own.gaps)}
+    return {own.site for own in statements_in(list(loops)) if own.method in (*SENDS, *RECEIVES)}
 
 
 def _branched(body: Sequence[Part], known: tuple[str, ...], indices: tuple[str, ...] = ()) -> list[Part]:

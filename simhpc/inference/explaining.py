@@ -183,15 +183,15 @@ class Explainer:
                 statement.guesses += [] if root else ["its root follows no rule, and is rank 0"]
 
     def _size(self, statement: Statement, sizes: Observed, peers: Observed | None) -> str:
-        def lengths(own: Observed) -> list[str]:
+        def face(own: Observed) -> list[str]:
             """`own` may be one iteration, whose counters its scope has."""
             there = peers
             for axis, index in enumerate(peers.indices if peers else ()):
                 if there and not np.ndim(number := own.scopes[-1][index]):
                     there = there.at(axis, number)
-            return across(there) if there else own.lengths
+            return across(there) if there else []
 
-        law, guess = size(sizes, lengths, self._cached, may_differ=bool(peers) or statement.site.call[-1] in "vw")
+        law, guess = size(sizes, face, self._cached, may_differ=bool(peers) or statement.site.call[-1] in "vw")
         statement.guesses += [guess] if guess else []
         return law
 

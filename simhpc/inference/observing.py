@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.inference.laws import Axis, Observed, Scope, value_of
+from simhpc.inference.laws import Axis, Observed, Scope, both, value_of
 from simhpc.inference.structure import Structure
-from simhpc.inference.structure.tree import Loop, Statement
+from simhpc.inference.structure.tree import Branch, Loop, Statement
 from simhpc.program.mpi import Comm
 from simhpc.program.mpi.patterns import ProcessGrid, block, log2
 
@@ -66,6 +66,16 @@ class Observer:
             )
             existing.append(index < trips[..., None])
         self._within[(*around, loop)] = scopes, existing
+
+    def passes(self, blocks: Sequence[Loop | Branch]) -> list[int]:
+        """How often each recording gets inside all these."""
+        loops = tuple(own for own in blocks if isinstance(own, Loop))
+        tests = [own.condition for own in blocks if isinstance(own, Branch)]
+        counts = []
+        for number, (scope, exists) in enumerate(zip(*self._within[loops], strict=True)):
+            is_entered = not loops or loops[-1].trips[number].any()
+            counts.append(int((exists & value_of(both(["True", *tests]), scope)).sum()) if is_entered else 0)
+        return counts
 
     def is_too_sparse(self, statement: Statement) -> bool:
         own = zip(self._within[statement.loops][1], self.structure.runs, strict=True)

@@ -17,7 +17,7 @@ from simhpc.inference.laws import value_of
 from simhpc.inference.laws.times import computations
 from simhpc.inference.observing import Observer
 from simhpc.inference.structure import Structure
-from simhpc.inference.structure.tree import Branch, Loop, Part, Statement, statements_in
+from simhpc.inference.structure.tree import Branch, Loop, Part, Statement
 
 Block = Loop | Branch
 Floats = NDArray[np.float64]
@@ -94,16 +94,6 @@ class Slots:
         seconds, times = (sums(cell, own, cells).reshape(-1, run.ranks) for own in (run["seconds"][rows], rows > 0))
         return Gaps(passed, within, seconds, times)
 
-    def passes(self, slot: Slot, number: int) -> int:
-        """How often the program gets there."""
-        if not slot.blocks:
-            return 1
-        if isinstance(block := slot.blocks[-1], Loop):
-            return int(block.trips[number].sum())
-        rows = np.concatenate([own.rows[number] for own in statements_in([block])])
-        depth = sum(isinstance(own, Loop) for own in slot.blocks)
-        return len(np.unique(numbered(rows * 0, *(own[rows] for own in self._structure.iteration[number][:depth]))))
-
 
 def add_work(structure: Structure, observer: Observer) -> None:
     slots = Slots(structure)
@@ -114,7 +104,7 @@ def add_work(structure: Structure, observer: Observer) -> None:
     seconds = [_shared_out(own, weights, chosen) for own in gaps]
     for place in np.argsort(list(weights))[::-1]:  # from the end, so that the positions hold
         slot = chosen[place]
-        passes = [slots.passes(slot, number) for number in range(len(gaps))]
+        passes = observer.passes(slot.blocks)
         seen = [number for number, times in enumerate(passes) if times]
         scopes = [observer.scopes[number] for number in seen]
         loops = [block for block in slot.blocks if isinstance(block, Loop)]

@@ -4,7 +4,7 @@ Each length must divide every size, which leaves few of the many that are tried.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -32,21 +32,12 @@ class Factor:
     axis: Axis | None = None
 
 
-def blocks(observed: Observed, axes: Sequence[Axis]) -> str | None:
-    """Of two laws that hold, it is the one with the `axes` that come first."""
+def blocks(observed: Observed, axes: Mapping[Axis, float]) -> str | None:
+    """Each of the `axes` along which the problem may be cut has a cost."""
     sizes = observed.samples
     if sizes.min() <= 0 or sizes.max() >= 2**40:
         return None
-    if (
-        len(
-            {
-                own[valid].sum() / valid.sum()
-                for own, valid in zip(observed.values, observed.valid, strict=True)
-                if valid.any()
-            }
-        )
-        == 1
-    ):
+    if len({own[valid].mean() for own, valid in zip(observed.values, observed.valid, strict=True) if valid.any()}) == 1:
         return None  # the ranks make no difference
     rows = np.random.default_rng(0).permutation(len(sizes))[:MOST_SAMPLES]
     rows = np.r_[np.unique(sizes, return_index=True)[1][:MOST_SAMPLES], rows]
@@ -55,11 +46,11 @@ def blocks(observed: Observed, axes: Sequence[Axis]) -> str | None:
         for law, cost in _whole_lengths(observed)
         if (values := observed.sampled(law)[rows]).min() > 0 and not (sizes[rows] % values).any()
     ]
-    for place, axis in enumerate(axes):
+    for place, (axis, cost) in enumerate(axes.items()):
         parts, index = (observed.sampled(name)[rows] for name in (axis.length, axis.coordinate))
         problem = observed.sampled("n")[rows] if observed.has_size else None
         if parts.min() > 0 and parts.max() > 1:
-            factors += _cuts(sizes[rows], axis, parts, index, problem, cost=1 + place / 100)
+            factors += _cuts(sizes[rows], axis, parts, index, problem, cost=1 + cost + place / 1000)
     kept: dict[tuple[Axis | None, bytes], Factor] = {}
     for own in sorted(factors, key=lambda own: own.cost):
         if own.values.min() < own.values.max():
@@ -67,31 +58,31 @@ def blocks(observed: Observed, axes: Sequence[Axis]) -> str | None:
     return observed.first(_products(sizes[rows], list(kept.values())))
 
 
-def cut_axes(observed: Observed, lengths: Sequence[str]) -> list[Axis]:
-    """Along the grid in the order of `lengths`, by the levels of a loop, and for blocks that move or are dealt out."""
-    axes = sorted((*observed.axes, RANKS), key=lambda axis: lengths.index(axis.length))
+def cut_axes(observed: Observed, face: Sequence[str]) -> dict[Axis, float]:
+    """Along the grid, likeliest across the `face`; by the levels of a loop; for blocks that move or are dealt out."""
+    axes = {axis: 0.3 if face and axis.length not in face else 0.0 for axis in (*observed.axes, RANKS)}
     levels = [Axis("0", law) for index in observed.counters for law in (f"2**{index}", f"2**(last_{index} - {index})")]
-    moved = [
-        Axis(f"({plus(f'{axis.coordinate}{turn}', shift)}) % {axis.length}", axis.length)
-        for axis in axes
+    moved = {
+        Axis(f"({plus(f'{axis.coordinate}{turn}', shift)}) % {axis.length}", axis.length): cost + 0.4
+        for axis, cost in axes.items()
         for turn in [f" {sign} {index}" for index in observed.counters[-1:] for sign in "-+"] or [""]
         for shift in ((0, -1, 1) if turn else (-1, 1))
-    ]
+    }
     served = [Axis(plus(index, first), "ranks") for index in observed.counters[-1:] for first in (0, 1)]
-    return [*axes, *levels, *moved, *served]
+    return axes | dict.fromkeys([*levels, *served], 0.1) | moved
 
 
-def skewed_axes(observed: Observed) -> list[Axis]:
+def skewed_axes(observed: Observed) -> dict[Axis, float]:
     """For blocks that move along the diagonals of a square grid, as in a multipartition."""
     if len(observed.axes) != 2 or not observed.sampled("nx == ny").all():
-        return []
-    return [
-        Axis(f"({plus(f'{place} {sign} {index}', shift)}) % nx", "nx")
+        return {}
+    return {
+        Axis(f"({plus(f'{place} {sign} {index}', shift)}) % nx", "nx"): 0.0
         for index in observed.counters[-1:]
         for place in ("x", "y", "x + y", "x - y", "-x", "-y", "-x - y", "y - x")
         for sign in "+-"
         for shift in (0, -1, 1)
-    ]
+    }
 
 
 def _whole_lengths(observed: Observed) -> Iterator[tuple[str, float]]:

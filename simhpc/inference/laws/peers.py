@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from itertools import product
 
-import numpy as np
-
 from simhpc.inference.laws import NULL, RANKS, Axis, Observed, bracketed, plus
 from simhpc.inference.laws.conditions import condition, strides
 from simhpc.program.mpi.grid import Grid
@@ -101,7 +99,6 @@ def _along(observed: Observed, axis: Axis, sign: int) -> Iterator[str]:
 
 
 def across(observed: Observed) -> list[str]:
-    """The grid's lengths, those along which the peers don't lie first. These span the face that is sent."""
+    """The grid's lengths along which the peers don't lie. These span the face that is sent."""
     real = observed.only(values >= 0 for values in observed.values)
-    moves = [not _coordinates(real, number).holds(axis.coordinate) for number, axis in enumerate(real.axes)]
-    return [*(real.axes[number].length for number in np.argsort(moves, kind="stable")), RANKS.length]
+    return [axis.length for number, axis in enumerate(real.axes) if _coordinates(real, number).holds(axis.coordinate)]

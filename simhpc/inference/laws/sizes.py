@@ -1,5 +1,6 @@
 """The law of a size: exact on each rank, or else exact in its sum over the ranks, or else fitted."""
 
+import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -7,33 +8,38 @@ import numpy as np
 from simhpc.inference.laws import Finder, Observed, explain
 from simhpc.inference.laws.blocks import blocks, cut_axes, skewed_axes
 from simhpc.inference.laws.numbers import simple
-from simhpc.inference.laws.smooth import over_grid, smooth
+from simhpc.inference.laws.smooth import over_face, smooth
 
-NOISE = 0.01  # of a mean size that depends on data
+NOISE = 0.02  # of a mean size that depends on data
 NOTABLE = 0.05  # by so much the mean sizes of iterations must differ, to get a fit each
 IN_SUM, FITTED = "its bytes are exact in their sum, but not on each rank", "its sizes are fitted"
 
 
 def size(
-    observed: Observed, lengths: Callable[[Observed], list[str]], cached: Callable[..., Finder], *, may_differ: bool
+    observed: Observed, face: Callable[[Observed], list[str]], cached: Callable[..., Finder], *, may_differ: bool
 ) -> tuple[str, str]:
-    """The law, and what about it is not exact. `lengths` gives those of the grid, the likeliest first."""
+    """The law, and what about it is not exact. `face` gives the lengths of the grid that a message spans."""
     guesses = []
 
     def exact(own: Observed) -> str | None:
-        order = lengths(own)
-        return cached(lambda _: simple(own, order) or blocks(own, cut_axes(own, order)), "size", order)(own)
+        spanned = face(own)
+        order = list(dict.fromkeys([*spanned, *own.lengths]))
+        law = cached(lambda _: simple(own, order) or blocks(own, cut_axes(own, spanned)), "size", spanned)(own)
+        # The recorded grids divided it evenly. On one that doesn't, the remainder must still be sent.
+        if law and may_differ and (quotient := re.fullmatch(r"(\d+) // n([xyzw])", law)):
+            return f"block({quotient[1]}, n{quotient[2]}, {quotient[2]})"
+        return law
 
     def fitted(own: Observed) -> str:
         guesses.append(FITTED)
-        return fitted_mean(own, lengths(own))
+        return fitted_mean(own, face(own))
 
     def nearly(own: Observed) -> str | None:
-        if may_differ and (total := _total(own)):
+        if may_differ and (shared := _shared_out(own, face(own))):
             if (axes := skewed_axes(own)) and (law := cached(lambda _: blocks(own, axes), "skewed")(own)):
                 return law
             guesses.append(IN_SUM)
-            return f"block({total}, ranks, rank)"
+            return shared
         return None if _differ_by_iteration(own) else fitted(own)
 
     if not len(observed.samples):
@@ -42,12 +48,20 @@ def size(
     return str(law), FITTED if FITTED in guesses else IN_SUM if guesses else ""
 
 
-def _total(observed: Observed) -> str | None:
+def _shared_out(observed: Observed, face: Sequence[str]) -> str | None:
+    """A law of the sum over the ranks, in equal parts. If each layer of the grid has one sum, it is that."""
     if not all((valid.all(-1) == valid.any(-1)).all() for valid in observed.valid):
         return None
     totals = observed.of(np.broadcast_to(own.sum(-1, keepdims=True), own.shape) for own in observed.values).collapsed()
     counts = {scope["ranks"] for scope, own in zip(totals.scopes, totals.valid, strict=True) if own.any()}
-    return simple(totals) if len(counts) > 2 else None  # two sums fit some law or other
+    if len(counts) <= 2:
+        return None  # two sums fit some law or other
+    if len(face) == 2 < len(observed.axes):
+        one, other = face
+        layers = f"ranks // ({one} * {other})"
+        if totals.holds(f"{(each := totals.samples[-1] // totals.sampled(layers)[-1])} * {layers}"):
+            return f"block({each}, {one} * {other}, {one[1]} * {other} + {other[1]})"
+    return (total := simple(totals)) and f"block({total}, ranks, rank)"
 
 
 def _differ_by_iteration(observed: Observed) -> bool:
@@ -58,14 +72,13 @@ def _differ_by_iteration(observed: Observed) -> bool:
     return False
 
 
-def fitted_mean(observed: Observed, lengths: Sequence[str] = ()) -> str:
+def fitted_mean(observed: Observed, face: Sequence[str] = ()) -> str:
     seen = [
         (scope, own[valid].mean())
         for scope, own, valid in zip(observed.scopes, observed.values, observed.valid, strict=True)
         if valid.any()
     ]
-    terms = over_grid([length for length in lengths if length != "ranks"])
-    law = smooth(seen, NOISE, terms)
+    law = smooth(seen, over_face([axis.length for axis in observed.axes], face), noise=NOISE)
     try:
         return str(round(float(law)))
     except ValueError:

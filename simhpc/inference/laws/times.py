@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simhpc.inference.laws import RANKS, Axis, Scope, bracketed, value_of
-from simhpc.inference.laws.smooth import OVER_RANKS, figure, smooth
+from simhpc.inference.laws.smooth import Terms, figure, over_grid, smooth
 from simhpc.inference.structure.tree import Computation, Loop
 
 Floats = NDArray[np.float64]
-NOISE = 0.07  # of a measured time
+NOISE, NOISE_S = 0.07, 3e-7  # of a measured time: a share of it, and what the clock and a cold cache add
 ANOTHER_ROLE = 3.0  # ranks that take so many times as long as the others get a law of their own
 LEAST_IMBALANCE = 0.015  # of the whole time. One that costs less is left out.
 QUANTILES = 9
@@ -22,10 +22,10 @@ def computations(
     scopes: Sequence[Scope], seconds: Sequence[Floats], axes: Sequence[Axis], loops: Sequence[Loop], share: float
 ) -> list[Computation]:
     """`seconds` has each rank's in each recording. `share` is this computation's, of the longest rank's time."""
-    terms, counts = dict(OVER_RANKS), [loop for loop in loops if _follows_ranks(loop.count)]
-    # The work may be shared among the iterations of a loop that grows with the ranks.
-    for count in (loop.count for loop in counts if all(value_of(loop.count, scope) > 0 for scope in scopes)):
-        terms |= {f"{term} / {bracketed(count)}": OVER_RANKS[term] + 0.5 for term in ("", " / ranks")}
+    terms = over_grid([axis.length for axis in axes])
+    for loop in loops:
+        if _follows_ranks(loop.count) and all(value_of(loop.count, scope) > 0 for scope in scopes):
+            terms = _shared_by_iterations(terms, loop.count)
     found = []
     for where in _roles(scopes, seconds, axes):
         masks = [
@@ -38,7 +38,7 @@ def computations(
         own = seconds[-1][masks[-1]]
         if own.sum() < 1e-3 * seconds[-1].sum() or not own.any():
             continue
-        law = smooth(seen, NOISE, terms)
+        law = smooth(seen, terms, noise=NOISE, floor=NOISE_S)
         if share * (own.max() - own.mean()) / seconds[-1].max() > LEAST_IMBALANCE:
             weights, rest = ("", own) if where else _features(scopes[-2:], seconds[-2:], axes)
             arguments = ["comm", *([weights] if weights else [])]
@@ -52,17 +52,24 @@ def computations(
     return found
 
 
+def _shared_by_iterations(terms: Terms, count: str) -> Terms:
+    """A loop that grows with the ranks tends to cut its work into pieces, of which one may lie outside it."""
+    whole = {term: cost + (2 if term else 0) for term, cost in terms.items()}
+    pieces = {f"{term} / {bracketed(count.removesuffix(' - 1'))}": cost for term, cost in terms.items()}
+    return whole | pieces | {f"{term} / {bracketed(count)}": 0.5 for term in ("", " / ranks")}
+
+
 def _follows_ranks(count: str) -> bool:
     names = set(re.findall(r"\b[a-z_]\w*", count)) - {"log2", "round", "max"}
     return bool(names) and names <= {"ranks", "nx", "ny", "nz", "nw"}
 
 
-def _masks(axes: Sequence[Axis]) -> Iterator[tuple[str, str]]:
-    """Groups of ranks, each with the others."""
+def _masks(axes: Sequence[Axis], largest: Scope) -> Iterator[tuple[str, str]]:
+    """Groups of ranks, each with the others. A period must have been seen twice."""
     for own, length in RANKS, *axes:
         yield from ((f"{own} == 0", f"{own} > 0"), (f"{own} == {length} - 1", f"{own} < {length} - 1"))
         yield f"{own} < {length} // 2", f"{own} >= {length} // 2"
-        for period in 2, 3, 4, 8:
+        for period in (each for each in (2, 3, 4, 8) if 2 * each <= largest[length]):
             yield from (
                 (f"{own} % {period} == {rest}", f"{own} % {period} != {rest}") for rest in range(period - (period == 2))
             )
@@ -72,7 +79,7 @@ def _masks(axes: Sequence[Axis]) -> Iterator[tuple[str, str]]:
 
 def _roles(scopes: Sequence[Scope], seconds: Sequence[Floats], axes: Sequence[Axis]) -> Sequence[str]:
     """Two groups, if all of one take far longer than all of the other in the two largest recordings."""
-    for pair in _masks(axes):
+    for pair in _masks(axes, scopes[-1]):
         sides = [
             (own[mask], own[~mask])
             for scope, own in zip(scopes[-2:], seconds[-2:], strict=True)
@@ -88,7 +95,8 @@ def _roles(scopes: Sequence[Scope], seconds: Sequence[Floats], axes: Sequence[Ax
 def _features(scopes: Sequence[Scope], seconds: Sequence[Floats], axes: Sequence[Axis]) -> tuple[str, Floats]:
     """Weights that explain much of how ranks differ, and what they leave of the largest recording."""
     relative = [own / (own.mean() or 1) for own in seconds]
-    features = [mask for mask, _ in _masks(axes)] + [f"({own} + 0.5) / {length}" for own, length in (RANKS, *axes)]
+    features = [mask for mask, _ in _masks(axes, scopes[-1])]
+    features += [f"({own} + 0.5) / {length}" for own, length in (RANKS, *axes)]
     features.append(
         f"np.sum([{', '.join(f'{own} == 0, {own} == {length} - 1' for own, length in axes or [RANKS])}], axis=0)"
     )

@@ -1,14 +1,15 @@
 """Finds the statements and the loops of a program, and gives each event its statement and its iteration."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from simhpc.formats.recording import NONE
+from simhpc.formats.recording import Site
 from simhpc.inference.arrays import Integers, changes, counted_within, distinct, numbered, rows_of_each
-from simhpc.inference.events import Action, Events, doing
+from simhpc.inference.events import Action, Events
 from simhpc.inference.grids import GridRule
+from simhpc.inference.structure.neighbors import axes, calls_by_rank, directions
 from simhpc.inference.structure.nesting import Nesting
 from simhpc.inference.structure.order import behaviours, loop_spans, program_order
 from simhpc.inference.structure.tree import Part, Statement
@@ -41,12 +42,18 @@ class Layout:
         self.behaviours = len(kinds[-1])
 
 
-def find_structure(runs: Sequence[Events], actions: Sequence[Action], rule: GridRule, *, cut: bool) -> Structure:
-    """With `cut`, each loop is cut in two at a call that it makes only once, such as a barrier after warming up."""
-    directions = _directions(runs, actions, rule)
-    layout = Layout(runs, directions)
+def find_structure(
+    runs: Sequence[Events], actions: Sequence[Action], rule: GridRule, *, cut: bool, by_axis: Collection[Site] = ()
+) -> Structure:
+    """With `cut`, each loop is cut in two at a call that it makes only once, such as a barrier after warming up.
+
+    The sites `by_axis` get a statement for each axis of the grid, since a loop may treat short axes differently.
+    """
+    is_by_axis = np.array([action.site in by_axis for action in actions])
+    keys = directions(runs, actions, rule), [axes(run, rule, is_by_axis) for run in runs]
+    layout = Layout(runs, *keys)
     if phases := _phases(runs, layout, cut):
-        layout = Layout(runs, directions, phases)
+        layout = Layout(runs, *keys, phases)
     rows = zip(*(rows_of_each(own, len(layout.actions)) for own in layout.places), strict=True)
     statements = [
         Statement(actions[action].site, actions[action].method, list(own))
@@ -64,7 +71,8 @@ def _phases(runs: Sequence[Events], layout: Layout, always: bool) -> list[Intege
     """
     count = len(layout.actions)
     is_once = np.all(
-        [(_calls(run, place, count) == 1).all(axis=1) for run, place in zip(runs, layout.places, strict=True)], axis=0
+        [(calls_by_rank(run, place, count) == 1).all(axis=1) for run, place in zip(runs, layout.places, strict=True)],
+        axis=0,
     )
     phases = [
         counted_within(is_once[place], changes(run["rank"])) for run, place in zip(runs, layout.places, strict=True)
@@ -77,26 +85,3 @@ def _phases(runs: Sequence[Events], layout: Layout, always: bool) -> list[Intege
             always or (own.mean() < 1.5 and np.mean(own > 1) < 0.25)
         )
     return [own * is_cut[place] for own, place in zip(phases, layout.places, strict=True)] if is_cut.any() else None
-
-
-def _calls(run: Events, kind: Integers, count: int) -> Integers:
-    """By kind and rank."""
-    return np.bincount(kind.astype(np.int64) * run.ranks + run["rank"], minlength=count * run.ranks).reshape(count, -1)
-
-
-def _directions(runs: Sequence[Events], actions: Sequence[Action], rule: GridRule) -> list[Integers]:
-    """In a loop over neighbours that some ranks lack, each direction is a statement of its own. Other events get 0."""
-    is_uneven, is_near = np.zeros(len(actions), bool), doing(actions, ("send", "isend", "recv", "irecv", "sendrecv"))
-    directions = []
-    for run in runs:
-        rank, action, peer = run["rank"], run["action"], np.where(run["dest"] == NONE, run["source"], run["dest"])
-        calls = _calls(run, action, len(actions))
-        is_uneven |= ((calls > 0) & (calls < calls.max(axis=1, keepdims=True))).any(axis=1)
-        offset = rule.offsets(run.ranks, rank, np.maximum(peer, 0))
-        is_near[action[(peer == NONE) | (abs(offset) > 1).any(axis=0)]] = False
-        directions.append(3 ** np.arange(len(offset)) @ offset)
-    rank, action, direction = runs[-1]["rank"], runs[-1]["action"], directions[-1]
-    _, first, calls = np.unique(numbered(action, direction, rank), return_index=True, return_counts=True)
-    # If the ranks that have a neighbour still differ in their calls, it isn't the neighbours that make them differ.
-    is_near[action[first][changes(calls) & ~changes(action[first], direction[first])]] = False
-    return [own * (is_uneven & is_near)[run["action"]] for run, own in zip(runs, directions, strict=True)]

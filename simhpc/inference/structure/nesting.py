@@ -27,8 +27,11 @@ class Passage:
     place: Integers
     outer: list[Integers]  # the iteration of each loop around it
 
+    def is_in(self, span: Span) -> NDArray[np.bool_]:
+        return (span.first <= self.place) & (self.place <= span.last)
+
     def within(self, span: Span, *iterations: Integers) -> "Passage":
-        inside = (span.first <= self.place) & (self.place <= span.last)
+        inside = self.is_in(span)
         return Passage(
             self.run, self.rows[inside], self.place[inside], [own[inside] for own in (*self.outer, *iterations)]
         )
@@ -103,15 +106,17 @@ class Passage:
         """After so many iterations the same statements have the same peers and sizes again, or else the same peers."""
         table, count = self.run.table[self.rows], iteration.max(initial=-1) + 1
 
-        def signature(*columns: Integers, once: bool = False) -> NDArray[np.float64]:
-            """For each iteration, the sum of a hash of its events."""
-            rows = np.unique(numbered(iteration, *columns), return_index=True)[1] if once else slice(None)
+        def signature(rows: Integers, *columns: Integers) -> NDArray[np.float64]:
+            """For each iteration, the sum of a hash of these events."""
             return sums(iteration[rows], hash_array(numbered(*columns)[rows] + 1) >> np.uint64(40), count)
 
-        peers = self.place, table["rank"], table["dest"], table["source"]
-        statements = signature(self.place, once=True)
-        if len(np.unique(statements)) > 1:
-            return _period(statements, LONGEST_SWITCH) or 1
+        firsts = np.unique(numbered(iteration, self.place), return_index=True)[1]
+        statements = signature(firsts, self.place)
+        if len(np.unique(statements)) > 1 and (period := _period(statements, LONGEST_SWITCH)):
+            return period
+        # A rare call, such as a reduction in every tenth step, must not hide the period of the others.
+        regular = np.flatnonzero((np.bincount(self.place[firsts]) == count)[self.place])
+        peers = regular, self.place, table["rank"], table["dest"], table["source"]
         return _period(signature(*peers, table["nbytes"]), count) or _period(signature(*peers), count) or 1
 
 
@@ -151,19 +156,25 @@ class Nesting:
             span.inner = []
         aligned = _aligned(passages, _iterations(span, passages))
         levels = _by_period(passages, aligned) if depth < DEEPEST - 1 else [list(aligned)]
-        loops = []
-        for level in levels:
-            trips = [own.trips(each, shape) for own, each, shape in zip(passages, level, shapes, strict=True)]
-            for columns, own, each in zip(self.iteration, passages, level, strict=True):
-                if len(columns) == len(own.outer):
-                    columns.append(np.zeros(len(own.run.table), np.int64))
-                columns[len(own.outer)][own.rows] = each
-            passages = [own.within(span, each) for own, each in zip(passages, level, strict=True)]
-            shapes = [(*shape, int(own.max(initial=0))) for shape, own in zip(shapes, trips, strict=True)]
-            loops.append(Loop([], trips))
-        loops[0].body = list(loops[1:])
-        loops[-1].body = self._body(span, passages, shapes)
-        return loops[0]
+        return self._nested(span, passages, shapes, levels)
+
+    def _nested(
+        self, span: Span, passages: list[Passage], shapes: list[tuple[int, ...]], levels: list[list[Integers]]
+    ) -> Loop:
+        """`levels` has each event's iteration of this loop, and perhaps of one within it."""
+        trips = [own.trips(each, shape) for own, each, shape in zip(passages, levels[0], shapes, strict=True)]
+        for columns, own, each in zip(self.iteration, passages, levels[0], strict=True):
+            if len(columns) == len(own.outer):
+                columns.append(np.zeros(len(own.run.table), np.int64))
+            columns[len(own.outer)][own.rows] = each
+        passages = [own.within(span, each) for own, each in zip(passages, levels[0], strict=True)]
+        shapes = [(*shape, int(own.max(initial=0))) for shape, own in zip(shapes, trips, strict=True)]
+        if len(levels) == 1:
+            return Loop(self._body(span, passages, shapes), trips)
+        before, inner, after = _around_inner_loop(span, passages, levels[1])
+        inside = [each[own.is_in(inner)] for own, each in zip(passages, levels[1], strict=True)]
+        loop = self._nested(inner, [own.within(inner) for own in passages], shapes, [inside])
+        return Loop([*self._body(before, passages, shapes), loop, *self._body(after, passages, shapes)], trips)
 
     def _are_one(self, first: Loop, second: Loop) -> bool:
         """The two arms of `if rank % 2` within a loop look like two loops, which no rank is in both of."""
@@ -195,7 +206,10 @@ def _iterations(span: Span, passages: Sequence[Passage]) -> list[Integers]:
         ]
         pairs = list(zip(passages, iterations, strict=True))
         is_ragged = any(own.is_ragged(each) for own, each in pairs)
-        ends = [inner for inner in span.inner if is_ragged or inner.first == span.first or inner.last == span.last]
+        # A recording may lack the statements at either end.
+        first = max((own.place.min() for own in passages if len(own.place)), default=span.first)
+        last = min((own.place.max() for own in passages if len(own.place)), default=span.last)
+        ends = [inner for inner in span.inner if is_ragged or inner.first <= first or last <= inner.last]
         if not (false := [inner for inner in ends if any(_is_irregular(inner, *pair) for pair in pairs)]):
             return iterations
         span.inner = [own for inner in span.inner for own in (inner.inner if inner in false else [inner])]
@@ -241,6 +255,18 @@ def _by_period(passages: Sequence[Passage], iterations: Sequence[Integers]) -> l
     ]
     outer, inner = zip(*map(np.divmod, iterations, periods), strict=True)
     return [list(outer), list(inner)]
+
+
+def _around_inner_loop(span: Span, passages: Sequence[Passage], iterations: Sequence[Integers]) -> list[Span]:
+    """What only begins the first iteration stands before the loop, and what only ends the last stands after it."""
+    pairs = list(zip(passages, iterations, strict=True))
+    first = min(int(own.place[each > 0].min(initial=span.last)) for own, each in pairs)
+    last = max(int(own.place[each < each.max(initial=0)].max(initial=first)) for own, each in pairs)
+    for inner in span.inner:
+        if inner.first <= last and first <= inner.last:
+            first, last = min(first, inner.first), max(last, inner.last)
+    ends = (span.first, first - 1), (first, last), (last + 1, span.last)
+    return [Span(start, end, [own for own in span.inner if start <= own.first <= end]) for start, end in ends]
 
 
 def _note_loops(body: Sequence[Part], around: tuple[Loop, ...]) -> None:
