@@ -12,13 +12,12 @@ from types import SimpleNamespace
 from typing import Any
 
 from simhpc.errors import InputError
-from simhpc.formats.recording import Recording, Site
-from simhpc.inference.events import RECEIVES, SENDS, Action, Events, events_of
-from simhpc.inference.explaining import Explainer
-from simhpc.inference.grids import grid_rules
+from simhpc.formats.recording import Recording
+from simhpc.inference.events import events_of
 from simhpc.inference.limits import Limits, limits_of
 from simhpc.inference.links import Links
-from simhpc.inference.structure import Structure, find_structure
+from simhpc.inference.search import best_explainer
+from simhpc.inference.structure import Structure
 from simhpc.inference.structure.tree import Branch, Loop, Part, Statement, statements_in
 from simhpc.inference.work import add_work
 from simhpc.inference.writing import Source, write
@@ -42,7 +41,7 @@ class Skeleton:
 def infer(recordings: Sequence[Recording]) -> Skeleton:
     ordered = sorted(recordings, key=lambda own: (own.ranks, own.size or 0))
     runs, actions = events_of(ordered)
-    explainer = _best_explainer(runs, actions)
+    explainer = best_explainer(runs, actions)
     structure = explainer.structure
     links = Links(structure)
     links.leave_out_partners()
@@ -60,47 +59,6 @@ def infer(recordings: Sequence[Recording]) -> Skeleton:
         for statement in culprits:
             statement.failure = "its rules don't fit those of its partners"
         links.leave_out_partners()
-
-
-def _best_explainer(runs: Sequence[Events], actions: Sequence[Action]) -> Explainer:
-    """If something stays open, the loops are cut up. Then it is tried without the smallest recordings, on which a
-    program may take another path."""
-    counts = sorted({run.ranks for run in runs})
-    best = _on_best_grid(runs, actions, cut=False)
-    for fewest, cut in (0, True), *((ranks, False) for ranks in counts[1:-1][:2]):
-        if best[0].lost:
-            others = _on_best_grid([run for run in runs if run.ranks >= fewest], actions, cut=cut)
-            best = others if others[0].lost < best[0].lost / 2 else best
-    for explainer in best:
-        explainer.explain_amounts()
-        if not explainer.guessed:
-            return explainer
-    return min(best, key=lambda explainer: explainer.guessed)
-
-
-def _on_best_grid(runs: Sequence[Events], actions: Sequence[Action], *, cut: bool) -> list[Explainer]:
-    """Those that leave out the least, the likeliest first."""
-    best: list[Explainer] = []
-    for rule in grid_rules(runs):
-        explainer = Explainer(find_structure(runs, actions, rule, cut=cut))
-        explainer.explain_pattern()
-        if rule.axes and (sites := _unexplained_exchanges(explainer.structure)):
-            by_axis = Explainer(find_structure(runs, actions, rule, cut=cut, by_axis=sites))
-            by_axis.explain_pattern()
-            explainer = by_axis if by_axis.lost < explainer.lost / 2 else explainer
-        if not best or explainer.lost <= best[0].lost:
-            best = [*(own for own in best if own.lost == explainer.lost), explainer]
-        if not explainer.lost and not explainer.guessed:
-            explainer.explain_amounts()
-            if not explainer.guessed:
-                return [explainer]
-    return best
-
-
-def _unexplained_exchanges(structure: Structure) -> set[Site]:
-    """The sends and receives of the innermost loops in which one follows no rule."""
-    loops = {own.loops[-1] for own in structure.statements if own.loops and (own.failure or own.gaps)}
-    return {own.site for own in statements_in(list(loops)) if own.method in (*SENDS, *RECEIVES)}
 
 
 def _branched(body: Sequence[Part], known: tuple[str, ...], indices: tuple[str, ...] = ()) -> list[Part]:

@@ -12,7 +12,7 @@ import networkx as nx
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.formats.recording import NONE, Family, Recording, Site, Transfer
+from simhpc.formats.recording import NONE, Family, Frame, Recording, Site, Transfer
 from simhpc.inference.arrays import Integers, changes, distinct, numbered, occurrences
 
 EVENT = np.dtype(
@@ -23,6 +23,7 @@ EVENT = np.dtype(
         ("dest", np.int32),
         ("source", np.int32),
         ("nbytes", np.int64),  # that it sends
+        ("largest_block", np.int64),  # of MPI_Alltoallv and w
         ("tag", np.int32),
         ("receive_tag", np.int32),
         ("communicator", np.int32),  # of a constructor, the new one
@@ -80,7 +81,12 @@ def events_of(recordings: Sequence[Recording]) -> tuple[list[Events], list[Actio
     actions: list[Action] = []
     numbers: dict[Hashable, int] = {}
 
+    # A recursion that goes deeper on more ranks is a loop.
+    depths = {max(len(site.frames) - len(_without_recursion(site).frames) for site in own.sites) for own in recordings}
+
     def number(action: Action) -> int:
+        if len(depths) > 1:
+            action = action._replace(site=_without_recursion(action.site))
         # A line says more than the name of a function, which is uncertain where that was inlined.
         places = tuple(frame.place if ":" in frame.place else frame for frame in action.site.frames)
         own = numbers.setdefault((action.site.call, action.method, places), len(actions))
@@ -94,6 +100,15 @@ def events_of(recordings: Sequence[Recording]) -> tuple[list[Events], list[Actio
         _sort_wildcards(run.table)
         run.sent, run.received = run.messages(by_tag=True)
     return runs, actions
+
+
+def _without_recursion(site: Site) -> Site:
+    frames: dict[str, Frame] = {}
+    for frame in site.frames:
+        while frame.function in frames:
+            frames.popitem()
+        frames[frame.function] = frame
+    return Site(site.call, tuple(frames.values()))
 
 
 def doing(actions: Sequence[Action], methods: Sequence[str]) -> NDArray[np.bool_]:
@@ -151,7 +166,8 @@ def _table(recording: Recording, number: Callable[[Action], int]) -> NDArray[Any
     rows = np.flatnonzero(calls["family"] == Family.COLLECTIVE)
     own = calls[rows]
     wait = np.where(own["completed"] == rows, NONE, own["completed"])
-    parts.append(events(rows, "collective", wait=wait, **{key: own[key] for key in ("communicator", "root", "nbytes")}))
+    arguments = {key: own[key] for key in ("communicator", "root", "nbytes")}
+    parts.append(events(rows, "collective", wait=wait, largest_block=_largest_blocks(recording)[rows], **arguments))
     rows = np.flatnonzero(calls["family"] == Family.CONSTRUCTOR)
     parts.append(events(rows, "constructor", communicator=calls["made"][rows]))
     parts.append(events(np.flatnonzero(named(*_LIFE_CYCLE)), "call"))
@@ -164,6 +180,16 @@ def _table(recording: Recording, number: Callable[[Action], int]) -> NDArray[Any
     table["wait"] = np.where(table["wait"] == NONE, NONE, np.searchsorted(rows, table["wait"], side="right") - 1)
     table["seconds"] = np.maximum(np.diff(np.cumsum(calls["compute"])[rows], prepend=0.0), 0.0)
     return table
+
+
+def _largest_blocks(recording: Recording) -> Integers:
+    """For each call of each rank."""
+    largest = []
+    for calls, _, blocks in recording.by_rank:
+        largest.append(np.zeros(len(calls), np.int64))
+        if len(rows := np.flatnonzero(calls["blocks"] != NONE)):
+            largest[-1][rows] = np.maximum.reduceat(blocks, calls["blocks"][rows])
+    return np.concatenate(largest)
 
 
 def _completion(site: Site) -> str:

@@ -22,6 +22,7 @@ from simhpc.inference.writing.calls import collective_method
 from simhpc.program.mpi import Comm
 
 COUNTERS = "ijkmpq"  # by depth
+UNEVEN = 3.0  # an all-to-all's largest block, over its mean
 NO_PEERS, NO_RANKS = "its peers follow no rule", "the ranks that call it follow no rule"
 
 
@@ -178,9 +179,16 @@ class Explainer:
                 statement.laws["nbytes"] = self._size(statement, sizes.only(own >= 0 for own in peers.values), peers)
                 continue
             statement.laws["nbytes"] = self._size(statement, sizes, None)
+            if self._has_uneven_blocks(statement):
+                statement.guesses.append("it sends each peer the mean of blocks that differ widely")
             if (roots := self.observer.column(statement, "root")).samples.max() > 0:
                 statement.laws["root"] = (root := explain(roots, simple)) or "0"
                 statement.guesses += [] if root else ["its root follows no rule, and is rank 0"]
+
+    def _has_uneven_blocks(self, statement: Statement) -> bool:
+        run, rows = self.structure.runs[-1], statement.rows[-1]
+        sizes = np.array([len(own.members) for own in run.recording.communicators])[run["communicator"][rows]]
+        return bool((run["largest_block"][rows] * sizes).sum() > UNEVEN * run["nbytes"][rows].sum())
 
     def _size(self, statement: Statement, sizes: Observed, peers: Observed | None) -> str:
         def face(own: Observed) -> list[str]:

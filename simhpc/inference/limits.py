@@ -56,7 +56,7 @@ def limits_of(structure: Structure, fewest: int) -> Limits:
         halves = any(re.search(r"\^|2\*\*|log2", law) for law in (*laws, *counts))
         # How the program would cut its problem into other numbers of blocks has not been seen.
         transposes = any("lltoall" in own.site.call and "ranks" in own.laws["nbytes"] for own in statements)
-        if halves or ((transposes or (quotients and len(grids[0]) > 1)) and not families):
+        if halves or (transposes and not families):
             families.append("powers of two")
     if (
         not families

@@ -6,13 +6,13 @@ of the slots between statements that it passes over. The few slots that explain 
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.inference.arrays import changes, numbered, sums
+from simhpc.inference.arrays import changes, numbered, occurrences, sums
 from simhpc.inference.laws import value_of
 from simhpc.inference.laws.times import computations
 from simhpc.inference.observing import Observer
@@ -23,6 +23,7 @@ Block = Loop | Branch
 Floats = NDArray[np.float64]
 # A slot is kept if it has this share of all the time, or the second share of one rank's. The rest goes to those nearby.
 LEAST_SHARE, LEAST_SHARE_OF_ONE = 0.005, 0.04
+LEAST_JITTER, LEAST_COST_OF_JITTER = 0.2, 0.05  # the second is a share of all the time
 MOST_SLOTS = 32
 REFINEMENTS = 50
 
@@ -42,6 +43,7 @@ class Gaps:
     blocks: list[tuple[Block, ...]]  # that each kind stays within
     seconds: Floats  # by kind and rank
     times: Floats
+    wavering: Floats  # by kind: the seconds by which gaps differ from what their rank and their turn suggest
 
 
 class Slots:
@@ -92,7 +94,10 @@ class Slots:
             within.append(tuple(takewhile(self._blocks[after].__contains__, self._blocks[before])))
         cell, cells = kind * run.ranks + run["rank"][rows], len(first) * run.ranks
         seconds, times = (sums(cell, own, cells).reshape(-1, run.ranks) for own in (run["seconds"][rows], rows > 0))
-        return Gaps(passed, within, seconds, times)
+        off = run["seconds"][rows] - seconds.ravel()[cell] / times.ravel()[cell]
+        turn = np.unique_inverse(numbered(kind, occurrences(cell)))[1]
+        off -= (np.bincount(turn, off) / np.bincount(turn))[turn]
+        return Gaps(passed, within, seconds, times, sums(kind, abs(off), len(first)))
 
 
 def add_work(structure: Structure, observer: Observer) -> None:
@@ -102,6 +107,8 @@ def add_work(structure: Structure, observer: Observer) -> None:
         return
     chosen = [slots.all[slot] for slot in weights]
     seconds = [_shared_out(own, weights, chosen) for own in gaps]
+    # It must show in two recordings, as a busy host also makes times waver.
+    jitters = np.min([_jitters(own, weights) for own in gaps[-2:]], axis=0)
     for place in np.argsort(list(weights))[::-1]:  # from the end, so that the positions hold
         slot = chosen[place]
         passes = observer.passes(slot.blocks)
@@ -110,7 +117,18 @@ def add_work(structure: Structure, observer: Observer) -> None:
         loops = [block for block in slot.blocks if isinstance(block, Loop)]
         each = [seconds[number][place] / passes[number] * _miscount(loops, number, observer) for number in seen]
         share = seconds[-1][place].max() / gaps[-1].seconds.sum(axis=0).max()
-        slot.body[slot.position : slot.position] = computations(scopes, each, observer.axes, loops, share)
+        found = computations(scopes, each, observer.axes, loops, share)
+        if jitters[place] > LEAST_JITTER and share * jitters[place] > LEAST_COST_OF_JITTER:
+            found = [replace(own, jitter=min(round(float(jitters[place]), 2), 1.0)) for own in found]
+        slot.body[slot.position : slot.position] = found
+
+
+def _jitters(gaps: Gaps, weights: dict[int, float]) -> Floats:
+    """Of each slot, from the gaps that it is the longest part of. A uniform draw is off by half its jitter."""
+    lengths = gaps.passed[:, list(weights)] * np.array(list(weights.values()))
+    longest, counts = lengths.argmax(axis=1), lengths.any(axis=1)
+    wavering, seconds = (sums(longest, own * counts, len(weights)) for own in (gaps.wavering, gaps.seconds.sum(axis=1)))
+    return 2 * wavering / (seconds + 1e-30)
 
 
 def _miscount(loops: Sequence[Loop], number: int, observer: Observer) -> float:

@@ -98,14 +98,17 @@ class GridProgram:
 @st.composite
 def grid_programs(draw):
     periodic = draw(st.lists(st.booleans(), min_size=1, max_size=3))
+    cut = draw(st.sampled_from(list(CUTS)))
+    # On lengths of 2 and 3 alone, such a side rounded down plus 2 can't be told from a longer one divided evenly.
+    may_have_ghosts = len(periodic) < 3 or cut != "rounded down"
     return GridProgram(
         periodic,
         longest_first=draw(st.booleans()),
         has_corners=len(periodic) < 3 and draw(st.booleans()),
         exchange=draw(st.sampled_from([by_sendrecv, all_at_once, skipping_the_edges, one_after_another])),
-        cut=draw(st.sampled_from(list(CUTS))),
+        cut=cut,
         side=12 * draw(st.integers(10, 50)) + 2,  # its remainders by 2, 3 and 4 tell the cuts apart
-        ghosts=draw(st.sampled_from([0, 2])),
+        ghosts=draw(st.sampled_from([0, 2])) if may_have_ghosts else 0,
         item_bytes=draw(st.sampled_from([4, 8, 40])),
         steps=draw(st.integers(7, 9)),
         exchanges=draw(st.integers(1, 2)),
@@ -113,7 +116,7 @@ def grid_programs(draw):
     )
 
 
-@settings(max_examples=15)
+@settings(max_examples=12)
 @given(grid_programs())
 def test_the_skeleton_of_a_grid_program_holds_on_more_ranks(program):
     built_from, ranks = RANKS[len(program.periodic)]

@@ -369,3 +369,219 @@ def levels(p):
             p.work(0.1 / p.size / 4**level)
         p.collective("Allreduce", 8)
         p.collective("Alltoallv", blocks=[2**20 // p.size**2] * p.size)
+
+
+@program([3, 4, 6, 8, 12], [24, 37])
+def doubling_with_extra_ranks(p):
+    power = 2 ** (p.size.bit_length() - 1)
+    for _ in range(3):
+        p.work(1e-3)
+        if p.rank >= power:
+            p.send(p.rank - power, 64)
+            p.recv(p.rank - power)
+            continue
+        if p.rank + power < p.size:
+            p.recv(p.rank + power)
+        for stage in range(power.bit_length() - 1):
+            p.sendrecv(p.rank ^ 2**stage, 64, p.rank ^ 2**stage)
+        if p.rank + power < p.size:
+            p.send(p.rank + power, 64)
+
+
+@program([4, 6, 9, 16], [35])
+def sweeps(p):
+    place = Place(p.rank, dims_create(p.size, 2))
+    for _ in range(3):
+        for dx, dy in (1, 1), (1, -1), (-1, 1), (-1, -1):
+            for _ in range(5):
+                if place.at(-dx, 0) != NULL:
+                    p.recv(place.at(-dx, 0))
+                if place.at(0, -dy) != NULL:
+                    p.recv(place.at(0, -dy))
+                p.work(1e-4)
+                if place.at(dx, 0) != NULL:
+                    p.send(place.at(dx, 0), 800)
+                if place.at(0, dy) != NULL:
+                    p.send(place.at(0, dy), 400)
+        p.collective("Allreduce", 8)
+
+
+@program([5, 8, 12], [30])
+def wide_stencil(p):
+    for _ in range(4):
+        peers = [p.rank + step for step in (-2, -1, 1, 2) if 0 <= p.rank + step < p.size]
+        requests = [p.irecv(peer) for peer in peers]
+        requests += [p.isend(peer, 800 // abs(peer - p.rank)) for peer in peers]
+        p.waitall(requests)
+        p.work(1e-3)
+
+
+@program([4, 6, 9, 12], [30])
+def coordinator_and_ring(p):
+    workers = p.size - 1
+    for _ in range(4):
+        if p.rank:
+            p.sendrecv(p.rank % workers + 1, 800, (p.rank - 2) % workers + 1)
+            p.work(1 / workers)
+            p.send(0, 8)
+        else:
+            for worker in range(1, p.size):
+                p.recv(worker)
+
+
+@program([4, 8, 16], [64])
+def recursive_halving(p):
+    def halve(width):
+        if width > 1:
+            p.sendrecv(p.rank ^ width // 2, 4096, p.rank ^ width // 2)
+            p.work(1e-3)
+            halve(width // 2)
+
+    for _ in range(3):
+        halve(p.size)
+        p.collective("Barrier")
+
+
+@program([4, 6, 9, 16], [36])
+def v_cycle(p):
+    place = Place(p.rank, dims_create(p.size, 2))
+
+    def exchange(n):
+        for axis, offset in enumerate(((1, 0), (0, 1))):
+            nbytes = 8 * (n // place.dims[1 - axis])
+            back = [-own for own in offset]
+            p.sendrecv(place.at(*offset), nbytes, place.at(*back))
+            p.sendrecv(place.at(*back), nbytes, place.at(*offset))
+        p.work(1e-8 * n * n / p.size)
+
+    def cycle(n):
+        exchange(n)
+        if n > 96:
+            cycle(n // 2)
+            exchange(n)
+
+    for _ in range(4):
+        cycle(768)
+        p.collective("Allreduce", 8)
+
+
+@program([3, 4, 8], [20])
+def taking_turns(p):
+    for turn in range(p.size):
+        p.collective("Bcast", 8 * share(1000, p.size, turn), root=turn)
+        p.work(1 / p.size**2)
+    for turn in range(p.size):
+        p.work(1e-4 * (turn == p.rank))
+        p.collective("Barrier")
+
+
+@program([3, 4, 8, 11], [30])
+def scatter_by_hand(p):
+    if p.rank == 0:
+        for other in range(1, p.size):
+            p.send(other, 8 * 500 * share(500, p.size, other))
+    else:
+        p.recv(0)
+    for step in range(20):
+        if p.rank > 0:
+            p.send(p.rank - 1, 4000)
+            p.recv(p.rank - 1)
+        if p.rank < p.size - 1:
+            p.recv(p.rank + 1)
+            p.send(p.rank + 1, 4000)
+        p.work(1e-6 * share(500, p.size, p.rank))
+        if step % 5 == 4:
+            if p.rank:
+                p.send(0, 8 * 500 * share(500, p.size, p.rank))
+            else:
+                for other in range(1, p.size):
+                    p.recv(other)
+
+
+@program([4, 8, 12, 16], [40])
+def fixed_width(p):
+    place = Place(p.rank, (p.size // 4, 4), periodic=True)
+    for _ in range(4):
+        p.sendrecv(place.at(1, 0), 100, place.at(-1, 0))
+        p.sendrecv(place.at(0, 1), 200, place.at(0, -1))
+        p.work(1e-3 * (1 + (p.rank + 0.5) / p.size))
+
+
+@program([4, 8, 16], [64])
+def pairwise_xor(p):
+    for _ in range(3):
+        for turn in range(1, p.size):
+            p.sendrecv(p.rank ^ turn, 2**20 // p.size**2, p.rank ^ turn)
+        p.work(1 / p.size)
+        p.collective("Barrier")
+
+
+@program([4, 6, 9, 16], [41])
+def dissemination(p):
+    for _ in range(3):
+        p.work(1e-3)
+        for stage in range((p.size - 1).bit_length()):
+            p.sendrecv((p.rank + 2**stage) % p.size, 8 * 2**stage, (p.rank - 2**stage) % p.size)
+
+
+@program([4, 8, 16], [32])
+def shrinking(p):
+    for k in range(60):
+        p.collective("Bcast", 8 * (60 - k), root=k * p.size // 60)
+        p.work(1e-5 * (60 - k) ** 2 / p.size)
+
+
+@program([4, 6, 8, 12], [24])
+def two_programs(p):
+    half = p.size // 2
+    team = p.split(lambda rank: rank < half)
+    for _ in range(4):
+        if p.rank < half:
+            p.work(1e-2)
+            p.sendrecv((p.rank + 1) % half, 80, (p.rank - 1) % half)
+            p.send(p.rank + half, 800)
+        else:
+            p.recv(p.rank - half)
+            p.work(1e-3)
+            p.collective("Allreduce", 8, team=team)
+
+
+@program([1, 2, 4, 8, 16], [64])
+def open_from_one(p):
+    place = Place(p.rank, dims_create(p.size, 2))
+    for _ in range(5):
+        requests = []
+        for axis in range(2):
+            for way in -1, 1:
+                step = way * np.eye(2, dtype=int)[axis]
+                if place.at(*step) != NULL:
+                    requests += [p.irecv(place.at(*step)), p.isend(place.at(*step), 8 * 512 // place.dims[1 - axis])]
+        p.waitall(requests)
+        p.work(1 / p.size)
+        p.collective("Allreduce", 8)
+
+
+@program([4, 6, 9, 16], [40])
+def odd_even_sort(p):
+    """The ranks at the ends sit out every other phase."""
+    p.work(1 / p.size)
+    p.collective("Barrier")
+    for phase in range(p.size):
+        peer = p.rank + (1 if (p.rank + phase) % 2 == 0 else -1)
+        if 0 <= peer < p.size:
+            p.sendrecv(peer, 4 * (10**6 // p.size), peer)
+    p.collective("Barrier")
+
+
+@program([4, 8, 18, 27], [64])
+def migrating_atoms(p):
+    """Nothing goes along an axis of one rank, and only one message along an axis of two."""
+    place = Place(p.rank, dims_create(p.size, 3), periodic=True)
+    for _ in range(3):
+        p.work(1 / p.size)
+        for step, length in zip(np.eye(3, dtype=int), place.dims, strict=True):
+            if length > 1:
+                p.sendrecv(place.at(*step), 800, place.at(*-step))
+            if length > 2:
+                p.sendrecv(place.at(*-step), 800, place.at(*step))
+        p.collective("Allreduce", 8)

@@ -29,6 +29,7 @@ def simple(observed: Observed, lengths: Sequence[str] = ()) -> str | None:
         constant(observed)
         or _linear(observed, lengths, is_plain=True)
         or observed.first(f"{index} % {length}" for index in observed.counters for length in lengths)
+        or observed.first(f"{own} * {length} // (last_{own} + 1)" for own in observed.counters for length in lengths)
         or _monomial(observed, lengths)
         or _linear(observed, lengths, is_plain=False)
     )

@@ -82,6 +82,9 @@ def _along(observed: Observed, axis: Axis, sign: int) -> Iterator[str]:
         yield from (f"({own} {way} {stride}) % {length}" for way in signs)
         yield from (f"({stride} - {own}) % {length}", f"{stride} % {length}")
     yield f"{length} - 1 - {own}"
+    yield from (f"{own} % ({length} - 1) + 1", f"({own} - 2) % ({length} - 1) + 1")[::sign]  # a ring without the first
+    for index in observed.counters:  # pairs that change partners in each phase
+        yield from (f"{own} {way} 1 {back} 2 * (({own} + {index}) % 2)" for way, back in ("+-", "-+"))
     # Binomial trees, by the lowest and by the highest bit, then heaps and groups with a leader.
     yield from (f"{own} & ({own} - 1)", f"{own} - 2**log2({own} + 1) // 2")
     for fan in 2, 3, 4, 8:

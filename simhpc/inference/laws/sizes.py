@@ -26,8 +26,9 @@ def size(
         order = list(dict.fromkeys([*spanned, *own.lengths]))
         law = cached(lambda _: simple(own, order) or blocks(own, cut_axes(own, spanned)), "size", spanned)(own)
         # The recorded grids divided it evenly. On one that doesn't, the remainder must still be sent.
-        if law and may_differ and (quotient := re.fullmatch(r"(\d+) // n([xyzw])", law)):
-            return f"block({quotient[1]}, n{quotient[2]}, {quotient[2]})"
+        if law and may_differ and (quotient := re.fullmatch(r"(\d+ \* )?(\d+|n) // n([xyzw])", law)):
+            factor, total, axis = quotient.groups("")
+            return f"{factor}block({total}, n{axis}, {axis})"
         return law
 
     def fitted(own: Observed) -> str:

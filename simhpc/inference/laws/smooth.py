@@ -1,6 +1,6 @@
 """Laws that are only fitted: sums of a few terms with positive coefficients, for times and for what depends on data.
 
-There are only a few recordings, so many sums fit them, and these part ways on more ranks. Each sum is weighed by its fit
+There are only a few recordings, so many sums fit them and part ways on more ranks. Each sum is weighed by its fit
 and by how usual its terms are in a decomposition. The law is the likeliest of those that predict the weighted median.
 """
 
@@ -17,7 +17,7 @@ from simhpc.inference.laws import Scope, bracketed, value_of
 Terms = Mapping[str, float]
 Floats = NDArray[np.float64]
 OVER_RANKS: Terms = {
-    "": 0.0,
+    "": 1.0,
     " / ranks": 0.0,
     " / ranks**(2 / 3)": 2.0,
     " / ranks**0.5": 2.0,
@@ -28,7 +28,7 @@ OVER_RANKS: Terms = {
 # These would decide every large run, so they are tried only for what has grown with each recording.
 GROWING: Terms = {" * log2(ranks)": 12.0, " * ranks": 12.0, " * ranks**0.5": 16.0}
 OVER_SIZES: Terms = {"": 0.0, " * n": 0.0, " * n**2": 0.0, " * n**3": 0.0, " * n * log2(n)": 3.0}
-FURTHER_TERM = 2.0
+FURTHER_TERM = 3.0
 OUTLIER = 9.0  # the cost of doing without one recording, in which the host may have been busy
 NOISE_LEVELS = {2.5: 3.0, 1.0: 0.0, 0.3: 1.0, 0.1: 3.0, 0.01: 6.0}  # in units of the usual noise, each with its cost
 MOST_TERMS = {1: None, 2: 100, 3: 20}  # the cheapest, that sums of so many are made of

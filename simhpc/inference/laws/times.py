@@ -38,7 +38,8 @@ def computations(
         own = seconds[-1][masks[-1]]
         if own.sum() < 1e-3 * seconds[-1].sum() or not own.any():
             continue
-        law = smooth(seen, terms, noise=NOISE, floor=NOISE_S)
+        among_workers = {" / (ranks - 1)": 0.0} if where == "rank > 0" else {}
+        law = smooth(seen, {**terms, **among_workers}, noise=NOISE, floor=NOISE_S)
         if share * (own.max() - own.mean()) / seconds[-1].max() > LEAST_IMBALANCE:
             weights, rest = ("", own) if where else _features(scopes[-2:], seconds[-2:], axes)
             arguments = ["comm", *([weights] if weights else [])]
@@ -54,7 +55,7 @@ def computations(
 
 def _shared_by_iterations(terms: Terms, count: str) -> Terms:
     """A loop that grows with the ranks tends to cut its work into pieces, of which one may lie outside it."""
-    whole = {term: cost + (2 if term else 0) for term, cost in terms.items()}
+    whole = {term: cost + 3 for term, cost in terms.items()}
     pieces = {f"{term} / {bracketed(count.removesuffix(' - 1'))}": cost for term, cost in terms.items()}
     return whole | pieces | {f"{term} / {bracketed(count)}": 0.5 for term in ("", " / ranks")}
 

@@ -1,13 +1,13 @@
 """Finds the statements and the loops of a program, and gives each event its statement and its iteration."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from simhpc.formats.recording import Site
 from simhpc.inference.arrays import Integers, changes, counted_within, distinct, numbered, rows_of_each
-from simhpc.inference.events import Action, Events
+from simhpc.inference.events import RECEIVES, SENDS, Action, Events, doing
 from simhpc.inference.grids import GridRule
 from simhpc.inference.structure.neighbors import axes, calls_by_rank, directions
 from simhpc.inference.structure.nesting import Nesting
@@ -42,17 +42,23 @@ class Layout:
         self.behaviours = len(kinds[-1])
 
 
-def find_structure(
-    runs: Sequence[Events], actions: Sequence[Action], rule: GridRule, *, cut: bool, by_axis: Collection[Site] = ()
-) -> Structure:
-    """With `cut`, each loop is cut in two at a call that it makes only once, such as a barrier after warming up.
+@dataclass(frozen=True)
+class Reading:
+    """The calls alone don't say which of them are one statement, so several answers are tried."""
 
-    The sites `by_axis` get a statement for each axis of the grid, since a loop may treat short axes differently.
-    """
-    is_by_axis = np.array([action.site in by_axis for action in actions])
-    keys = directions(runs, actions, rule), [axes(run, rule, is_by_axis) for run in runs]
+    rule: GridRule
+    cut: bool = False  # whether each loop is cut in two at a call that it makes only once, as after warming up
+    by_axis: frozenset[Site] = frozenset()  # these get a statement for each axis, as short axes may be special
+    whole: frozenset[Site] = frozenset()  # these get none for each direction, as in a sweep that turns round
+
+
+def find_structure(runs: Sequence[Events], actions: Sequence[Action], reading: Reading) -> Structure:
+    rule = reading.rule
+    is_by_axis = np.array([own.site in reading.by_axis for own in actions])
+    may_split = doing(actions, (*SENDS, *RECEIVES)) & [own.site not in reading.whole for own in actions]
+    keys = directions(runs, rule, may_split), [axes(run, rule, is_by_axis) for run in runs]
     layout = Layout(runs, *keys)
-    if phases := _phases(runs, layout, cut):
+    if phases := _phases(runs, layout, reading.cut):
         layout = Layout(runs, *keys, phases)
     rows = zip(*(rows_of_each(own, len(layout.actions)) for own in layout.places), strict=True)
     statements = [

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from simhpc.formats.recording import NONE
 from simhpc.inference.arrays import Integers, changes, numbered, occurrences
-from simhpc.inference.events import RECEIVES, SENDS, Action, Events, doing
+from simhpc.inference.events import Events
 from simhpc.inference.grids import GridRule
 from simhpc.program.mpi.grid import Grid
 
@@ -20,12 +20,12 @@ def calls_by_rank(run: Events, kind: Integers, count: int) -> Integers:
     return np.bincount(kind.astype(np.int64) * run.ranks + run["rank"], minlength=count * run.ranks).reshape(count, -1)
 
 
-def directions(runs: Sequence[Events], actions: Sequence[Action], rule: GridRule) -> list[Integers]:
+def directions(runs: Sequence[Events], rule: GridRule, may_split: NDArray[np.bool_]) -> list[Integers]:
     """In a loop over neighbours that some ranks lack, each direction is a statement of its own. Other events get 0."""
-    is_uneven, is_near = np.zeros(len(actions), bool), doing(actions, (*SENDS, *RECEIVES))
+    is_uneven, is_near = np.zeros_like(may_split), may_split.copy()
     offsets = [_offsets(run, rule) for run in runs]
     for run, offset in zip(runs, offsets, strict=True):
-        calls = calls_by_rank(run, run["action"], len(actions))
+        calls = calls_by_rank(run, run["action"], len(may_split))
         is_uneven |= ((calls > 0) & (calls < calls.max(axis=1, keepdims=True))).any(axis=1)
         is_near[run["action"][(_peers(run) == NONE) | (abs(offset) > 1).any(axis=0)]] = False
     _orient(runs, offsets, rule, np.flatnonzero(is_uneven & is_near))

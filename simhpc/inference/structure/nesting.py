@@ -15,6 +15,7 @@ from simhpc.inference.structure.order import Span
 from simhpc.inference.structure.tree import Loop, Part, Statement, statements_in
 
 DEEPEST = 6  # loops within those are merged with the one around them
+MOST_CATCH_UPS = 30
 LONGEST_SWITCH = 4  # iterations of a loop that has other statements in each, as one over the axes may
 
 
@@ -102,8 +103,39 @@ class Passage:
             by_distance = (level if (steps > 0).all() else level.max() - level)[np.cumsum(begins) - 1]
         return [iteration, iteration + most - own, by_distance]
 
+    @cached_property
+    def messages(self) -> tuple[Integers, Integers]:
+        """The sends and the receives of those that stay within one visit to the loop."""
+        position = np.full(len(self.run.table), NONE)
+        position[self.rows] = np.arange(len(self.rows))
+        sent, received = position[self.run.sent], position[self.run.received]
+        inside = (sent != NONE) & (received != NONE)
+        for own in self.outer if inside.any() else ():
+            inside &= own[sent] == own[received]
+        return sent[inside], received[inside]
+
+    def is_crossed(self, iteration: Integers) -> bool:
+        """Whether a message is received in another iteration than it is sent in."""
+        sent, received = self.messages
+        return bool((iteration[sent] != iteration[received]).any())
+
+    def by_messages(self, iteration: Integers) -> Integers | None:
+        """A rank that sits out an iteration has counted too few. It catches up with each partner, if that can be."""
+        sent, received = self.messages
+        skipped, most = np.zeros_like(iteration), 2 * len(iteration)
+        for _ in range(MOST_CATCH_UPS):
+            if not self.is_crossed(aligned := iteration + skipped):
+                return aligned
+            for one, other in (sent, received), (received, sent):
+                skipped[one] = np.maximum(skipped[one], np.minimum(aligned[other], most) - iteration[one])
+            skipped = np.maximum.accumulate(skipped + self.visit * (most + 1)) - self.visit * (most + 1)
+        return None
+
     def period(self, iteration: Integers) -> int:
-        """After so many iterations the same statements have the same peers and sizes again, or else the same peers."""
+        """After so many iterations the same statements have the same peers and sizes again, or else the same peers.
+
+        Failing that, it is the number of iterations for which the peers stay the same.
+        """
         table, count = self.run.table[self.rows], iteration.max(initial=-1) + 1
 
         def signature(rows: Integers, *columns: Integers) -> NDArray[np.float64]:
@@ -117,7 +149,9 @@ class Passage:
         # A rare call, such as a reduction in every tenth step, must not hide the period of the others.
         regular = np.flatnonzero((np.bincount(self.place[firsts]) == count)[self.place])
         peers = regular, self.place, table["rank"], table["dest"], table["source"]
-        return _period(signature(*peers, table["nbytes"]), count) or _period(signature(*peers), count) or 1
+        period = _period(signature(*peers, table["nbytes"]), count) or _period(signature(*peers), count)
+        stretch = int(np.gcd.reduce(np.r_[np.flatnonzero(changes(signature(*peers))), count]))
+        return period or (stretch if stretch < count else 1)
 
 
 def _period(signature: NDArray[np.float64], longest: int) -> int | None:
@@ -155,13 +189,13 @@ class Nesting:
         if depth >= DEEPEST - 1:
             span.inner = []
         aligned = _aligned(passages, _iterations(span, passages))
-        levels = _by_period(passages, aligned) if depth < DEEPEST - 1 else [list(aligned)]
+        levels = _by_period(passages, aligned, DEEPEST - depth)
         return self._nested(span, passages, shapes, levels)
 
     def _nested(
         self, span: Span, passages: list[Passage], shapes: list[tuple[int, ...]], levels: list[list[Integers]]
     ) -> Loop:
-        """`levels` has each event's iteration of this loop, and perhaps of one within it."""
+        """`levels` has each event's iteration of this loop, and perhaps of those within it."""
         trips = [own.trips(each, shape) for own, each, shape in zip(passages, levels[0], shapes, strict=True)]
         for columns, own, each in zip(self.iteration, passages, levels[0], strict=True):
             if len(columns) == len(own.outer):
@@ -172,8 +206,8 @@ class Nesting:
         if len(levels) == 1:
             return Loop(self._body(span, passages, shapes), trips)
         before, inner, after = _around_inner_loop(span, passages, levels[1])
-        inside = [each[own.is_in(inner)] for own, each in zip(passages, levels[1], strict=True)]
-        loop = self._nested(inner, [own.within(inner) for own in passages], shapes, [inside])
+        inside = [[each[own.is_in(inner)] for own, each in zip(passages, level, strict=True)] for level in levels[1:]]
+        loop = self._nested(inner, [own.within(inner) for own in passages], shapes, inside)
         return Loop([*self._body(before, passages, shapes), loop, *self._body(after, passages, shapes)], trips)
 
     def _are_one(self, first: Loop, second: Loop) -> bool:
@@ -216,14 +250,22 @@ def _iterations(span: Span, passages: Sequence[Passage]) -> list[Integers]:
 
 
 def _aligned(passages: Sequence[Passage], iterations: Sequence[Integers]) -> Sequence[Integers]:
-    """Counted from the start, unless another way gives each iteration clearly fewer distances to its peers."""
+    """Counted from the start, unless another way gives each iteration clearly fewer distances to its peers.
+
+    If that leaves messages between iterations, it is the way that leaves none.
+    """
     choices = list(zip(*map(Passage.alignments, passages, iterations), strict=True))
     if all(own is each for choice in choices for own, each in zip(choice, iterations, strict=True)):
-        return iterations
+        return iterations  # all ranks have as many
     pairs = [
         sum(len(distinct(each, own.distance)) for own, each in zip(passages, choice, strict=True)) for choice in choices
     ]
-    return choices[int(np.argmin([0.8 * pairs[0], *pairs[1:]]))]
+    best = choices[int(np.argmin([0.8 * pairs[0], *pairs[1:]]))]
+    if any(map(Passage.is_crossed, passages, best)):
+        paired = [own for own in map(Passage.by_messages, passages, iterations) if own is not None]
+        if len(paired) == len(passages) and paired[-1].max(initial=0) <= 1.25 * iterations[-1].max(initial=0):
+            return paired
+    return best
 
 
 def _is_irregular(span: Span, outer: Passage, around: Integers) -> bool:
@@ -243,18 +285,21 @@ def _is_irregular(span: Span, outer: Passage, around: Integers) -> bool:
     return bool(len(steps) and (kinds(turn, iteration) != kinds(turn) * kinds(iteration)).any())
 
 
-def _by_period(passages: Sequence[Passage], iterations: Sequence[Integers]) -> list[list[Integers]]:
-    """A loop that has nothing but another in it looks like one, until its peers repeat. Returns one level or two."""
+def _by_period(passages: Sequence[Passage], iterations: Sequence[Integers], most: int) -> list[list[Integers]]:
+    """A loop that has nothing but another in it looks like one, until its peers repeat. Returns up to `most` levels."""
     counts = [int(each.max(initial=-1)) + 1 for each in iterations]
-    if (period := passages[-1].period(iterations[-1])) == 1:
+    if most < 2 or (period := passages[-1].period(iterations[-1])) == 1:
         return [list(iterations)]
     repeats = counts[-1] // period
     periods = [
         max(count // repeats, 1) if count % repeats == 0 and count // repeats % own == 0 else own
         for count, own in zip(counts, map(Passage.period, passages, iterations), strict=True)
     ]
+    outer_counts = {count // own for count, own in zip(counts, periods, strict=True) if count}
+    if periods != sorted(periods) and len(outer_counts) > 1:
+        return [list(iterations)]  # it is chance that some counts have this factor
     outer, inner = zip(*map(np.divmod, iterations, periods), strict=True)
-    return [list(outer), list(inner)]
+    return [list(outer), *_by_period(passages, inner, most - 1)]
 
 
 def _around_inner_loop(span: Span, passages: Sequence[Passage], iterations: Sequence[Integers]) -> list[Span]:

@@ -7,6 +7,7 @@ statement to the next behave alike, and are looked at once.
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 import networkx as nx
@@ -41,17 +42,18 @@ def behaviours(rank: Integers, statement: Integers) -> set[Behaviour]:
 
 
 def program_order(kinds: Iterable[Behaviour]) -> list[int]:
-    """One order that has each behaviour's own in it. Where they disagree, what jumps the fewest goes first."""
-    chains = sorted({tuple(_own_order(kind)) for kind in kinds}, key=lambda chain: (-len(chain), chain))
+    """One order that has each behaviour's own in it. Where they disagree, the one that skips the least is right."""
+    ranked = sorted(
+        kinds, key=lambda kind: (-len(kind.statements), len(kind.steps), kind.statements, sorted(kind.steps))
+    )
+    chains = _agreeing(dict.fromkeys(tuple(_own_order(kind)) for kind in ranked))
     pending = [list(reversed(chain)) for chain in chains]
     blocked = Counter(statement for chain in chains for statement in chain[1:])
     order: dict[int, None] = {}
     following: list[int] = []  # what comes next on the ranks that have the last statement
     while pending:
         heads = [*following, *(chain[-1] for chain in pending)]
-        chosen = next((head for head in heads if not blocked[head]), None)
-        if chosen is None:
-            chosen = min(heads, key=lambda head: max(len(own) - own.index(head) for own in pending if head in own))
+        chosen = next(head for head in heads if not blocked[head])
         order[chosen], following = None, []
         for chain in pending:
             while chain and chain[-1] in order:
@@ -61,6 +63,21 @@ def program_order(kinds: Iterable[Behaviour]) -> list[int]:
                     following += [] if chain[-1] in order else chain[-1:]
         pending = [chain for chain in pending if chain]
     return list(order)
+
+
+def _agreeing(chains: Iterable[Sequence[int]]) -> list[list[int]]:
+    """Each is broken wherever it contradicts those before it."""
+    known, pieces = nx.DiGraph(), []
+    for chain in chains:
+        known.add_nodes_from(chain)
+        pieces.append([chain[0]])
+        for one, other in pairwise(chain):
+            if known.has_edge(one, other) or not nx.has_path(known, other, one):
+                known.add_edge(one, other)
+                pieces[-1].append(other)
+            else:
+                pieces.append([other])
+    return pieces
 
 
 def _own_order(kind: Behaviour) -> list[int]:

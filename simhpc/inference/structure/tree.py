@@ -41,6 +41,7 @@ class Branch:
 class Computation:
     seconds: str
     where: str = ""
+    jitter: float = 0.0
 
 
 Part = Statement | Loop | Branch | Computation

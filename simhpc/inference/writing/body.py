@@ -7,7 +7,7 @@ from itertools import groupby, takewhile
 from simhpc.inference.laws import STEP, bracketed, plus
 from simhpc.inference.structure.tree import Branch, Computation, Loop, Part, Statement, parts_in, statements_in
 from simhpc.inference.writing.calls import CallWriter
-from simhpc.inference.writing.text import MARK, indented, quoted
+from simhpc.inference.writing.text import MARK, has_words, indented, quoted
 
 Path = tuple[tuple[str, str], ...]  # each function, after the place that it is called from
 MOST_REGIONS = 10  # within each other, since Python nests no more than 20 blocks
@@ -74,8 +74,9 @@ class BodyWriter:
             parts, lambda part: self._calls.likeness(part) if isinstance(part, Statement) else part
         ):
             match own := list(group):
-                case [Computation(seconds, where)]:
-                    lines.append(f"comm.compute(seconds={seconds}{where and f', where={where}'})")
+                case [Computation(seconds, where, jitter)]:
+                    given = {"seconds": seconds, "jitter": jitter, "where": where}
+                    lines.append(f"comm.compute({', '.join(f'{key}={law}' for key, law in given.items() if law)})")
                 case [Branch(body, condition)]:
                     lines += _block(f"if {condition}:", self._body(body, base, regions))
                 case [Loop() as loop]:
@@ -119,7 +120,7 @@ def _block(head: str, inside: Sequence[str]) -> list[str]:
 
 def _without_last(line: str, index: str, count: str) -> str:
     """Laws name the last iteration of a loop, and the workload works it out."""
-    if line.lstrip().startswith(("#", "with comm.region", "comm.call")):
+    if has_words(line):
         return line
     last = str(int(count) - 1) if count.isdigit() else plus(count, -1)
     line = re.sub(rf"(?:(?<=[<>=] )|(?<=\())last_{index}\b", last, line)

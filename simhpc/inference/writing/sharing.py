@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from simhpc.inference.writing.text import MARK, indented
+from simhpc.inference.writing.text import MARK, has_words, indented
 
 SHORTEST_TABLE, SHORTEST_FUNCTION = 45, 6  # in characters, and in lines
 # A list without lists in it, which is indexed or looped over.
@@ -60,7 +60,7 @@ def _named_values(lines: Sequence[str]) -> tuple[list[str], list[str]]:
 
     result = []
     for code, mark, numbers in (line.partition(MARK) for line in lines):
-        if not code.lstrip().startswith(("#", "with comm.region", "comm.call(")):  # those have words from the recording
+        if not has_words(code):
             code = _CALL.sub(named, _TABLE.sub(named, code))
         result.append(code + mark + numbers)
     return [f"{name} = {value}" for value, name in names.items()], result
@@ -72,7 +72,7 @@ def _blocks(lines: Sequence[str]) -> Iterator[range]:
         if head.lstrip().startswith("with comm.region"):
             inside = _margin(head) + " "
             end = next((end for end in range(first + 1, len(lines)) if not lines[end].startswith(inside)), len(lines))
-            text = "\n".join(map(_code, lines[first:end]))
+            text = "\n".join(_code(line) for line in lines[first:end] if not has_words(line))
             given = Counter(re.findall(r"^ *(\w+) = ", text, re.MULTILINE))
             taken = Counter(re.findall(r"(?<=[(\[ ])((?:send|receive|request)\d*)(?=[]),])", text))
             if end - first >= SHORTEST_FUNCTION and given == taken:

@@ -19,6 +19,11 @@ def comment(text: str) -> list[str]:
     return [f"# {line}" for line in textwrap.wrap(_plain(text), WIDTH - 30)]
 
 
+def has_words(line: str) -> bool:
+    """Whether it may have some from a recording, which must not be mistaken for code when lines are rewritten."""
+    return line.lstrip().startswith(("#", "with comm.region", "comm.call("))
+
+
 def _plain(text: str) -> str:
     """Nothing that is left can end a line, or hide or reorder what follows."""
     return re.sub(r"[^ -~]", "?", text)

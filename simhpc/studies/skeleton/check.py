@@ -106,5 +106,6 @@ def _predicted(program: MpiProgram) -> ByRank:
 def _simulated(trial: Skeleton, recording: Recording, machine: Machine, progress: Progress) -> float:
     workload = Workload(FILE, script_application(Script(Path(FILE), trial.text)))
     wanted = {"any_ranks": True, "size": recording.size and int(recording.size)}
-    case = make_case(workload, machine, recording.ranks, {key: wanted[key] for key in workload.keys if key in wanted})
+    settings = {key: wanted[key] for key in workload.keys if key in wanted}
+    case = make_case(workload, machine, recording.ranks, settings | {"machine.mpi.noise": 0})  # a replay has none
     return case.simulate(case.job(progress)).total_s

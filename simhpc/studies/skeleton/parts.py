@@ -64,6 +64,11 @@ def notes_on_skeleton(skeleton: Skeleton) -> list[str]:
             "note: one side of the process grid is at most 2 in every recording, which hides whether it wraps round "
             "and what its inner ranks do; add a recording on more ranks"
         )
+    are_powers_of_two = not any(run.ranks & (run.ranks - 1) for run in structure.runs)
+    if are_powers_of_two and len(grids[0]) > 1 and not skeleton.limits.families:
+        notes.append(
+            "note: all recorded rank counts are powers of two; the skeleton takes others, though the program may not"
+        )
     if len({run.ranks for run in structure.runs}) < 3:
         notes.append("note: many laws pass through two points; add a recording on a third rank count")
     return notes
