@@ -55,12 +55,14 @@ def direct(
 ) -> Steps:
     """Each member sends straight to every other, and to `window` of them in each round.
 
-    Its k-th peer is k places on, or with "pairs" the member whose number differs from its own in the bits of k.
+    Its k-th peer is k places on, or with "pairs" the member whose number differs from its own in the bits of k. With
+    "scrambled", both the places and the order of the peers are random.
     """
     call, size, columns = call.block_by_block(), team.shape[1], np.arange(team.shape[1])
-    places = np.broadcast_to(columns, team.shape)
-    if order == "scrambled":
-        places = np.random.default_rng(0).permuted(places, axis=1)
+    places, shifts = np.broadcast_to(columns, team.shape), columns[1:]
+    if order == "scrambled":  # With rising shifts, each round would hold up nearly the same ranks as the one before.
+        random = np.random.default_rng(0)
+        places, shifts = random.permuted(places, axis=1), random.permutation(shifts)
     members = np.take_along_axis(team, places, axis=1)
     table = np.atleast_2d(blocks)
     sizes = _full_table(call, team, blocks)
@@ -74,7 +76,7 @@ def direct(
         return members[some], members[:, targets][some], nbytes[some]
 
     def write(rounds: Iterable[int]) -> list[Step]:
-        peers = (range(1, size)[number * window :][:window] for number in rounds)
+        peers = (shifts[number * window :][:window].tolist() for number in rounds)
         return [step for numbers in peers for step in call.round(map(transfer, numbers), combine=combine)]
 
     yield from own_block(call, team, blocks)

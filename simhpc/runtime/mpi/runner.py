@@ -24,7 +24,7 @@ SEGMENT_SIZE = 8_000_000  # tasks and messages: about 1 GB
 ITERATION_SIZE = 3  # a loop's tables take the memory of so many of those for each iteration
 LARGE_ITERATION = 4  # in first samples' efforts; in a larger iteration, long loops are sampled too
 LEAST_ROUNDS = 6  # that are measured of an all-to-all
-WARM_UP_ROUNDS = 24  # if the least sample did not settle: late starts take about so many to die away
+WARM_UP_ROUNDS = 24  # if the least sample did not settle: a late start doubles its reach in each round
 MOST_MESSAGES = 24_000_000  # in a sample of an all-to-all, which can't be cut
 # A sample can't stand for an all-to-all in rank order, so that is a last resort. Its error is the most that was seen.
 MOST_IN_RANK_ORDER = 100_000_000  # tasks and messages
@@ -44,11 +44,17 @@ class Elapsed(NamedTuple):
 def run_program(job: Job, plan: ProgramPlan) -> "ProgramRunner":
     """Shortcuts that turn out to disturb the rest of the program are taken back, and the main loop's sample last."""
     main = [step for section in plan.sections if section.main for step in section.steps]
-    runner = ProgramRunner(job, plan).run()
+    first_segment = job.segments
+
+    def run(samples_only: Sequence[Step] | None) -> ProgramRunner:
+        job.segments = first_segment  # so that the random draws are those of a run without shortcuts
+        return ProgramRunner(job, plan, samples_only).run()
+
+    runner = run(None)
     if runner.cuts_matter() and runner.is_cut_beside(main) and runner.effort_sampling(main) <= MOST_UNCUT:
-        runner = ProgramRunner(job, plan, samples_only=main).run()
+        runner = run(main)
     if runner.cuts_matter() and not runner.is_cut_beside(main) and runner.effort_sampling([]) <= MOST_UNCUT:
-        runner = ProgramRunner(job, plan, samples_only=[]).run()
+        runner = run([])
     return runner
 
 
