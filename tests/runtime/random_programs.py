@@ -313,7 +313,7 @@ CHARM_CASES = st.builds(
         min_size=1,
         max_size=3,
     ),
-    st.sampled_from([100, 400, 1500]),
+    st.sampled_from([20, 30, 100, 400, 1500]),
     st.sampled_from([1, 1, 3]),
     st.booleans(),
 )

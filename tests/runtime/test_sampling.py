@@ -96,6 +96,21 @@ def test_random_drifting_loads(case, place):
     check(short, full, jittered=place.interruptions or case.phase.jitter)
 
 
+def test_an_entry_that_falls_behind_sets_the_pace_in_the_end():
+    phases = [Phase(pattern, "one a little slow", 1e-4, 0, 8, 0) for pattern in ("barrier", "halo")]
+    case = CharmCase([(phases[0], "always", False), (phases[1], "always", True)], 100, 1, True)
+    check(*both_ways(lambda job: run_charm(job, case, None, None), Place(2, "bgq", 4, None, 1), 1), jittered=False)
+
+
+@pytest.mark.parametrize("barostat", ["langevin", "none"])
+def test_a_cycle_of_namd_is_sampled_by_each_steps_neighbours(barostat, monkeypatch):
+    monkeypatch.setattr(sampling, "EFFORT", 1)
+    options = {"machine": "bgq", "cores": 1024, "settings": {"barostat": barostat}, "explain": False}
+    short, full = (simhpc.run("apoa1", **options, shortcuts=shortcuts).to_json() for shortcuts in (True, False))
+    assert short["simulated_steps"] <= 12 < full["simulated_steps"]
+    assert short["step_ms"] == approx(full["step_ms"], rel=0.01)
+
+
 @pytest.mark.parametrize("drift", ["creeping", "jumping", "flickering", "one spike"])
 def test_slowly_drifting_loads_are_sampled_if_the_steps_have_a_barrier(drift):
     case = DriftingCase(Phase("barrier", "even", 1e-3, 0, 8, 0), drift, 1500, 1)
@@ -219,7 +234,7 @@ SHIFTED = "alltoall within a shift"
 @pytest.mark.parametrize(
     ("ranks", "window", "body"),
     [
-        (100, 1, [alltoall(50_000, jitter=0.05), alltoall(400_000)]),
+        (120, 1, [alltoall(50_000, jitter=0.05), alltoall(400_000)]),
         (134, 2, [alltoall(2000, "world", "alltoall", "random", 5e-6, 0.05, 6), alltoall(400_000, "world", SHIFTED)]),
         (
             151,
@@ -238,6 +253,20 @@ def test_a_sample_changes_the_order_in_the_queues_of_the_next_alltoall(ranks, wi
     short, full = both_ways(lambda job: run_mpi(job, case, None), Place(ranks, "bgq", 1, None, window), 1)
     check(short, full, jittered=True)
     assert bool(short.shortcuts) != runs_again
+
+
+def test_a_program_that_is_run_again_has_the_draws_of_a_full_run():
+    case = MpiCase([], [Block([alltoall(50_000, jitter=0.05), alltoall(400_000)])], [], 1, False, (0, 0), False)
+    short, full = both_ways(lambda job: run_mpi(job, case, None), Place(128, "bgq", 1, (1e-3, 1e-5), 1), 1)
+    assert (short.shortcuts, short.time_s) == ((), full.time_s)
+
+
+def test_one_late_rank_does_not_slow_the_rounds_that_a_sample_leaves_out():
+    late = alltoall(2000, "world", SHIFTED, "falling", 5e-6, 0.5, 9)
+    case = MpiCase([], [Block([late, late])], [], 1, False, (0.5, 0.3), True)
+    short, full = both_ways(lambda job: run_mpi(job, case, None), Place(265, "bgq", 1, (1e-3, 1e-5), 1), 1)
+    check(short, full, jittered=True)
+    assert "rounds of MPI_Alltoall" in short.shortcuts[-1]
 
 
 @pytest.mark.parametrize(("nbytes", "sampled"), [(8, True), (400_000, False)])

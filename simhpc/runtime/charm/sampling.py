@@ -25,7 +25,7 @@ from simhpc.runtime.charm.structure import (
 )
 from simhpc.runtime.job import Job
 from simhpc.runtime.sampling.errors import LEAST_IF_RANDOM, missed, scatter, unseen
-from simhpc.runtime.sampling.samples import Index, Sample, every_step, steps_by_kind
+from simhpc.runtime.sampling.samples import Index, Sample, every_step, steps_by_kind, steps_by_neighbours
 
 LEAST_SIZE = 2
 UNTIMED_SHARE = 0.5  # of the effort of a first sample
@@ -39,16 +39,21 @@ class StepSampler:
         self._random = any(group.variations or group.interruptions for group in program.graph.tasks)
 
     def segment(self) -> Segment:
-        graph, count = self._program.graph, len(self._program.weights)
+        count, effort = len(self._program.weights), self._effort
         # Without a barrier, what an overloaded PE holds up depends on how long its load has lasted.
         if self._program.drifts and not self._synchronizes:
             return self._simulate(every_step(count))
-        messages = sum(len(edges) * edges.source.loop.count for edges in graph.edges if edges.protocol)
-        effort = (graph.instances + messages) / count
         size = sampling.first_size(effort if self._timed else effort / UNTIMED_SHARE, LEAST_SIZE)
         if self._job.shortcuts and size > LEAST_SIZE and sampling.is_worthwhile(2 * size, count, effort):
             size = min(max(2 * size * size // len(self._choose(size)), LEAST_SIZE), size)  # each class adds steps
         return sampling.settle(self._job, count, effort, size, self._choose, self._simulate)[0]
+
+    @cached_property
+    def _effort(self) -> float:
+        """The tasks and messages of a mean step."""
+        graph = self._program.graph
+        messages = sum(len(edges) * edges.source.loop.count for edges in graph.edges if edges.protocol)
+        return (graph.instances + messages) / len(self._program.weights)
 
     @cached_property
     def _kinds(self) -> Index:
@@ -71,7 +76,13 @@ class StepSampler:
     def _choose(self, size: int) -> Sample:
         kinds, repeats, reach = self._kinds, self._program.weights, max([1, *self._program.later])
         each = max(LEAST_IF_RANDOM if self._random else 2, int(size**0.5))
-        return steps_by_kind(kinds, repeats, size, each, memory=max(size // 2, OFTEN, reach))
+        sample = steps_by_kind(kinds, repeats, size, each, memory=max(size // 2, OFTEN, reach))
+        if size > LEAST_SIZE or self._random or sampling.is_worthwhile(len(sample), len(kinds), self._effort):
+            return sample
+        # A short loop has too few repeats for that. But where barriers hold the steps together, only neighbours count.
+        by_neighbours = steps_by_neighbours(kinds, repeats, memory=reach)
+        is_worthwhile = sampling.is_worthwhile(len(by_neighbours), len(kinds), self._effort)
+        return by_neighbours if is_worthwhile and self._synchronizes else sample
 
     def _simulate(self, sample: Sample) -> Segment:
         whole = program = self._program
@@ -87,7 +98,8 @@ class StepSampler:
 
     def _with_error(self, segment: Segment, sample: Sample) -> Segment:
         times, least_s = segment.step_times, self._least_seconds(segment)
-        error_s = scatter(times, sample, self._random) + max(least_s - segment.seconds, 0)
+        error_s = max(scatter(times, sample, self._random), _falling_behind(segment, sample))
+        error_s += max(least_s - segment.seconds, 0)
         if measured := np.count_nonzero(sample.omitted):
             work_s = segment.tally.busy.sum() / PICOSECONDS
             error_s += missed(Interruptions.of(self._job.allocation), work_s, sample.omitted.sum() / measured)
@@ -134,6 +146,14 @@ class StepSampler:
         omitted_s, fill_s = float(times @ sample.omitted), times[0] - np.median(times)
         contention = omitted_s * unseen(max(fill_s, 0), times.sum() - fill_s)
         return max(high - segment.seconds, segment.seconds - low, 0) + contention
+
+
+def _falling_behind(segment: Segment, sample: Sample) -> float:
+    """The seconds that an entry with a slower pace than the steps' would add, once it is the last in each."""
+    assert segment.outcome
+    regular = [entry.tasks for entry in segment.program.entries if entry.tasks.watched and entry.when.all()]
+    paces = [np.diff(segment.outcome.watched[tasks.index], prepend=0) / PICOSECONDS for tasks in regular]
+    return max((float((pace - segment.step_times) @ sample.omitted) for pace in paces), default=0.0)
 
 
 def _observer(graph: Graph) -> CauseObserver:

@@ -68,14 +68,35 @@ def _sample(kinds: Index, repeats: NDArray[np.float64], size: int, least: int, m
     counts = np.bincount(class_of_step)
     wanted = np.maximum(np.ceil(size * counts / len(kinds)), least)
     wanted[counts.argmax()] = max(wanted[counts.argmax()], 2)  # one class at least must show its scatter
-    occurrence = occurrences(class_of_step)
-    steps = _path(history, np.flatnonzero(occurrence < wanted[class_of_step]))
+    steps = _covering(history, class_of_step, wanted)
     # A step may also depend on the next. One that is followed by another kind than usual can't stand alone.
     before_skip = steps[:-1][kinds[steps[1:]] != kinds[steps[:-1] + 1]]
     wanted[class_of_step[before_skip]] = np.maximum(wanted[class_of_step[before_skip]], 2)
-    steps = _path(history, np.flatnonzero(occurrence < wanted[class_of_step]))
+    return _weighted(_covering(history, class_of_step, wanted), class_of_step, repeats)
+
+
+def steps_by_neighbours(kinds: Index, repeats: NDArray[np.float64], memory: int) -> Sample:
+    """The least sample of a loop in which a step depends only on the `memory` steps before it, and on the next."""
+    kinds = np.concatenate([[-1], kinds[1:-1], [-2]])  # the first and the last are like no others
+    with_next = combined(kinds, np.roll(kinds, -1))
+    history = _history(with_next, memory)
+    class_of_step = combined(history, with_next)
+    counts = np.bincount(class_of_step)
+    wanted = 1.0 + (np.arange(len(counts)) == counts.argmax())  # one class at least must show its scatter
+    return _weighted(_covering(history, class_of_step, wanted), class_of_step, repeats)
+
+
+def _weighted(steps: Index, class_of_step: Index, repeats: NDArray[np.float64]) -> Sample:
     classes = class_of_step[steps]
     return Sample((np.bincount(class_of_step, repeats) / np.bincount(classes))[classes], classes, steps, class_of_step)
+
+
+def _covering(history: Index, classes: Index, wanted: NDArray[np.float64]) -> Index:
+    """A path with the `wanted` number of each class: those on the way to the rare steps, and then the earliest."""
+    on_the_way = np.zeros(len(classes), bool)
+    on_the_way[_path(history, np.flatnonzero((np.bincount(classes) <= wanted)[classes]))] = True
+    missing = wanted - np.bincount(classes, on_the_way)
+    return _path(history, np.flatnonzero(on_the_way | (occurrences(2 * classes + on_the_way) < missing[classes])))
 
 
 def combined(first: NDArray, second: NDArray) -> Index:
