@@ -45,6 +45,7 @@ def command(
     state: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save the search here after each trial, and resume it.")
     ] = None,
+    jobs: Annotated[int | None, typer.Option(help="Trials at a time; by default one a core, up to 4.")] = None,
     write_config: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a copy of the NAMD file with the best settings.")
     ] = None,
@@ -97,6 +98,7 @@ def command(
                 trees=tree,
                 thresholds=pairs("--threshold", threshold),
                 state=state,
+                jobs=jobs,
                 progress=progress,
                 on_trial=lambda trial: warn(_progress_line(trial, namd.timestep_of(case.resolved()))),
             )

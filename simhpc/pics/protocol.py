@@ -162,8 +162,8 @@ class Driver:
         if not callable(tuner):
             raise TunerError(f"a tuner is a class or function that takes a Problem, not {tuner!r:.60}")
         with self._blaming("could not start"):
-            self._search = tuner(problem)
-        if not callable(getattr(self._search, "decide", None)):
+            self.search = tuner(problem)
+        if not callable(getattr(self.search, "decide", None)):
             raise TunerError(f"the tuner {self.name} must give an object with the method decide(outcome)")
 
     @property
@@ -199,7 +199,7 @@ class Driver:
         self.outcomes.append(Outcome(values, time, advice, diagnosis, dict(proposals or {})))
         self.decisions.append(self._checked(Decision(None, "the tuner gave no decision")))
         with self._blaming(f"failed after trial {len(self.outcomes)}"):
-            answer = self._search.decide(Outcome(dict(values), time, advice, diagnosis, dict(proposals or {})))
+            answer = self.search.decide(Outcome(dict(values), time, advice, diagnosis, dict(proposals or {})))
             self.decisions[-1] = self._checked(answer if isinstance(answer, Decision) else Decision(answer))
         if len(self.outcomes) == self.problem.budget:
             self.stop(budget_spent(len(self.outcomes)))

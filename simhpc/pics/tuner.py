@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
@@ -24,6 +25,7 @@ from simhpc.results.documents import Format
 
 FORMAT = Format("a saved tuner", "start a new search", limit_mb=64)
 DRIFT, DRIFT_WINDOWS = 0.05, 3  # a settled search reopens when so many windows in a row are this far off
+PROMISING, LIKELY_CHANGE = ("proposal", "advice", "model"), 0.1  # kinds of move, and a share of the best time
 AdviceLike = Diagnosis | Iterable[Diagnosis | Advice | str]  # several diagnoses are those of a step's phases
 
 
@@ -130,6 +132,21 @@ class Tuner:
         return Decision(
             None if self.done else self.ask(), self._pending.reason, self.best.settings, self._pending.origin
         )
+
+    def forecast(self, count: int) -> list[dict[str, Value]]:
+        """The settings of `ask`, and up to `count` that are likely to follow them.
+
+        A move that advice, a formula or the model calls for is taken to win, and any other to lose.
+        """
+        tuner, likely = copy(self), [self.ask()]
+        tuner.history = list(self.history)
+        while tuner.history and len(likely) <= count:
+            best, wins = min(tuner.history, key=lambda trial: trial.time), tuner._pending.kind in PROMISING
+            tuner.tell(best.time * (1 - LIKELY_CHANGE if wins else 1 + LIKELY_CHANGE), best.advice)
+            if tuner.done:
+                break
+            likely.append(tuner.ask())
+        return likely
 
     def ask_groups(self, count: int) -> list[dict[str, Value]]:
         """Up to `count` different settings for groups of PEs to try at once. Spare groups should run the first."""

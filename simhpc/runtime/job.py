@@ -50,6 +50,7 @@ class Job:
     seconds_scale: float = 1.0
     perfect_balance: bool = False
     region_costs: Mapping[str, float] = field(default_factory=dict)  # factors on the regions' own work
+    memory_share: float = 1.0  # of the free memory, that a segment may take
     explains: bool = False  # whether the profile gets the critical path and, for MPI, the causes of waiting
 
     working_regions: set[str] = field(default_factory=set)  # those that have had work of their own so far
@@ -149,4 +150,4 @@ class Job:
             return f"it would fit with up to about {rounded:,.0f} {name}"
 
         needed = tasks * BYTES_PER_TASK[self.engine] + edges * BYTES_PER_EDGE[self.engine]
-        check_memory(needed, "this run" if shrink else "setting up this run alone", cure)
+        check_memory(needed / self.memory_share, "this run" if shrink else "setting up this run alone", cure)

@@ -22,6 +22,7 @@ from simhpc.results.checkpoint import Checkpoint
 from simhpc.results.documents import digest
 from simhpc.results.outputs import check_outputs
 from simhpc.runtime.job import Progress, no_progress
+from simhpc.studies.steer.lookahead import Lookahead
 from simhpc.studies.steer.result import MeasuredTrial, SteerResult
 from simhpc.studies.steer.search import OnTrial, SteeringLoop, StoredTrial
 from simhpc.studies.steer.space import Points, Space, Strategy, held_points, make_space, starting_settings
@@ -67,6 +68,7 @@ def steer(
     trees: Trees = None,
     thresholds: Mapping[str, float | str] | None = None,
     state: str | Path | None = None,
+    jobs: int | None = None,
     progress: Progress = no_progress,
     on_trial: OnTrial = lambda trial: None,
 ) -> SteerResult:
@@ -76,7 +78,8 @@ def steer(
     `tuner` is "pics", "random", "tpe", "FILE.py:NAME", or a class that follows `simhpc.pics.protocol`.
     `budget` is the most trials, and `strategy` replaces that of every point, or of those named.
     Summaries are merged in groups of `group_size` PEs, and a "partial" `collection` measures only the first group.
-    The file `state` is written after each trial, and resumed if it exists. The other arguments are those of `run`.
+    The file `state` is written after each trial, and resumed if it exists. Up to `jobs` trials are simulated at once,
+    which never changes the result. The other arguments are those of `run`.
 
     A KeyboardInterrupt after the first trial ends the search early, and the result is `interrupted`. A tuner's
     mistake raises `TunerError`, whose `result` has the trials until then.
@@ -88,7 +91,7 @@ def steer(
         budget = DEFAULT_BUDGET
     held = [name for name in held_points(case, strategy) if all(name != point.name for point in points)]
     options = SteerOptions(fixed, group_size, collection.lower(), budget, strategy, (), held, points, named.name)
-    return steer_case(case, options, load_trees(trees, thresholds), state, progress, on_trial, named)
+    return steer_case(case, options, load_trees(trees, thresholds), state, progress, on_trial, named, jobs)
 
 
 def steer_case(
@@ -99,6 +102,7 @@ def steer_case(
     progress: Progress = no_progress,
     on_trial: OnTrial = lambda trial: None,
     tuner: NamedTuner | None = None,
+    jobs: int | None = None,
 ) -> SteerResult:
     """Without `tuner`, it is that of the `options`, as a record has them."""
     tuner = tuner or NamedTuner(options.tuner, Replay(options.decisions) if options.decisions else PICS.make)
@@ -119,9 +123,10 @@ def steer_case(
             "They stay in the file, but the search has simulated its trials again."
         )
 
-    loop = SteeringLoop(
-        space.by_build(), tuner, options.budget, groups, trees, checkpoint, options.restarts, progress, on_trial
-    )
+    # A user's code may keep state in its modules, so it never runs twice at once.
+    lookahead = Lookahead(1 if case.workload.app.script else jobs, groups)
+    how = options.budget, groups, trees, checkpoint, options.restarts
+    loop = SteeringLoop(space.by_build(), tuner, *how, progress, on_trial, lookahead)
     try:
         loop.finish()
     except (KeyboardInterrupt, TunerError) as error:

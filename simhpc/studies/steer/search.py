@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,13 +12,14 @@ import numpy as np
 from simhpc.case import Case
 from simhpc.errors import InputError
 from simhpc.memory import out_of_memory
-from simhpc.pics import RECORD_BYTES, Diagnosis, Driver, Groups, Tree, TunerError, diagnose
+from simhpc.pics import RECORD_BYTES, Diagnosis, Driver, Groups, Tree, Tuner, TunerError, diagnose
 from simhpc.pics.protocol import Proposals, budget_spent, describe_move
 from simhpc.program.objects import Chares, Program
 from simhpc.results.checkpoint import Checkpoint
 from simhpc.runtime.charm import Runtime
 from simhpc.runtime.job import Progress
 from simhpc.runtime.profile import Profile
+from simhpc.studies.steer.lookahead import Lookahead
 from simhpc.studies.steer.result import MeasuredTrial, RefusedTrial
 from simhpc.studies.steer.space import Points, Space, TrialMeasurement
 from simhpc.studies.steer.tuners import NamedTuner
@@ -50,6 +53,7 @@ class SteeringLoop:
     restarts: Sequence[int]
     progress: Progress
     on_trial: OnTrial
+    lookahead: Lookahead
 
     outcomes: list[MeasuredTrial | RefusedTrial] = field(default_factory=list)
     searches: list[tuple[Space, Driver]] = field(default_factory=list)  # that have begun
@@ -78,6 +82,12 @@ class SteeringLoop:
         return self._decisions[layout]
 
     def finish(self) -> None:
+        try:
+            self._search_each_space()
+        finally:
+            self.lookahead.stop()
+
+    def _search_each_space(self) -> None:
         self._saved = list(self.checkpoint.values) if self.checkpoint else []
         for space in self.spaces:
             if self.outcomes and len(self.outcomes) == self.budget:
@@ -90,7 +100,7 @@ class SteeringLoop:
                 elif same := self._same_restart():
                     self._tell(same, resumed=False)
                 else:
-                    self._restart()
+                    self._restart(self._guesses())
 
     def _begin(self, space: Space) -> None:
         if self.searches:
@@ -120,23 +130,45 @@ class SteeringLoop:
         asked = self.search.values
         return next((trial for trial in self._told if trial.restarted and trial.points == asked), None)
 
-    def _restart(self) -> None:
-        self._clock, self._ending = None, False
+    def _guesses(self) -> list[Points]:
+        """The restarts that are likely to follow this trial. One that would go on in flight can't be run ahead."""
+        tuner, depth = self.search.search, self.lookahead.depth()
+        if not (depth and isinstance(tuner, Tuner)):
+            return []
+        likely = tuner.forecast(depth + 1)
+        moves = [pair for pair in pairwise(likely) if self.space.changes_in_flight(*pair)]
+        excluded = [*chain.from_iterable(moves), *(trial.points for trial in (*self._saved, *self._told))]
+        return [values for values in likely[1 : depth + 1] if values not in excluded]
+
+    def _restart(self, guesses: Sequence[Points]) -> None:
+        self._clock, self._ending, values = None, False, self.search.values
+        steering = self._in_flight
+        if ahead := self.lookahead.take(self.space, values, guesses, self._show_progress):
+            self._record(*ahead)
+            if (settings := self._next_in_flight(values)) is None:
+                return
+            steering = partial(self._after_first_window, [settings])  # the program has ended, and must get there again
         try:
-            case = self.space.at(self.search.values)
-            job = case.job(
-                lambda stage, done: self.progress(f"trial {len(self.outcomes) + 1}: {stage}", done), needs_total=False
-            )
-            profile = case.simulate(job, self._in_flight)
+            case = self.space.at(values)
+            profile = case.simulate(case.job(self._show_progress, needs_total=False), steering)
         except (InputError, MemoryError) as error:
             if self._ending:  # it failed after its last segment, so the settings asked for are not to blame
                 raise
+            if self._clock is None and self.lookahead.stop():  # they may have taken the memory that it lacked
+                return self._restart([])
             self._refuse(str(error) if isinstance(error, InputError) else f"it {out_of_memory()}")
             return
         if self._failure:
             raise self._failure
         if self._clock is None:
             self._measure(profile)
+
+    def _show_progress(self, stage: str, done: float) -> None:
+        self.lookahead.use_spare_cores()
+        self.progress(f"trial {len(self.outcomes) + 1}: {stage}", done)
+
+    def _after_first_window(self, settings: list[Any], profile: Profile) -> Any:
+        return settings.pop() if settings else self._in_flight(profile)
 
     def _in_flight(self, profile: Profile) -> Any:
         """Called by the running program after each timed segment. It answers with the next settings, or None to end."""
@@ -147,24 +179,29 @@ class SteeringLoop:
         except Exception as error:  # raised once the program has ended, or the program would get the blame
             self._failure = error
             return None
+        settings = self._next_in_flight(running)
+        self._ending = settings is None
+        return settings
+
+    def _next_in_flight(self, running: Points) -> Any:
+        """The settings of the next trial, if the program that is `running` can change to them."""
         asked = self.search.values
-        moved = {name for name in asked if asked[name] != running[name]}
-        needs_restart = not moved <= self.space.in_flight or len(self.outcomes) + 1 in self.restarts
+        needs_restart = not self.space.changes_in_flight(running, asked) or len(self.outcomes) + 1 in self.restarts
         if self.search.done or needs_restart or self._saved_trial():
             return None
         try:
-            settings = self.space.at(asked).settings
+            return self.space.at(asked).settings
         except InputError:
             return None  # the restart reports it
-        self._ending = False
-        return settings
 
     def _measure(self, profile: Profile) -> None:
-        case = self.space.at(points := self.search.values)
-        measured = self.space.measure(case, profile, replace(self.groups, pes=case.cores))
-        seconds = profile.total_s - (self._clock or 0) + self.decision_s(case)
+        self._record(self.space.measure(self.space.at(self.search.values), profile, self.groups), profile.total_s)
+
+    def _record(self, measured: TrialMeasurement, clock: float) -> None:
+        points = self.search.values
+        seconds = clock - (self._clock or 0) + self.decision_s(self.space.at(points))
         trial = StoredTrial(points, measured, seconds, self._clock is None)
-        self._clock = profile.total_s
+        self._clock = clock
         if self.checkpoint:
             self.checkpoint.add(trial, self.space.case.workload.app.files)
         self._tell(trial, resumed=False)

@@ -63,7 +63,10 @@ class Space:
         return any(point.effect == "COMPRESSION" for point in self.points)
 
     def measure(self, case: Case, profile: Profile, groups: Groups | None = None) -> TrialMeasurement:
-        return measure_trial(case, profile, groups, self.watches_links)
+        return measure_trial(case, profile, groups and replace(groups, pes=case.cores), self.watches_links)
+
+    def changes_in_flight(self, running: Mapping[str, Any], asked: Mapping[str, Any]) -> bool:
+        return all(name in self.in_flight for name in asked if asked[name] != running[name])
 
     def proposals(self, values: Mapping[str, Any], measured: TrialMeasurement) -> dict[str, tuple[Any, str]]:
         """What the period rule calls for. A period is a count that balances less often as it grows."""
