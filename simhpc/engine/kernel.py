@@ -70,7 +70,8 @@ def advance(state: EngineState, starts: NDArray[np.int64], budget: int) -> int:
     """
     status = state.status[0]
     for key in starts:
-        _become_ready(state, _task(key), key % KEY, 0, 0, 0)
+        earliest = 0 if key % KEY else state.tables.tasks[_task(key)].ready
+        _become_ready(state, _task(key), key % KEY, earliest, 0, 0)
     stop = status.done + status.messages + budget
     while not status.overflowed:
         calendar, spilled, queues = nearly_full(state)

@@ -72,6 +72,10 @@ class Task:
     edges: list[tuple[Edges, "Task", int]] = field(default_factory=list)
     inputs: list[Counter[int]] = field(default_factory=list)  # for each edge, its arrivals at each instance
 
+    def earliest(self, instance: int) -> int:
+        group = self.group
+        return 0 if instance or group.earliest is None else ps(group.earliest[self.number - group.first])
+
 
 @dataclass
 class LiveJoin:
@@ -109,7 +113,7 @@ class Simulation:
         for task in self.tasks:
             fed = set().union(*task.inputs)
             for instance in set(range(task.group.loop.count)) - fed:
-                self.become_ready(task, instance, LiveJoin(0))
+                self.become_ready(task, instance, LiveJoin(0, task.earliest(instance)))
 
     def scheduler(self, pe: int) -> Process:
         env, queue, turn = self.env, self.queues[pe], ARRIVAL + 1 + pe
@@ -180,7 +184,7 @@ class Simulation:
     def deliver(self, task: Task, instance: int, arrival: int, receive_overhead: int) -> None:
         key = task.number, instance
         if key not in self.joins:
-            self.joins[key] = LiveJoin(sum(arrivals[instance] for arrivals in task.inputs))
+            self.joins[key] = LiveJoin(sum(arrivals[instance] for arrivals in task.inputs), task.earliest(instance))
         join = self.joins[key]
         join.missing -= 1
         join.ready = max(join.ready, arrival)

@@ -137,6 +137,8 @@ def pack(graph: Graph) -> tuple[Tables, NDArray[np.int64]]:
         first_input = inputs.add(needed.tobytes(), needed.ravel) + pattern * group.loop.count
         columns = picoseconds(group.seconds), first_input, np.array(group.pe), np.array(group.priority)
         _fill_tasks(tasks[group.span], group.index, first_edge[group.span], *columns)
+        if group.earliest is not None:  # It is as if the first instance's join had begun.
+            tasks.ready[group.span], tasks.missing[group.span] = picoseconds(group.earliest), needed[pattern, 0]
         for row in np.flatnonzero((needed == 0).any(axis=1)):
             without_inputs = np.meshgrid(group.first + np.flatnonzero(pattern == row), np.flatnonzero(needed[row] == 0))
             starts.append(np.stack(without_inputs, axis=-1).reshape(-1, 2))

@@ -96,6 +96,7 @@ class Tasks:
     scale: NDArray[np.float64] | None
     priority_offset: NDArray[np.int64] | None
     watched: bool
+    earliest: NDArray[np.float64] | None
 
     def __len__(self) -> int:
         return len(self.pe)
@@ -189,6 +190,7 @@ class Graph:
         scale: ArrayLike | None = None,
         priority_offset: ArrayLike | None = None,
         watched: bool = False,
+        earliest: NDArray[np.float64] | None = None,
     ) -> Tasks:
         """Add one task for each entry of `pe`. An instance is ready when all the edges that lead to it have arrived.
 
@@ -198,6 +200,7 @@ class Graph:
         With a `seed` of their own, the draws depend on that, the PE and the iteration, and so not on the graph.
         `scale` multiplies the time and `priority_offset` adds to the priority, with one value an instance, or for
         `scale` a row over the tasks. For a `watched` group the engine records when the last task ends each instance.
+        No task's first instance is ready before its `earliest` time.
         """
         pe = checked_indices(pe, self.pes, f"{name}: PEs")
         seconds = np.asarray(seconds, dtype=np.float64)
@@ -208,7 +211,7 @@ class Graph:
         longest = (
             seconds.max(initial=0) * (2 if variations else 1) * (1 if scale is None else max(scale.max(initial=0), 1))
         )
-        if (longest + overhead) * PICOSECONDS >= CLOCK_LIMIT:
+        if (longest + overhead + (0 if earliest is None else earliest.max(initial=0))) * PICOSECONDS >= CLOCK_LIMIT:
             raise InputError(f"{name}: {CLOCK_MESSAGE}")
         group = Tasks(
             index=len(self.tasks),
@@ -226,6 +229,7 @@ class Graph:
             scale=scale,
             priority_offset=_per_instance(priority_offset, loop, np.int64),
             watched=watched,
+            earliest=earliest,
         )
         self.tasks.append(group)
         self.task_count += len(group)

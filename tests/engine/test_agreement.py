@@ -125,6 +125,7 @@ def problems(draw, weighted=True):
             scale=draw(st.sampled_from([None, rng.random(count), rng.random((count, size))])),
             priority_offset=draw(st.sampled_from([None, np.arange(count)])),
             watched=draw(st.booleans()),
+            earliest=draw(st.sampled_from([None, None, rng.choice([0, 1e-6, 3e-4], size)])),
         )
     for _ in range(draw(st.integers(1, 10))):
         source, target = draw(st.sampled_from(graph.tasks)), draw(st.sampled_from(graph.tasks))

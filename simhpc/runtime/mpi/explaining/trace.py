@@ -53,12 +53,10 @@ class TraceExplainer:
         operation_of_task: NDArray[np.integer],
         share_of_pe: Seconds,
         measured: NDArray[np.bool_],
-        is_turn: NDArray[np.bool_],
     ) -> CauseObserver:
         roles = roles_of(graph)
         roles.site, roles.counts = self._site_of[operation_of_task], share_of_pe[roles.pe] * measured
         roles.own_share *= roles.site % 3 == WORK
-        roles.ignored = is_turn
         del self._site_of
         self._observer = CauseObserver(History.starting(np.zeros(graph.pes)), roles, self._sites)
         return self._observer

@@ -20,7 +20,6 @@ from simhpc.runtime.call_tree import Exclusive, call_tree, function_table
 from simhpc.runtime.job import BYTES_PER_TASK, Job, check_memory
 from simhpc.runtime.mpi.accounting import Ledger, TaskTimes
 from simhpc.runtime.mpi.explaining.trace import Pieces, TraceExplainer
-from simhpc.runtime.mpi.replay.flat import TURN
 from simhpc.runtime.mpi.replay.graph import TraceGraphBuilder
 from simhpc.runtime.mpi.replay.layout import PeLayout, lay_out
 from simhpc.runtime.mpi.replay.matching import chains_of
@@ -29,8 +28,8 @@ from simhpc.runtime.mpi.replay.tags import readings
 from simhpc.runtime.perfect_balance import balanced_trace
 from simhpc.runtime.profile import Profile
 
-BYTES_PER_OPERATION = 450  # besides the engine's own
-TASKS_WITH_ONLOAD = 3  # for each operation
+BYTES_PER_OPERATION = 150  # besides the engine's own
+TASKS_WITH_ONLOAD = 2  # for each operation
 PART = 1 << 17  # rows
 
 
@@ -145,13 +144,13 @@ class Replay:
     def simulate(self) -> Outcome:
         """The graph's tasks and the outcome then have one PE for each rank, as the readers of a profile expect."""
         job = self._job
-        graph, operation, roles = self._flat.grouped(self._allocation.pes)
+        graph, operation = self._flat.grouped(self._allocation.pes)
         self.graph, observer = graph, None
         self._charges = self._charges.take(operation)
         if self._explainer:
             counts = self._share[self._rank_of_pe], self._charges.measured
-            observer = self._explainer.observer(graph, operation, *counts, is_turn=roles == TURN)
-        del self._flat, operation, roles
+            observer = self._explainer.observer(graph, operation, *counts)
+        del self._flat, operation
         job.check_fits(graph.task_count, graph.edge_count)
         traced = self._pe_of_rank[list(job.traced)].tolist()
         outcome = job.simulate_on(self._allocation, graph, traced, job.progress, observer=observer)

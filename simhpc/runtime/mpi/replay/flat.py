@@ -13,8 +13,8 @@ from simhpc.runtime.mpi.protocol import INTERFACE_STAGES
 Index = NDArray[np.integer]
 
 # A task's role gives its name, around that of its function. The roles after these are the stages on interfaces.
-ON_CORE, POSTED, TURN = range(3)
-ROLES = ["{}", "the start of {}", "the turn of {}", *INTERFACE_STAGES.values()]
+ON_CORE, POSTED = range(2)
+ROLES = ["{}", "the start of {}", *INTERFACE_STAGES.values()]
 BYPASSED = len(ROLES)  # it is left out of the graph
 
 
@@ -38,13 +38,14 @@ class FlatGraph(NamedTuple):
 
     further: list[tuple[Index, int, Index]]
     seconds: list[tuple[Index, NDArray[np.float64]]]  # tasks, and time that they take
+    earliest: tuple[Index, NDArray[np.float64]] | None  # tasks, and times before which they don't start
     urgent: Index
     edges: list[FlatEdges]
 
-    def grouped(self, pes: int) -> tuple[Graph, Index, Index]:
+    def grouped(self, pes: int) -> tuple[Graph, Index]:
         """A group of tasks for each function and role, and one of edges for each pair of those.
 
-        Returns the graph, and the operation and the role of each of its tasks.
+        Returns the graph, and the operation of each of its tasks.
         """
         operations, roles, homes = zip(*self.further, strict=True)
         operation = np.concatenate([np.arange(len(self.role), dtype=np.int32), *operations], dtype=np.int32)
@@ -55,14 +56,21 @@ class FlatGraph(NamedTuple):
             np.add.at(seconds, tasks, cost)
         priority[self.in_background[operation]] = -1  # the library gets on with its collectives first
         priority[self.urgent] = -1
+        earliest = np.bincount(*self.earliest, len(role)) if self.earliest else None
 
         graph, groups = Graph(pes), []
         group_of, place = np.empty((2, len(role)), np.int32)
         for (function, own_role), tasks in _by_pair(self.function[operation], role):
             if own_role != BYPASSED:
                 name, on_core = ROLES[own_role].format(self.functions[function]), own_role == ON_CORE
-                own_seconds, own_priority = _shared(seconds[tasks]), _shared(priority[tasks])
-                group = graph.add_tasks(name, pe[tasks], own_seconds, priority=own_priority, on_core=on_core)
+                group = graph.add_tasks(
+                    name,
+                    pe[tasks],
+                    _shared(seconds[tasks]),
+                    priority=_shared(priority[tasks]),
+                    on_core=on_core,
+                    earliest=None if earliest is None else earliest[tasks].astype(np.float64, copy=False),
+                )
                 group_of[tasks], place[tasks] = group.index, np.arange(len(tasks), dtype=np.int32)
                 groups.append(tasks)
         for sources, targets, protocol, nbytes, after_send in self.edges:
@@ -76,8 +84,7 @@ class FlatGraph(NamedTuple):
                     protocol=protocol,
                     after_send=after_send,
                 )
-        in_order = np.concatenate(groups)
-        return graph, operation[in_order], role[in_order]
+        return graph, operation[np.concatenate(groups)]
 
 
 def _shared(values: NDArray[Any]) -> Any:

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simhpc.program.graph import Protocol, Tier
+from simhpc.program.sorting import grouped
 from simhpc.program.trace import CALC, HUB, RECV, WAIT, Trace
 from simhpc.runtime.mpi.protocol import INTERFACE_STAGES, WAIT_BATCH, Leg, Stage, has_stage
-from simhpc.runtime.mpi.replay.flat import BYPASSED, ON_CORE, POSTED, ROLES, TURN, FlatEdges, FlatGraph, Index
+from simhpc.runtime.mpi.replay.flat import BYPASSED, ON_CORE, POSTED, ROLES, FlatEdges, FlatGraph, Index
 from simhpc.runtime.mpi.replay.layout import PeLayout
 from simhpc.runtime.mpi.replay.messages import TraceMessages
 from simhpc.runtime.mpi.replay.onload import Timetable
@@ -36,17 +37,17 @@ class TraceGraphBuilder:
 
     def build(self, chain: NDArray[np.int32]) -> FlatGraph:
         """A task follows its edges in order: to what awaits its start, its message, and to what awaits its end."""
-        urgent = self._add_work()
+        urgent, earliest = self._add_work(), None
         if timetable := self._messages.timetable:
             receiving = self._add_arrivals()
             self._add_messages(receiving)
-            self._follow(timetable, receiving)
+            earliest = self._follow(timetable, receiving)
         else:
             self._add_messages(self._receiving_tasks())
         at_start, after_send, at_end = self._signals(chain)
         edges = [at_start, *self._edges, after_send._replace(after_send=True), at_end]
         operations = self._rows["function"], self._roles, self._layout.core, self._rows["strand"] < 0
-        return FlatGraph(self._trace.functions, *operations, self._further, self._seconds, urgent, edges)
+        return FlatGraph(self._trace.functions, *operations, self._further, self._seconds, earliest, urgent, edges)
 
     def _signals(self, chain: NDArray[np.int32]) -> list[FlatEdges]:
         """The edges for the dependencies, by the moment at which they are followed."""
@@ -122,16 +123,16 @@ class TraceGraphBuilder:
         self._after_starts.append((before, after))
         return arrivals
 
-    def _follow(self, timetable: Timetable, arrivals: Index) -> None:
-        """No task on a core starts before its time, and those that have the same time keep their order."""
-        rows, messages, order = np.arange(len(self._rows), dtype=np.int32), self._messages, timetable.order
-        tasks, start = np.concatenate([rows, arrivals])[order], timetable.start[order]
-        pes = np.concatenate([self._layout.core, messages.receiving_core])[order]
-        turns = self._add_tasks(np.concatenate([rows, messages.receives])[order], TURN, pes)
-        self._seconds.append((turns, start))
-        by_pe = np.argsort(pes, kind="stable")
-        tied = np.flatnonzero((np.diff(pes[by_pe]) == 0) & (np.diff(start[by_pe]) == 0))
-        self._edges += [FlatEdges(turns, tasks), FlatEdges(tasks[by_pe[tied]], tasks[by_pe[tied + 1]])]
+    def _follow(self, timetable: Timetable, arrivals: Index) -> tuple[Index, NDArray[np.float64]]:
+        """Returns the tasks on cores and their times. Those that have the same time keep their order."""
+        pes = np.concatenate([self._layout.core, self._messages.receiving_core], dtype=np.int32)[timetable.order]
+        by_pe = grouped(pes, self._layout.allocation.pes)[1]
+        items = timetable.order[by_pe]
+        tasks = np.concatenate([np.arange(len(self._rows), dtype=np.int32), arrivals])[items]
+        start = timetable.start[items]
+        tied = np.flatnonzero((np.diff(pes[by_pe]) == 0) & (np.diff(start) == 0))
+        self._edges.append(FlatEdges(tasks[tied], tasks[tied + 1]))
+        return tasks, start
 
     def _add_messages(self, receiving: Index) -> None:
         """Find each message's task for each stage of its protocol, and add an edge for each leg."""

@@ -12,7 +12,7 @@ from simhpc.program.trace import COLLECTIVE_CONTEXT, SEND, Trace
 from simhpc.runtime.mpi.protocol import Legs, byte_seconds, core_seconds, legs_of, needs_rendezvous
 from simhpc.runtime.mpi.replay.layout import PeLayout
 from simhpc.runtime.mpi.replay.matching import Estimates, check_lengths, match
-from simhpc.runtime.mpi.replay.onload import NO_GATE, Items, Timetable, timetable
+from simhpc.runtime.mpi.replay.onload import LAST_NS, NO_GATE, Items, Timetable, timetable
 
 
 class TraceMessages:
@@ -78,11 +78,11 @@ class TraceMessages:
 
     def _items(self, trace: Trace, allocation: Allocation, core: NDArray[np.int32], least_gap: float) -> Items:
         machine, ports, sends = allocation.machine, allocation.topology.ports, self.sends
-        rows = trace.operations[sends]
+        rows = {name: trace.operations[name][sends] for name in ("rank", "peer", "nic")}
         messages = len(core) + np.arange(len(sends), dtype=np.int32)
         busy = np.concatenate([trace.work_seconds(), np.zeros(len(sends))])
         busy[sends], busy[messages] = self.core_seconds()
-        gate, rendezvous = np.zeros(len(busy), np.int64), np.zeros(len(busy), bool)
+        gate, rendezvous = np.zeros(len(busy), np.int32), np.zeros(len(busy), bool)
         gap, flight = np.zeros((2, len(busy)))
         further_bytes = self.nbytes - 1
         for way, (items, ranks) in enumerate([(sends, rows["rank"]), (messages, rows["peer"])], start=1):
@@ -92,5 +92,5 @@ class TraceMessages:
         overhead = np.where(self._by_adapter, machine.mpi.send_overhead, machine.mpi.local_overhead)
         flight[messages] = overhead + self._latency(machine)
         rendezvous[sends] = self._rendezvous
-        busy, gap, flight = (np.rint(seconds * 1e9) for seconds in (busy, gap, flight))
+        busy, gap, flight = (np.rint(seconds * 1e9).clip(max=2 * LAST_NS) for seconds in (busy, gap, flight))
         return Items(np.concatenate([core, self.receiving_core]), busy, gate, gap, flight, rendezvous)
