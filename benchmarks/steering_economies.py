@@ -1,0 +1,41 @@
+"""Whether `steer` ends as well with its economies as when it simulates every timed step, one trial at a time.
+
+python benchmarks/steering_economies.py [NAME ...]
+"""
+
+import sys
+import time
+from unittest.mock import patch
+
+import simhpc
+from simhpc.runtime import sampling
+from simhpc.studies.steer.result import SteerResult
+
+CASES = {
+    "stmv-bgq": ("stmv", "bgq", 65_536),
+    "stmv-archer2": ("stmv", "archer2", 8_192),
+    "stmv-stampede2": ("stmv", "stampede2", 4_800),
+    "apoa1-bgq": ("apoa1", "bgq", 16_384),
+}
+
+
+def steered(name: str, **options: object) -> tuple[SteerResult, float]:
+    workload, machine, cores = CASES[name]
+    start = time.perf_counter()
+    result = simhpc.steer(workload, machine=machine, cores=cores, settings={"decomp_away": 0}, **options)
+    return result, time.perf_counter() - start
+
+
+def main() -> None:
+    simhpc.steer("dhfr", machine="bgq", cores=32, budget=2)  # compiles
+    for name in sys.argv[1:] or CASES:
+        default = steered(name)
+        with patch.object(sampling, "is_worthwhile", return_value=False):
+            whole = steered(name, jobs=1)
+        for way, (result, seconds) in {"default": default, "without": whole}.items():
+            best = f"{result.best.step_ms:.4g} ms with {result.best.points}"
+            print(f"{name:16}{way:9}{seconds:5.0f} s{len(result.outcomes):3} trials  {best}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
