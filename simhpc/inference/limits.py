@@ -35,11 +35,11 @@ def limits_of(structure: Structure, fewest: int) -> Limits:
     statements = [own for own in structure.statements if not own.failure]
     laws = [law for own in statements for law in own.laws.values()]
     counts = [loop.count for loop in loops_in(structure.body) if loop.is_exact]
-    quotients: dict[str, tuple[int, str]] = {}
+    quotients: dict[str, tuple[int, str]] = {}  # only the largest of each kind, as coarse levels may well run out
     for statement in statements:
         for total, parts in _divisions(statement.laws.get("nbytes", "0")):
             key, number = (parts, int(total)) if total.isdigit() else (f"{total} // {parts}", 0)
-            quotients[key] = min(quotients.get(key, (2**62, "")), (number, f"{total} // {parts}"))
+            quotients[key] = max(quotients.get(key, (0, "")), (number, f"{total} // {parts}"))
 
     ranks = [run.ranks for run in structure.runs]
     grids = [structure.rule.dims(own) for own in ranks]

@@ -56,7 +56,7 @@ def find_structure(runs: Sequence[Events], actions: Sequence[Action], reading: R
     rule = reading.rule
     is_by_axis = np.array([own.site in reading.by_axis for own in actions])
     may_split = doing(actions, (*SENDS, *RECEIVES)) & [own.site not in reading.whole for own in actions]
-    keys = directions(runs, rule, may_split), [axes(run, rule, is_by_axis) for run in runs]
+    keys = directions(runs, rule, may_split), axes(runs, rule, is_by_axis)
     layout = Layout(runs, *keys)
     if phases := _phases(runs, layout, reading.cut):
         layout = Layout(runs, *keys, phases)

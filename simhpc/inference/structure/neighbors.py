@@ -34,13 +34,14 @@ def directions(runs: Sequence[Events], rule: GridRule, may_split: NDArray[np.boo
     _, first, calls = np.unique(numbered(action, direction, rank), return_index=True, return_counts=True)
     # If the ranks that have a neighbour still differ in their calls, it isn't the neighbours that make them differ.
     is_near[action[first][changes(calls) & ~changes(action[first], direction[first])]] = False
-    return [_with_waits(run, own * (is_uneven & is_near)[run["action"]]) for run, own in zip(runs, found, strict=True)]
+    return _with_waits(runs, [own * (is_uneven & is_near)[run["action"]] for run, own in zip(runs, found, strict=True)])
 
 
-def axes(run: Events, rule: GridRule, is_by_axis: NDArray[np.bool_]) -> Integers:
+def axes(runs: Sequence[Events], rule: GridRule, is_by_axis: NDArray[np.bool_]) -> list[Integers]:
     """For the actions that are `is_by_axis`: the axes along which the peer lies, as bits."""
-    moves = _offsets(run, rule) != 0
-    return _with_waits(run, 2 ** np.arange(len(moves)) @ moves * (is_by_axis[run["action"]] & (_peers(run) != NONE)))
+    bits = 2 ** np.arange(len(rule.order))
+    keys = [bits @ (_offsets(run, rule) != 0) * (is_by_axis[run["action"]] & (_peers(run) != NONE)) for run in runs]
+    return _with_waits(runs, keys)
 
 
 def _peers(run: Events) -> Integers:
@@ -51,13 +52,15 @@ def _offsets(run: Events, rule: GridRule) -> Integers:
     return rule.offsets(run.ranks, run["rank"], np.maximum(_peers(run), 0))
 
 
-def _with_waits(run: Events, keys: Integers) -> Integers:
+def _with_waits(runs: Sequence[Events], keys: list[Integers]) -> list[Integers]:
     """A wait has the key of its requests, unless its site ever completes several kinds at once."""
-    posts = np.flatnonzero(run["wait"] != NONE)
-    waits = run["wait"][posts]
-    keys[waits] = keys[posts]
-    keys[np.isin(run["action"], run["action"][waits[keys[waits] != keys[posts]]])] = 0
-    return keys
+    mixed = []
+    for run, own in zip(runs, keys, strict=True):
+        posts = np.flatnonzero(run["wait"] != NONE)
+        waits = run["wait"][posts]
+        own[waits] = own[posts]
+        mixed.append(run["action"][waits[own[waits] != own[posts]]])
+    return [own * ~np.isin(run["action"], np.concatenate(mixed)) for run, own in zip(runs, keys, strict=True)]
 
 
 def _orient(runs: Sequence[Events], offsets: Sequence[Integers], rule: GridRule, actions: Integers) -> None:
