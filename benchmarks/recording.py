@@ -1,4 +1,4 @@
-"""What recording costs, and how true it is. It needs Open MPI.
+"""What recordings and skeletons cost, and how true a recording is. It needs Open MPI.
 
 python benchmarks/recording.py                      with the program recording.c beside this
 python benchmarks/recording.py mpirun -n 2 ./app    with your own
@@ -67,6 +67,18 @@ def by_length(program: str, folder: Path) -> None:
         )
 
 
+def skeletons(program: str, folder: Path) -> None:
+    for steps in 10, 5000, 20_000, 80_000:  # the first loads the kernels
+        calls, recordings = 0, [folder / f"r{ranks}" for ranks in (3, 4, 6)]
+        for out in recordings:
+            command = ["mpirun", "--oversubscribe", "-n", out.name[1:], program, str(steps), "100", "1"]
+            calls += simhpc.record(command, out=out, overwrite=True, stdout=subprocess.DEVNULL).calls
+        start = time.process_time()
+        simhpc.skeleton(recordings)
+        seconds, peak = time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        print(f"a skeleton of {calls:,} calls: built and checked in {seconds:.1f} s; {peak:.2f} GiB so far", flush=True)
+
+
 def own_program(command: list[str], folder: Path) -> None:
     """The slow-down is in the CPU time of all the command's processes, so it includes their waiting."""
 
@@ -104,4 +116,5 @@ if __name__ == "__main__":
             source, program = Path(__file__).with_suffix(".c"), f"{name}/steps"
             subprocess.run(["mpicc", "-O2", "-g", source, "-o", program], check=True)
             by_grain(program, Path(name))
+            skeletons(program, Path(name))
             by_length(program, Path(name))

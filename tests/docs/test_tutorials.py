@@ -1,6 +1,7 @@
 """The tutorials print what they show, and the manual's links lead somewhere."""
 
 import re
+import shutil
 from collections import Counter
 from urllib.parse import unquote, urlsplit
 
@@ -18,6 +19,8 @@ def page_name(page):
 
 @pytest.mark.parametrize("page", PAGES, ids=page_name)
 def test_a_page_shows_what_its_commands_print(page):
+    if page.stem == "record-your-program" and not shutil.which("mpicc"):
+        pytest.skip("MPI is not installed")
     mismatches = follow(page)
     assert not mismatches, "\n".join([*map(str, mismatches), "`python tests/docs/tutorials.py --update` rewrites them"])
 

@@ -11,6 +11,7 @@ import simhpc
 from simhpc.case import make_case
 from simhpc.formats.recording.folder import write_recording
 from simhpc.inference import infer
+from simhpc.program.mpi_record import Compute, walk
 
 
 @pytest.fixture
@@ -128,6 +129,24 @@ def test_imbalance_is_kept(load):
 
     found = infer([record(program, own) for own in (4, 8, 16)]).program(100)
     assert predicted_seconds(found) == pytest.approx([4e-3 * load(rank, 100) for rank in range(100)], rel=0.03)
+
+
+def test_work_between_exchanges_is_not_charged_to_them():
+    def exchange(p):
+        for way in 1, -1:
+            p.sendrecv((p.rank + way) % p.size, 8, (p.rank - way) % p.size)
+
+    def program(p):
+        for step in range(20):
+            exchange(p)
+            p.work(1e-3)
+            if step % 10 == 9:
+                p.collective("Allreduce", 8)
+
+    found = infer([record(program, own) for own in (3, 5)]).program(8)
+    assert {
+        own.function for own in walk(found.main) if isinstance(own.operation, Compute) and own.operation.seconds.any()
+    } == {"main"}
 
 
 def wavering(p):

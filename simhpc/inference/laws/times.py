@@ -13,7 +13,7 @@ from simhpc.inference.structure.tree import Computation, Loop
 Floats = NDArray[np.float64]
 NOISE, NOISE_S = 0.07, 3e-7  # of a measured time: a share of it, and what the clock and a cold cache add
 ANOTHER_ROLE = 3.0  # ranks that take so many times as long as the others get a law of their own
-LEAST_IMBALANCE = 0.015  # of the whole time. One that costs less is left out.
+LEAST_IMBALANCE = 0.03  # of the whole time. One that costs less is left out.
 QUANTILES = 9
 MOST_FEATURES = 3
 

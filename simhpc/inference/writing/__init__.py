@@ -13,7 +13,7 @@ from simhpc.inference.structure.tree import Statement
 from simhpc.inference.writing.body import BodyWriter
 from simhpc.inference.writing.calls import CallWriter
 from simhpc.inference.writing.sharing import shortened
-from simhpc.inference.writing.text import MARK, indented, wrapped
+from simhpc.inference.writing.text import MARK, comment, indented, wrapped
 from simhpc.text import joined
 
 HELPERS = ("InputError", "ProcessGrid", "block", "dims_create", "imbalance", "iterations", "log2")
@@ -67,6 +67,8 @@ def write(
     head += (
         [f"from simhpc import {', '.join(helpers)}", ""] if (helpers := [own for own in HELPERS if own in used]) else []
     )
+    host = structure.runs[-1].recording.processor or "the recording host"
+    head += comment(f"Work takes the seconds that it took on {host}. --set seconds_scale multiplies them.")
     head.append(f"SETTINGS = {settings}".replace("'", '"'))
 
     lines, statements = [], {}

@@ -18,6 +18,14 @@ def _common(paths: Sequence[Path]) -> Path:
     return tuple(own[0] for own in takewhile(lambda own: len(set(own)) == 1, zip(*paths, strict=False)))
 
 
+def _may_be_outside(part: Part) -> bool:
+    """A branch, the main loop, or a loop of work and one other loop, as a step is that calls a halo exchange."""
+    if not isinstance(part, Loop):
+        return isinstance(part, Branch)
+    calling = [own for own in part.body if not isinstance(own, Computation)]
+    return part.index == STEP or (len(calling) == 1 < len(part.body) and isinstance(calling[0], Loop))
+
+
 class BodyWriter:
     def __init__(self, calls: CallWriter, statements: Sequence[Statement], may_have_steps: bool) -> None:
         self._calls, self._may_have_steps = calls, may_have_steps
@@ -35,8 +43,8 @@ class BodyWriter:
         return tuple(zip(("", *(frame.place for frame in frames)), part.site.functions, strict=False))
 
     def _body(self, body: Sequence[Part], base: Path, regions: int) -> list[str]:
-        """A computation is in the innermost function that has both its neighbours. A branch or the main loop may be
-        around the call of a function or within it, and is put outside all that it doesn't share with a neighbour."""
+        """A computation is in the innermost function that has both its neighbours. What may be around the call of a
+        function or within it is put outside all that it doesn't share with a neighbour."""
         paths = [None if isinstance(part, Computation) else self._path(part) for part in body]
 
         def path(place: int) -> Path:
@@ -46,7 +54,7 @@ class BodyWriter:
             )
             if (own := paths[place]) is None:
                 return _common(list(nearest))
-            if isinstance(part := body[place], Branch) or (isinstance(part, Loop) and part.index == STEP):
+            if _may_be_outside(body[place]):
                 return max((_common([own, other]) for other in nearest), key=len)
             return own
 
