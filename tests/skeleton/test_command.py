@@ -9,6 +9,7 @@ from skeleton.ranks import predicted_seconds, predicted_traffic, record, recorde
 
 import simhpc
 from simhpc.case import make_case
+from simhpc.formats.recording import Family
 from simhpc.formats.recording.folder import write_recording
 from simhpc.inference import infer
 from simhpc.program.mpi_record import Compute, walk
@@ -68,6 +69,17 @@ def test_what_follows_no_rule_is_named_with_its_share(stored):
     assert part.share == pytest.approx(times["with_strangers", "MPI_Sendrecv"] / times.sum())
     assert "# Left out: MPI_Sendrecv in with_strangers" in result.source
     assert not result.check.passed
+
+
+def one_sided(p):
+    p.call("Put", Family.UNREPRESENTED)
+    p.collective("Barrier")
+
+
+def test_a_call_without_a_model_is_named(stored):
+    result = simhpc.skeleton(stored(one_sided, [2, 3]))
+    assert [(own.treatment, own.calls) for own in result.parts] == [("left out", 3)]
+    assert "# Left out: MPI_Put in one_sided" in result.source
 
 
 def sparse_all_to_all(p):

@@ -28,6 +28,7 @@ OVER_RANKS: Terms = {
 # These would decide every large run, so they are tried only for what has grown with each recording.
 GROWING: Terms = {" * log2(ranks)": 12.0, " * ranks": 12.0, " * ranks**0.5": 16.0}
 OVER_SIZES: Terms = {"": 0.0, " * n": 0.0, " * n**2": 0.0, " * n**3": 0.0, " * n * log2(n)": 3.0}
+GHOSTS = np.geomspace(0.02, 1, 30)  # the widths of a block's halo that are tried, as shares of the problem's side
 FURTHER_TERM = 3.0
 OUTLIER = 9.0  # the cost of doing without one recording, in which the host may have been busy
 NOISE_LEVELS = {2.5: 3.0, 1.0: 0.0, 0.3: 1.0, 0.1: 3.0, 0.01: 6.0}  # in units of the usual noise, each with its cost
@@ -58,6 +59,7 @@ def over_face(lengths: Sequence[str], face: Sequence[str]) -> Terms:
     edges = {_per(own): 0.0 for count in range(1, len(face) + 1) for own in combinations(face, count)}
     if len(face) == 2:
         edges[f" * (1 / {face[0]} + 1 / {face[1]})"] = 0.0
+        edges |= {f" * (1 / {face[0]} + {ghosts:.2g}) * (1 / {face[1]} + {ghosts:.2g})": 4.0 for ghosts in GHOSTS}
     return {term: cost + 6 for term, cost in over_grid(lengths).items()} | {"": 1.0, " / ranks": 3.0} | edges
 
 

@@ -69,6 +69,8 @@ def write(
     )
     host = structure.runs[-1].recording.processor or "the recording host"
     head += comment(f"Work takes the seconds that it took on {host}. --set seconds_scale multiplies them.")
+    for site in structure.runs[-1].recording.unrepresented():
+        head += comment(f"Left out: {site}, as simhpc has no model of it.")
     head.append(f"SETTINGS = {settings}".replace("'", '"'))
 
     lines, statements = [], {}

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from simhpc.errors import InputError
-from simhpc.files import write_atomic
+from simhpc.files import check_readable, write_atomic
 from simhpc.formats.recording import Recording
 from simhpc.formats.recording.folder import folder_of, read_recording
 from simhpc.formats.recording.notes import notes_on
@@ -20,6 +20,7 @@ from simhpc.studies.skeleton.result import SkeletonResult
 
 MAX_CALLS = 20_000_000  # of all recordings together
 MAX_SITES = 5_000
+BYTES_PER_CALL = 450  # of memory, with the replay of the largest recording
 LEAST_SHARED = 0.25  # of the call sites of two recordings of one program
 
 
@@ -80,6 +81,7 @@ def _read(folders: Sequence[Path]) -> dict[Path, Recording]:
         calls += sum(len(own.calls) for own in recording.by_rank)
         if calls > MAX_CALLS:
             raise InputError(f"the recordings have over {MAX_CALLS:,} calls, which is the limit; record fewer steps")
+        check_readable(folder, calls * BYTES_PER_CALL)
         if len(recording.sites) > MAX_SITES:
             raise InputError(f"{folder} calls MPI from over {MAX_SITES:,} places, which is the limit")
         if recording.size is not None and not (recording.size.is_integer() and 0 < recording.size < 2**40):

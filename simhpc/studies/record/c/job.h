@@ -8,6 +8,7 @@
 #define CALLER __builtin_return_address(0)
 
 static int64_t process_start_ns;
+static int has_more_ranks_than_cores;
 
 static int list_module(struct dl_phdr_info *module, size_t size, void *names) {
     return fwrite(module->dlpi_name, strlen(module->dlpi_name) + 1, 1, names) != 1;
@@ -53,7 +54,9 @@ static int begin_recording(int function, void *caller, int error) {
     open_output(rank_in(MPI_COMM_WORLD));
     if (!recording) return error;
     char version[MPI_MAX_LIBRARY_VERSION_STRING];
-    int length, level;
+    int length, level, ranks;
+    PMPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    has_more_ranks_than_cores = ranks > sysconf(_SC_NPROCESSORS_ONLN);
     PMPI_Query_thread(&level);
     are_threads_concurrent = level == MPI_THREAD_MULTIPLE;
     PMPI_Get_library_version(version, &length);

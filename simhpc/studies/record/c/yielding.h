@@ -5,10 +5,11 @@
 #define LONGEST_NAP_NS 20000000
 
 /* Libraries call this while they wait. A real yield would hand a whole time slice to any other busy program, for each
-   message. So the rank sleeps, and the longer it has waited, the more rarely it disturbs those that compute. */
+   message. So a rank that shares its core sleeps, and the longer it has waited, the more rarely it disturbs those that
+   compute. One with a core of its own would only wake late. */
 int sched_yield(void) {
     static __thread int64_t call_left_ns = -1, began_ns;
-    if (!thread.is_in_call) return syscall(SYS_sched_yield);
+    if (!thread.is_in_call || !has_more_ranks_than_cores) return syscall(SYS_sched_yield);
     int64_t now = cpu_ns(CLOCK_MONOTONIC);
     if (call_left_ns != thread.left_ns) { /* the first of this call, and the only one of a test */
         call_left_ns = thread.left_ns, began_ns = now;
