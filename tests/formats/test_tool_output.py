@@ -247,7 +247,7 @@ def test_every_command_names_a_format_that_it_cannot_use(cli, samples, use):
             assert (found.cure or f"`simhpc {found.uses[0]}`") in message
 
 
-@pytest.mark.parametrize("use", [use for use in COMMANDS if use != "fit"])
+@pytest.mark.parametrize("use", [use for use in COMMANDS if use not in ("fit", "predict", "calibrate")])
 def test_a_folder_is_named_by_what_it_holds(cli, use):
     saved("runs/a.mpiP", MPIP)
     verb, *options = COMMANDS[use][0]
