@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -109,6 +110,7 @@ def _cuts(
     near = np.unique(np.r_[small, sizes[probe] // small][:, None] + np.arange(-6, 4))
     totals = (near[:, None] * parts[probe] + np.arange(min(parts[probe], 64))).ravel()
     totals = totals[totals >= parts.max()]
+    totals = totals[np.argsort(~_is_round(totals), kind="stable")]
     is_edge = (index == 0).astype(np.int64) + (index == parts - 1)
     is_placed = index.min() < index.max()
     variants = np.array([pair for pair in product(MARGINS, EDGES) if is_placed or not pair[1]])
@@ -128,10 +130,14 @@ def _cuts(
                 if (key := (own.tobytes(), more, ends)) not in seen and own.min() < own.max():
                     seen.add(key)
                     total = plus("n", number) if base[0] else str(number)
-                    price = (
-                        cost + STYLES[style] + MARGINS[more] + EDGES[ends] + (abs(number) / 10 - 0.5 if base[0] else 0)
-                    )
+                    price = cost + STYLES[style] + MARGINS[more] + EDGES[ends]
+                    price += abs(number) / 10 - 0.5 if base[0] else -0.05 * _is_round(number)
                     yield Factor(_cut_law(total, axis, style, more, ends), own, price, total, axis)
+
+
+def _is_round(total: Any) -> Any:
+    """As the sizes are that people choose."""
+    return (total % 50 == 0) | (total % 16 == 0)
 
 
 def _cut_law(total: str, axis: Axis, style: str, margin: int, edge: int) -> str:

@@ -32,7 +32,7 @@ def condition(observed: Observed, peer: str = "") -> str | None:
     tests = {test: observed.sampled(test) == 1 for test in dict.fromkeys(_tests(observed, peer))}
     # With enough tests of any kind, any ranks could be picked. So only those for edges may be many.
     edges = {test: values for test, values in tests.items() if _IS_EDGE.fullmatch(test)}
-    for own, most in (tests, MOST_TESTS), (edges, MOST_EDGES):
+    for own, most in (tests, 1), (edges, MOST_TESTS), (tests, MOST_TESTS), (edges, MOST_EDGES):
         if chosen := _covering(own, observed.samples, most):
             return both(chosen)
         if chosen := _covering({test: ~values for test, values in own.items()}, ~observed.samples, most):
