@@ -83,29 +83,29 @@ def skeleton(counts, steps):
 JOBS = {
     "run-mpi": (
         simulating("run", "npb-cg", "tsubame3", 64, "class=B"),
-        simulating("run", "npb-mg", "bgq", 16_384, "class=D"),
+        simulating("run", "npb-mg", "bgq", 4096, "class=D"),
     ),
-    "run-namd": (simulating("run", "dhfr", "bgq", 128), simulating("run", "f1atpase", "bgq", 8192)),
+    "run-namd": (simulating("run", "dhfr", "bgq", 128), simulating("run", "f1atpase", "bgq", 4096)),
     "run-loggops": (simulating("run", "halo3d", "loggops", 216), simulating("run", "halo3d", "loggops", 8000)),
     "run-goal": (replaying("goal", "npb-sp", 16, "class=A"), replaying("goal", "npb-cg", 256, "class=C")),
     "run-simgrid": (replaying("simgrid", "npb-sp", 16, "class=A"), replaying("simgrid", "npb-cg", 256, "class=C")),
-    "steer": (simulating("steer", "jacobi3d", "bgq", 64), simulating("steer", "apoa1", "bgq", 2048)),
+    "steer": (simulating("steer", "jacobi3d", "bgq", 64), simulating("steer", "apoa1", "bgq", 1024)),
     "sweep": (
         simulating("sweep", "npb-is", "tsubame3", [8, 16, 32], "class=B"),
-        simulating("sweep", "npb-bt", "tsubame3", [side**2 for side in range(4, 33, 4)], "class=D"),
+        simulating("sweep", "npb-bt", "tsubame3", [side**2 for side in range(4, 21, 4)], "class=D"),
     ),
     "fit": (fitting("functions.csv", "ranks=4096"), fitting("call-paths.csv", "ranks=4096")),
-    "predict": (predicting("mg.csv", [128, 256]), predicting("mg.csv", [1024, 2048, 4096, 8192])),
+    "predict": (predicting("ft.csv", [64, 128]), predicting("mg.csv", [256, 1024])),
     "analyze": tuple(Job(f"analyze {name}", f"simhpc.analyze({name!r})") for name in ("64-pes.csv", "65536-pes.csv")),
-    "validate": (validating("mg.csv"), validating("npb.csv")),
-    "calibrate": (calibrating("osu.txt"), calibrating("mg.csv")),
+    "validate": (validating("ft.csv"), validating("npb.csv")),
+    "calibrate": (calibrating("osu.txt"), calibrating("ft.csv")),
     "report": (
         of_a_result("report", "run npb-ft --machine tsubame3 --cores 32"),
-        of_a_result("report", "fit call-paths.csv --predict ranks=4096"),
+        of_a_result("report", "run halo3d --machine bgq --cores 65536"),
     ),
     "rerun": (
         of_a_result("rerun", "run npb-ft --machine tsubame3 --cores 32"),
-        of_a_result("rerun", "run jacobi3d --machine bgq --cores 16384"),
+        of_a_result("rerun", "run jacobi3d --machine bgq --cores 8192"),
     ),
     "export": (exporting("goal", "npb-sp", 16, "class=A"), exporting("simgrid", "npb-cg", 256, "class=C")),
     "record": (recording(2, 100), recording(4, 50_000)),
@@ -120,8 +120,9 @@ def write_inputs(folder: Path) -> None:
         "call-paths.csv": _series(20_000),
         "64-pes.csv": _pes(64),
         "65536-pes.csv": _pes(65_536),
-        "npb.csv": _runs(),
-        "osu.txt": ["# OSU MPI Latency Test", *(f"{2**power} {1.4 + 2**power / 9000:.2f}" for power in range(23))],
+        "ft.csv": _runs(["ft"], [8, 16, 32]),
+        "npb.csv": _runs(["bt", "cg", "is", "sp"], [16, 64, 256]),
+        "osu.txt": _latencies(),
     }
     for name, lines in tables.items():
         (folder / name).write_text("\n".join(lines) + "\n")
@@ -145,9 +146,15 @@ def _pes(count: int) -> Iterator[str]:
         yield f"{pe},{busy:.4f},{0.95 - busy:.4f},0.05"
 
 
-def _runs() -> Iterator[str]:
+def _latencies() -> Iterator[str]:
+    yield from ("# OSU MPI Latency Test v7.2", "# Size          Latency (us)")
+    for power in range(23):
+        yield f"{2**power} {1.4 + 2**power / 9000:.2f}"
+
+
+def _runs(kernels: list[str], counts: list[int]) -> Iterator[str]:
     """The times are made up, as only the cost of simulating the runs matters here."""
     yield "workload,machine,cores,settings,time_s"
-    for kernel in "bt", "cg", "ft", "is", "lu", "mg", "sp":
-        for cores in 16, 64, 256:
-            yield f"npb-{kernel},tsubame3,{cores},class=C,{400 / cores}"
+    for kernel in kernels:
+        for cores in counts:
+            yield f"npb-{kernel},tsubame3,{cores},class=B,{30 / cores}"

@@ -20,7 +20,7 @@ from typing import NamedTuple
 
 from command_jobs import JOBS, PROGRAM, Job, simulating, write_inputs
 
-TRIES, ENOUGH_S = 5, 6.0  # No further try starts once they have taken so long together.
+TRIES, ENOUGH_S = 5, 3.0  # No further try starts once they have taken so long together.
 PEER_RANKS = 4096, 32_768
 # An installed package has its bytecode.
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
