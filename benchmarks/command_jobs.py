@@ -157,4 +157,4 @@ def _runs(kernels: list[str], counts: list[int]) -> Iterator[str]:
     yield "workload,machine,cores,settings,time_s"
     for kernel in kernels:
         for cores in counts:
-            yield f"npb-{kernel},tsubame3,{cores},class=B,{30 / cores}"
+            yield f"npb-{kernel},tsubame3,{cores},class=B,{46 / cores**0.8:.3g}"

@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 
@@ -68,11 +69,11 @@ def run(graph: Graph, allocation: Allocation, options: Options) -> Outcome:
         raise InputError(CLOCK_MESSAGE)
 
     first_instance = tables.groups.first_instance
-    return Outcome(
+    outcome = Outcome(
         end=int(status[0].end),
         free=pes.idle_since.copy(),
         tally=state.tally,
-        completed=tables.tasks.completed.copy(),
+        completed=tables.tasks.completed,
         watched={
             group.index: tables.instances.end[first_instance[group.index] :][: group.loop.count].copy()
             for group in graph.tasks
@@ -84,6 +85,8 @@ def run(graph: Graph, allocation: Allocation, options: Options) -> Outcome:
         sends=state.sends[: status[0].sends].copy(),
         wall_s=wall_s,
     )
+    del state, tables, log  # so that the copy doesn't add to the peak of memory
+    return replace(outcome, completed=outcome.completed.copy())
 
 
 class _Log:
