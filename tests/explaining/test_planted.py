@@ -181,6 +181,20 @@ def test_a_traced_collective_is_one(tmp_path):
     assert result.efficiency == approx(simhpc.run(mpi, **case).efficiency, abs=0.001)
 
 
+def test_long_and_short_work_of_a_trace_is_no_variation(tmp_path):
+    def mpi(comm, settings):
+        with comm.steps(STEPS):
+            comm.compute(seconds=0.1 * MS)
+            comm.bcast(8)
+            comm.compute(seconds=np.where(comm.rank == 2, 20 * MS, 10 * MS))
+            comm.allreduce(8)
+
+    case = {"machine": machine_named("round"), "cores": 4, "settings": {"ranks_per_node": 1}}
+    simhpc.export(mpi, **case, format="simgrid", out=tmp_path / "trace")
+    delays = simhpc.run(tmp_path / "trace", **case).delays
+    assert (delays.imbalance[0], delays.variation[0]) == approx((3 / 4 * 10 / 20.1, 0), abs=0.005)
+
+
 def test_the_critical_path_of_a_message_driven_chain():
     """Each of four objects passes a token on, beside work that nothing waits for."""
 

@@ -1,6 +1,7 @@
 """Explaining a trace, which is one segment."""
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,14 +10,13 @@ from simhpc.engine.model import picoseconds
 from simhpc.program.graph import Graph
 from simhpc.program.mpi.steps import Busy
 from simhpc.program.mpi_record import CallPath
-from simhpc.program.sorting import grouped
+from simhpc.program.sorting import grouped, numbered
 from simhpc.program.trace import COLLECTIVE_CONTEXT, HUB, WAIT, Trace
 from simhpc.runtime.causes import CauseObserver, History, Site, roles_of
 from simhpc.runtime.causes.critical_path import critical_path
 from simhpc.runtime.mpi.explaining import Seconds, explained, wait_states, with_the_end, work_by_rank
 from simhpc.runtime.profile import Profile
 
-WORK, CALL, COLLECTIVE_CALL = range(3)  # the sites of each call path
 Pieces = Callable[[int], Sequence[Busy]]  # what an operation's work is made of, in a trace that was a program
 
 
@@ -32,19 +32,19 @@ class TraceExplainer:
     ) -> None:
         """Each rank's `measured` operations count towards its time with its `share`."""
         own_s, rank = trace.own_seconds(), trace.operations["rank"]
-        kind = np.where(_in_collective(trace), np.int8(COLLECTIVE_CALL), np.int8(CALL))
-        kind[own_s > 0] = WORK
-        self._site_of, self._sites, done = 3 * path_of + kind, [], []
-        working = np.flatnonzero(own_s)
-        starts, order = grouped(path_of[working], len(paths))
-        for path, rows in zip(paths, np.split(working[order], starts[1:-1]), strict=True):
-            work: Sequence[Busy] = ()
-            if len(rows):
-                turns, seconds, counts = (np.bincount(rank[rows], own) for own in (None, own_s[rows], measured[rows]))
-                ranks = np.flatnonzero(turns).astype(np.int32)
-                work = pieces(rows[0]) if pieces else [Busy(path, ranks, seconds[ranks] / turns[ranks])]
-                done += [(busy, counts[busy.ranks] * share[busy.ranks]) for busy in work]
-            self._sites += [Site(work), Site((), path, path), Site((), path, path, collective=True)]
+        self._sites = [Site((), path, path, collective) for path in paths for collective in (False, True)]
+        self._site_of, self._first_work = 2 * path_of + _in_collective(trace), len(self._sites)
+        working, done = np.flatnonzero(own_s), []
+        place, places = numbered(path_of[working] if pieces else _surroundings(path_of, working, len(paths)))
+        self._site_of[working] = self._first_work + place
+        starts, order = grouped(place.astype(np.int32), len(places))
+        for start, end in pairwise(starts):
+            rows = working[order[start:end]]
+            turns, seconds, counts = (np.bincount(rank[rows], own) for own in (None, own_s[rows], measured[rows]))
+            ranks = np.flatnonzero(turns).astype(np.int32)
+            work = pieces(rows[0]) if pieces else [Busy(paths[path_of[rows[0]]], ranks, seconds[ranks] / turns[ranks])]
+            done += [(busy, counts[busy.ranks] * share[busy.ranks]) for busy in work]
+            self._sites.append(Site(work))
         self._work = work_by_rank(done, trace.ranks)
 
     def observer(
@@ -56,7 +56,7 @@ class TraceExplainer:
     ) -> CauseObserver:
         roles = roles_of(graph)
         roles.site, roles.counts = self._site_of[operation_of_task], share_of_pe[roles.pe] * measured
-        roles.own_share *= roles.site % 3 == WORK
+        roles.own_share *= roles.site >= self._first_work
         del self._site_of
         self._observer = CauseObserver(History.starting(np.zeros(graph.pes)), roles, self._sites)
         return self._observer
@@ -72,6 +72,12 @@ class TraceExplainer:
         waits = with_the_end(wait_states(observed), history, last, early_s, float(np.sum(window.idle)))
         path = critical_path(history, last, max(int(history.links.end[last] - picoseconds(profile.time_s)), 0))
         return explained(profile, waits, path, self._work, np.asarray(window.busy), float(observed.ideal_seen.max()))
+
+
+def _surroundings(path_of: NDArray[np.int32], rows: NDArray[np.intp], paths: int) -> NDArray[np.int64]:
+    """A function has long and short pieces of work, which the calls before and after them tell apart."""
+    before, after = (path_of.take(rows + way, mode="clip").astype(np.int64) for way in (-1, 1))
+    return (before * paths + after) * paths + path_of[rows]
 
 
 def _in_collective(trace: Trace) -> NDArray[np.bool_]:
