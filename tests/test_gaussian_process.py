@@ -36,7 +36,7 @@ def test_the_log_evidence_is_the_normal_density_up_to_a_constant():
 
 
 def test_pics_and_the_fitter_start_without_scipys_slow_modules():
-    code = "import sys, simhpc.pics, simhpc.modeling; print(*sys.modules)"
+    code = "import sys, simhpc.pics.tuner, simhpc.modeling; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "simhpc.gaussian_process" in loaded
     assert not {"scipy.linalg", "scipy.special", "scipy.stats"} & set(loaded)

@@ -140,7 +140,7 @@ def test_a_long_alltoall_is_sampled_after_its_wait(monkeypatch):
 
     monkeypatch.setattr(sampling, "EFFORT", 1)
     monkeypatch.setattr(waits, "LONG_ALLTOALL", 1)
-    short, full = (run(program, 256, "bgq", shortcuts=allowed) for allowed in (True, False))
+    short, full = (run(program, 512, "bgq", shortcuts=allowed) for allowed in (True, False))
     assert any("rounds of MPI_Ialltoall" in sentence for sentence in short.shortcuts) and not full.shortcuts
     assert short.time_s == approx(full.time_s, rel=0.01)
 
