@@ -74,10 +74,10 @@ class TraceExplainer:
         return explained(profile, waits, path, self._work, np.asarray(window.busy), float(observed.ideal_seen.max()))
 
 
-def _surroundings(path_of: NDArray[np.int32], rows: NDArray[np.intp], paths: int) -> NDArray[np.int64]:
+def _surroundings(path_of: NDArray[np.int32], rows: NDArray[np.intp], paths: int) -> NDArray[np.intp]:
     """A function has long and short pieces of work, which the calls before and after them tell apart."""
-    before, after = (path_of.take(rows + way, mode="clip").astype(np.int64) for way in (-1, 1))
-    return (before * paths + after) * paths + path_of[rows]
+    before, after = (path_of.take(rows + way, mode="clip") for way in (-1, 1))
+    return np.ravel_multi_index((before, after, path_of[rows]), (paths,) * 3)
 
 
 def _in_collective(trace: Trace) -> NDArray[np.bool_]:
