@@ -47,6 +47,7 @@ from .program.mpi.patterns import block as block
 from .program.mpi.patterns import imbalance as imbalance
 from .program.mpi.patterns import iterations as iterations
 from .program.mpi.patterns import log2 as log2
+from .program.mpi.irregular import irregular_exchange as irregular_exchange
 from .program.mpi.grid import dims_create as dims_create
 
 # Message-driven programs: `charm(runtime, settings)`.
@@ -58,7 +59,7 @@ from .runtime.charm import Runtime as Runtime
 from .runtime.charm.segment import Segment as Segment
 
 # Placing objects and their data on PEs.
-from .runtime.charm.placement import bisection_order as bisection_order
+from .program.bisection import bisection_order as bisection_order
 from .runtime.charm.placement import data_copies as data_copies
 from .runtime.charm.placement import partition as partition
 

@@ -29,7 +29,7 @@ NAMD, TRACE = "simhpc.apps.namd", "simhpc.case.trace"
 _SHIPPED = re.compile(rf"simhpc\.apps(\.[a-z][a-z0-9_]*)+|{re.escape(TRACE)}")
 _FUNCTIONS = ("mpi", "charm", "configure", "resolve")
 _STEERING = ("control_points", "constraints")
-OPTIONAL_NAMES = ("SETTINGS", "Settings", "IN_FLIGHT", "configure", "resolve", *_STEERING)
+OPTIONAL_NAMES = ("SETTINGS", "Settings", "IN_FLIGHT", "CAVEATS", "configure", "resolve", *_STEERING)
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,7 @@ class Application:
     control_points: Callable[[Any, int], Iterable["ControlPoint"]] | None = None
     constraints: Callable[[Any, int], Iterable["Constraint"]] | None = None
     in_flight: frozenset[str] = frozenset()
+    caveats: tuple[str, ...] = ()  # what its results are to be read with
     script: OwnCode | None = None  # where the code is the user's own
 
     @property
@@ -114,8 +115,12 @@ def _from_module(module: ModuleType, where: str, **more: Any) -> Application:
     in_flight = defined.get("IN_FLIGHT", ())
     if not isinstance(in_flight, Iterable):
         raise InputError(f'{where}: IN_FLIGHT must be a list of names of settings, such as ["depth"]')
+    caveats = defined.get("CAVEATS", ())
+    if not isinstance(caveats, list | tuple) or not all(isinstance(own, str) for own in caveats):
+        raise InputError(f"{where}: CAVEATS must be a list of sentences")
     return Application(
         module.__name__,
+        caveats=tuple(caveats),
         settings_model=_settings_model(defined, where),
         in_flight=frozenset([in_flight] if isinstance(in_flight, str) else in_flight),
         **parts,

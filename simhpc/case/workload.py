@@ -120,7 +120,8 @@ def load_workload(workload: AnyWorkload, overrides: Mapping[str, Any] | None = N
         return workload
     if callable(workload):
         function = OwnFunction.of(workload)
-        return Workload(function.name, script_application(function))
+        app = script_application(function)
+        return Workload(function.name, app, notes=_noted(app.caveats))
     if not isinstance(workload, str | os.PathLike):
         cure = "pass its function mpi or charm" if isinstance(workload, ModuleType) else "give one without calling it"
         raise InputError(f"a workload is a name, a file or a function, not {workload!r:.60}; {cure}")
@@ -133,8 +134,13 @@ def load_workload(workload: AnyWorkload, overrides: Mapping[str, Any] | None = N
     if path.suffix.lower() == ".toml":
         return _preset(path, own=True)
     if path.suffix.lower() == ".py":
-        return Workload(str(path), script_application(Script(path, read_text(path, SCRIPT_LIMIT_MB))), path=path)
+        app = script_application(Script(path, read_text(path, SCRIPT_LIMIT_MB)))
+        return Workload(str(path), app, path=path, notes=_noted(app.caveats))
     return _other_tools_file(path, overrides or {})
+
+
+def _noted(caveats: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(f"note: {own}" for own in caveats)
 
 
 class _Preset(Description):

@@ -1,22 +1,27 @@
 """From recordings of a program at several rank counts to a workload for any. See docs/reference/skeleton.md.
 
 events -> grid -> structure (statements and loops) -> laws -> links -> work -> writing
+
+Where the peers follow no rule, those events are replaced by a stand-in, and it begins again.
 """
 
 import re
 import traceback
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import groupby
 from types import SimpleNamespace
 from typing import Any
 
 from simhpc.errors import InputError
 from simhpc.formats.recording import Recording
-from simhpc.inference.events import events_of
+from simhpc.inference.events import Action, Events, events_of
+from simhpc.inference.laws.symmetry import turn_back_on_short_axes
 from simhpc.inference.limits import Limits, limits_of
 from simhpc.inference.links import Links
 from simhpc.inference.search import best_explainer
+from simhpc.inference.stand_ins import StandIn, irregular_exchanges, with_stand_ins
+from simhpc.inference.stand_ins.fitting import add_laws
 from simhpc.inference.structure import Structure
 from simhpc.inference.structure.tree import Branch, Loop, Part, Statement, statements_in
 from simhpc.inference.work import add_work
@@ -32,7 +37,8 @@ class Skeleton:
     text: str
     structure: Structure
     limits: Limits
-    unused: list[int] = field(default_factory=list)  # the rank counts of recordings that take another path
+    unused: list[int]  # the rank counts of recordings that take another path
+    stand_ins: Sequence[StandIn]
 
     def program(self, ranks: int, size: float | None = None) -> MpiProgram:
         return _recorded(self.text, ranks, size)
@@ -41,10 +47,22 @@ class Skeleton:
 def infer(recordings: Sequence[Recording]) -> Skeleton:
     ordered = sorted(recordings, key=lambda own: (own.ranks, own.size or 0))
     runs, actions = events_of(ordered)
+    stand_ins: list[StandIn] = []
+    while True:
+        skeleton = _found(runs, actions, stand_ins)
+        if not (irregular := irregular_exchanges(skeleton.structure, runs, actions)):
+            return skeleton
+        runs, actions = with_stand_ins(runs, actions, irregular)
+        stand_ins += irregular
+
+
+def _found(runs: Sequence[Events], actions: Sequence[Action], stand_ins: Sequence[StandIn]) -> Skeleton:
     explainer = best_explainer(runs, actions)
     structure = explainer.structure
+    turn_back_on_short_axes(structure.exchanges, structure.short_axes)
+    for stand_in in stand_ins:
+        add_laws(stand_in, explainer.observer)
     links = Links(structure)
-    links.leave_out_partners()
     links.add_tags(explainer.tags)
     structure.body[:] = _branched(structure.body, ())
     add_work(structure, explainer.observer)
@@ -55,10 +73,9 @@ def infer(recordings: Sequence[Recording]) -> Skeleton:
     while True:
         source = write(structure, links.pending(), explainer.teams, limits, may_have_steps)
         if not (culprits := _culprits(source, structure, limits)):
-            return Skeleton(source.text, structure, limits, unused)
+            return Skeleton(source.text, structure, limits, unused, stand_ins)
         for statement in culprits:
-            statement.failure = "its rules don't fit those of its partners"
-        links.leave_out_partners()
+            structure.leave_out(statement, "its rules don't fit those of its partners")
 
 
 def _branched(body: Sequence[Part], known: tuple[str, ...], indices: tuple[str, ...] = ()) -> list[Part]:

@@ -5,7 +5,8 @@ one event, since it is the requests that differ from rank to rank, and the waits
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import networkx as nx
@@ -24,6 +25,7 @@ EVENT = np.dtype(
         ("source", np.int32),
         ("nbytes", np.int64),  # that it sends
         ("largest_block", np.int64),  # of MPI_Alltoallv and w
+        ("messages", np.int32),  # that a stand-in stands for
         ("tag", np.int32),
         ("receive_tag", np.int32),
         ("communicator", np.int32),  # of a constructor, the new one
@@ -34,6 +36,7 @@ EVENT = np.dtype(
 )
 SENDS, RECEIVES = ("send", "isend", "sendrecv"), ("recv", "irecv", "sendrecv")
 WAITS = ("wait", "waitall", "waitany")
+STAND_IN = "irregular_exchange"
 OVERLAP_SHARE = 0.05  # of all work. With more between them, two waits stay apart.
 _COMPLETIONS = {"MPI_Wait": "wait", "MPI_Waitall": "waitall", "MPI_Testall": "waitall"}
 _LIFE_CYCLE = ("MPI_Init", "MPI_Init_thread", "MPI_Finalize")
@@ -41,7 +44,7 @@ _LIFE_CYCLE = ("MPI_Init", "MPI_Init_thread", "MPI_Finalize")
 
 class Action(NamedTuple):
     site: Site
-    method: str  # one of SENDS, RECEIVES or WAITS, or "collective", "constructor" or "call"
+    method: str  # one of SENDS, RECEIVES or WAITS, or STAND_IN, "collective", "constructor" or "call"
 
 
 @dataclass(eq=False)
@@ -50,9 +53,6 @@ class Events:
 
     recording: Recording
     table: NDArray[Any]  # EVENT
-    # Each message, by the events that send and receive it.
-    sent: Integers = field(init=False)
-    received: Integers = field(init=False)
 
     def __getitem__(self, column: str) -> NDArray[Any]:
         return self.table[column]
@@ -60,6 +60,11 @@ class Events:
     @property
     def ranks(self) -> int:
         return self.recording.ranks
+
+    @cached_property
+    def paired(self) -> tuple[Integers, Integers]:
+        """Each message, by the events that send and receive it."""
+        return self.messages(by_tag=True)
 
     def messages(self, *, by_tag: bool) -> tuple[Integers, Integers]:
         """Sends in their order, and the receives that MPI pairs them with, or would without tags."""
@@ -98,7 +103,6 @@ def events_of(recordings: Sequence[Recording]) -> tuple[list[Events], list[Actio
     _join_waits(runs, actions)
     for run in runs:
         _sort_wildcards(run.table)
-        run.sent, run.received = run.messages(by_tag=True)
     return runs, actions
 
 
@@ -115,6 +119,13 @@ def doing(actions: Sequence[Action], methods: Sequence[str]) -> NDArray[np.bool_
     return np.array([action.method in methods for action in actions], bool)
 
 
+def blank_events(count: int) -> NDArray[Any]:
+    table = np.zeros(count, EVENT)
+    for column in "dest", "source", "communicator", "root", "wait":
+        table[column] = NONE
+    return table
+
+
 def _table(recording: Recording, number: Callable[[Action], int]) -> NDArray[Any]:
     lengths = np.array([len(own.calls) for own in recording.by_rank])
     calls = np.concatenate([own.calls for own in recording.by_rank])
@@ -127,9 +138,7 @@ def _table(recording: Recording, number: Callable[[Action], int]) -> NDArray[Any
     messages = messages[messages["transfer"] != Transfer.PROBE]
 
     def events(rows: Integers, method: str | None, **columns: Any) -> tuple[Integers, NDArray[Any]]:
-        table = np.zeros(len(rows), EVENT)
-        for column in "dest", "source", "communicator", "root", "wait":
-            table[column] = NONE
+        table = blank_events(len(rows))
         sites, which = np.unique_inverse(calls["site"][rows])
         used = [recording.sites[site] for site in sites]
         actions = [Action(site, method or _completion(site)) for site in used]

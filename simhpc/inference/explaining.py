@@ -1,6 +1,6 @@
 """Gives each loop its count, and each statement its conditions and its arguments."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from hashlib import sha1
 
@@ -8,12 +8,13 @@ import numpy as np
 
 from simhpc.formats.recording import NONE
 from simhpc.inference.arrays import Integers, any_along
-from simhpc.inference.events import RECEIVES, SENDS, WAITS
+from simhpc.inference.events import RECEIVES, SENDS, STAND_IN, WAITS
 from simhpc.inference.laws import NULL, STEP, Finder, Observed, explain
 from simhpc.inference.laws.conditions import condition, when
 from simhpc.inference.laws.numbers import simple
 from simhpc.inference.laws.peers import across, peer
 from simhpc.inference.laws.sizes import fitted_mean, size
+from simhpc.inference.laws.symmetry import Faces
 from simhpc.inference.laws.teams import EVERYONE, color
 from simhpc.inference.observing import Observer
 from simhpc.inference.structure import Structure
@@ -23,6 +24,7 @@ from simhpc.program.mpi import Comm
 
 COUNTERS = "ijkmpq"  # by depth
 UNEVEN = 3.0  # an all-to-all's largest block, over its mean
+MOST_GAPS = 0.25  # the share of a statement's calls that may be left out
 NO_PEERS, NO_RANKS = "its peers follow no rule", "the ranks that call it follow no rule"
 
 
@@ -30,6 +32,7 @@ class Explainer:
     def __init__(self, structure: Structure) -> None:
         self.structure, self.observer = structure, Observer(structure)
         self.teams: dict[str, str] = {EVERYONE: "comm"}  # the name of the communicator with each color
+        self._faces = Faces([self.observer.axes[axis] for axis in structure.short_axes])
         self._known: dict[bytes, str | None] = {}
         loops = [part for part in structure.body if isinstance(part, Loop) and part.trips[-1] > 1]
         self.main = max(loops, key=self._weight, default=None)
@@ -54,17 +57,22 @@ class Explainer:
         calls = np.array([len(own.rows[-1]) for own in self.structure.statements])
         return round(float((calls / calls.sum() + 1 / len(calls)) @ amounts / 2), 6)
 
-    def explain_pattern(self) -> None:
-        """Who calls what, when, and with whom."""
-        self._explain_body(self.structure.body, ())
+    def explain_pattern(self, most_lost: float) -> None:
+        """Who calls what, when, and with whom. It gives up once it has left out more than the share `most_lost`."""
+        self._explain_loops(self.structure.body, ())
+        # The peers are quick to rule out, which spares the search for the conditions of all their partners.
+        for step in self._explain_peers, self._explain_callers:
+            for statement in self.structure.statements:
+                if not statement.failure:
+                    step(statement)
+                    if statement.failure and self.lost > most_lost:
+                        return
 
-    def _explain_body(self, body: Sequence[Part], around: tuple[Loop, ...]) -> None:
+    def _explain_loops(self, body: Sequence[Part], around: tuple[Loop, ...]) -> None:
         for part in body:
             if isinstance(part, Loop):
                 self._explain_loop(part, around)
-                self._explain_body(part.body, (*around, part))
-            elif isinstance(part, Statement):
-                self._explain_statement(part)
+                self._explain_loops(part.body, (*around, part))
 
     def _explain_loop(self, loop: Loop, around: tuple[Loop, ...]) -> None:
         loop.index = STEP if loop is self.main else COUNTERS[sum(own is not self.main for own in around)]
@@ -73,37 +81,41 @@ class Explainer:
         loop.count, loop.is_exact = count or _at_least_once(fitted_mean(trips)), bool(count)
         self.observer.enter(around, loop)
 
-    def _explain_statement(self, statement: Statement) -> None:
+    def _explain_peers(self, statement: Statement) -> None:
         if self.observer.is_too_sparse(statement):
-            statement.failure = "its calls are too irregular"
-            return
+            self.structure.leave_out(statement, "its calls are too irregular")
+        for name, methods in ("dest", SENDS), ("source", RECEIVES):
+            if statement.method in methods and not statement.failure:
+                if law := self._peers(statement, name):
+                    statement.laws[name] = law
+                else:
+                    self.structure.leave_out(statement, NO_PEERS)
+
+    def _explain_callers(self, statement: Statement) -> None:
         if statement.method == "collective" and not collective_method(statement.site.call):
             statement.failure = "simhpc has no such collective"
         if not all(loop.is_exact for loop in statement.loops):
             statement.guesses.append("the count of its loop is fitted")
         presence = self._explain_when(statement)
-        if statement.method in (*WAITS, "call"):
+        if statement.method in (*WAITS, "call", STAND_IN):
             return
-        for name, methods in ("dest", SENDS), ("source", RECEIVES):
-            if statement.method in methods:
-                statement.laws[name] = self._peers(statement, name)
         hint = statement.laws.get("dest") or statement.laws.get("source", "")
-        otherwise = partial(self._usual_ranks, statement, hint)
-        statement.laws["where"] = (
-            explain(presence, self._cached(partial(condition, peer=hint), "where", hint), otherwise) or ""
-        )
+        if not (law := self._ranks(statement, presence, hint)):
+            self.structure.leave_out(statement, NO_RANKS)
+            return
+        statement.laws["where"] = law
         if statement.method in ("collective", "constructor"):
             self._explain_team(statement)
-        if statement.gaps and (statement.laws["where"] == "False" or NULL in statement.laws.values()):
-            statement.failure = statement.gaps[0]
 
-    def _peers(self, statement: Statement, name: str) -> str:
-        def otherwise(_: Observed) -> str:
-            statement.gaps.append(NO_PEERS)
-            return NULL
-
+    def _peers(self, statement: Statement, name: str) -> str | None:
+        observed = self._peer_column(statement, name).collapsed()
         find = self._cached(partial(peer, is_source=name == "source"), name)
-        return explain(self._peer_column(statement, name), find, otherwise) or NULL
+        return explain(observed, find, _gaps(statement, NO_PEERS, NULL, observed, lambda own: len(own.samples)))
+
+    def _ranks(self, statement: Statement, presence: Observed, hint: str) -> str | None:
+        gap = _gaps(statement, NO_RANKS, "False", presence.collapsed(), lambda own: int(own.samples.sum()))
+        find = self._cached(partial(condition, peer=hint), "where", hint)
+        return explain(presence, find, lambda own: self._usual_ranks(statement, hint, own) or gap(own))
 
     def _peer_column(self, statement: Statement, name: str) -> Observed:
         observed = self.observer.column(statement, name)
@@ -133,7 +145,7 @@ class Explainer:
             statement.when += (law,)
         return presence
 
-    def _usual_ranks(self, statement: Statement, hint: str, presence: Observed) -> str:
+    def _usual_ranks(self, statement: Statement, hint: str, presence: Observed) -> str | None:
         """A call that depends on the data, such as one that is skipped if there is nothing to send, is always made."""
         loops = tuple(range(len(presence.indices)))
         ever = presence.of(np.broadcast_to(own.any(loops), own.shape) for own in presence.values)
@@ -144,8 +156,7 @@ class Explainer:
         ):
             statement.guesses.append("it is sometimes skipped, but here never")
             return law
-        statement.gaps.append(NO_RANKS)
-        return "False"
+        return None
 
     @cached_property
     def _leaders(self) -> list[Integers]:
@@ -170,15 +181,13 @@ class Explainer:
 
     def explain_amounts(self) -> None:
         """Sizes and roots."""
-        for statement in self.structure.statements:
-            if statement.failure or statement.method not in (*SENDS, "collective") or "nbytes" in statement.laws:
-                continue
-            sizes = self.observer.column(statement, "nbytes")
-            if statement.method in SENDS:
-                peers = self._peer_column(statement, "dest")
+        left = [own for own in self.structure.statements if not own.failure and "nbytes" not in own.laws]
+        for _ in range(2 if self.structure.short_axes else 1):  # a face may follow one that comes after it
+            for statement in (own for own in left if own.method in SENDS):
+                sizes, peers = self.observer.column(statement, "nbytes"), self._peer_column(statement, "dest")
                 statement.laws["nbytes"] = self._size(statement, sizes.only(own >= 0 for own in peers.values), peers)
-                continue
-            statement.laws["nbytes"] = self._size(statement, sizes, None)
+        for statement in (own for own in left if own.method == "collective"):
+            statement.laws["nbytes"] = self._size(statement, self.observer.column(statement, "nbytes"), None)
             if self._has_uneven_blocks(statement):
                 statement.guesses.append("it sends each peer the mean of blocks that differ widely")
             if (roots := self.observer.column(statement, "root")).samples.max() > 0:
@@ -199,8 +208,9 @@ class Explainer:
                     there = there.at(axis, number)
             return across(there) if there else []
 
-        law, guess = size(sizes, face, self._cached, may_differ=bool(peers) or statement.site.call[-1] in "vw")
-        statement.guesses += [guess] if guess else []
+        may_differ = bool(peers) or statement.site.call[-1] in "vw"
+        law, guess = size(sizes, face, self._cached, self._faces, may_differ=may_differ)
+        statement.guesses += [guess] if guess and guess not in statement.guesses else []
         return law
 
     def tags(self, statement: Statement) -> str | None:
@@ -222,6 +232,19 @@ class Explainer:
             return self._known[key]
 
         return cached
+
+
+def _gaps(statement: Statement, reason: str, nothing: str, whole: Observed, calls: Callable[[Observed], int]) -> Finder:
+    """Gives the law `nothing` to the iterations of a short loop that follow no rule, as long as they are few."""
+    spare = MOST_GAPS * calls(whole)
+
+    def gap(iteration: Observed) -> str | None:
+        nonlocal spare
+        statement.gaps.append(reason)
+        spare -= calls(iteration)
+        return nothing if spare >= 0 else None
+
+    return gap
 
 
 def _at_least_once(count: str) -> str:

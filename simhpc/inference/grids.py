@@ -70,8 +70,9 @@ def grid_rules(runs: Sequence[Events]) -> list[GridRule]:
         rules += [*plain, *fixed, GridRule(nearest.order, free, odd)]
 
     def cost(rule: GridRule) -> float:
+        is_flat = 1 in rule.dims(max(costs))  # then one axis fewer may do
         doubts = len(rule.order) + any(rule.fixed) + len(rule.recorded)
-        return sum(own[rule.dims(ranks)] for ranks, own in costs.items()) + doubts / 2
+        return sum(own[rule.dims(ranks)] for ranks, own in costs.items()) * (1 + is_flat / 2) + doubts / 2
 
     by_grids: dict[tuple[Dims, ...], GridRule] = {}
     for rule in sorted(rules, key=cost):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
 
+from simhpc.inference.events import STAND_IN
 from simhpc.inference.structure import Structure
 from simhpc.inference.structure.tree import loops_in
 
@@ -32,7 +33,7 @@ class Limits:
 
 
 def limits_of(structure: Structure, fewest: int) -> Limits:
-    statements = [own for own in structure.statements if not own.failure]
+    statements = [own for own in structure.statements if not own.failure and own.method != STAND_IN]
     laws = [law for own in statements for law in own.laws.values()]
     counts = [loop.count for loop in loops_in(structure.body) if loop.is_exact]
     quotients: dict[str, tuple[int, str]] = {}  # only the largest of each kind, as coarse levels may well run out

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import count, takewhile
 
-import networkx as nx
 import numpy as np
 
 from simhpc.formats.recording import NONE, Site
 from simhpc.inference.arrays import Integers, distinct
+from simhpc.inference.events import STAND_IN
 from simhpc.inference.structure import Structure
 from simhpc.inference.structure.tree import Loop, Statement, statements_in
 
@@ -30,6 +30,7 @@ class Pending:
         is_alone = len(self.posts) == len(self.waits) == 1 and not self.oldest and wait.method != "waitany"
         return (
             is_alone
+            and post.method != STAND_IN
             and (post.loops, post.when) == (wait.loops, wait.when)
             and all(own.is_closed for own in post.loops[-1:])
         )
@@ -39,11 +40,10 @@ class Links:
     def __init__(self, structure: Structure) -> None:
         self._structure, statements = structure, structure.statements
         self._place = {statement: place for place, statement in enumerate(statements)}
-        self._messages = nx.Graph()
         self._waits: dict[Statement, set[Statement]] = defaultdict(set)
         self._pairs: set[tuple[int, int]] = set()
         for number, run in enumerate(structure.runs):
-            self._messages.add_edges_from(self._note(number, run.sent, run.received))
+            self._note(number, *run.paired)
             posts = np.flatnonzero(run["wait"] != NONE)
             for post, wait in self._note(number, posts, run["wait"][posts]):
                 self._waits[post].add(wait)
@@ -65,16 +65,6 @@ class Links:
             self._pairs.add((min(first, second), max(first, second)))
         return pairs
 
-    def exchanges(self) -> list[list[Statement]]:
-        """The groups of statements that exchange messages only with each other."""
-        return [sorted(own, key=self._place.__getitem__) for own in nx.connected_components(self._messages)]
-
-    def leave_out_partners(self) -> None:
-        for exchange in self.exchanges():
-            if any(own.failure for own in exchange):
-                for statement in exchange:
-                    statement.failure = statement.failure or "its partner is left out"
-
     def passes_over(self, loop: Loop) -> bool:
         """Whether something is in flight from before a loop until after it."""
         inside = [self._place[own] for own in statements_in([loop]) if own in self._place]
@@ -86,10 +76,10 @@ class Links:
         for run, place in zip(self._structure.runs, self._structure.place, strict=True):
             end = np.where(run["wait"] == NONE, np.arange(len(place)), run["wait"])
             by_tag = np.full(len(place), NONE)
-            by_tag[run.sent] = run.received
+            np.put(by_tag, *run.paired)
             sent, received = run.messages(by_tag=False)
             confused |= set(np.unique(place[sent[end[by_tag[sent]] != end[received]]]).tolist())
-        for exchange in self.exchanges():
+        for exchange in self._structure.exchanges:
             if confused & {self._place[own] for own in exchange} and not exchange[0].failure:
                 laws = [tags(own) for own in exchange]
                 if all(laws) and all(own.method != "sendrecv" for own in exchange):

@@ -1,5 +1,6 @@
 """Lays out what the recordings show of a statement or a loop by iteration and rank, for the laws to explain."""
 
+import math
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -67,14 +68,18 @@ class Observer:
             existing.append(index < trips[..., None])
         self._within[(*around, loop)] = scopes, existing
 
-    def passes(self, blocks: Sequence[Loop | Branch]) -> list[int]:
-        """How often each recording gets inside all these."""
+    def passes(self, blocks: Sequence[Loop | Branch]) -> list[float]:
+        """How often each recording gets inside all these. Where the count of a loop is only fitted, it is by that."""
         loops = tuple(own for own in blocks if isinstance(own, Loop))
         tests = [own.condition for own in blocks if isinstance(own, Branch)]
         counts = []
         for number, (scope, exists) in enumerate(zip(*self._within[loops], strict=True)):
-            is_entered = not loops or loops[-1].trips[number].any()
-            counts.append(int((exists & value_of(both(["True", *tests]), scope)).sum()) if is_entered else 0)
+            if loops and not loops[-1].trips[number].any():
+                counts.append(0.0)
+                continue
+            fitted = [(own.trips[number], own.count) for own in loops if not own.is_exact]
+            miscount = math.prod(value_of(law, self.scopes[number]) / own[own > 0].mean() for own, law in fitted)
+            counts.append(float((exists & value_of(both(["True", *tests]), scope)).sum() * miscount))
         return counts
 
     def is_too_sparse(self, statement: Statement) -> bool:

@@ -4,7 +4,6 @@ A recording has only the time between two calls of a rank, and ranks skip differ
 of the slots between statements that it passes over. The few slots that explain the most become the computations.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -13,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simhpc.inference.arrays import changes, numbered, occurrences, sums
-from simhpc.inference.laws import value_of
 from simhpc.inference.laws.times import computations
 from simhpc.inference.observing import Observer
 from simhpc.inference.structure import Structure
@@ -115,7 +113,7 @@ def add_work(structure: Structure, observer: Observer) -> None:
         seen = [number for number, times in enumerate(passes) if times]
         scopes = [observer.scopes[number] for number in seen]
         loops = [block for block in slot.blocks if isinstance(block, Loop)]
-        each = [seconds[number][place] / passes[number] * _miscount(loops, number, observer) for number in seen]
+        each = [seconds[number][place] / passes[number] for number in seen]
         share = seconds[-1][place].max() / gaps[-1].seconds.sum(axis=0).max()
         found = computations(scopes, each, observer.axes, loops, share)
         if jitters[place] > LEAST_JITTER and share * jitters[place] > LEAST_COST_OF_JITTER:
@@ -129,12 +127,6 @@ def _jitters(gaps: Gaps, weights: dict[int, float]) -> Floats:
     longest, counts = lengths.argmax(axis=1), lengths.any(axis=1)
     wavering, seconds = (sums(longest, own * counts, len(weights)) for own in (gaps.wavering, gaps.seconds.sum(axis=1)))
     return 2 * wavering / (seconds + 1e-30)
-
-
-def _miscount(loops: Sequence[Loop], number: int, observer: Observer) -> float:
-    """Where the count of a loop is only fitted, its iterations still share all the work."""
-    fitted = [(own.trips[number], value_of(own.count, observer.scopes[number])) for own in loops if not own.is_exact]
-    return math.prod(trips[trips > 0].mean() / count for trips, count in fitted)
 
 
 def _chosen(gaps: Gaps, slots: Sequence[Slot]) -> dict[int, float]:
@@ -151,12 +143,13 @@ def _chosen(gaps: Gaps, slots: Sequence[Slot]) -> dict[int, float]:
         worth = np.maximum(
             gain.sum(axis=1) / total.sum() / LEAST_SHARE, gain.max(axis=1) / total.max() / LEAST_SHARE_OF_ONE
         )
-        if worth[slot := int(np.where(worth < 1, worth / 10, 1 + worth * preference).argmax())] < (
-            1 if weights else 1e-9
-        ):
+        if worth.max() < 1:
             break
+        slot = int((worth * preference * (worth >= 1)).argmax())
         weights[slot] = gain[slot].sum() / passes[slot].sum()
         left[gaps.passed[:, slot]] -= longest[slot]
+    if total.any() and not weights:  # each slot is also passed in no time, as when only some iterations work
+        weights[int((gaps.passed.T @ gaps.seconds).sum(axis=1).argmax())] = 1.0
     return weights
 
 

@@ -5,8 +5,9 @@ from hypothesis import given
 from simhpc.machine.allocation import allocate
 from simhpc.machine.description import load_machine
 from simhpc.pics import Loads, testing
+from simhpc.program.bisection import bisection_order
 from simhpc.runtime.charm.balancers import greedy, refine
-from simhpc.runtime.charm.placement import bisection_order, partition, pes_by_locality
+from simhpc.runtime.charm.placement import partition, pes_by_locality
 
 
 def loads(load, pe, pes, *, ppn=1, allowed=True, **more):

@@ -59,16 +59,36 @@ def with_strangers(p):
         p.collective("Allreduce", 8)
 
 
-def test_what_follows_no_rule_is_named_with_its_share(stored):
+def test_what_follows_no_rule_is_named_with_its_share(cli, stored):
     folders = stored(with_strangers, [5, 7, 10])
-    result = simhpc.skeleton(folders)
+    result = simhpc.skeleton(folders, out="app.py")
     (part,) = result.parts
     assert part.site.startswith("MPI_Sendrecv in with_strangers (program.py:")
-    assert (part.treatment, part.calls) == ("left out", 60)
+    assert (part.treatment, part.calls) == ("stand-in", 60)
     times = simhpc.run(folders[-1], machine="cluster").profile.call_tree.set_index("path")["exclusive_s"]
     assert part.share == pytest.approx(times["with_strangers", "MPI_Sendrecv"] / times.sum())
-    assert "# Left out: MPI_Sendrecv in with_strangers" in result.source
-    assert not result.check.passed
+    assert "# A stand-in for MPI_Sendrecv in with_strangers" in result.source
+    assert "only approximates the messages from 1 place" in cli("run", "app.py", "--machine", "bgq", "--cores", 64).err
+
+
+def task_farm(p):
+    workers = random.Random(p.size).choices(range(1, p.size), k=120)
+    for worker in workers:
+        if p.rank == 0:
+            p.send(worker, 2000)
+        elif p.rank == worker:
+            p.recv(0)
+            p.work(1e-3)
+
+
+def test_a_task_farm_keeps_its_work_and_each_run_says_what_is_missing(cli, stored):
+    result = simhpc.skeleton(stored(task_farm, [4, 8, 16]), out="app.py")
+    assert {own.treatment for own in result.parts} == {"left out"}
+    assert "# Left out: MPI_Send in task_farm" in result.source
+    assert predicted_seconds(make_case("app.py", "cluster", 32).mpi_program()).sum() == pytest.approx(0.12, rel=0.15)
+    notes = cli("run", "app.py", "--machine", "bgq", "--cores", 32).err
+    assert "on up to 16 ranks, and missed its check there in messages (-100.0%)" in notes
+    assert "leaves out the calls from 2 places" in notes
 
 
 def one_sided(p):
@@ -130,8 +150,9 @@ def test_labelled_recordings_give_a_setting_for_the_size(stored):
         lambda rank, ranks: 1 + (rank + 0.5) / ranks,
         lambda rank, ranks: 5 if rank == 0 else 1,
         lambda rank, ranks: 1 + 0.4 * (rank % 2),
+        lambda rank, ranks: 1 if rank % 8 else 6,
     ],
-    ids=["rising", "first rank", "odd ranks"],
+    ids=["rising", "first rank", "odd ranks", "each eighth"],
 )
 def test_imbalance_is_kept(load):
     def program(p):
@@ -139,7 +160,7 @@ def test_imbalance_is_kept(load):
             p.work(1e-3 * load(p.rank, p.size))
             p.collective("Barrier")
 
-    found = infer([record(program, own) for own in (4, 8, 16)]).program(100)
+    found = infer([record(program, own) for own in (4, 8, 16, 32)]).program(100)
     assert predicted_seconds(found) == pytest.approx([4e-3 * load(rank, 100) for rank in range(100)], rel=0.03)
 
 

@@ -585,3 +585,95 @@ def migrating_atoms(p):
             if length > 2:
                 p.sendrecv(place.at(*-step), 800, place.at(*step))
         p.collective("Allreduce", 8)
+
+
+def faces_of(p, place, size):
+    for axis in range(len(place.dims)):
+        up = [int(other == axis) for other in range(len(place.dims))]
+        down = [-own for own in up]
+        p.sendrecv(place.at(*up), size(axis), place.at(*down))
+        p.sendrecv(place.at(*down), size(axis), place.at(*up))
+
+
+@program([8, 12, 18, 27], [60])
+def faces_with_a_header(p):
+    place = Place(p.rank, dims_create(p.size, 3), periodic=True)
+    sides = [share(100, parts, own) for parts, own in zip(place.dims, place.coords, strict=True)]
+    for _ in range(3):
+        faces_of(p, place, lambda axis: 16 + 40 * math.prod(sides) // sides[axis])
+        p.work(1e-3)
+
+
+@program([8, 16, 32], [64, 128])
+def never_more_than_two_deep(p):
+    place = Place(p.rank, dims_create(p.size, 3), periodic=True)
+    sides = [96 // parts + 2 for parts in place.dims]
+    for _ in range(3):
+        faces_of(p, place, lambda axis: 8 * math.prod(sides) // sides[axis])
+        p.work(1e-3)
+
+
+@program([9, 12, 16, 25], [64])
+def neighbors_sorted_by_rank(p):
+    place = Place(p.rank, dims_create(p.size, 2), periodic=True)
+    sizes = {place.at(*offset): 8 * 20 ** offset.count(0) for offset in product((-1, 0, 1), repeat=2) if any(offset)}
+    for _ in range(3):
+        requests = [p.irecv(peer) for peer in sorted(sizes)]
+        for peer in sorted(sizes):
+            p.send(peer, sizes[peer])
+        p.waitall(requests)
+        p.work(1e-3)
+
+
+@program([4, 9, 16, 25], [64])
+def helix(p):
+    side = math.isqrt(p.size)
+    for _ in range(5):
+        p.work(1e-2 / p.size)
+        p.sendrecv((p.rank + 1) % p.size, 4800 // side, (p.rank - 1) % p.size)
+        p.sendrecv((p.rank + side) % p.size, 4800 // side, (p.rank - side) % p.size)
+
+
+@program([4, 8, 16, 32], [128])
+def levels_with_idle_ranks(p):
+    for _ in range(3):
+        p.work(1e-3)
+        for level in range(8):
+            points = 256 >> level
+            if p.rank % (stride := max(p.size // points, 1)) == 0:
+                p.sendrecv((p.rank + stride) % p.size, 8 * points**2, (p.rank - stride) % p.size)
+        p.collective("Allreduce", 8)
+
+
+@program([4, 6, 11, 16], [37])
+def gathering_tree(p):
+    for _ in range(3):
+        p.work(1e-3)
+        for span in (2**level for level in range((p.size - 1).bit_length())):
+            if p.rank & span:
+                p.send(p.rank - span, 100 * min(span, p.size - p.rank))
+                break
+            if p.rank + span < p.size:
+                p.recv(p.rank + span)
+
+
+@program([4, 6, 9, 12], [35])
+def dealing_out_tiles(p):
+    if p.rank:
+        p.recv(0)
+    for peer in range(1, p.size if p.rank == 0 else 1):
+        place = Place(peer, dims_create(p.size, 2))
+        p.send(peer, 8 * math.prod(share(1000, *own) for own in zip(place.dims, place.coords, strict=True)))
+    p.work(1e-3)
+    p.collective("Barrier")
+
+
+@program([4, 6, 9, 16], [40])
+def one_call_for_rows_and_columns(p):
+    """It works after the first call of each step, and not after the second."""
+    columns = dims_create(p.size, 2)[1]
+    teams = p.split(lambda rank: rank // columns), p.split(lambda rank: rank % columns)
+    for _ in range(6):
+        for team, seconds in zip(teams, (1e-3, 0), strict=True):
+            p.collective("Allreduce", 800, team=team)
+            p.work(seconds)

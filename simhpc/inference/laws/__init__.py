@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from simhpc.inference.arrays import any_along
 
 Scope = dict[str, Any]
+Cells = tuple[NDArray[np.int64], ...]  # an index for each axis
 NULL = "comm.PROC_NULL"
 STEP = "step"  # the counter of the main loop
 LONGEST_TABLE, LONGEST_TABLE_OF_STEPS = 32, 3  # a loop with more iterations gets no law for each
@@ -40,7 +41,7 @@ class _ForArrays(ast.NodeTransformer):
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         self.generic_visit(node)
         if isinstance(node.op, ast.Pow) and isinstance(node.left, ast.Constant):
-            node.right = ast.Call(ast.Name("clip", ast.Load()), [node.right, ast.Constant(0), ast.Constant(50)], [])
+            node.right = ast.Call(ast.Name("exponent", ast.Load()), [node.right], [])
         return node
 
 
@@ -51,6 +52,10 @@ def _pick(entries: list[Any], index: Any) -> Any:
     return picked
 
 
+def _exponent(number: Any) -> Any:
+    return np.minimum(np.maximum(number, 0), 50)
+
+
 @lru_cache(maxsize=1 << 14)
 def _compiled(law: str) -> CodeType:
     return compile(ast.fix_missing_locations(_ForArrays().visit(ast.parse(law, mode="eval"))), "<law>", "eval")
@@ -59,9 +64,15 @@ def _compiled(law: str) -> CodeType:
 def value_of(law: str, scope: Scope) -> Any:
     with np.errstate(all="ignore"):
         try:
-            return eval(_compiled(law), {"__builtins__": {}, "pick": _pick, "clip": np.clip}, scope)
+            return eval(_compiled(law), {"__builtins__": {}, "pick": _pick, "exponent": _exponent}, scope)
         except (ArithmeticError, ValueError):  # a candidate that makes no sense for this grid
             return np.int64(-(2**40))
+
+
+def _spread(law: str, scope: Scope, shape: tuple[int, ...]) -> NDArray[Any]:
+    """Its value for each iteration and rank."""
+    value = np.asarray(value_of(law, scope))
+    return np.broadcast_to(value[tuple(map(slice, shape))] if value.ndim == len(shape) else value, shape)
 
 
 def bracketed(law: str) -> str:
@@ -116,15 +127,23 @@ class Observed:
         return np.concatenate([values[valid] for values, valid in zip(self.values, self.valid, strict=True)])
 
     def evaluated(self, law: str) -> Iterator[NDArray[Any]]:
-        for scope, valid in zip(self.scopes, self.valid, strict=True):
-            value = np.asarray(value_of(law, scope))
-            if value.ndim == valid.ndim:
-                value = value[tuple(slice(length) for length in valid.shape)]
-            yield np.broadcast_to(value, valid.shape)
+        return (_spread(law, scope, valid.shape) for scope, valid in zip(self.scopes, self.valid, strict=True))
 
     def sampled(self, law: str) -> NDArray[Any]:
         """What a law gives for each of the `samples`."""
         return np.concatenate([value[valid] for value, valid in zip(self.evaluated(law), self.valid, strict=True)])
+
+    def probe(self, cells: Sequence[Cells]) -> Callable[[str], NDArray[Any]]:
+        """A function that gives a law's values in these few cells of each recording, much faster than `sampled`."""
+        chosen = [own for own in zip(self.scopes, self.valid, cells, strict=True) if len(own[2][0])]
+
+        def gathered(law: str) -> NDArray[Any]:
+            return np.concatenate([_spread(law, scope, valid.shape)[own] for scope, valid, own in chosen])
+
+        numbers = [name for name, value in self.scopes[-1].items() if isinstance(value, int | np.integer | np.ndarray)]
+        flat = self.scopes[-1] | {name: gathered(name) for name in numbers}
+        zeros = np.zeros_like(flat["rank"])  # so that a constant has a value for each
+        return lambda law: gathered(law) if "grid." in law else value_of(law, flat) + zeros
 
     def holds(self, law: str) -> bool:
         recordings = zip(self.scopes[::-1], self.values[::-1], self.valid[::-1], strict=True)

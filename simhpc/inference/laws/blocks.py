@@ -17,9 +17,19 @@ from simhpc.inference.laws import RANKS, Axis, Observed, bracketed, plus
 from simhpc.program.mpi.patterns import REMAINDERS
 
 # Each choice has a cost, and the cheapest law that holds is taken.
-STYLES = {"first": 0.0, "floor": 0.1, "spread": 0.2, "last": 0.3, "end": 0.3, "ceiling": 0.55, "short": 0.55}
-MARGINS = {0: 0.0, 2: 0.4, 1: 0.4, -1: 0.6, -2: 0.6, 4: 0.8, 3: 0.9}  # such as ghost cells
+STYLES = {
+    "first": 0.0,
+    "floor": 0.1,
+    "spread": 0.2,
+    "last": 0.3,
+    "end": 0.3,
+    "nearest": 0.5,
+    "ceiling": 0.55,
+    "short": 0.55,
+}
+MARGINS = {0: 0.0, 2: 0.4, 1: 0.4, -1: 0.6, -2: 0.6, 4: 0.8, 3: 0.9, 6: 0.9, 8: 1.0}  # such as ghost cells
 EDGES = {0: 0.0, -1: 0.5, 1: 0.8}  # what the first and the last block get besides
+LOSING_CELLS = 0.5  # a program that takes care of ghost cells seldom drops a remainder
 MOST_SAMPLES = 96  # that the search looks at; the law is then tested on all
 MOST_FACTORS = 400  # the cheapest, of which a product of three must have two
 
@@ -69,8 +79,17 @@ def cut_axes(observed: Observed, face: Sequence[str]) -> dict[Axis, float]:
         for turn in [f" {sign} {index}" for index in observed.counters[-1:] for sign in "-+"] or [""]
         for shift in ((0, -1, 1) if turn else (-1, 1))
     }
-    served = [Axis(plus(index, first), "ranks") for index in observed.counters[-1:] for first in (0, 1)]
-    return axes | dict.fromkeys([*levels, *served], 0.1) | moved
+    return axes | dict.fromkeys([*levels, *_served(observed)], 0.1) | moved
+
+
+def _served(observed: Observed) -> Iterator[Axis]:
+    """In a loop over the ranks: the coordinates of the one whose turn it is."""
+    lengths = [axis.length for axis in observed.axes]
+    for index, first in product(observed.counters[-1:], (0, 1)):
+        yield Axis(rank := plus(index, first), "ranks")
+        if lengths and observed.sampled(f"last_{index} + {first} == ranks - 1").all():
+            for place, length in enumerate(lengths):
+                yield Axis(" // ".join([bracketed(rank), *lengths[place + 1 :]]) + f" % {length}", length)
 
 
 def skewed_axes(observed: Observed) -> dict[Axis, float]:
@@ -91,6 +110,10 @@ def _whole_lengths(observed: Observed) -> Iterator[tuple[str, float]]:
         yield from ((length, 1.2), (f"{length} - 1", 1.5))
     for index in observed.counters:
         yield from ((f"2**{index}", 1.0), (f"{index} + 1", 1.2), (f"last_{index} + 1 - {index}", 1.4))
+        # The ranks whose blocks a tree passes on. There are fewer at its edge.
+        for span in f"2**{index}", f"2**(last_{index} - {index})":
+            yield from ((f"np.minimum({span}, ranks - {rest})", 1.6) for rest in ("rank", span, f"rank - {span}"))
+    yield "np.minimum(rank & -rank, ranks - rank)", 1.6
     if observed.has_size:
         yield from ((plus("n", margin), 0.5 + cost) for margin, cost in MARGINS.items())
 
@@ -107,7 +130,7 @@ def _cuts(
     """The lengths of blocks along this axis that divide all sizes."""
     probe = np.lexsort((sizes, parts))[0]
     small = np.flatnonzero(sizes[probe] % np.arange(1, math.isqrt(sizes[probe]) + 1) == 0) + 1
-    near = np.unique(np.r_[small, sizes[probe] // small][:, None] + np.arange(-6, 4))
+    near = np.unique(np.r_[small, sizes[probe] // small][:, None] + np.arange(-2 - max(MARGINS), 4))
     totals = (near[:, None] * parts[probe] + np.arange(min(parts[probe], 64))).ravel()
     totals = totals[totals >= parts.max()]
     totals = totals[np.argsort(~_is_round(totals), kind="stable")]
@@ -131,6 +154,8 @@ def _cuts(
                     seen.add(key)
                     total = plus("n", number) if base[0] else str(number)
                     price = cost + STYLES[style] + MARGINS[more] + EDGES[ends]
+                    if style == "floor" and more and ((base + number) % parts).any():
+                        price += LOSING_CELLS
                     price += abs(number) / 10 - 0.5 if base[0] else -0.05 * _is_round(number)
                     yield Factor(_cut_law(total, axis, style, more, ends), own, price, total, axis)
 
@@ -174,8 +199,8 @@ def _products(sizes: Integers, factors: Sequence[Factor]) -> Iterator[str]:
         chosen = [factors[number - 1] for number in triple if number]
         scale, remainder = divmod(int(sizes[0]), math.prod(int(own.values[0]) for own in chosen))
         totals = {own.total for own in chosen if own.total.isdigit()}
-        # A law with more free numbers than there are sizes proves nothing.
-        if not remainder and len(totals) < different:
+        # A law with more free numbers and choices than there are sizes proves nothing.
+        if not remainder and len(totals) + max(len(chosen) - 1, 1) <= different:
             cuts = [own.axis for own in chosen if own.axis]
             cost = sum(own.cost for own in chosen) + len(totals) / 2 + (len(cuts) - len(set(cuts))) / 4
             cost += (scale % 4 > 0) + (scale % 8 > 0) / 4

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import combinations, pairwise
+from itertools import combinations, pairwise, product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,7 @@ from simhpc.inference.laws import RANKS, Observed, both, bracketed, plus
 MOST_TESTS, MOST_EDGES = 2, 6  # in one condition
 _IS_EDGE = re.compile(r"grid\..*|\w+ (==|>) 0|\w+ (==|<) (\w+ - 1|last_\w+)|n\w > [12]")
 LONGEST_LIST = 8  # of iterations that are simply named
+PROBES = 200
 
 
 def strides(observed: Observed, length: str) -> Iterator[str]:
@@ -20,7 +21,11 @@ def strides(observed: Observed, length: str) -> Iterator[str]:
         back = f"last_{index} - {index}"
         yield from (f"2**{index}", f"2**({back})", f"{index} + 1", index, f"{length} // 2**({index} + 1)")
         yield from (f"2**({index} + 1)", f"2**({back} + 1)", back, f"{back} + 1")
-    yield from (f"{length} // 2", f"2**log2({length} + 1) // 2")
+    yield from (f"{length} // 2", f"2**log2({length} + 1) // 2", f"({length} - 1) // 2")
+    # On the coarse levels of a multigrid there are fewer points than ranks, so only each so many has one.
+    for index, coarsest in product(observed.counters, range(3)):
+        for level in index, f"last_{index} - {index}":
+            yield f"max({length} // 2**{bracketed(plus(level, coarsest))}, 1)"
 
 
 def condition(observed: Observed, peer: str = "") -> str | None:
@@ -29,13 +34,40 @@ def condition(observed: Observed, peer: str = "") -> str | None:
         return str(bool(observed.samples.all()))
     if peer.startswith("grid.") and observed.holds(exists := f"{peer} >= 0"):
         return exists
-    tests = {test: observed.sampled(test) == 1 for test in dict.fromkeys(_tests(observed, peer))}
+    # It is sought for a few calls of one recording. Those that it then gets wrong are added, until there are none.
+    tests = list(dict.fromkeys(_tests(observed, peer)))
+    known = list(zip(observed.values, observed.valid, strict=True))
+    largest = max(number for number, valid in enumerate(observed.valid) if valid.any())
+    probes = [np.zeros(0, np.int64) for _ in known]
+    probes[largest] = np.concatenate([_some(known[largest][1] & (known[largest][0] == own)) for own in (0, 1)])
+    while True:
+        cells = [np.unravel_index(own, valid.shape) for own, valid in zip(probes, observed.valid, strict=True)]
+        wanted = np.concatenate([values[own] for values, own in zip(observed.values, cells, strict=True)]) == 1
+        probed = observed.probe(cells)
+        passing = {test: probed(test) == 1 for test in tests}
+        tests = [test for test, passes in passing.items() if passes[wanted].all() or not passes[~wanted].any()]
+        if not (law := _plainest({test: passing[test] for test in tests}, wanted)):
+            return None
+        wrong = [(own != values) & valid for own, (values, valid) in zip(observed.evaluated(law), known, strict=True)]
+        if not any(own.any() for own in wrong):
+            return law
+        probes = [np.r_[own, _some(more)] for own, more in zip(probes, wrong, strict=True)]
+
+
+def _some(mask: NDArray[np.bool_]) -> NDArray[np.int64]:
+    cells = np.flatnonzero(mask)
+    return np.random.default_rng(0).choice(cells, PROBES, replace=False) if len(cells) > PROBES else cells
+
+
+def _plainest(tests: dict[str, NDArray[np.bool_]], wanted: NDArray[np.bool_]) -> str | None:
+    if wanted.all() or not wanted.any():
+        return str(bool(wanted.all()))
     # With enough tests of any kind, any ranks could be picked. So only those for edges may be many.
     edges = {test: values for test, values in tests.items() if _IS_EDGE.fullmatch(test)}
     for own, most in (tests, 1), (edges, MOST_TESTS), (tests, MOST_TESTS), (edges, MOST_EDGES):
-        if chosen := _covering(own, observed.samples, most):
+        if chosen := _covering(own, wanted, most):
             return both(chosen)
-        if chosen := _covering({test: ~values for test, values in own.items()}, ~observed.samples, most):
+        if chosen := _covering({test: ~values for test, values in own.items()}, ~wanted, most):
             return both(chosen, "|")
     return None
 

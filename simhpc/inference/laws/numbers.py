@@ -20,17 +20,17 @@ def constant(observed: Observed) -> str | None:
     return str(samples[0]) if len(samples) and (samples == samples[0]).all() else None
 
 
-def simple(observed: Observed, lengths: Sequence[str] = ()) -> str | None:
-    """Of two laws that hold, it is the one with the `lengths` that come first."""
+def simple(observed: Observed, face: Sequence[str] = ()) -> str | None:
+    """Of two laws that hold, it is the one with the lengths of the grid that span the `face`."""
     if not len(observed.samples):
         return None
-    lengths = lengths or observed.lengths
+    lengths = list(dict.fromkeys([*face, *observed.lengths]))
     return (
         constant(observed)
         or _linear(observed, lengths, is_plain=True)
         or observed.first(f"{index} % {length}" for index in observed.counters for length in lengths)
         or observed.first(f"{own} * {length} // (last_{own} + 1)" for own in observed.counters for length in lengths)
-        or _monomial(observed, lengths)
+        or _monomial(observed, lengths, face)
         or _linear(observed, lengths, is_plain=False)
     )
 
@@ -40,6 +40,7 @@ def _quantities(observed: Observed, lengths: Sequence[str]) -> Iterator[str]:
     yield from (f"log2({length})" for length in lengths)
     yield from (f"log2({length} + 1)" for length in lengths)
     yield from (f"{length} // 2" for length in lengths)
+    yield from (f"({length} - 1) // 2" for length in lengths)
     for index in observed.counters:
         yield from (index, f"last_{index} - {index}", f"2**{index}")
     if observed.has_size:
@@ -74,9 +75,10 @@ def _linear(observed: Observed, lengths: Sequence[str], *, is_plain: bool) -> st
     return min(found, key=lambda pair: pair[0])[1] if found else None
 
 
-def _monomial(observed: Observed, lengths: Sequence[str]) -> str | None:
+def _monomial(observed: Observed, lengths: Sequence[str], face: Sequence[str]) -> str | None:
     """A product of powers, such as 8 * n**2 // (nx * ny)."""
     costs = {length: 1 + place / 100 + (length == "ranks") / 2 for place, length in enumerate(lengths)}
+    costs |= {length: costs[length] + 0.6 for length in lengths if face and length not in face}
     costs |= {f"({length} - 1)": cost + 1 for length, cost in costs.items()}
     costs |= {f"(2**{index})": 1.0 for index in observed.counters[-2:]} | ({"n": 0.5} if observed.has_size else {})
     columns = {name: observed.sampled(name) for name in costs}

@@ -5,26 +5,33 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from simhpc.inference.laws import Finder, Observed, explain
+from simhpc.inference.laws import Finder, Observed, explain, plus
 from simhpc.inference.laws.blocks import blocks, cut_axes, skewed_axes
 from simhpc.inference.laws.numbers import simple
 from simhpc.inference.laws.smooth import over_face, smooth
+from simhpc.inference.laws.symmetry import Faces
 
 NOISE = 0.02  # of a mean size that depends on data
 NOTABLE = 0.05  # by so much the mean sizes of iterations must differ, to get a fit each
+LONGEST_HEADER, FEWEST_FOR_HEADER = 256, 4  # bytes, and different sizes
 IN_SUM, FITTED = "its bytes are exact in their sum, but not on each rank", "its sizes are fitted"
 
 
 def size(
-    observed: Observed, face: Callable[[Observed], list[str]], cached: Callable[..., Finder], *, may_differ: bool
+    observed: Observed,
+    face: Callable[[Observed], list[str]],
+    cached: Callable[..., Finder],
+    faces: Faces,
+    *,
+    may_differ: bool,
 ) -> tuple[str, str]:
     """The law, and what about it is not exact. `face` gives the lengths of the grid that a message spans."""
     guesses = []
 
     def exact(own: Observed) -> str | None:
         spanned = face(own)
-        order = list(dict.fromkeys([*spanned, *own.lengths]))
-        law = cached(lambda _: simple(own, order) or blocks(own, cut_axes(own, spanned)), "size", spanned)(own)
+        law = cached(lambda _: _exact(own, spanned), "size", spanned)(own)
+        law = law and faces.completed(law, own, spanned)
         # The recorded grids divided it evenly. On one that doesn't, the remainder must still be sent.
         if law and may_differ and (quotient := re.fullmatch(r"(\d+ \* )?(\d+|n) // n([xyzw])", law)):
             factor, total, axis = quotient.groups("")
@@ -47,6 +54,23 @@ def size(
         return "0", ""
     law = explain(observed, exact) or explain(observed, lambda own: exact(own) or nearly(own), fitted)
     return str(law), FITTED if FITTED in guesses else IN_SUM if guesses else ""
+
+
+def _exact(observed: Observed, face: Sequence[str]) -> str | None:
+    for header in 0, *_headers(observed):
+        items = observed.of(own - header for own in observed.values)
+        if law := simple(items, face) or blocks(items, cut_axes(items, face)):
+            return plus(law, header)
+    return None
+
+
+def _headers(observed: Observed) -> Sequence[int]:
+    """The bytes that may come before the items. Sizes that change in a loop mostly depend on the data, and get none."""
+    sizes = np.unique(observed.samples)
+    if observed.counters or len(sizes) < FEWEST_FOR_HEADER:
+        return []
+    item = int(np.gcd.reduce(np.diff(sizes)))
+    return range(sizes[0] % item or item, min(LONGEST_HEADER + 1, sizes[0]), item)[:2] if item % 4 == 0 else []
 
 
 def _shared_out(observed: Observed, face: Sequence[str]) -> str | None:

@@ -79,7 +79,8 @@ def _masks(axes: Sequence[Axis], largest: Scope) -> Iterator[tuple[str, str]]:
 
 
 def _roles(scopes: Sequence[Scope], seconds: Sequence[Floats], axes: Sequence[Axis]) -> Sequence[str]:
-    """Two groups, if all of one take far longer than all of the other in the two largest recordings."""
+    """Two groups, if all of one take far longer than nearly all of the other in the two largest recordings."""
+    found: dict[Sequence[str], float] = {}  # with the mean time of the other, which must not hide more that are slow
     for pair in _masks(axes, scopes[-1]):
         sides = [
             (own[mask], own[~mask])
@@ -89,8 +90,8 @@ def _roles(scopes: Sequence[Scope], seconds: Sequence[Floats], axes: Sequence[Ax
         if all(len(one) and len(other) for one, other in sides):
             for way in 1, -1:
                 if all(own[::way][0].min() > ANOTHER_ROLE * np.quantile(own[::way][1], 0.9) for own in sides):
-                    return pair
-    return [""]
+                    found[pair] = sides[-1][::way][1].mean()
+    return min(found, key=found.__getitem__, default=[""])
 
 
 def _features(scopes: Sequence[Scope], seconds: Sequence[Floats], axes: Sequence[Axis]) -> tuple[str, Floats]:

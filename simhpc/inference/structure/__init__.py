@@ -2,17 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
+import networkx as nx
 import numpy as np
 
 from simhpc.formats.recording import Site
 from simhpc.inference.arrays import Integers, changes, counted_within, distinct, numbered, rows_of_each
 from simhpc.inference.events import RECEIVES, SENDS, Action, Events, doing
 from simhpc.inference.grids import GridRule
-from simhpc.inference.structure.neighbors import axes, calls_by_rank, directions
+from simhpc.inference.structure.neighbors import (
+    axes,
+    calls_by_rank,
+    directions,
+    in_order_of_direction,
+    may_change_places,
+)
 from simhpc.inference.structure.nesting import Nesting
 from simhpc.inference.structure.order import behaviours, loop_spans, program_order
 from simhpc.inference.structure.tree import Part, Statement
+
+PARTNER_FAILED = "its partner is left out"
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +34,28 @@ class Structure:
     place: list[Integers]  # in each recording: the statement of each event
     iteration: list[list[Integers]]  # in each recording, for each depth: the iteration of each event
     behaviours: int  # the groups of ranks that behave alike, in the largest recording
+
+    @cached_property
+    def short_axes(self) -> list[int]:
+        """Those that have at most two ranks in the recordings, and would have more on more ranks."""
+        lengths = zip(*(self.rule.dims(run.ranks) for run in self.runs), strict=True)
+        if not self.rule.axes:
+            return []
+        return [axis for axis, own in enumerate(lengths) if max(own) == 2 and not self.rule.fixed[axis]]
+
+    @cached_property
+    def exchanges(self) -> list[list[Statement]]:
+        """The groups of statements that exchange messages only with each other."""
+        messages = nx.Graph()
+        for run, place in zip(self.runs, self.place, strict=True):
+            messages.add_edges_from(distinct(*(place[ends] for ends in run.paired)))
+        return [[self.statements[place] for place in sorted(own)] for own in nx.connected_components(messages)]
+
+    def leave_out(self, statement: Statement, reason: str) -> None:
+        """With all that it exchanges messages with."""
+        statement.failure = reason
+        for partner in next((own for own in self.exchanges if statement in own), []):
+            partner.failure = partner.failure or PARTNER_FAILED
 
 
 class Layout:
@@ -50,10 +82,14 @@ class Reading:
     cut: bool = False  # whether each loop is cut in two at a call that it makes only once, as after warming up
     by_axis: frozenset[Site] = frozenset()  # these get a statement for each axis, as short axes may be special
     whole: frozenset[Site] = frozenset()  # these get none for each direction, as in a sweep that turns round
+    by_direction: frozenset[Site] = frozenset()  # these go through a list of neighbours, whose order doesn't matter
 
 
 def find_structure(runs: Sequence[Events], actions: Sequence[Action], reading: Reading) -> Structure:
     rule = reading.rule
+    if reading.by_direction:
+        is_listed = np.array([own.site in reading.by_direction for own in actions])
+        runs = [in_order_of_direction(run, rule, is_listed & may_change_places(actions, is_listed)) for run in runs]
     is_by_axis = np.array([own.site in reading.by_axis for own in actions])
     may_split = doing(actions, (*SENDS, *RECEIVES)) & [own.site not in reading.whole for own in actions]
     keys = directions(runs, rule, may_split), axes(runs, rule, is_by_axis)

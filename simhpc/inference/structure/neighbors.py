@@ -1,6 +1,7 @@
 """Unrolls the loops over neighbours that differ from rank to rank, or from grid to grid.
 
-Each function gives every event a key. The events of one call site with different keys become different statements.
+`directions` and `axes` give every event a key. The events of one call site with different keys become different
+statements.
 """
 
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from simhpc.formats.recording import NONE
 from simhpc.inference.arrays import Integers, changes, numbered, occurrences
-from simhpc.inference.events import Events
+from simhpc.inference.events import Action, Events, doing
 from simhpc.inference.grids import GridRule
 from simhpc.program.mpi.grid import Grid
 
@@ -42,6 +43,25 @@ def axes(runs: Sequence[Events], rule: GridRule, is_by_axis: NDArray[np.bool_]) 
     bits = 2 ** np.arange(len(rule.order))
     keys = [bits @ (_offsets(run, rule) != 0) * (is_by_axis[run["action"]] & (_peers(run) != NONE)) for run in runs]
     return _with_waits(runs, keys)
+
+
+def may_change_places(actions: Sequence[Action], is_listed: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """In another order, sends and receives that both block could deadlock."""
+    sends_block = (doing(actions, ["send"]) & is_listed).any()
+    return doing(actions, ["isend", "irecv", "send" if sends_block else "recv"])
+
+
+def in_order_of_direction(run: Events, rule: GridRule, is_listed: NDArray[np.bool_]) -> Events:
+    """A list of neighbours that is sorted by rank has another order of directions wherever the grid wraps round."""
+    listed = is_listed[run["action"]] & (_peers(run) != NONE)
+    rows = np.flatnonzero(listed)
+    stretch, action = np.cumsum(changes(run["rank"], listed))[rows], run["action"][rows]
+    turn = occurrences(stretch, action, _peers(run)[rows])
+    by_direction = rows[np.lexsort((*_offsets(run, rule)[::-1, rows], turn, action, stretch))]
+    table, places = run.table.copy(), rows[np.lexsort((action, stretch))]
+    table[places] = run.table[by_direction]
+    table["seconds"] = run["seconds"]
+    return Events(run.recording, table)
 
 
 def _peers(run: Events) -> Integers:

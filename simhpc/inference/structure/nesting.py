@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -108,7 +109,7 @@ class Passage:
         """The sends and the receives of those that stay within one visit to the loop."""
         position = np.full(len(self.run.table), NONE)
         position[self.rows] = np.arange(len(self.rows))
-        sent, received = position[self.run.sent], position[self.run.received]
+        sent, received = (position[ends] for ends in self.run.paired)
         inside = (sent != NONE) & (received != NONE)
         for own in self.outer if inside.any() else ():
             inside &= own[sent] == own[received]
@@ -148,10 +149,16 @@ class Passage:
             return period
         # A rare call, such as a reduction in every tenth step, must not hide the period of the others.
         regular = np.flatnonzero((np.bincount(self.place[firsts]) == count)[self.place])
-        peers = regular, self.place, table["rank"], table["dest"], table["source"]
+        peers = regular, self.place, table["rank"], table["dest"], table["source"], self._team_of(table)
         period = _period(signature(*peers, table["nbytes"]), count) or _period(signature(*peers), count)
         stretch = int(np.gcd.reduce(np.r_[np.flatnonzero(changes(signature(*peers))), count]))
         return period or (stretch if stretch < count else 1)
+
+    def _team_of(self, table: NDArray[Any]) -> Integers:
+        """By its members, as a program may make the same communicator again and again."""
+        communicators, numbers = self.run.recording.communicators, dict[bytes, int]()
+        teams = [numbers.setdefault(own.members.tobytes(), len(numbers)) for own in communicators]
+        return np.array([*teams, NONE])[table["communicator"]]
 
 
 def _period(signature: NDArray[np.float64], longest: int) -> int | None:

@@ -1,6 +1,7 @@
 """Writes what was found as a Python workload on the public API."""
 
 import io
+import textwrap
 import tokenize
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,10 +14,10 @@ from simhpc.inference.structure.tree import Statement
 from simhpc.inference.writing.body import BodyWriter
 from simhpc.inference.writing.calls import CallWriter
 from simhpc.inference.writing.sharing import shortened
-from simhpc.inference.writing.text import MARK, comment, indented, wrapped
+from simhpc.inference.writing.text import MARK, WIDTH, comment, indented, quoted, wrapped
 from simhpc.text import joined
 
-HELPERS = ("InputError", "ProcessGrid", "block", "dims_create", "imbalance", "iterations", "log2")
+HELPERS = ("InputError", "ProcessGrid", "block", "dims_create", "imbalance", "irregular_exchange", "iterations", "log2")
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,15 @@ def write(
             lines.append(own)
             statements[len(lines)] = [structure.statements[int(number)] for number in numbers.split(",") if number]
     return Source("\n".join(lines) + "\n", statements)
+
+
+def with_caveats(text: str, caveats: Sequence[str]) -> str:
+    lines = ["CAVEATS = [  # each run prints these"]
+    for caveat in caveats:
+        pieces = textwrap.wrap(caveat, WIDTH - 10, drop_whitespace=False)
+        lines += indented([quoted(piece, WIDTH) for piece in pieces])
+        lines[-1] += ","
+    return text.replace("\nSETTINGS = ", "\n".join(["", *lines, "]", "SETTINGS = "]), 1)
 
 
 def _names(lines: Sequence[str]) -> set[str]:

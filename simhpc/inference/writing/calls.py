@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from simhpc.inference.events import STAND_IN
 from simhpc.inference.laws import bracketed
 from simhpc.inference.links import Pending
 from simhpc.inference.structure.tree import Statement
@@ -50,6 +51,10 @@ class CallWriter:
             return self._waiting(first)
         if first.method == "call":
             return [f"comm.call({quoted(first.site.call)})"]
+        if first.method == STAND_IN:
+            keywords = ", ".join(f"{name}={law}" for name, law in first.laws.items())
+            call = f"{self._group[first].name}.extend(irregular_exchange(comm, {keywords}))"
+            return [*comment(f"A stand-in for {first.site}, whose peers follow no rule."), call]
         if first.method == "constructor":
             return [] if first.laws["team"].endswith("]") else [self._constructor(first)]
         if first.method == "collective":

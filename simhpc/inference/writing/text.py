@@ -10,9 +10,9 @@ LONGEST_NAME = 60
 MARK = "\0"  # after a line, it is followed by the numbers of the statements that the line stands for
 
 
-def quoted(name: str) -> str:
+def quoted(words: str, longest: int = LONGEST_NAME) -> str:
     """A string literal, in ASCII."""
-    return json.dumps(_plain(name)[:LONGEST_NAME] or "?")
+    return json.dumps(_plain(words)[:longest] or "?")
 
 
 def comment(text: str) -> list[str]:

@@ -18,6 +18,9 @@ REMAINDERS: dict[str, Callable[[Any, Any, Any], Any]] = {
     "first": lambda total, parts, index: total // parts + (index < total % parts),
     "last": lambda total, parts, index: total // parts + (index >= parts - total % parts),
     "spread": lambda total, parts, index: (index + 1) * total // parts - index * total // parts,
+    "nearest": lambda total, parts, index: (
+        ((index + 1) * total + parts // 2) // parts - (index * total + parts // 2) // parts
+    ),
     "end": lambda total, parts, index: total // parts + (index == parts - 1) * (total % parts),
     "short": lambda total, parts, index: np.clip(total - index * -(-total // parts), 0, -(-total // parts)),
 }
@@ -54,7 +57,8 @@ def block(total: ArrayLike, parts: ArrayLike, index: ArrayLike, remainder: str =
     """The length of block `index`, when `total` items are cut into so many `parts`.
 
     The items that are left over go one each to the "first" or the "last" blocks, are "spread" among them, or all go
-    to the "end". With "short", the blocks are rounded up, and the items run out early.
+    to the "end". With "nearest", each border is rounded to the nearest item. With "short", the blocks are rounded up,
+    and the items run out early.
     """
     check_known("remainder", [remainder], REMAINDERS)
     return REMAINDERS[remainder](total, parts, index)

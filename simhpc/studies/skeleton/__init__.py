@@ -11,11 +11,12 @@ from simhpc.formats.recording.folder import folder_of, read_recording
 from simhpc.formats.recording.notes import notes_on
 from simhpc.guard import guarding_inputs
 from simhpc.inference import infer
+from simhpc.inference.writing import with_caveats
 from simhpc.machine.description import Machine, load_machine
 from simhpc.results.outputs import check_outputs
 from simhpc.runtime.job import Progress, no_progress
 from simhpc.studies.skeleton.check import check, replayed
-from simhpc.studies.skeleton.parts import notes_on_skeleton, open_parts
+from simhpc.studies.skeleton.parts import caveats, notes_on_skeleton, open_parts
 from simhpc.studies.skeleton.result import SkeletonResult
 
 MAX_CALLS = 20_000_000  # of all recordings together
@@ -51,19 +52,20 @@ def skeleton(
     whole, trial = infer(list(read.values())), infer(others)
     progress("checking it", 0.0)
     replay = replayed(largest, machine, progress)
-    checked = check(trial, whole.structure, read[largest], replay, machine, progress)
+    checked, parts = check(trial, read[largest], replay, machine, progress), open_parts(whole, replay)
+    source = with_caveats(whole.text, caveats(checked, parts))
     if out is not None:
-        write_atomic(Path(out), whole.text, overwrite=overwrite)
+        write_atomic(Path(out), source, overwrite=overwrite)
     structure = whole.structure
     return SkeletonResult(
-        source=whole.text,
+        source=source,
         file=None if out is None else Path(out),
         ranks=sorted(own.ranks for own in read.values()),
         grids=[list(structure.rule.dims(run.ranks)) for run in structure.runs],
         groups=structure.behaviours,
         rank_counts=whole.limits.families,
         check=checked,
-        parts=open_parts(structure, replay),
+        parts=parts,
         notes=[*notes_on(read[largest]), *notes_on_skeleton(whole)],
     )
 

@@ -15,7 +15,7 @@ from simhpc.errors import InputError
 from simhpc.formats.recording import NONE, Recording
 from simhpc.inference import FILE, Skeleton
 from simhpc.inference.arrays import sums
-from simhpc.inference.structure import Structure
+from simhpc.inference.events import doing, events_of
 from simhpc.machine.description import Machine
 from simhpc.program.mpi_record import Collective, Compute, MpiProgram, Send, walk
 from simhpc.runtime.job import Progress
@@ -48,11 +48,8 @@ def replayed(folder: Path, machine: Machine, progress: Progress) -> Replay:
         return Replay(None, str(error))
 
 
-def check(
-    trial: Skeleton, known: Structure, recording: Recording, replay: Replay, machine: Machine, progress: Progress
-) -> Check:
-    """`known` is the structure of all recordings, of which the last is `recording`."""
-    recorded, rows, failure = _recorded(known), [], ""
+def check(trial: Skeleton, recording: Recording, replay: Replay, machine: Machine, progress: Progress) -> Check:
+    recorded, rows, failure = _recorded(recording), [], ""
     try:
         predicted = _predicted(trial.program(recording.ranks, recording.size))
         rows = [_compared(name, own, predicted[name]) for name, own in recorded.items()]
@@ -72,9 +69,9 @@ def _compared(name: str, recorded: NDArray[np.float64], predicted: NDArray[np.fl
     )
 
 
-def _recorded(structure: Structure) -> ByRank:
-    run = structure.runs[-1]
-    is_collective = np.array([own.method == "collective" for own in structure.statements])[structure.place[-1]]
+def _recorded(recording: Recording) -> ByRank:
+    (run,), actions = events_of([recording])
+    is_collective = doing(actions, ["collective"])[run["action"]]
     is_message = run["dest"] != NONE
     amounts = {
         MESSAGES: is_message,

@@ -1,5 +1,6 @@
 """What `skeleton` returns."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from simhpc.text import count, duration, joined, number, percent, size
 
 MESSAGES, MESSAGE_BYTES, COLLECTIVES, COLLECTIVE_BYTES = "messages", "message_bytes", "collectives", "collective_bytes"
 COMPUTE, TIME = "compute_s", "time_s"
-LEFT_OUT, FITTED = "left out", "fitted"
+LEFT_OUT, STOOD_IN, FITTED = "left out", "stand-in", "fitted"
 # For each quantity: its label, how it is shown, and the error up to which the check passes.
 QUANTITIES = {
     MESSAGES: ("messages", number, 0.05),
@@ -61,17 +62,20 @@ class Check:
         return {own.quantity: own for own in self.comparisons}[quantity]
 
     @property
-    def verdict(self) -> str:
-        built = f"Built from {joined([f'{own:,}' for own in self.built_from])} ranks"
-        if self.passed:
-            return f"{built}, it matches the recording on {self.ranks:,}."
+    def misses(self) -> str:
+        """Such as " in compute (+20%)"."""
         names = {MESSAGE_BYTES: "bytes of messages", COLLECTIVE_BYTES: "bytes of collectives", COMPUTE: "compute"}
         missed = [
             f"{names.get(own.quantity, QUANTITIES[own.quantity][0])} ({own.outcome})"
             for own in self.comparisons
             if not own.passed
         ]
-        return f"{built}, it misses the recording on {self.ranks:,}{f' in {joined(missed)}' if missed else ''}."
+        return f" in {joined(missed)}" if missed else ""
+
+    @property
+    def verdict(self) -> str:
+        built = f"Built from {joined([f'{own:,}' for own in self.built_from])} ranks"
+        return f"{built}, it {'matches' if self.passed else 'misses'} the recording on {self.ranks:,}{self.misses}."
 
     def table(self) -> Table:
         rows = []
@@ -86,10 +90,19 @@ class Check:
 @dataclass(frozen=True)
 class OpenPart:
     site: str
-    treatment: str  # LEFT_OUT or FITTED
+    treatment: str  # LEFT_OUT, STOOD_IN or FITTED
     reason: str
     calls: int  # in the largest recording
     share: float | None  # of the ranks' time in its replay
+
+
+def gaps(parts: Sequence[OpenPart]) -> Iterator[str]:
+    """What a skeleton does about the calls that follow no rule."""
+    for treatment, words in (LEFT_OUT, "leaves out the calls"), (STOOD_IN, "only approximates the messages"):
+        if places := [own for own in parts if own.treatment == treatment]:
+            shares = [own.share for own in places if own.share is not None]
+            share = f", with {percent(sum(shares))} of the time" if shares else ""
+            yield f"{words} from {count(len(places), 'place')}{share}"
 
 
 @dataclass(frozen=True)
@@ -125,11 +138,7 @@ class SkeletonResult:
 
     @property
     def verdict(self) -> str:
-        missing = [own for own in self.parts if own.treatment == LEFT_OUT]
-        shares = [own.share for own in missing if own.share is not None]
-        share = f", with {percent(sum(shares))} of the time" if shares else ""
-        gap = f" It leaves out the calls from {count(len(missing), 'place')}{share}." if missing else ""
-        return f"{self.description} {self.check.verdict}{gap}"
+        return " ".join([self.description, self.check.verdict, *(f"It {own}." for own in gaps(self.parts))])
 
     def to_json(self) -> dict[str, Any]:
         comparisons = {
