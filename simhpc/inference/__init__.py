@@ -15,7 +15,9 @@ from typing import Any
 
 from simhpc.errors import InputError
 from simhpc.formats.recording import Recording
-from simhpc.inference.events import Action, Events, events_of
+from simhpc.inference.events import SENDS, Action, Events, events_of
+from simhpc.inference.laws import RANKS
+from simhpc.inference.laws.cells import cells_law
 from simhpc.inference.laws.symmetry import turn_back_on_short_axes
 from simhpc.inference.limits import Limits, limits_of
 from simhpc.inference.links import Links
@@ -58,20 +60,22 @@ def infer(recordings: Sequence[Recording]) -> Skeleton:
 
 def _found(runs: Sequence[Events], actions: Sequence[Action], stand_ins: Sequence[StandIn]) -> Skeleton:
     explainer = best_explainer(runs, actions)
-    structure = explainer.structure
+    structure, observer = explainer.structure, explainer.observer
     turn_back_on_short_axes(structure.exchanges, structure.short_axes)
     for stand_in in stand_ins:
-        add_laws(stand_in, explainer.observer)
+        add_laws(stand_in, observer)
     links = Links(structure)
     links.add_tags(explainer.tags)
     structure.body[:] = _branched(structure.body, ())
-    add_work(structure, explainer.observer)
+    sizes = [own.laws.get("nbytes", "") for own in structure.statements if own.method in SENDS and not own.guesses]
+    cells = cells_law(sizes, observer.axes or [RANKS], observer.scopes)
+    add_work(structure, observer, cells)
     links.wait_for_the_forgotten()
     unused = sorted({run.ranks for run in runs} - {run.ranks for run in structure.runs})
     limits = limits_of(structure, fewest=unused[-1] + 1 if unused else 1)
     may_have_steps = bool(explainer.main and not links.passes_over(explainer.main))
     while True:
-        source = write(structure, links.pending(), explainer.teams, limits, may_have_steps)
+        source = write(structure, links.pending(), explainer.teams, limits, cells, may_have_steps)
         if not (culprits := _culprits(source, structure, limits)):
             return Skeleton(source.text, structure, limits, unused, stand_ins)
         for statement in culprits:

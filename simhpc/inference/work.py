@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simhpc.inference.arrays import changes, numbered, occurrences, sums
+from simhpc.inference.laws import value_of
+from simhpc.inference.laws.cells import CELLS
 from simhpc.inference.laws.times import computations
 from simhpc.inference.observing import Observer
 from simhpc.inference.structure import Structure
@@ -98,7 +100,9 @@ class Slots:
         return Gaps(passed, within, seconds, times, sums(kind, abs(off), len(first)))
 
 
-def add_work(structure: Structure, observer: Observer) -> None:
+def add_work(structure: Structure, observer: Observer, cells: str | None) -> None:
+    """`cells` is the law of the size of a rank's block, if that is known."""
+    known = [scope | ({CELLS: value_of(cells, scope)} if cells else {}) for scope in observer.scopes]
     slots = Slots(structure)
     gaps = [slots.gaps(number) for number in range(len(structure.runs))]
     if not (weights := _chosen(gaps[-1], slots.all)):
@@ -111,7 +115,7 @@ def add_work(structure: Structure, observer: Observer) -> None:
         slot = chosen[place]
         passes = observer.passes(slot.blocks)
         seen = [number for number, times in enumerate(passes) if times]
-        scopes = [observer.scopes[number] for number in seen]
+        scopes = [known[number] for number in seen]
         loops = [block for block in slot.blocks if isinstance(block, Loop)]
         each = [seconds[number][place] / passes[number] for number in seen]
         share = seconds[-1][place].max() / gaps[-1].seconds.sum(axis=0).max()

@@ -41,6 +41,16 @@ def test_sites_in_cpp_are_the_same_after_a_rebuild_and_on_other_ranks(flag, plac
     assert [site.frames[-1].place for site in one.sites[1:3]] == places
 
 
+def test_a_long_name_loses_the_arguments_of_its_templates(tmp_path):
+    (source := tmp_path / "long.cpp").write_text(
+        "#include <mpi.h>\n#include <vector>\n"
+        "template <typename T> __attribute__((noinline)) int finish(T) { return 1 + MPI_Finalize(); }\n"
+        "int main() { MPI_Init(0, 0); return 1 - finish(std::vector<std::vector<double>>()); }\n"
+    )
+    recording, _ = recorded(mpirun(1, build(source, tmp_path, "-g0")), tmp_path / "r1")
+    assert paths(recording)[-1] == ("main", "finish<...>", "MPI_Finalize")
+
+
 def test_mpi4py_has_the_functions_of_the_script(tmp_path):
     pytest.importorskip("mpi4py")
     script = shutil.copy(PROGRAMS / "ring.py", tmp_path / "my ring.py")

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 from skeleton import zoo
-from skeleton.ranks import predicted_seconds, predicted_traffic, record, recorded_traffic
+from skeleton.ranks import predicted_seconds, predicted_traffic, record, recorded_seconds, recorded_traffic
 
 import simhpc
 from simhpc.case import make_case
@@ -91,6 +91,12 @@ def test_a_task_farm_keeps_its_work_and_each_run_says_what_is_missing(cli, store
     assert "leaves out the calls from 2 places" in notes
 
 
+def test_caveats_must_be_sentences(tmp_path):
+    (path := tmp_path / "app.py").write_text("CAVEATS = [3]\ndef mpi(comm, settings):\n    comm.barrier()\n")
+    with pytest.raises(simhpc.InputError, match="CAVEATS must be a list of sentences"):
+        make_case(path, "cluster", 4)
+
+
 def one_sided(p):
     p.call("Put", Family.UNREPRESENTED)
     p.collective("Barrier")
@@ -142,6 +148,17 @@ def test_labelled_recordings_give_a_setting_for_the_size(stored):
     found = make_case("app.py", "cluster", 35, {"size": 1000}).mpi_program()
     assert predicted_traffic(found) == recorded_traffic(record(plate, 35, 1000))
     assert predicted_seconds(found).sum() == pytest.approx(5 * 1e-8 * 1000**2, rel=0.01)
+
+
+def test_blocks_that_get_a_remainder_have_more_work():
+    def program(p):
+        p.n = 103
+        plate(p)
+
+    found = infer([record(program, own) for own in (4, 6, 12, 16)]).program(1600)
+    real = recorded_seconds(record(program, 1600))
+    assert real.max() == pytest.approx(9 / 4 * real.min())
+    assert predicted_seconds(found) == pytest.approx(real, rel=0.02)
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ STYLES = {
 }
 MARGINS = {0: 0.0, 2: 0.4, 1: 0.4, -1: 0.6, -2: 0.6, 4: 0.8, 3: 0.9, 6: 0.9, 8: 1.0}  # such as ghost cells
 EDGES = {0: 0.0, -1: 0.5, 1: 0.8}  # what the first and the last block get besides
-LOSING_CELLS = 0.5  # a program that takes care of ghost cells seldom drops a remainder
+DIVIDING_EVENLY = 0.5  # a wide margin is likely if it leaves a total that all grids divide, which is seldom chance
 MOST_SAMPLES = 96  # that the search looks at; the law is then tested on all
 MOST_FACTORS = 400  # the cheapest, of which a product of three must have two
 
@@ -154,8 +154,8 @@ def _cuts(
                     seen.add(key)
                     total = plus("n", number) if base[0] else str(number)
                     price = cost + STYLES[style] + MARGINS[more] + EDGES[ends]
-                    if style == "floor" and more and ((base + number) % parts).any():
-                        price += LOSING_CELLS
+                    if more > 2 and not ((base + number) % parts).any():
+                        price -= DIVIDING_EVENLY
                     price += abs(number) / 10 - 0.5 if base[0] else -0.05 * _is_round(number)
                     yield Factor(_cut_law(total, axis, style, more, ends), own, price, total, axis)
 

@@ -20,7 +20,7 @@ def strides(observed: Observed, length: str) -> Iterator[str]:
     for index in observed.counters:
         back = f"last_{index} - {index}"
         yield from (f"2**{index}", f"2**({back})", f"{index} + 1", index, f"{length} // 2**({index} + 1)")
-        yield from (f"2**({index} + 1)", f"2**({back} + 1)", back, f"{back} + 1")
+        yield from (f"2**({index} + 1)", f"2**({back} + 1)", back, f"{back} + 1", f"{index} % {length}")
     yield from (f"{length} // 2", f"2**log2({length} + 1) // 2", f"({length} - 1) // 2")
     # On the coarse levels of a multigrid there are fewer points than ranks, so only each so many has one.
     for index, coarsest in product(observed.counters, range(3)):

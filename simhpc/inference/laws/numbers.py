@@ -80,7 +80,8 @@ def _monomial(observed: Observed, lengths: Sequence[str], face: Sequence[str]) -
     costs = {length: 1 + place / 100 + (length == "ranks") / 2 for place, length in enumerate(lengths)}
     costs |= {length: costs[length] + 0.6 for length in lengths if face and length not in face}
     costs |= {f"({length} - 1)": cost + 1 for length, cost in costs.items()}
-    costs |= {f"(2**{index})": 1.0 for index in observed.counters[-2:]} | ({"n": 0.5} if observed.has_size else {})
+    costs |= {f"(2**{index})": 1.0 for index in observed.counters[-2:]}
+    costs |= {"n": 0.5, "(n - 2)": 1.2, "(n - 1)": 1.2} if observed.has_size else {}  # inner points, and cells
     columns = {name: observed.sampled(name) for name in costs}
     names = [name for name, column in columns.items() if 0 < column.min() < column.max()]
     if not names or observed.samples.min() <= 0:

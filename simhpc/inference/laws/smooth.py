@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simhpc.inference.laws import Scope, bracketed, value_of
+from simhpc.inference.laws.cells import CELLS
 
 # A term is what follows its coefficient. A cost is in the unit of the squared error: 2 more make a law e times rarer.
 Terms = Mapping[str, float]
@@ -99,14 +100,15 @@ def smooth(means: Sequence[tuple[Scope, float]], terms: Terms, *, noise: float, 
 def _farther(scope: Scope) -> Scope:
     lengths = [name for name in ("nx", "ny", "nz", "nw") if name in scope]
     longer = {name: scope[name] * FARTHER ** (1 / len(lengths)) for name in lengths}
-    return scope | longer | {"ranks": scope["ranks"] * FARTHER}
+    smaller = {CELLS: scope[CELLS] / FARTHER} if CELLS in scope else {}
+    return scope | longer | smaller | {"ranks": scope["ranks"] * FARTHER}
 
 
 def _different(terms: Terms, scopes: Sequence[Scope]) -> tuple[list[str], Floats]:
     """The cheapest first, with their values. Of terms that are alike, as on a square grid, only the first stays."""
     kept: dict[bytes, tuple[str, Floats]] = {}
     for name in sorted(terms, key=terms.__getitem__):
-        values = np.array([float(value_of(f"1{name}", scope)) for scope in scopes])
+        values = np.array([np.mean(value_of(f"1{name}", scope)) for scope in scopes])
         if values.min() >= 0 and values[:-1].any() and values[-1]:
             kept.setdefault(np.round(values / values[-1], 9).tobytes(), (name, values))
     return [name for name, _ in kept.values()], np.array([values for _, values in kept.values()])

@@ -17,15 +17,16 @@ class Faces:
 
     def __init__(self, short: Sequence[Axis]) -> None:
         self._short = [axis.length for axis in short]
-        self._seen: dict[str, Sequence[str]] = {}  # laws, with the lengths that they span
+        self._seen: dict[str, tuple[Sequence[str], list[str]]] = {}  # laws, with their faces and their counters
 
     def completed(self, law: str, observed: Observed, face: Sequence[str]) -> str:
         unseen = [own for own in face if own in self._short and (observed.sampled(own) == 2).all()]
         if not unseen:
-            self._seen |= {law: face} if face and set(_LENGTH.findall(law)) == set(face) else {}
+            self._seen |= {law: (face, observed.counters)} if face and set(_LENGTH.findall(law)) == set(face) else {}
             return law
-        for other, spanned in self._seen.items():
-            if len(spanned) == len(face) and observed.holds(turned := _renamed(other, spanned, face)):
+        for other, (spanned, counters) in self._seen.items():
+            is_alike = len(spanned) == len(face) and counters == observed.counters
+            if is_alike and observed.holds(turned := _renamed(other, spanned, face)):
                 return turned
         # The problem's sides differ, but this one is cut too if the others are.
         is_cut = _LENGTH.search(law) and "ranks" not in law and not set(unseen) & set(_LENGTH.findall(law))
@@ -42,7 +43,7 @@ def turn_back_on_short_axes(exchanges: Sequence[Sequence[Statement]], short: Seq
     statements = [own for exchange in exchanges for own in exchange if not own.failure]
     sent = Counter(_offset(found) for own in statements for found in _SHIFT.findall(own.laws.get("dest", "")))
     along_others = [own for own in sent if not any(own[axis] for axis in short)]
-    goes_both_ways = along_others and all(sent[own] == sent[tuple(-step for step in own)] for own in along_others)
+    goes_both_ways = along_others and all(sent[tuple(-step for step in own)] for own in along_others)
     if not goes_both_ways or any(count % 2 for own, count in sent.items() if own not in along_others):
         return
     for end in "dest", "source":

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simhpc.inference.laws import RANKS, Axis, Scope, bracketed, value_of
+from simhpc.inference.laws.cells import CELLS
 from simhpc.inference.laws.smooth import Terms, figure, over_grid, smooth
 from simhpc.inference.structure.tree import Computation, Loop
 
@@ -23,6 +24,8 @@ def computations(
 ) -> list[Computation]:
     """`seconds` has each rank's in each recording. `share` is this computation's, of the longest rank's time."""
     terms = over_grid([axis.length for axis in axes])
+    if CELLS in scopes[-1]:
+        terms = {f" * {CELLS}" if term == " / ranks" else term: cost for term, cost in terms.items()}
     for loop in loops:
         if _follows_ranks(loop.count) and all(value_of(loop.count, scope) > 0 for scope in scopes):
             terms = _shared_by_iterations(terms, loop.count)
@@ -40,8 +43,11 @@ def computations(
             continue
         among_workers = {" / (ranks - 1)": 0.0} if where == "rank > 0" else {}
         law = smooth(seen, {**terms, **among_workers}, noise=NOISE, floor=NOISE_S)
-        if share * (own.max() - own.mean()) / seconds[-1].max() > LEAST_IMBALANCE:
-            weights, rest = ("", own) if where else _features(scopes[-2:], seconds[-2:], axes)
+        # What the law says of each rank is no imbalance.
+        left = [each / _relative(law, scope) for scope, each in zip(scopes, seconds, strict=True)]
+        own = left[-1][masks[-1]]
+        if share * (own.max() - own.mean()) / left[-1].max() > LEAST_IMBALANCE:
+            weights, rest = ("", own) if where else _features(scopes[-2:], left[-2:], axes)
             arguments = ["comm", *([weights] if weights else [])]
             if np.ptp(rest) > 0.02 * rest.mean():
                 quantiles = np.quantile(rest / rest.mean(), np.linspace(0, 1, QUANTILES))
@@ -51,6 +57,12 @@ def computations(
             )
         found.append(Computation(law, where))
     return found
+
+
+def _relative(law: str, scope: Scope) -> Floats:
+    """Each rank's time by this law, over the mean."""
+    seconds = np.maximum(value_of(law, scope), 1e-30) if CELLS in law else np.ones(1)
+    return seconds / np.mean(seconds)
 
 
 def _shared_by_iterations(terms: Terms, count: str) -> Terms:

@@ -3,6 +3,7 @@
 Each round of one becomes two events on each rank: its start, which has all its messages and bytes, and its end.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -24,9 +25,9 @@ class StandIn:
     site: Site  # of the busiest send
     end: Site  # of the call that most rounds end with
     actions: Integers  # the sends and receives that it replaces
-    sites: frozenset[Site]  # theirs, and those of their waits
+    calls: Counter[Site]  # theirs and their waits', in the largest recording that has any
     localities: dict[int, NDArray[np.float64]]  # by rank count
-    sizes: Integers  # of the messages of the largest recording that has any
+    sizes: Integers  # of the messages in that recording
 
 
 def irregular_exchanges(structure: Structure, runs: Sequence[Events], actions: Sequence[Action]) -> list[StandIn]:
@@ -60,8 +61,10 @@ def _described(own: Sequence[tuple[Events, Integers]], group: Integers, actions:
     site, end = (
         actions[int(np.bincount(each).argmax())].site for each in (sends[run.ranks]["action"], run["action"][ends])
     )
-    sites = frozenset(actions[each].site for each in np.unique(run["action"][rows]))
-    return StandIn(site, end, group, sites, localities, sends[run.ranks]["nbytes"])
+    calls = Counter[Site]()
+    for action, times in zip(*np.unique_counts(run["action"][rows]), strict=True):
+        calls[actions[action].site] += int(times)
+    return StandIn(site, end, group, calls, localities, sends[run.ranks]["nbytes"])
 
 
 def locality(rank: Integers, peer: Integers, ranks: int) -> NDArray[np.float64]:

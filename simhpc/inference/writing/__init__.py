@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from simhpc.inference.grids import GridRule
+from simhpc.inference.laws.cells import CELLS
 from simhpc.inference.limits import FAMILIES, Limits
 from simhpc.inference.links import Pending
 from simhpc.inference.structure import Structure
@@ -27,13 +28,19 @@ class Source:
 
 
 def write(
-    structure: Structure, pending: Sequence[Pending], teams: Mapping[str, str], limits: Limits, may_have_steps: bool
+    structure: Structure,
+    pending: Sequence[Pending],
+    teams: Mapping[str, str],
+    limits: Limits,
+    cells: str | None,
+    may_have_steps: bool,
 ) -> Source:
     calls = CallWriter(pending, teams)
     writer = BodyWriter(calls, structure.statements, may_have_steps)
     definitions, body = shortened(writer.program(structure.body))
     used = _names([*definitions, *body])
     start = [f"{name} = comm.split({color})" for color, name in teams.items() if name in used - calls.made]
+    start += [f"{CELLS} = {cells}"] if CELLS in used else []
     if lists := sorted({group.name for group in pending if not group.is_single}):
         start.append(f"{', '.join(lists)} = {', '.join(['[]'] * len(lists))}")
     used |= _names([*start, *limits.quotients])

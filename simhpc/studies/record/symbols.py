@@ -15,6 +15,7 @@ from simhpc.formats.recording import Frame
 # Frames of these are not the program's: the wrapper, MPI's bindings, and what starts a process or a thread.
 _NOT_THE_PROGRAM = re.compile(r"/(libsimhpc-record|libmpi(ch)?(_\w+|fort|cxx)?|libc|libpthread|libgomp)[-.][^/]*$")
 _NOT_THE_SCRIPT = re.compile(r"^<frozen |/mpi4py/|/(runpy|threading)\.py$")
+LONGEST_WITH_TEMPLATES = 50  # characters of a name
 _STARTERS = ("_start", "")
 
 
@@ -111,8 +112,15 @@ def _calls_in(path: str, symbol: Symbol) -> list[tuple[int, str]]:
     return [(int(start, 16), target) for start, target in calls]
 
 
+def _without_templates(name: str) -> str:
+    while (shorter := re.sub(r"<[^<>]*>", "\0", name)) != name:  # from the innermost on
+        name = shorter
+    return name.replace("\0", "<...>")
+
+
 def _as_in_source(name: str) -> str:
     """Without what compilers add: versions, the marks of clones, and gfortran's underscores."""
+    name = _without_templates(name) if len(name) > LONGEST_WITH_TEMPLATES else name
     name = re.sub(r"@.*| \[clone .*|\.(constprop|isra|part|cold|lto_priv|_omp_fn)\b.*", "", name)
     if in_module := re.fullmatch(r"__(\w+)_MOD_(\w+)", name):
         return f"{in_module[1]}::{in_module[2]}"

@@ -1,7 +1,8 @@
 """Names what a skeleton doesn't have exactly."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,26 +10,47 @@ from simhpc.formats.recording import NONE, Site
 from simhpc.inference import Skeleton
 from simhpc.inference.events import STAND_IN
 from simhpc.inference.explaining import NO_PEERS
+from simhpc.inference.stand_ins import StandIn
+from simhpc.inference.structure import Structure
 from simhpc.inference.structure.tree import Statement
+from simhpc.program.mpi_record import CallPath
 from simhpc.studies.skeleton.check import Replay
 from simhpc.studies.skeleton.result import FITTED, LEFT_OUT, STOOD_IN, Check, OpenPart, gaps
 from simhpc.text import joined
 
 
 def open_parts(skeleton: Skeleton, replay: Replay) -> list[OpenPart]:
-    """The largest share first. Calls that have one path in the replay share its time by their numbers."""
-    structure, calls = skeleton.structure, Counter[tuple[str, ...]]()
-    paths = [_path(own.site) for own in structure.statements]
-    for path, statement in zip(paths, structure.statements, strict=True):
-        calls[path] += len(statement.rows[-1])
-    tree = replay.profile.call_tree if replay.profile else None
-    shares = (
-        {} if tree is None else dict(zip(tree["path"], tree["exclusive_s"] / tree["exclusive_s"].sum(), strict=True))
-    )
+    """What is left out comes first, and then what has the largest share."""
+    shares = _shares_of_one_call(skeleton, replay)
+    parts = [*_of_statements(skeleton.structure, shares), *_of_stand_ins(skeleton.stand_ins, shares)]
+    if not replay.profile:
+        parts = [replace(own, share=None) for own in parts]
+    for unknown, count in skeleton.structure.runs[-1].recording.unrepresented().items():
+        parts.append(OpenPart(str(unknown), LEFT_OUT, "simhpc has no model of it", count, None))
+    order = LEFT_OUT, STOOD_IN, FITTED
+    return sorted(parts, key=lambda part: (order.index(part.treatment), -(part.share or 0), -part.calls))
 
+
+def _shares_of_one_call(skeleton: Skeleton, replay: Replay) -> dict[CallPath, float]:
+    """Of the time in the replay. Calls that have one path there share its time equally."""
+    calls = Counter[CallPath]()
+    replaced = {site for own in skeleton.stand_ins for site in (own.site, own.end)}
+    for statement in skeleton.structure.statements:
+        calls[_path(statement.site)] += 0 if statement.site in replaced else len(statement.rows[-1])
+    for stand_in in skeleton.stand_ins:
+        for site, times in stand_in.calls.items():
+            calls[_path(site)] += times
+    shares: dict[CallPath, float] = defaultdict(float)
+    if replay.profile and (tree := replay.profile.call_tree) is not None:
+        for path, share in zip(tree["path"], tree["exclusive_s"] / tree["exclusive_s"].sum(), strict=True):
+            shares[path] = share / max(calls[path], 1)
+    return shares
+
+
+def _of_statements(structure: Structure, shares: Mapping[CallPath, float]) -> Iterator[OpenPart]:
     run, place = structure.runs[-1], structure.place[-1]
     waited = np.bincount(run["wait"][run["wait"] != NONE], minlength=len(place))
-    each = np.array([shares.get(path, 0.0) / max(calls[path], 1) for path in paths])[place]
+    each = np.array([shares[_path(own.site)] for own in structure.statements])[place]
     # A request also has its part of the wait that completes it.
     of_event = each + np.where(run["wait"] == NONE, 0.0, each[run["wait"]] / np.maximum(waited[run["wait"]], 1))
     found: dict[tuple[str, str, str], list[Statement]] = defaultdict(list)
@@ -39,20 +61,19 @@ def open_parts(skeleton: Skeleton, replay: Replay) -> list[OpenPart]:
             found[str(statement.site), LEFT_OUT, f"in some iterations, {statement.gaps[0]}"].append(statement)
         elif statement.guesses and statement.method != STAND_IN:
             found[str(statement.site), FITTED, joined(list(dict.fromkeys(statement.guesses)))].append(statement)
-    parts = []
     for (site, treatment, reason), statements in found.items():
         rows = np.concatenate([own.rows[-1] for own in statements])
-        parts.append(OpenPart(site, treatment, reason, len(rows), float(of_event[rows].sum()) if shares else None))
-    for own in skeleton.stand_ins:
-        share = sum(shares.get(path, 0.0) for path in set(map(_path, own.sites))) if shares else None
-        parts.append(OpenPart(str(own.site), STOOD_IN, NO_PEERS, len(own.sizes), share))
-    for unknown, count in run.recording.unrepresented().items():
-        parts.append(OpenPart(str(unknown), LEFT_OUT, "simhpc has no model of it", count, None))
-    order = LEFT_OUT, STOOD_IN, FITTED
-    return sorted(parts, key=lambda part: (order.index(part.treatment), -(part.share or 0), -part.calls))
+        yield OpenPart(site, treatment, reason, len(rows), float(of_event[rows].sum()))
 
 
-def _path(site: Site) -> tuple[str, ...]:
+def _of_stand_ins(stand_ins: Sequence[StandIn], shares: Mapping[CallPath, float]) -> Iterator[OpenPart]:
+    for place in dict.fromkeys(str(own.site) for own in stand_ins):
+        there = [own for own in stand_ins if str(own.site) == place]
+        share = sum(shares[_path(site)] * times for own in there for site, times in own.calls.items())
+        yield OpenPart(place, STOOD_IN, NO_PEERS, sum(len(own.sizes) for own in there), share)
+
+
+def _path(site: Site) -> CallPath:
     return *site.functions, site.call
 
 
