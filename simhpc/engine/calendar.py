@@ -1,8 +1,8 @@
 """The queue of events, ordered by time and then by turn, which is an event's place among those of its instant.
 
 Events wait unsorted in the buckets of a radix heap (Ahuja et al., 1990) of base 64, which needs no tuning to a
-program's time scales and touches memory in order. The next few dozen are lined up in a ring, so that the event loop
-can see what is coming. A binary heap takes events that are due among those in line, and large sets of ties.
+program's time scales and touches memory in order. The next few dozen, or all of one instant, stand sorted in a
+line, so that the event loop can see what is coming. A binary heap takes events that are due among those in line.
 Events in the buckets are called *far*, and those in the binary heap *near*.
 """
 
@@ -20,12 +20,12 @@ LEVELS = 11
 CHUNK = 16  # a bucket is a linked list of chunks of this many events
 MOST_SORTED = 24  # a fuller bucket is split before it is lined up
 AHEAD = 16  # events kept in line
-RING = 64
+REWOUND = 256  # places of the line, after which it begins again
 
 EVENT = record_type(time=np.int64, turn=np.int64)
-BUCKET = record_type(events=np.int32, chunk=np.int32)
+BUCKET = record_type(earliest=np.int64, latest=np.int64, events=np.int64, first_chunk=np.int32, last_chunk=np.int32)
 # An event's bucket follows from the highest digit in which its time differs from `origin`. No bucket holds an event
-# before `horizon`. The ring's events are from `first` to `last`, and `near` and `far` count the others.
+# before `horizon`. The line's events are from `first` to `last`, and `near` and `far` count the others.
 HEAD = record_type(
     **dict.fromkeys(("origin", "horizon", "first", "last", "near", "far", "free_chunk", "used_chunks"), np.int64)
 )
@@ -33,7 +33,7 @@ HEAD = record_type(
 
 class Calendar(NamedTuple):
     head: Any
-    ring: Any
+    line: Any
     heap: Any
     buckets: Any
     occupied: NDArray[np.int64]  # a bit for each bucket of a level
@@ -46,7 +46,7 @@ def new_calendar(capacity: int, old: Calendar | None = None) -> Calendar:
     chunks = capacity // CHUNK + LEVELS * DIGITS + 2
     calendar = Calendar(
         records(HEAD, 1),
-        records(EVENT, RING),
+        records(EVENT, capacity + REWOUND + AHEAD + 1),
         records(EVENT, capacity),
         records(BUCKET, LEVELS * DIGITS),
         np.zeros(LEVELS, np.int64),
@@ -62,11 +62,21 @@ def new_calendar(capacity: int, old: Calendar | None = None) -> Calendar:
 
 
 @jit_inline
+def waiting(calendar: Calendar) -> int:
+    head = calendar.head[0]
+    return head.last - head.first + head.near + head.far
+
+
+@jit_inline
 def push(calendar: Calendar, time: int, turn: int) -> None:
-    if time < calendar.head[0].horizon:
-        _push_near(calendar, time, turn)
-    else:
+    head = calendar.head[0]
+    if time >= head.horizon:
         _push_far(calendar, time, turn)
+    elif head.first < head.last < len(calendar.heap) and not _before(time, turn, calendar.line[_index(head.last - 1)]):
+        _put(calendar.line[_index(head.last)], time, turn)
+        head.last += 1
+    else:
+        _push_near(calendar, time, turn)
 
 
 @jit_inline
@@ -75,7 +85,7 @@ def pop(calendar: Calendar) -> tuple[int, int]:
     head = calendar.head[0]
     while head.far and head.last - head.first <= AHEAD and head.near <= AHEAD:
         _open_bucket(calendar)
-    next_in_line = calendar.ring[head.first & RING - 1]
+    next_in_line = calendar.line[_index(head.first)]
     if head.first < head.last and (not head.near or _before(next_in_line.time, next_in_line.turn, calendar.heap[0])):
         head.first += 1
         return next_in_line.time, next_in_line.turn
@@ -84,40 +94,19 @@ def pop(calendar: Calendar) -> tuple[int, int]:
 
 @jit_inline
 def peek(calendar: Calendar, distance: int) -> int:
-    """The turn of an event that is about this far down the line, or else a stale one. It is only a hint."""
-    return calendar.ring[calendar.head[0].first + distance & RING - 1].turn
+    """The turn of an event that is up to AHEAD places down the line, or else a stale one. It is only a hint."""
+    return calendar.line[_index(calendar.head[0].first + distance)].turn
 
 
 @jit_inline
-def _open_bucket(calendar: Calendar) -> None:
-    """Empty the earliest bucket. A few events go to the ring, many ties to the heap, and others to lower levels."""
-    head, level = calendar.head[0], 0
-    while not calendar.occupied[level]:
-        level += 1
-    digit, shift = lowest_bit(calendar.occupied[level]), level * DIGIT_BITS
-    calendar.occupied[level] ^= np.int64(1) << digit
-    bucket = calendar.buckets[level * DIGITS + digit]
-    count, chunk = as_int64(bucket.events), bucket.chunk
-    bucket.events = 0
-    head.far -= count
-    head.origin = (head.origin >> shift & -DIGITS | digit) << shift
-    few = count <= MOST_SORTED
-    while count:
-        filled = (count - 1) % CHUNK + 1
-        for slot in range(chunk * CHUNK, chunk * CHUNK + filled):
-            time, turn = calendar.chunks[slot].time, calendar.chunks[slot].turn
-            if level and not few:
-                _push_far(calendar, time, turn)
-                continue
-            head.horizon = max(head.horizon, time + 1)
-            if few:
-                _line_up(calendar, time, turn)
-            else:
-                _push_near(calendar, time, turn)
-        count -= filled
-        following = calendar.next_chunk[chunk]
-        calendar.next_chunk[chunk], head.free_chunk = head.free_chunk, chunk
-        chunk = following
+def _index(place: int) -> Any:
+    """Unsigned, which spares the check for a negative one."""
+    return np.uint64(place)
+
+
+@jit_inline
+def _put(event: Any, time: int, turn: int) -> None:
+    event.time, event.turn = time, turn
 
 
 @jit_inline
@@ -126,15 +115,83 @@ def _before(time: int, turn: int, other: Any) -> bool:
 
 
 @jit_inline
-def _line_up(calendar: Calendar, time: int, turn: int) -> None:
-    head, ring = calendar.head[0], calendar.ring
-    slot = head.last
+def _open_bucket(calendar: Calendar) -> None:
+    """Empty the earliest bucket. A few events, or those of one instant, join the line. Others go to lower levels."""
+    head, level = calendar.head[0], 0
+    while not calendar.occupied[level]:
+        level += 1
+    digit = lowest_bit(calendar.occupied[level])
+    calendar.occupied[level] ^= np.int64(1) << digit
+    bucket = calendar.buckets[level * DIGITS + digit]
+    count, chunk = as_int64(bucket.events), bucket.first_chunk
+    head.far, head.origin = head.far - count, bucket.earliest
+    is_split = count > MOST_SORTED and bucket.earliest < bucket.latest
+    if not is_split:
+        head.horizon = bucket.latest + 1
+        _rewind(calendar)
+    bucket.events, start = 0, head.last
+    for done in range(0, count, CHUNK):
+        for slot in range(chunk * CHUNK, chunk * CHUNK + min(count - done, CHUNK)):
+            event = calendar.chunks[_index(slot)]
+            if is_split:
+                _push_far(calendar, event.time, event.turn)
+            else:
+                _line_up(calendar, event.time, event.turn, start if count <= MOST_SORTED else head.last)
+        following = calendar.next_chunk[chunk]
+        calendar.next_chunk[chunk], head.free_chunk = head.free_chunk, chunk
+        chunk = following
+    if head.last - start > MOST_SORTED:
+        _sort_turns(calendar.line[start : head.last], calendar.heap[head.near :])
+
+
+@jit_inline
+def _rewind(calendar: Calendar) -> None:
+    """Move what is left of the line back to its start, so that it stays in the processor's cache."""
+    head, line = calendar.head[0], calendar.line
+    if head.first >= REWOUND:
+        for place in range(head.last - head.first):
+            _put(line[place], line[head.first + place].time, line[head.first + place].turn)
+        head.first, head.last = 0, head.last - head.first
+
+
+@jit_inline
+def _line_up(calendar: Calendar, time: int, turn: int, foremost: int) -> None:
+    """Add an event to the line, in which it may go forward up to the place `foremost`."""
+    head, line = calendar.head[0], calendar.line
+    place = head.last
     head.last += 1
-    while slot > head.first and _before(time, turn, ring[slot - 1 & RING - 1]):
-        later, earlier = ring[slot & RING - 1], ring[slot - 1 & RING - 1]
-        later.time, later.turn = earlier.time, earlier.turn
-        slot -= 1
-    ring[slot & RING - 1].time, ring[slot & RING - 1].turn = time, turn
+    while place > foremost and _before(time, turn, line[_index(place - 1)]):
+        _put(line[_index(place)], line[_index(place - 1)].time, line[_index(place - 1)].turn)
+        place -= 1
+    _put(line[_index(place)], time, turn)
+
+
+@jit_inline
+def _sort_turns(ties: Any, spare: Any) -> None:
+    """A natural merge sort, as the events of an instant mostly come in a few runs that are in order already."""
+    start = 0
+    while True:
+        middle = _end_of_run(ties, start)
+        if middle - start == len(ties):
+            return
+        end = _end_of_run(ties, middle) if middle < len(ties) else middle
+        for place in range(start, middle):
+            spare[_index(place)].turn = ties[_index(place)].turn
+        left, right = start, middle
+        while left < middle:
+            one, other = spare[_index(left)].turn, ties[_index(min(right, end - 1))].turn
+            takes_right = (right < end) & (other < one)
+            ties[_index(left + right - middle)].turn = other if takes_right else one
+            left, right = left + 1 - takes_right, right + takes_right
+        start = end if end < len(ties) else 0
+
+
+@jit_inline
+def _end_of_run(ties: Any, start: int) -> int:
+    end = start + 1
+    while end < len(ties) and ties[_index(end - 1)].turn <= ties[_index(end)].turn:
+        end += 1
+    return end
 
 
 @jit_inline
@@ -172,7 +229,7 @@ def _push_far(calendar: Calendar, time: int, turn: int) -> None:
     head = calendar.head[0]
     level = highest_bit(time ^ head.origin | 1) // DIGIT_BITS
     digit = time >> level * DIGIT_BITS & DIGITS - 1
-    bucket = calendar.buckets[level * DIGITS + digit]
+    bucket = calendar.buckets[_index(level * DIGITS + digit)]
     slot = bucket.events % CHUNK
     if slot == 0:
         chunk = head.free_chunk
@@ -181,9 +238,13 @@ def _push_far(calendar: Calendar, time: int, turn: int) -> None:
         else:
             chunk = head.used_chunks
             head.used_chunks += 1
-        calendar.next_chunk[chunk], bucket.chunk = bucket.chunk, chunk
-        calendar.occupied[level] |= np.int64(1) << digit
-    event = calendar.chunks[bucket.chunk * CHUNK + slot]
-    event.time, event.turn = time, turn
+        if bucket.events:
+            calendar.next_chunk[bucket.last_chunk] = chunk
+        else:
+            bucket.first_chunk, bucket.earliest, bucket.latest = chunk, time, time
+            calendar.occupied[level] |= np.int64(1) << digit
+        bucket.last_chunk = chunk
+    _put(calendar.chunks[_index(bucket.last_chunk * CHUNK + slot)], time, turn)
+    bucket.earliest, bucket.latest = min(bucket.earliest, time), max(bucket.latest, time)
     bucket.events += 1
     head.far += 1

@@ -8,7 +8,7 @@ import numpy as np
 
 from simhpc.compiled import records
 from simhpc.engine import kernel
-from simhpc.engine.calendar import RING, new_calendar
+from simhpc.engine.calendar import new_calendar
 from simhpc.engine.joins import grown, new_joins
 from simhpc.engine.model import DELIVERY, ENDING, MESSAGE, RUN, TALLY, TRACE_LIMIT, Observer, Options, Outcome
 from simhpc.engine.queues import new_queues, rows_needed
@@ -39,7 +39,7 @@ def run(graph: Graph, allocation: Allocation, options: Options) -> Outcome:
         pes,
         tables,
         new_fabric(allocation),
-        new_calendar(2 * (room + graph.pes + RING)),
+        new_calendar(2 * (room + graph.pes)),
         new_queues(10 * (room + graph.pes) + 4 * graph.task_count),
         new_joins(room),
         records(TALLY, graph.task_count),

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from simhpc.compiled import as_int64, hot_kernel, jit_inline, prefetch, record_type
 from simhpc.engine import joins
-from simhpc.engine.calendar import RING, Calendar, peek, pop, push
+from simhpc.engine.calendar import Calendar, peek, pop, push, waiting
 from simhpc.engine.model import Message, interrupted, uniform_draw
 from simhpc.engine.queues import Queues, drop_first, insert, prefetch_ends, prefetch_path, rows_needed
 from simhpc.engine.tables import MESSAGE_EDGE, SIGNAL_EDGE, Tables
@@ -94,9 +94,9 @@ def advance(state: EngineState, starts: NDArray[np.int64], budget: int) -> int:
 @jit_inline
 def nearly_full(state: EngineState) -> tuple[bool, bool, bool]:
     """Whether one more task's edges might not fit in the calendar, the spilled joins and the PEs' queues."""
-    headroom, events = state.status[0].headroom, state.calendar.head[0]
+    headroom = state.status[0].headroom
     return (
-        events.near + events.far + RING + headroom >= len(state.calendar.heap),
+        waiting(state.calendar) + headroom >= len(state.calendar.heap),
         state.spilled.head[0].live + headroom >= len(state.spilled.rows),
         rows_needed(state.queues, headroom) > len(state.queues.items),
     )

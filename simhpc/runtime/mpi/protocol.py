@@ -230,12 +230,10 @@ def core_seconds(legs: Legs, nbytes: NDArray[np.int64], remote: NDArray[np.bool_
             continue
         for tiers, chosen in (protocol.network, remote), (protocol.same_node, ~remote):
             sizes = nbytes[chosen] if has_payload else 0
-            table = np.array(tiers)
-            tier = Tier(
-                *table[np.searchsorted(np.maximum.accumulate(table[:, 0]), sizes)].T
-            )  # each field has a value for each message
+            fields = Tier(*np.array(tiers).T)  # each has a value for each tier
+            tier = np.searchsorted(np.maximum.accumulate(fields.limit), sizes)
             if source is Stage.SEND_START:
-                seconds[0, chosen] += tier.send + tier.send_per_byte * sizes
+                seconds[0, chosen] += fields.send[tier] + fields.send_per_byte[tier] * sizes
             if target is Stage.RECEIVE_END:
-                seconds[1, chosen] += tier.receive + tier.receive_per_byte * sizes
+                seconds[1, chosen] += fields.receive[tier] + fields.receive_per_byte[tier] * sizes
     return seconds

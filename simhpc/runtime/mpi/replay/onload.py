@@ -123,12 +123,12 @@ def _merge(lines: _Lines, line: int, one: int, other: int) -> None:
 def _run(state: _Pass, rank: NDArray, kept: int, free: int) -> None:
     while free:
         _in_order_of_issue(state.successors.freed[:free], state.kind, rank, kept)
-        free = _advance(state, free)
+        free = _advance(state, rank, free)
 
 
 @jit_inline
-def _advance(state: _Pass, free: int) -> int:
-    """Issue the operations that are free, and go on until an event frees several. Returns how many, or 0 at the end."""
+def _advance(state: _Pass, rank: NDArray, free: int) -> int:
+    """Issue the operations that are free, and go on until an event frees many. Returns how many, or 0 at the end."""
     items, successors, events = state.items, state.successors, state.events
     while True:
         for row in successors.freed[:free]:
@@ -140,8 +140,9 @@ def _advance(state: _Pass, free: int) -> int:
             return 0
         _look_ahead(state)
         free = _start(state, turn % ITEMS, float(now)) if _gets_its_turn(state, turn, now) else 0
-        if free > 1:
+        if free > KEPT_IN_ORDER:
             return free
+        _sort_few(successors.freed[:free], state.kind, rank)
 
 
 @jit_inline
@@ -226,12 +227,28 @@ def _look_ahead(state: _Pass) -> None:
     prefetch(successors.links, successors.first[row])
 
 
+@jit_inline
+def _place_in_issue(row: int, kind: NDArray, rank: NDArray) -> int:
+    """Of the operations that one event frees on a rank, the sends come first, then the receives, and then the work."""
+    return 3 * rank[row] + (0 if kind[row] == SEND else 1 if kind[row] == RECV else 2)
+
+
+@jit_inline
+def _sort_few(rows: NDArray[np.int32], kind: NDArray, rank: NDArray) -> None:
+    for sorted_rows in range(1, len(rows)):
+        row, place = rows[sorted_rows], sorted_rows
+        while place and _place_in_issue(row, kind, rank) < _place_in_issue(rows[place - 1], kind, rank):
+            rows[place] = rows[place - 1]
+            place -= 1
+        rows[place] = row
+
+
 @kernel
 def _in_order_of_issue(rows: NDArray[np.int32], kind: NDArray, rank: NDArray, kept: int) -> None:
-    """Of the operations that one event frees on a rank, the sends come first, then the receives, and then the work.
+    """GOAL leaves the order within each kind of operation open, yet it can change an all-to-all by a third.
 
-    GOAL leaves the order within each kind open, yet it can change an all-to-all by a third. LogGOPSim gets it from the
-    sort of GCC's C++ library, a quicksort that leaves only ranges of `kept` in order. So we partition alike.
+    LogGOPSim gets it from the sort of GCC's C++ library, a quicksort that leaves only ranges of `kept` in order. So we
+    partition alike.
     """
     keys = np.empty(len(rows), np.int64)
     for place, row in enumerate(rows):
@@ -239,7 +256,7 @@ def _in_order_of_issue(rows: NDArray[np.int32], kind: NDArray, rank: NDArray, ke
     _sort(rows, keys)
     ranges, first = [(0, 0)], 0
     for place, row in enumerate(rows):
-        keys[place] = 3 * rank[row] + (0 if kind[row] == SEND else 1 if kind[row] == RECV else 2)
+        keys[place] = _place_in_issue(row, kind, rank)
         if place + 1 == len(rows) or rank[rows[place + 1]] != rank[row]:
             ranges.append((first, place + 1))
             first = place + 1
