@@ -11,7 +11,7 @@ from simhpc.engine import kernel
 from simhpc.engine.calendar import new_calendar
 from simhpc.engine.joins import grown, new_joins
 from simhpc.engine.model import DELIVERY, ENDING, MESSAGE, RUN, TALLY, TRACE_LIMIT, Observer, Options, Outcome
-from simhpc.engine.queues import new_queues, rows_needed
+from simhpc.engine.queues import ITEM, new_queues, rows_needed
 from simhpc.engine.tables import pack
 from simhpc.engine.transport import new_fabric
 from simhpc.errors import InputError
@@ -41,6 +41,7 @@ def run(graph: Graph, allocation: Allocation, options: Options) -> Outcome:
         new_fabric(allocation),
         new_calendar(2 * (room + graph.pes)),
         new_queues(10 * (room + graph.pes) + 4 * graph.task_count),
+        records(ITEM, 1),
         new_joins(room),
         records(TALLY, graph.task_count),
         traced,

@@ -14,7 +14,7 @@ from simhpc.compiled import as_int64, hot_kernel, jit_inline, prefetch, record_t
 from simhpc.engine import joins
 from simhpc.engine.calendar import Calendar, peek, pop, push, waiting
 from simhpc.engine.model import Message, interrupted, uniform_draw
-from simhpc.engine.queues import Queues, drop_first, insert, prefetch_ends, prefetch_path, rows_needed
+from simhpc.engine.queues import Queues, before, drop_first, insert, move, prefetch_ends, prefetch_path, rows_needed
 from simhpc.engine.tables import MESSAGE_EDGE, SIGNAL_EDGE, Tables
 from simhpc.engine.transport import Fabric, send
 from simhpc.program.graph import CLOCK_LIMIT
@@ -34,14 +34,14 @@ PE = record_type(
     idle_since=i64,
     start=i64,  # when the running task began to receive
     work=i64,  # and to work
-    # Two heaps: the instances that are there by `free`, by priority, and those that come later, by time.
+    # Two heaps: the instances that it has seen to be ready, by priority, and the others, by time.
     ready=u32,
     ready_size=u32,
     coming=u32,
     coming_size=u32,
 )
 STATUS = record_type(
-    **dict.fromkeys(["end", "done", "messages", "overflowed", "seed", "headroom"], i64),
+    **dict.fromkeys(["end", "done", "messages", "overflowed", "seed", "headroom", "turn"], i64),
     **dict.fromkeys(["runs", "sends", "endings", "deliveries"], i64),  # the rows that are in use
 )
 
@@ -53,6 +53,7 @@ class EngineState(NamedTuple):
     fabric: Fabric
     calendar: Calendar
     queues: Queues
+    front: Any  # one item, which often runs at once and so never enters a queue
     spilled: joins.Joins
     tally: Any
     traced: NDArray[np.bool_]
@@ -69,6 +70,7 @@ def advance(state: EngineState, starts: NDArray[np.int64], budget: int) -> int:
     It pauses after about `budget` instances and messages, when a queue needs more room, and when the log is full.
     """
     status = state.status[0]
+    status.turn = -1
     for key in starts:
         earliest = 0 if key % KEY else state.tables.tasks[_task(key)].ready
         _become_ready(state, _task(key), key % KEY, earliest, 0, 0)
@@ -84,7 +86,7 @@ def advance(state: EngineState, starts: NDArray[np.int64], budget: int) -> int:
             _look_ahead(state)
         if turn < KEY and state.pes[turn].wake != now:  # The event is stale: the PE was woken earlier.
             continue
-        key = state.pes[turn].running if turn < KEY else turn
+        status.turn, key = turn, state.pes[turn].running if turn < KEY else turn
         free = _release(state, _task(key), key % KEY, now) if key != IDLE else now
         if turn < KEY:
             _schedule(state, turn, now, free)
@@ -111,29 +113,34 @@ def _log_is_full(state: EngineState) -> bool:
 @jit_inline
 def _schedule(state: EngineState, number: int, now: int, free: int) -> None:
     """Let a PE, whose sends end at `free`, start its next task or sleep until it can."""
-    pe, queues, tables = state.pes[number], state.queues, state.tables
+    pe, queues, tables, front = state.pes[number], state.queues, state.tables, state.front[0]
     if pe.running != IDLE:
         _observe(state, number, now, free)
     pe.running, pe.free, pe.wake = IDLE, free, NEVER
-    while pe.coming_size and queues.items[pe.coming + 1].ready <= free:
+    while free == now and pe.coming_size and queues.items[pe.coming + 1].ready <= now:
         item = queues.items[pe.coming + 1]
-        _enqueue(state, pe, _task(item.key), item.key % KEY, item.ready, item.receive_overhead)
+        _offer(state, pe, _task(item.key), item.key % KEY, item.ready, item.receive_overhead)
         drop_first(queues, pe.coming, pe.coming_size)
         pe.coming_size -= 1
-    if not pe.ready_size:
+    if front.key != IDLE and (free > now or (pe.ready_size and not before(front.priority, front.ready, front.key, queues.items[pe.ready + 1]))):
+        _enqueue(state, pe, front.priority, front.ready, front.key, front.receive_overhead)
+        front.key = IDLE
+    if front.key == IDLE and not pe.ready_size:
         if not pe.coming_size:
             return
-        pe.wake = queues.items[pe.coming + 1].ready
+        pe.wake = max(queues.items[pe.coming + 1].ready, free)
     elif free > now:
         pe.wake = free
     else:
-        item = queues.items[pe.ready + 1]
-        task = _task(item.key)
-        pe.running, pe.start = item.key, now
-        pe.work = now + tables.groups[tables.tasks[task].group].overhead + item.receive_overhead
-        pe.wake = pe.free = pe.work + _duration(state, task, item.key % KEY)
-        drop_first(queues, pe.ready, pe.ready_size)
-        pe.ready_size -= 1
+        if front.key == IDLE:
+            move(queues.items[pe.ready + 1], front)
+            drop_first(queues, pe.ready, pe.ready_size)
+            pe.ready_size -= 1
+        task = _task(front.key)
+        pe.running, pe.start = front.key, now
+        pe.work = now + tables.groups[tables.tasks[task].group].overhead + front.receive_overhead
+        pe.wake = pe.free = pe.work + _duration(state, task, front.key % KEY)
+        front.key = IDLE
     _push(state, pe.wake, number, now)
 
 
@@ -264,11 +271,11 @@ def _become_ready(state: EngineState, task: int, instance: int, ready: int, rece
     if not group.on_core:
         time, turn = ready + group.overhead + receive_overhead + _duration(state, task, instance), key
     else:
-        if ready <= max(now, pe.free):
-            _enqueue(state, pe, task, instance, ready, receive_overhead)
-        else:
-            pe.coming = insert(state.queues, pe.coming, pe.coming_size, 0, ready, key, receive_overhead)
-            pe.coming_size += 1
+        if ready <= now and record.pe == state.status[0].turn:
+            _offer(state, pe, task, instance, ready, receive_overhead)
+            return
+        pe.coming = insert(state.queues, pe.coming, pe.coming_size, 0, ready, key, receive_overhead)
+        pe.coming_size += 1
         time, turn = max(ready, pe.free), as_int64(record.pe)
         if pe.running != IDLE or time >= pe.wake:
             return
@@ -277,9 +284,22 @@ def _become_ready(state: EngineState, task: int, instance: int, ready: int, rece
 
 
 @jit_inline
-def _enqueue(state: EngineState, pe: Any, task: int, instance: int, ready: int, receive_overhead: int) -> None:
+def _offer(state: EngineState, pe: Any, task: int, instance: int, ready: int, receive_overhead: int) -> None:
+    """Of the instances that get ready for the PE whose turn it is, the most urgent stays in `front` of its queue."""
+    front, key = state.front[0], _key(task, instance)
     priority = state.tables.tasks[task].priority + _instance(state.tables, task, instance).priority
-    pe.ready = insert(state.queues, pe.ready, pe.ready_size, priority, ready, _key(task, instance), receive_overhead)
+    if front.key == IDLE or before(priority, ready, key, front):
+        priority, front.priority = front.priority, priority
+        ready, front.ready = front.ready, ready
+        key, front.key = front.key, key
+        receive_overhead, front.receive_overhead = front.receive_overhead, receive_overhead
+    if key != IDLE:
+        _enqueue(state, pe, priority, ready, key, receive_overhead)
+
+
+@jit_inline
+def _enqueue(state: EngineState, pe: Any, priority: int, ready: int, key: int, receive_overhead: int) -> None:
+    pe.ready = insert(state.queues, pe.ready, pe.ready_size, priority, ready, key, receive_overhead)
     pe.ready_size += 1
 
 
@@ -332,8 +352,7 @@ def _look_ahead(state: EngineState) -> None:
     for index in _leading_messages(tables, _upcoming(state, 1)[1]):
         pe = state.pes[tables.tasks[tables.edges[index].target].pe]
         prefetch(items, pe.coming)
-        prefetch(items, pe.ready)
-        prefetch(items, pe.ready + pe.ready_size + 1)
+        prefetch(items, pe.coming + pe.coming_size + 1)
 
 
 @jit_inline

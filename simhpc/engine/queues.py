@@ -45,9 +45,9 @@ def insert(queues: Queues, base: int, size: int, priority: int, ready: int, key:
         queues.used[0] = base + items[base].key
         queues.used[1] = max(queues.used[1], items[base].key)
         for row in range(1, slot):
-            _move(items[old + row], items[base + row])
-    while slot > 1 and _before(priority, ready, key, items[base + (slot >> 1)]):
-        _move(items[base + (slot >> 1)], items[base + slot])
+            move(items[old + row], items[base + row])
+    while slot > 1 and before(priority, ready, key, items[base + (slot >> 1)]):
+        move(items[base + (slot >> 1)], items[base + slot])
         slot >>= 1
     item = items[base + slot]
     item.priority, item.ready, item.key, item.receive_overhead = priority, ready, key, receive_overhead
@@ -62,13 +62,13 @@ def drop_first(queues: Queues, base: int, size: int) -> None:
     while 2 * slot < size:
         child = 2 * slot
         right = items[base + child + 1]  # at worst the last item itself
-        child += _before(right.priority, right.ready, right.key, items[base + child])
+        child += before(right.priority, right.ready, right.key, items[base + child])
         item = items[base + child]
-        if not _before(item.priority, item.ready, item.key, last):
+        if not before(item.priority, item.ready, item.key, last):
             break
-        _move(item, items[base + slot])
+        move(item, items[base + slot])
         slot = child
-    _move(last, items[base + slot])
+    move(last, items[base + slot])
 
 
 @jit_inline
@@ -78,7 +78,7 @@ def prefetch_path(queues: Queues, base: int, size: int, cached: int) -> None:
     if size >> cached + 1:
         for _ in range(cached):
             right = items[base + 2 * slot + 1]
-            slot = 2 * slot + _before(right.priority, right.ready, right.key, items[base + 2 * slot])
+            slot = 2 * slot + before(right.priority, right.ready, right.key, items[base + 2 * slot])
         for row in (2 * slot, 4 * slot, 4 * slot + 2):
             prefetch(items, base + min(row, size))
 
@@ -93,12 +93,12 @@ def prefetch_ends(queues: Queues, base: int, size: int) -> None:
 
 
 @jit_inline
-def _move(source: Any, target: Any) -> None:
+def move(source: Any, target: Any) -> None:
     target.priority, target.ready, target.key = source.priority, source.ready, source.key
     target.receive_overhead = source.receive_overhead
 
 
 @jit_inline
-def _before(priority: int, ready: int, key: int, other: Any) -> bool:
+def before(priority: int, ready: int, key: int, other: Any) -> bool:
     sooner = (ready < other.ready) | ((ready == other.ready) & (key < other.key))
     return (priority < other.priority) | ((priority == other.priority) & sooner)
