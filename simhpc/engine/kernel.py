@@ -122,7 +122,9 @@ def _schedule(state: EngineState, number: int, now: int, free: int) -> None:
         _offer(state, pe, _task(item.key), item.key % KEY, item.ready, item.receive_overhead)
         drop_first(queues, pe.coming, pe.coming_size)
         pe.coming_size -= 1
-    if front.key != IDLE and (free > now or (pe.ready_size and not before(front.priority, front.ready, front.key, queues.items[pe.ready + 1]))):
+    if front.key != IDLE and (
+        free > now or (pe.ready_size and not before(front.priority, front.ready, front.key, queues.items[pe.ready + 1]))
+    ):
         _enqueue(state, pe, front.priority, front.ready, front.key, front.receive_overhead)
         front.key = IDLE
     if front.key == IDLE and not pe.ready_size:

@@ -143,7 +143,8 @@ class NamdRun:
         build, cycle = partial(_write_step, self.system, self._advance(steps)), self.system.settings.steps_per_cycle
         segment = self.runtime.run(build, steps, **self.cycles)
         if self.surveyed:
-            self._charge_surveyed(segment if steps >= cycle else self.runtime.rehearse(build, cycle, **self.cycles))
+            will_do = steps >= cycle or not self.runtime.needs_total
+            self._charge_surveyed(segment if will_do else self.runtime.rehearse(build, cycle, **self.cycles))
         return segment
 
     def _charge_surveyed(self, timed: Segment) -> None:

@@ -5,7 +5,7 @@ those tasks. A front end finds the task of each stage, and adds an edge for each
 """
 
 from enum import Enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -230,7 +230,7 @@ def core_seconds(legs: Legs, nbytes: NDArray[np.int64], remote: NDArray[np.bool_
             continue
         for tiers, chosen in (protocol.network, remote), (protocol.same_node, ~remote):
             sizes = nbytes[chosen] if has_payload else 0
-            fields = Tier(*np.array(tiers).T)  # each has a value for each tier
+            fields: Any = Tier(*np.array(tiers).T)  # each has a value for each tier
             tier = np.searchsorted(np.maximum.accumulate(fields.limit), sizes)
             if source is Stage.SEND_START:
                 seconds[0, chosen] += fields.send[tier] + fields.send_per_byte[tier] * sizes

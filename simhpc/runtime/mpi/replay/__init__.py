@@ -100,7 +100,7 @@ class Replay:
         chain = chains_of(trace)
         messages = _matched(trace, job, layout, chain)
         self._flat = TraceGraphBuilder(trace, layout, messages).build(chain)
-        self.ends = messages.timetable.end[: len(chain)] if messages.timetable else None  # of each operation
+        self.ends = messages.timetable.end if messages.timetable else None  # of each operation
 
         self._paths, path_of = trace.call_paths()
         self._ledger = Ledger(job.allocation, trace.functions)

@@ -37,8 +37,7 @@ class Estimates(NamedTuple):
 class Successors(NamedTuple):
     """What follows each operation, and what may start."""
 
-    first: NDArray[np.int64]  # where each operation's part of `links` begins
-    links: NDArray[np.int32]  # rows of the dependencies
+    first: NDArray[np.int64]  # where each operation's part of the next two begins
     after: NDArray[np.int32]  # of each dependency
     at_start: NDArray[np.bool_]
     missing: NDArray[np.int32]  # for each operation, the dependencies that it still waits for
@@ -54,7 +53,7 @@ class Successors(NamedTuple):
         free = np.flatnonzero(missing == 0)
         freed[: len(free)] = free
         first, order = grouped(links["before"], rows)
-        return cls(first, order, links["after"], links["at_start"], missing, np.zeros(rows), freed), len(free)
+        return cls(first, links["after"][order], links["at_start"][order], missing, np.zeros(rows), freed), len(free)
 
 
 class Queues(NamedTuple):
@@ -199,7 +198,7 @@ def find_partner(queues: Queues, row: int, is_message: bool, turn: int) -> int:
 @jit_inline
 def release(successors: Successors, row: int, at_start: bool, time: float, free: int) -> int:
     """Meet the dependencies on an operation's start or end. Returns how many operations are now `freed`."""
-    for link in successors.links[successors.first[row] : successors.first[row + 1]]:
+    for link in range(successors.first[row], successors.first[row + 1]):
         if successors.at_start[link] == at_start:
             after = successors.after[link]
             if time > successors.ready[after]:

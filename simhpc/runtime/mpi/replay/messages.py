@@ -5,6 +5,7 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
+from simhpc.compiled import records
 from simhpc.machine.allocation import Allocation
 from simhpc.machine.description import Machine
 from simhpc.program.mpi_record import SHARED, UNCACHED, UNPINNED
@@ -12,7 +13,7 @@ from simhpc.program.trace import COLLECTIVE_CONTEXT, SEND, Trace
 from simhpc.runtime.mpi.protocol import Legs, byte_seconds, core_seconds, legs_of, needs_rendezvous
 from simhpc.runtime.mpi.replay.layout import PeLayout
 from simhpc.runtime.mpi.replay.matching import Estimates, check_lengths, match
-from simhpc.runtime.mpi.replay.onload import LAST_NS, NO_GATE, Items, Timetable, timetable
+from simhpc.runtime.mpi.replay.onload import ITEM, LAST_NS, NO_GATE, Items, Timetable, timetable
 
 
 class TraceMessages:
@@ -79,18 +80,21 @@ class TraceMessages:
     def _items(self, trace: Trace, allocation: Allocation, core: NDArray[np.int32], least_gap: float) -> Items:
         machine, ports, sends = allocation.machine, allocation.topology.ports, self.sends
         rows = {name: trace.operations[name][sends] for name in ("rank", "peer", "nic")}
-        messages = len(core) + np.arange(len(sends), dtype=np.int32)
-        busy = np.concatenate([trace.work_seconds(), np.zeros(len(sends))])
-        busy[sends], busy[messages] = self.core_seconds()
-        gate, rendezvous = np.zeros(len(busy), np.int32), np.zeros(len(busy), bool)
-        gap, flight = np.zeros((2, len(busy)))
-        further_bytes = self.nbytes - 1
-        for way, (items, ranks) in enumerate([(sends, rows["rank"]), (messages, rows["peer"])], start=1):
+        items, gate = records(ITEM, len(core) + len(sends)), np.zeros(len(core) + len(sends), np.int32)
+        operations, messages = items[: len(core)], items[len(core) :]
+        busy = trace.work_seconds()
+        busy[sends], receiving = self.core_seconds()
+        operations.busy, messages.busy = _nanoseconds(busy), _nanoseconds(receiving)
+        ends = (sends, rows["rank"]), (np.arange(len(core), len(items)), rows["peer"])
+        for way, (own, ranks) in enumerate(ends, start=1):
             adapter = allocation.node_of[ranks] * ports + (allocation.adapter_of[ranks] + rows["nic"]) % ports
-            gate[items] = np.where(self._by_adapter, 2 * adapter + way, NO_GATE)
-            gap[items] = np.where(self._by_adapter, least_gap + further_bytes * byte_seconds(machine.network), 0)
+            gate[own] = np.where(self._by_adapter, 2 * adapter + way, NO_GATE)
+        gap = np.where(self._by_adapter, least_gap + (self.nbytes - 1) * byte_seconds(machine.network), 0)
+        items.gap[sends] = messages.gap = _nanoseconds(gap)
         overhead = np.where(self._by_adapter, machine.mpi.send_overhead, machine.mpi.local_overhead)
-        flight[messages] = overhead + self._latency(machine)
-        rendezvous[sends] = self._rendezvous
-        busy, gap, flight = (np.rint(seconds * 1e9).clip(max=2 * LAST_NS) for seconds in (busy, gap, flight))
-        return Items(np.concatenate([core, self.receiving_core]), busy, gate, gap, flight, rendezvous)
+        items.flight[sends], items.rendezvous[sends] = _nanoseconds(overhead + self._latency(machine)), self._rendezvous
+        return Items(items, np.concatenate([core, self.receiving_core]), gate)
+
+
+def _nanoseconds(seconds: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.rint(seconds * 1e9).clip(max=2 * LAST_NS)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.compiled import as_int64, jit_inline, kernel, prefetch, record_type, records
+from simhpc.compiled import as_int64, cache_line_type, hot_kernel, jit_inline, kernel, prefetch, record_type, records
 from simhpc.engine.calendar import AHEAD, Calendar, new_calendar, peek, pop, push
 from simhpc.errors import InputError
 from simhpc.program.graph import CLOCK_LIMIT, CLOCK_MESSAGE
@@ -28,121 +28,136 @@ from simhpc.runtime.mpi.replay.matching import (
 NO_GATE = 0
 KEPT_IN_ORDER = 16  # operations
 ITEMS = 1 << 31  # more than there can be
-COUNTS = record_type(issued=np.int64, started=np.int64, joined=np.int64)  # the last of the queues of matching
+MESSAGE = -1  # the kind of an item that is no operation
+# The items that were issued, that started and that joined the queues of matching, and the time of the last event.
+COUNTS = record_type(issued=np.int64, started=np.int64, joined=np.int64, latest=np.int64)
 LAST_NS = CLOCK_LIMIT // 1000
 
 
-class Items(NamedTuple):
-    """The operations, and after them the message of each send. Times are whole nanoseconds, so that ties are exact."""
+# An operation, or the message of a send. Times are whole nanoseconds, so that ties are exact.
+ITEM = cache_line_type(
+    busy=np.float64,
+    gap=np.float64,  # for how long it holds its gate
+    flight=np.float64,  # of a send, from its start to the arrival of its first byte
+    rendezvous=np.bool_,  # of a send
+    # The pass fills in the rest.
+    kind=np.int8,
+    has_joined=np.bool_,
+    line=np.uint32,
+    twin=np.uint32,  # the message of a send, and the send of a message
+    start=np.float64,
+    left=np.int64,  # the two turns below its own in its line
+    right=np.int64,
+)
+# Items that need the same core and gate stand in one line, and only the `first` of each line tries again.
+# A line is a skew heap of turns (Sleator and Tarjan, 1986).
+LINE = record_type(first=np.int64, core=np.uint32, gate=np.uint32)
 
+
+class Items(NamedTuple):
+    """The operations, and after them the message of each send."""
+
+    rows: Any  # ITEM
     core: NDArray[np.int32]
-    busy: NDArray[np.float64]
     gate: NDArray[np.int32]  # one direction of an adapter, or NO_GATE
-    gap: NDArray[np.float64]  # for how long it holds that
-    flight: NDArray[np.float64]  # of a message, from the start of its send to the arrival of its first byte
-    rendezvous: NDArray[np.bool_]  # of a send
 
 
 class Timetable(NamedTuple):
     partner: NDArray[np.int32]  # for each send its receive, and for each receive its send
     order: NDArray[np.int32]  # the items that need a core, as they get it
     start: NDArray[np.float64]  # of each item, in seconds
-    end: NDArray[np.float64]
-
-
-class _Lines(NamedTuple):
-    """Items that need the same core and gate stand in one line, and only the first of each line tries again.
-
-    A line is a skew heap of turns (Sleator and Tarjan, 1986), whose links are items.
-    """
-
-    line_of: NDArray[np.int32]  # each item
-    first: NDArray[np.int64]  # of each line, or NONE
-    behind: NDArray[np.int64]  # the two turns below each item's
-    has_joined: NDArray[np.bool_]
+    end: NDArray[np.float64]  # of each operation
 
 
 class _Pass(NamedTuple):
     """An item's turn among those of an instant is the number of its issue times ITEMS, plus the item."""
 
-    kind: NDArray[np.int8]
-    sends: NDArray[np.int32]
-    message_of: NDArray[np.int32]  # each send
-    items: Items
+    items: Any
+    lines: Any
     successors: Successors
     queues: Queues
-    lines: _Lines
     events: Calendar
     core_free: NDArray[np.float64]
     gate_free: NDArray[np.float64]
-    start: NDArray[np.float64]
     order: NDArray[np.int32]
     counts: Any
 
 
 def timetable(trace: Trace, items: Items) -> Timetable:
-    kind, count = trace.operations["kind"], len(items.core)
-    line_of = numbered_together(items.gate, items.core).astype(np.int32)
-    sends, message_of = np.flatnonzero(kind == SEND).astype(np.int32), np.zeros(len(kind), np.int32)
-    message_of[sends] = np.arange(len(kind), count)
+    kind, rows, count = trace.operations["kind"], items.rows, len(items.rows)
+    line_of = numbered_together(items.gate, items.core)
+    lines = records(LINE, line_of.max() + 1)
     # LogGOPSim's order can deadlock a schedule that counts on the order of its lines, as Schedgen's rings do.
     for kept in KEPT_IN_ORDER, len(kind):
+        _prepare(items, kind, line_of, lines)
         (successors, free), queues, counts = Successors.of(trace), Queues.of(trace), records(COUNTS, 1)
-        lines = _Lines(line_of, np.full(line_of.max() + 1, NONE), np.empty((count, 2), np.int64), np.zeros(count, bool))
-        clocks = np.zeros(items.core.max() + 1), np.zeros(items.gate.max() + 1)
-        start, order, events = np.zeros(count), np.empty(count, np.int32), new_calendar(2 * count)
-        state = _Pass(kind, sends, message_of, items, successors, queues, lines, events, *clocks, start, order, counts)
-        _run(state, trace.operations["rank"], kept, free)
-        if start.max() > LAST_NS:
+        clocks, order = (np.zeros(items.core.max() + 1), np.zeros(items.gate.max() + 1)), np.empty(count, np.int32)
+        state = _Pass(rows, lines, successors, queues, new_calendar(2 * count), *clocks, order, counts)
+        _run(state, kind, trace.operations["rank"], kept, free)
+        if counts[0].latest > LAST_NS:
             raise InputError(CLOCK_MESSAGE)
         if not successors.missing.any():
             break
     partner = checked_partners(trace, successors, queues)
-    return Timetable(partner, order[: counts[0].started], start / 1e9, (start + items.busy) / 1e9)
+    del state, successors, queues, line_of
+    return Timetable(partner, order[: counts[0].started], rows.start / 1e9, (rows.start + rows.busy)[: len(kind)] / 1e9)
+
+
+@hot_kernel
+def _prepare(items: Items, kind: NDArray, line_of: NDArray[np.int64], lines: Any) -> None:
+    message = len(kind)
+    for number, item in enumerate(items.rows):
+        item.kind = kind[number] if number < len(kind) else MESSAGE
+        item.line, item.has_joined, item.start = line_of[number], False, 0.0
+        line = lines[item.line]
+        line.first, line.core, line.gate = NONE, items.core[number], items.gate[number]
+        if item.kind == SEND:
+            item.twin, items.rows[message].twin = message, number
+            message += 1
 
 
 @jit_inline
-def _merge(lines: _Lines, line: int, one: int, other: int) -> None:
+def _merge(items: Any, line: Any, one: int, other: int) -> None:
     """Make the two heaps with these first turns the line."""
     above = NONE
     while True:
         if one == NONE or NONE < other < one:
             one, other = other, one
         if above == NONE:
-            lines.first[line] = one
+            line.first = one
         else:
-            lines.behind[above, 0] = one
+            items[above].left = one
         if other == NONE:
             return
         above = one % ITEMS
-        one = lines.behind[above, 1]
-        lines.behind[above, 1] = lines.behind[above, 0]
+        one = items[above].right
+        items[above].right = items[above].left
 
 
 @kernel
-def _run(state: _Pass, rank: NDArray, kept: int, free: int) -> None:
+def _run(state: _Pass, kind: NDArray, rank: NDArray, kept: int, free: int) -> None:
     while free:
-        _in_order_of_issue(state.successors.freed[:free], state.kind, rank, kept)
-        free = _advance(state, rank, free)
+        _in_order_of_issue(state.successors.freed[:free], kind, rank, kept)
+        free = _advance(state, kind, rank, free)
 
 
 @jit_inline
-def _advance(state: _Pass, rank: NDArray, free: int) -> int:
+def _advance(state: _Pass, kind: NDArray, rank: NDArray, free: int) -> int:
     """Issue the operations that are free, and go on until an event frees many. Returns how many, or 0 at the end."""
-    items, successors, events = state.items, state.successors, state.events
+    successors = state.successors
     while True:
         for row in successors.freed[:free]:
-            _issue(state, as_int64(row), max(successors.ready[row], state.core_free[items.core[row]]))
-        now, turn = pop(events)
-        if now > LAST_NS:
-            state.start[turn % ITEMS] = now
+            core = state.lines[state.items[row].line].core
+            _issue(state, as_int64(row), max(successors.ready[row], state.core_free[core]))
+        now, turn = pop(state.events)
+        state.counts[0].latest = now
         if not 0 <= now <= LAST_NS:
             return 0
         _look_ahead(state)
         free = _start(state, turn % ITEMS, float(now)) if _gets_its_turn(state, turn, now) else 0
         if free > KEPT_IN_ORDER:
             return free
-        _sort_few(successors.freed[:free], state.kind, rank)
+        _sort_few(successors.freed[:free], kind, rank)
 
 
 @jit_inline
@@ -154,77 +169,79 @@ def _issue(state: _Pass, item: int, time: float) -> None:
 @jit_inline
 def _gets_its_turn(state: _Pass, turn: int, now: int) -> bool:
     """If so, the item takes its core and its gate."""
-    items, lines, item = state.items, state.lines, turn % ITEMS
-    if item < len(state.kind) and (state.kind[item] == RECV or state.kind[item] == HUB):
+    item = state.items[turn % ITEMS]
+    if item.kind in (RECV, HUB):
         return True
-    core, gate, line = items.core[item], items.gate[item], lines.line_of[item]
-    if not lines.has_joined[item]:
-        lines.has_joined[item], lines.behind[item, 0], lines.behind[item, 1] = True, NONE, NONE
-        _merge(lines, line, lines.first[line], turn)
-    if lines.first[line] != turn:
+    line = state.lines[item.line]
+    if not item.has_joined:
+        item.has_joined, item.left, item.right = True, NONE, NONE
+        _merge(state.items, line, line.first, turn)
+    if line.first != turn:
         return False
-    both_free = max(state.core_free[core], state.gate_free[gate])
-    if both_free > now:
-        push(state.events, int(both_free), turn)
-        return False
-    _merge(lines, line, lines.behind[item, 0], lines.behind[item, 1])
-    if lines.first[line] != NONE:
-        push(state.events, now, lines.first[line])
-    state.core_free[core], state.gate_free[gate] = now + items.busy[item], now + items.gap[item]
-    state.order[state.counts[0].started] = item
-    state.counts[0].started += 1
-    return True
+    starts = max(state.core_free[line.core], state.gate_free[line.gate]) <= now
+    if starts:
+        _merge(state.items, line, item.left, item.right)
+        state.core_free[line.core], state.gate_free[line.gate] = now + item.busy, now + item.gap
+        state.order[state.counts[0].started] = turn % ITEMS
+        state.counts[0].started += 1
+    if line.first != NONE:
+        push(state.events, int(max(state.core_free[line.core], state.gate_free[line.gate])), line.first)
+    return starts
 
 
 @jit_inline
-def _start(state: _Pass, item: int, now: float) -> int:
+def _start(state: _Pass, number: int, now: float) -> int:
     """Returns how many operations that frees."""
-    kind, items, successors, free = state.kind, state.items, state.successors, 0
-    state.start[item], is_message = now, item >= len(kind)
+    items, successors, free = state.items, state.successors, 0
+    item = items[number]
+    item.start, is_message = now, item.kind == MESSAGE
     if not is_message:
-        free = release(successors, item, True, now, free)
-        if kind[item] == SEND:
-            _issue(state, as_int64(state.message_of[item]), now + items.flight[state.message_of[item]])
-        if kind[item] != RECV:
-            return free if items.rendezvous[item] else release(successors, item, False, now + items.busy[item], free)
+        free = release(successors, number, True, now, free)
+        if item.kind == SEND:
+            _issue(state, as_int64(item.twin), now + item.flight)
+        if item.kind != RECV:
+            return free if item.rendezvous else release(successors, number, False, now + item.busy, free)
 
-    row = as_int64(state.sends[item - len(kind)]) if is_message else item
+    row = as_int64(item.twin) if is_message else number
     state.counts[0].joined += 1
     other = find_partner(state.queues, row, is_message, state.counts[0].joined)
     if other == NONE:
         return free
     send, receive = (row, other) if is_message else (other, row)
-    if items.rendezvous[send]:
+    if items[send].rendezvous:
         free = release(successors, send, False, now, free)
-    taken_in = state.start[state.message_of[send]] + items.busy[state.message_of[send]]
-    return release(successors, receive, False, max(now, taken_in), free)
+    message = items[items[send].twin]
+    return release(successors, receive, False, max(now, message.start + message.busy), free)
 
 
 @jit_inline
 def _look_ahead(state: _Pass) -> None:
     """The next item of each rank lies far from those of the others. A nearer event is fetched one pointer deeper."""
-    items, lines, successors, operations = state.items, state.lines, state.successors, len(state.kind)
-    item = peek(state.events, AHEAD - 4) % ITEMS
-    prefetch(items.core, item)
-    prefetch(items.busy, item)
-    prefetch(items.gate, item)
-    prefetch(items.gap, item)
-    prefetch(lines.line_of, item)
-    prefetch(lines.behind, 2 * item)
-    prefetch(lines.has_joined, item)
-    prefetch(state.start, item)
-    prefetch(successors.first, item)
-    prefetch(state.sends, item - operations)
+    queues, successors = state.queues, state.successors
+    prefetch(state.items, peek(state.events, AHEAD - 2) % ITEMS)
 
-    item = peek(state.events, AHEAD // 3) % ITEMS
-    row = item if item < operations else as_int64(state.sends[item - operations])
-    prefetch(state.kind, row)
-    prefetch(state.message_of, row)
-    prefetch(state.queues.keys, row * state.queues.keys.shape[1])
-    prefetch(state.queues.partner, row)
-    prefetch(successors.ready, row)
-    prefetch(successors.missing, row)
-    prefetch(successors.links, successors.first[row])
+    row = _upcoming_row(state, AHEAD - 6)
+    prefetch(state.items, row)
+    prefetch(state.items, row + 1)  # which it is likely to free
+    prefetch(successors.ready, row + 1)
+    prefetch(successors.missing, row + 1)
+    prefetch(queues.keys, row * queues.keys.shape[1])
+    prefetch(queues.partner, row)
+    prefetch(successors.first, row)
+
+    row = _upcoming_row(state, AHEAD // 3)
+    prefetch(state.lines, state.items[peek(state.events, AHEAD // 3) % ITEMS].line)
+    prefetch(queues.head, queues.keys[row, 0])
+    prefetch(queues.head, queues.keys[row, 0] + queues.head.shape[1])
+    prefetch(successors.after, successors.first[row])
+    prefetch(successors.at_start, successors.first[row])
+
+
+@jit_inline
+def _upcoming_row(state: _Pass, distance: int) -> int:
+    """The operation of an event further down the line."""
+    number = peek(state.events, distance) % ITEMS
+    return as_int64(state.items[number].twin) if state.items[number].kind == MESSAGE else number
 
 
 @jit_inline
