@@ -70,10 +70,10 @@ def advance(state: EngineState, starts: NDArray[np.int64], budget: int) -> int:
     It pauses after about `budget` instances and messages, when a queue needs more room, and when the log is full.
     """
     status = state.status[0]
-    status.turn = -1
+    status.turn, zero = -1, as_int64(0)  # For a literal 0, Numba would compile `_become_ready` once more.
     for key in starts:
         earliest = 0 if key % KEY else state.tables.tasks[_task(key)].ready
-        _become_ready(state, _task(key), key % KEY, earliest, 0, 0)
+        _become_ready(state, _task(key), key % KEY, earliest, zero, zero)
     stop = status.done + status.messages + budget
     while not status.overflowed:
         calendar, spilled, queues = nearly_full(state)
@@ -349,12 +349,19 @@ def _look_ahead(state: EngineState) -> None:
         prefetch(tables.tasks, tables.edges[index].target)
 
     for index in _leading_messages(tables, _upcoming(state, 3)[1]):
-        prefetch(state.pes, tables.tasks[tables.edges[index].target].pe)
+        prefetch(state.pes, _pe_to_wake(tables, index))
 
     for index in _leading_messages(tables, _upcoming(state, 1)[1]):
-        pe = state.pes[tables.tasks[tables.edges[index].target].pe]
+        pe = state.pes[_pe_to_wake(tables, index)]
         prefetch(items, pe.coming)
         prefetch(items, pe.coming + pe.coming_size + 1)
+
+
+@jit_inline
+def _pe_to_wake(tables: Tables, edge: int) -> int:
+    """That of an edge's target, unless it still waits for others. Then number 0 stands in."""
+    target = tables.tasks[tables.edges[edge].target]
+    return as_int64(target.pe) * (target.missing <= 1)
 
 
 @jit_inline

@@ -1,13 +1,11 @@
 """Grouping and numbering whole numbers in linear time, where NumPy would sort them."""
 
 import numpy as np
-from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from simhpc.compiled import as_int64, hot_kernel, inline_kernel, jit_inline
+from simhpc.compiled import as_int64, hot_kernel, jit_inline
 
 
-@register_jitable  # so that kernels can call it too
 def grouped(keys: NDArray[np.int32], groups: int) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
     """Returns `starts` and `order`. The positions of key k are `order[starts[k]:starts[k + 1]]`, in rising order."""
     starts, order = np.zeros(groups + 2, np.int64), np.empty(len(keys), np.int32)
@@ -15,7 +13,7 @@ def grouped(keys: NDArray[np.int32], groups: int) -> tuple[NDArray[np.int64], ND
     return starts[:-1], order
 
 
-@inline_kernel
+@hot_kernel
 def _group(keys: NDArray[np.int32], starts: NDArray[np.int64], order: NDArray[np.int32]) -> None:
     for key in keys:
         starts[key + 2] += 1

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from simhpc.compiled import kernel
+from simhpc.compiled import hot_kernel
 from simhpc.machine.allocation import Allocation
 from simhpc.program.bisection import bisection_order
 from simhpc.program.sorting import grouped
@@ -42,19 +42,20 @@ class DataCopies(NamedTuple):
 
 def data_copies(datum: NDArray, pe: NDArray) -> DataCopies:
     """One copy of a datum for each PE that reads it, where `pe[i]` reads `datum[i]`."""
-    return DataCopies(*_data_copies(datum.astype(np.int32), pe.astype(np.int32)))
+    datum, pe = datum.astype(np.int32), pe.astype(np.int32)
+    copies, latest = DataCopies(*(np.empty_like(datum) for _ in range(3))), np.full(datum.max() + 1, -1, np.int32)
+    count = _find_copies(datum, pe, grouped(pe, pe.max() + 1)[1], latest, copies)
+    return DataCopies(copies.datum[:count].copy(), copies.pe[:count].copy(), copies.of_read)
 
 
-@kernel
-def _data_copies(datum: NDArray[np.int32], pe: NDArray[np.int32]) -> tuple[NDArray, NDArray, NDArray]:
-    _, order = grouped(pe, pe.max() + 1)
-    latest = np.full(datum.max() + 1, -1, np.int32)  # copy of each datum
-    copied, holder, of_read = np.empty_like(datum), np.empty_like(datum), np.empty_like(datum)
+@hot_kernel
+def _find_copies(datum: NDArray, pe: NDArray, by_pe: NDArray, latest: NDArray, copies: DataCopies) -> int:
+    """Returns how many there are. `latest` is the last copy of each datum."""
     count = 0
-    for read in order:
-        if latest[datum[read]] < 0 or holder[latest[datum[read]]] != pe[read]:
+    for read in by_pe:
+        if latest[datum[read]] < 0 or copies.pe[latest[datum[read]]] != pe[read]:
             latest[datum[read]] = count
-            copied[count], holder[count] = datum[read], pe[read]
+            copies.datum[count], copies.pe[count] = datum[read], pe[read]
             count += 1
-        of_read[read] = latest[datum[read]]
-    return copied[:count].copy(), holder[:count].copy(), of_read
+        copies.of_read[read] = latest[datum[read]]
+    return count

@@ -85,7 +85,7 @@ class TraceMessages:
         busy = trace.work_seconds()
         busy[sends], receiving = self.core_seconds()
         operations.busy, messages.busy = _nanoseconds(busy), _nanoseconds(receiving)
-        ends = (sends, rows["rank"]), (np.arange(len(core), len(items)), rows["peer"])
+        ends = (sends, rows["rank"]), (np.arange(len(core), len(items), dtype=np.int32), rows["peer"])
         for way, (own, ranks) in enumerate(ends, start=1):
             adapter = allocation.node_of[ranks] * ports + (allocation.adapter_of[ranks] + rows["nic"]) % ports
             gate[own] = np.where(self._by_adapter, 2 * adapter + way, NO_GATE)
