@@ -158,3 +158,11 @@ def _runs(kernels: list[str], counts: list[int]) -> Iterator[str]:
     for kernel in kernels:
         for cores in counts:
             yield f"npb-{kernel},tsubame3,{cores},class=B,{46 / cores**0.8:.3g}"
+
+
+LARGEST = {
+    "stmv": "steer stmv --machine bgq --cores 65536 --set decomp_away=0",
+    "stmv20": "steer stmv20 --machine bgq --cores 65536",
+    "mira": "run stmv20 --machine bgq --cores 786432",
+    **{name: f"run npb-{name} --machine bgq --cores 65536 --set class=E" for name in ("cg", "mg", "ft")},
+}

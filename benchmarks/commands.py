@@ -2,8 +2,9 @@
 
     python benchmarks/commands.py [NAME ...] [--baseline CHECKOUT] [--loggopsim FOLDER]
 
-A name is a job of command_jobs.py, `compiling` or `peers`; by default all run. Times are CPU seconds with those of all
-child processes, and the least of a few tries. Memory is the peak of the largest process.
+A name is a verb of command_jobs.py, `compiling`, `peers`, or one of the largest runs. By default all run, but of the
+largest only `stmv`. Times are CPU seconds with those of all child processes, and the least of a few tries. Memory is the
+peak of the largest process.
 """
 
 import argparse
@@ -14,11 +15,12 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from command_jobs import JOBS, PROGRAM, Job, simulating, write_inputs
+from command_jobs import JOBS, LARGEST, PROGRAM, Job, simulating, write_inputs
 
 TRIES, ENOUGH_S = 5, 3.0  # No further try starts once they have taken so long together.
 PEER_RANKS = 4096, 32_768
@@ -134,6 +136,16 @@ def time_compiling(versions: list[Version]) -> None:
         show(f"`{job.command}`", *seconds(costs))
 
 
+def time_largest(names: list[str], versions: list[Version]) -> None:
+    header(["Command"], ["Wall s", "Baseline", "CPU s", "Baseline", "Peak MB", "Baseline"])
+    for name in names:
+        costs = [version.command(LARGEST[name]) for version in versions]
+        columns = [
+            [*(f"{getattr(cost, key):,.0f}" for cost in costs), ""][:2] for key in ("wall_s", "cpu_s", "peak_mb")
+        ]
+        show(f"`{LARGEST[name]}`", *chain(*columns))
+
+
 def time_peers(versions: list[Version], loggopsim: Path | None, smpi_limit: float) -> None:
     """Ten steps of `halo3d`, from the program or from its GOAL file."""
     from smpi.halo import run_smpi
@@ -162,13 +174,13 @@ def time_peers(versions: list[Version], loggopsim: Path | None, smpi_limit: floa
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    known = [*JOBS, "compiling", "peers"]
+    known = [*JOBS, "compiling", "peers", *LARGEST]
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(known))
     parser.add_argument("--baseline", type=Path, metavar="CHECKOUT", help="of simhpc 0.1.0, installed in its own .venv")
     parser.add_argument("--loggopsim", type=Path, metavar="FOLDER", help="with the programs LogGOPSim and txt2bin")
     parser.add_argument("--smpi-limit", type=float, default=300, help="seconds for SMPI's run; 0 leaves it out")
     options = parser.parse_args()
-    names = options.names or known
+    names = options.names or [*JOBS, "compiling", "peers", "stmv"]
     if unknown := set(names) - set(known):
         parser.error(f"there is no job {', '.join(unknown)}")
     pythons = [Path(sys.executable), *([options.baseline.resolve() / ".venv/bin/python"] if options.baseline else [])]
@@ -176,6 +188,8 @@ def main() -> None:
         versions = [Version(python, Path(folder, str(number))) for number, python in enumerate(pythons)]
         if verbs := [name for name in names if name in JOBS]:
             time_verbs(verbs, versions)
+        if largest := [name for name in names if name in LARGEST]:
+            time_largest(largest, versions)
         if "compiling" in names:
             time_compiling(versions)
         if "peers" in names:

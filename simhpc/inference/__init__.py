@@ -110,10 +110,11 @@ def _recorded(text: str, ranks: int, size: float | None) -> MpiProgram:
 
 
 def _culprits(source: Source, structure: Structure, limits: Limits) -> list[Statement]:
-    """The statements that keep the workload from running on the recorded rank counts, or on one that is larger."""
+    """The statements that keep the workload from running on the recorded rank counts, or on some that are larger."""
     largest = structure.runs[-1].recording
     trials = [(run.ranks, run.recording.size) for run in structure.runs]
-    for ranks, size in *trials, (limits.at_least(2 * largest.ranks), largest.size):
+    trials += [(limits.at_least(times * largest.ranks), largest.size) for times in (2, 8)]
+    for ranks, size in trials:
         try:
             _recorded(source.text, ranks, size)
         except InputError as error:

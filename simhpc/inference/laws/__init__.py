@@ -21,6 +21,7 @@ Scope = dict[str, Any]
 Cells = tuple[NDArray[np.int64], ...]  # an index for each axis
 NULL = "comm.PROC_NULL"
 STEP = "step"  # the counter of the main loop
+GROWING = "growing loops"  # in a scope: the counters of the loops whose counts follow the scale
 LONGEST_TABLE, LONGEST_TABLE_OF_STEPS = 32, 3  # a loop with more iterations gets no law for each
 
 
@@ -83,6 +84,11 @@ def bracketed(law: str) -> str:
         case ast.BinOp() | ast.Compare() | ast.UnaryOp():
             return f"({law})"
     return law
+
+
+def follows_scale(law: str) -> bool:
+    """Whether it changes with the number of ranks or the size of the problem."""
+    return bool(re.search(r"\b(ranks|n[xyzw]?)\b", law))
 
 
 def plus(law: str, number: int) -> str:
@@ -190,6 +196,7 @@ class Observed:
             (axis, count)
             for axis in reversed(range(len(counts)))
             if self.indices[axis]
+            and self.indices[axis] not in self.scopes[0].get(GROWING, ())
             and len(counts[axis]) == 1
             and 1
             < (count := min(counts[axis]))

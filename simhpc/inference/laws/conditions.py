@@ -11,6 +11,7 @@ from simhpc.inference.laws import RANKS, Observed, both, bracketed, plus
 
 MOST_TESTS, MOST_EDGES = 2, 6  # in one condition
 _IS_EDGE = re.compile(r"grid\..*|\w+ (==|>) 0|\w+ (==|<) (\w+ - 1|last_\w+)|n\w > [12]")
+_IS_POSITIVE = re.compile(r"2\*\*.*|max\(.*|\(.* \+ 1\)")
 LONGEST_LIST = 8  # of iterations that are simply named
 PROBES = 200
 
@@ -107,9 +108,10 @@ def _tests(observed: Observed, peer: str) -> Iterator[str]:
             yield from (f"{own} % {period} {test} {rest}" for rest in range(min(period, 4)) for test in ("==", "!="))
         for stride in map(bracketed, strides(observed, length)):
             yield from (f"{own} {test} {stride}" for test in ("<", ">=", "==", "!=", ">", "<="))
-            yield from (f"{own} % {stride} == 0", f"{own} % {stride} == {stride} - 1")
+            period = stride if _IS_POSITIVE.fullmatch(stride) else f"max({stride}, 1)"
+            yield from (f"{own} % {period} == 0", f"{own} % {period} == {period} - 1")
             yield from (f"{own} & {stride} {test} 0" for test in ("==", "!="))
-            yield from (f"{own} % (2 * {stride}) == {rest}" for rest in (0, stride))
+            yield from (f"{own} % (2 * {period}) == {rest}" for rest in (0, period))
         for number in 1, 2, 3:
             yield from (f"{own} {test} {number}" for test in ("==", "!=", "<=", ">"))
             yield from (f"{own} {test} {length} - {number + 1}" for test in ("==", "<"))

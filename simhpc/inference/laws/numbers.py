@@ -10,7 +10,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.inference.laws import RANKS, Observed, bracketed, plus, times
+from simhpc.inference.laws import RANKS, Observed, bracketed, follows_scale, plus, times
 
 HIGHEST_DEGREE = 5  # as in n**3 // ranks**2
 
@@ -65,6 +65,8 @@ def _linear(observed: Observed, lengths: Sequence[str], *, is_plain: bool) -> st
             if is_plain
             else offset in (0, slope, -slope) or len(np.unique(values)) > 2
         )
+        if slope < 0 and follows_scale(quantity):
+            continue  # It would fall below 0 on more ranks.
         if is_likely and (slope * values + offset == samples).all():
             law = (
                 plus(times(slope, quantity), offset)

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from itertools import product
 
+import numpy as np
+
 from simhpc.inference.laws import NULL, RANKS, Axis, Observed, bracketed, plus
 from simhpc.inference.laws.conditions import condition, strides
 from simhpc.program.mpi.grid import Grid
@@ -14,7 +16,10 @@ def peer(observed: Observed, *, is_source: bool) -> str | None:
     if not len(real.samples):
         return NULL
     sign = -1 if is_source else 1
+    # One rank that all calls name, such as the last, may be a shift away from its only partner by chance.
+    is_one_rank = all(len(np.unique(values[valid])) <= 1 for values, valid in zip(real.values, real.valid, strict=True))
     shifts = list(_shifts(real, sign)) if observed.axes else []
+    shifts = ["0", "1", "ranks - 1", *shifts] if is_one_rank else shifts
     law = real.first(shifts) or real.first(_along(real, RANKS, sign)) or _on_grid(real, sign)
     if law is None or len(real.samples) == len(observed.samples):
         return law

@@ -24,8 +24,8 @@ def computations(
 ) -> list[Computation]:
     """`seconds` has each rank's in each recording. `share` is this computation's, of the longest rank's time."""
     terms = over_grid([axis.length for axis in axes])
-    if CELLS in scopes[-1]:
-        terms = {f" * {CELLS}" if term == " / ranks" else term: cost for term, cost in terms.items()}
+    if CELLS in scopes[-1]:  # Where the cells add up to the problem, they have the mean of " / ranks", and replace it.
+        terms = {f" * {CELLS}": terms[" / ranks"], **terms}
     for loop in loops:
         if _follows_ranks(loop.count) and all(value_of(loop.count, scope) > 0 for scope in scopes):
             terms = _shared_by_iterations(terms, loop.count)

@@ -81,7 +81,7 @@ def _laws(stand_in: StandIn, recorded: Sequence[Amounts]) -> dict[str, str]:
     inner = [(own.scope, count) for own, count in zip(recorded, counts, strict=True)]
     messages = smooth(inner, MOSTLY_CONSTANT, noise=NOISE)
     laws = {
-        "messages": f"min({messages}, {MOST_MESSAGES})" if "*" in messages else messages,
+        "messages": f"min({messages}, {MOST_MESSAGES})" if " * " in messages else messages,
         "nbytes": smooth(faces, {**MOSTLY_CONSTANT, SURFACES[box.dimensions]: 0.0}, noise=2 * NOISE),
         "dimensions": str(box.dimensions),
     }

@@ -70,9 +70,12 @@ def _agreeing(chains: Iterable[Sequence[int]]) -> list[list[int]]:
     known, pieces = nx.DiGraph(), []
     for chain in chains:
         known.add_nodes_from(chain)
+        # Only a step within a cycle of all steps can contradict any, and searching for each would take far longer.
+        cycles = nx.strongly_connected_components(nx.DiGraph([*known.edges, *pairwise(chain)]))
+        cycle_of = {statement: cycle for cycle in cycles for statement in cycle}
         pieces.append([chain[0]])
         for one, other in pairwise(chain):
-            if known.has_edge(one, other) or not nx.has_path(known, other, one):
+            if known.has_edge(one, other) or other not in cycle_of[one] or not nx.has_path(known, other, one):
                 known.add_edge(one, other)
                 pieces[-1].append(other)
             else:
