@@ -3,8 +3,8 @@
     python benchmarks/commands.py [NAME ...] [--baseline CHECKOUT] [--loggopsim FOLDER]
 
 A name is a verb of command_jobs.py, `compiling`, `peers`, or one of the largest runs. By default all run, but of the
-largest only `stmv`. Times are CPU seconds with those of all child processes, and the least of a few tries. Memory is the
-peak of the largest process.
+largest only `stmv`. Times are CPU seconds with those of all child processes, and the least of a few tries. Memory is
+the peak of the largest process.
 """
 
 import argparse
