@@ -11,6 +11,7 @@ from simhpc.inference.laws import RANKS, Observed, both, bracketed, plus
 
 MOST_TESTS, MOST_EDGES = 2, 6  # in one condition
 _IS_EDGE = re.compile(r"grid\..*|\w+ (==|>) 0|\w+ (==|<) (\w+ - 1|last_\w+)|n\w > [12]")
+_NAMES_A_RANK = re.compile(r"\b(rank|[xyzw])\b")
 _IS_POSITIVE = re.compile(r"2\*\*.*|max\(.*|\(.* \+ 1\)")
 LONGEST_LIST = 8  # of iterations that are simply named
 PROBES = 200
@@ -37,6 +38,9 @@ def condition(observed: Observed, peer: str = "") -> str | None:
         return exists
     # It is sought for a few calls of one recording. Those that it then gets wrong are added, until there are none.
     tests = list(dict.fromkeys(_tests(observed, peer)))
+    if not peer and all((own.all(axis=-1) == own.any(axis=-1)).all() for own in observed.values):
+        # A collective that all ranks make or none must stay so on other grids.
+        tests = [test for test in tests if not _NAMES_A_RANK.search(test)]
     known = list(zip(observed.values, observed.valid, strict=True))
     largest = max(number for number, valid in enumerate(observed.valid) if valid.any())
     probes = [np.zeros(0, np.int64) for _ in known]
