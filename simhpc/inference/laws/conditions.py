@@ -112,10 +112,10 @@ def _tests(observed: Observed, peer: str) -> Iterator[str]:
             yield from (f"{own} % {period} {test} {rest}" for rest in range(min(period, 4)) for test in ("==", "!="))
         for stride in map(bracketed, strides(observed, length)):
             yield from (f"{own} {test} {stride}" for test in ("<", ">=", "==", "!=", ">", "<="))
-            period = stride if _IS_POSITIVE.fullmatch(stride) else f"max({stride}, 1)"
-            yield from (f"{own} % {period} == 0", f"{own} % {period} == {period} - 1")
+            divisor = stride if _IS_POSITIVE.fullmatch(stride) else f"max({stride}, 1)"
+            yield from (f"{own} % {divisor} == 0", f"{own} % {divisor} == {divisor} - 1")
             yield from (f"{own} & {stride} {test} 0" for test in ("==", "!="))
-            yield from (f"{own} % (2 * {period}) == {rest}" for rest in (0, period))
+            yield from (f"{own} % (2 * {divisor}) == {rest}" for rest in (0, divisor))
         for number in 1, 2, 3:
             yield from (f"{own} {test} {number}" for test in ("==", "!=", "<=", ">"))
             yield from (f"{own} {test} {length} - {number + 1}" for test in ("==", "<"))
