@@ -68,6 +68,7 @@ class Lookahead:
         if values not in guessed:
             return None
         right = self._guesses.pop(guessed.index(values))
+        self.use_spare_cores()  # even if it ends before any progress is shown
         try:
             while not wait([right.result], POLL_S).done:
                 progress(*right.progress)
