@@ -70,10 +70,10 @@ def advance(state: EngineState, starts: NDArray[np.int64], budget: int) -> int:
     It pauses after about `budget` instances and messages, when a queue needs more room, and when the log is full.
     """
     status = state.status[0]
-    status.turn, zero = -1, as_int64(0)  # For a literal 0, Numba would compile `_become_ready` once more.
+    status.turn = -1  # that of no PE
     for key in starts:
         earliest = 0 if key % KEY else state.tables.tasks[_task(key)].ready
-        _become_ready(state, _task(key), key % KEY, earliest, zero, zero)
+        _become_ready(state, _task(key), key % KEY, earliest, 0, 0)
     stop = status.done + status.messages + budget
     while not status.overflowed:
         calendar, spilled, queues = nearly_full(state)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.inference.laws import GROWING, Axis, Observed, Scope, both, follows_scale, value_of
+from simhpc.inference.laws import GROWING_LOOPS, Axis, Observed, Scope, both, follows_scale, value_of
 from simhpc.inference.structure import Structure
 from simhpc.inference.structure.tree import Branch, Loop, Statement
 from simhpc.program.mpi import Comm
@@ -63,7 +63,7 @@ class Observer:
             }
             last = expected if loop.is_exact and not expected.ndim else trips[..., None]
             if follows_scale(loop.count):
-                deeper[GROWING] = (*scope.get(GROWING, ()), loop.index)
+                deeper[GROWING_LOOPS] = (*scope.get(GROWING_LOOPS, ()), loop.index)
             scopes.append(
                 deeper | {loop.index: index.reshape(*(1,) * len(around), -1, 1), f"last_{loop.index}": last - 1}
             )

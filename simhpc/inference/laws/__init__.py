@@ -21,7 +21,7 @@ Scope = dict[str, Any]
 Cells = tuple[NDArray[np.int64], ...]  # an index for each axis
 NULL = "comm.PROC_NULL"
 STEP = "step"  # the counter of the main loop
-GROWING = "growing loops"  # in a scope: the counters of the loops whose counts follow the scale
+GROWING_LOOPS = "growing loops"  # in a scope: the counters of the loops whose counts follow the scale
 LONGEST_TABLE, LONGEST_TABLE_OF_STEPS = 32, 3  # a loop with more iterations gets no law for each
 
 
@@ -196,7 +196,7 @@ class Observed:
             (axis, count)
             for axis in reversed(range(len(counts)))
             if self.indices[axis]
-            and self.indices[axis] not in self.scopes[0].get(GROWING, ())
+            and self.indices[axis] not in self.scopes[0].get(GROWING_LOOPS, ())
             and len(counts[axis]) == 1
             and 1
             < (count := min(counts[axis]))
