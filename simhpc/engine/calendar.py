@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.compiled import as_int64, highest_bit, jit_inline, lowest_bit, record_type, records
+from simhpc.compiled import as_int64, jit_inline, record_type, records
+from simhpc.compiled.instructions import highest_bit, is_less, lowest_bit
 
 DIGIT_BITS = 6
 DIGITS = 1 << DIGIT_BITS
@@ -72,8 +73,8 @@ def push(calendar: Calendar, time: int, turn: int) -> None:
     head = calendar.head[0]
     if time >= head.horizon:
         _push_far(calendar, time, turn)
-    elif head.first < head.last < len(calendar.heap) and not _before(time, turn, calendar.line[_index(head.last - 1)]):
-        _put(calendar.line[_index(head.last)], time, turn)
+    elif head.first < head.last < len(calendar.heap) and not _before(time, turn, calendar.line[head.last - 1]):
+        _put(calendar.line[head.last], time, turn)
         head.last += 1
     else:
         _push_near(calendar, time, turn)
@@ -85,7 +86,7 @@ def pop(calendar: Calendar) -> tuple[int, int]:
     head = calendar.head[0]
     while head.far and head.last - head.first <= AHEAD and head.near <= AHEAD:
         _open_bucket(calendar)
-    next_in_line = calendar.line[_index(head.first)]
+    next_in_line = calendar.line[head.first]
     if head.first < head.last and (not head.near or _before(next_in_line.time, next_in_line.turn, calendar.heap[0])):
         head.first += 1
         return next_in_line.time, next_in_line.turn
@@ -95,13 +96,7 @@ def pop(calendar: Calendar) -> tuple[int, int]:
 @jit_inline
 def peek(calendar: Calendar, distance: int) -> int:
     """The turn of an event that is up to AHEAD places down the line, or else a stale one. It is only a hint."""
-    return calendar.line[_index(calendar.head[0].first + distance)].turn
-
-
-@jit_inline
-def _index(place: int) -> Any:
-    """Unsigned, which spares the check for a negative one."""
-    return np.uint64(place)
+    return calendar.line[calendar.head[0].first + distance].turn
 
 
 @jit_inline
@@ -111,7 +106,7 @@ def _put(event: Any, time: int, turn: int) -> None:
 
 @jit_inline
 def _before(time: int, turn: int, other: Any) -> bool:
-    return (time < other.time) | ((time == other.time) & (turn < other.turn))
+    return is_less((time, turn), (other.time, other.turn))
 
 
 @jit_inline
@@ -132,7 +127,7 @@ def _open_bucket(calendar: Calendar) -> None:
     bucket.events, start = 0, head.last
     for done in range(0, count, CHUNK):
         for slot in range(chunk * CHUNK, chunk * CHUNK + min(count - done, CHUNK)):
-            event = calendar.chunks[_index(slot)]
+            event = calendar.chunks[slot]
             if is_split:
                 _push_far(calendar, event.time, event.turn)
             else:
@@ -160,10 +155,10 @@ def _line_up(calendar: Calendar, time: int, turn: int, foremost: int) -> None:
     head, line = calendar.head[0], calendar.line
     place = head.last
     head.last += 1
-    while place > foremost and _before(time, turn, line[_index(place - 1)]):
-        _put(line[_index(place)], line[_index(place - 1)].time, line[_index(place - 1)].turn)
+    while place > foremost and _before(time, turn, line[place - 1]):
+        _put(line[place], line[place - 1].time, line[place - 1].turn)
         place -= 1
-    _put(line[_index(place)], time, turn)
+    _put(line[place], time, turn)
 
 
 @jit_inline
@@ -176,12 +171,12 @@ def _sort_turns(ties: Any, spare: Any) -> None:
             return
         end = _end_of_run(ties, middle) if middle < len(ties) else middle
         for place in range(start, middle):
-            spare[_index(place)].turn = ties[_index(place)].turn
+            spare[place].turn = ties[place].turn
         left, right = start, middle
         while left < middle:
-            one, other = spare[_index(left)].turn, ties[_index(min(right, end - 1))].turn
+            one, other = spare[left].turn, ties[min(right, end - 1)].turn
             takes_right = (right < end) & (other < one)
-            ties[_index(left + right - middle)].turn = other if takes_right else one
+            ties[left + right - middle].turn = other if takes_right else one
             left, right = left + 1 - takes_right, right + takes_right
         start = end if end < len(ties) else 0
 
@@ -189,7 +184,7 @@ def _sort_turns(ties: Any, spare: Any) -> None:
 @jit_inline
 def _end_of_run(ties: Any, start: int) -> int:
     end = start + 1
-    while end < len(ties) and ties[_index(end - 1)].turn <= ties[_index(end)].turn:
+    while end < len(ties) and ties[end - 1].turn <= ties[end].turn:
         end += 1
     return end
 
@@ -229,7 +224,7 @@ def _push_far(calendar: Calendar, time: int, turn: int) -> None:
     head = calendar.head[0]
     level = highest_bit(time ^ head.origin | 1) // DIGIT_BITS
     digit = time >> level * DIGIT_BITS & DIGITS - 1
-    bucket = calendar.buckets[_index(level * DIGITS + digit)]
+    bucket = calendar.buckets[level * DIGITS + digit]
     slot = bucket.events % CHUNK
     if slot == 0:
         chunk = head.free_chunk
@@ -244,7 +239,7 @@ def _push_far(calendar: Calendar, time: int, turn: int) -> None:
             bucket.first_chunk, bucket.earliest, bucket.latest = chunk, time, time
             calendar.occupied[level] |= np.int64(1) << digit
         bucket.last_chunk = chunk
-    _put(calendar.chunks[_index(bucket.last_chunk * CHUNK + slot)], time, turn)
+    _put(calendar.chunks[bucket.last_chunk * CHUNK + slot], time, turn)
     bucket.earliest, bucket.latest = min(bucket.earliest, time), max(bucket.latest, time)
     bucket.events += 1
     head.far += 1

@@ -12,6 +12,7 @@ from simhpc.engine.calendar import new_calendar
 from simhpc.engine.joins import grown, new_joins
 from simhpc.engine.model import DELIVERY, ENDING, MESSAGE, RUN, TALLY, TRACE_LIMIT, Observer, Options, Outcome
 from simhpc.engine.queues import ITEM, new_queues, rows_needed
+from simhpc.engine.state import IDLE, KEY, NEVER, PE, STATUS, EngineState
 from simhpc.engine.tables import pack
 from simhpc.engine.transport import new_fabric
 from simhpc.errors import InputError
@@ -24,24 +25,24 @@ LOG_ROWS = 50_000  # that an observer is given at a time: few enough to stay in 
 
 def run(graph: Graph, allocation: Allocation, options: Options) -> Outcome:
     tables, starts = pack(graph)
-    status, pes = records(kernel.STATUS, 1), records(kernel.PE, graph.pes)
-    # The most that one event can add to any queue.
-    headroom = int((tables.tasks.end_edge - tables.tasks.first_edge).max(initial=0)) + 2
-    status.seed, status.headroom = options.seed, headroom
-    pes.wake = kernel.NEVER
+    status, pes, front = records(STATUS, 1), records(PE, graph.pes), records(ITEM, 1)
+    # The most that the events between two checks can add to any queue.
+    headroom = int((tables.tasks.end_edge - tables.tasks.first_edge).max(initial=0)) + kernel.UNCHECKED + 2
+    status.seed, status.headroom, status.acted = options.seed, headroom, -1
+    pes.wake, pes.chosen, front.key = NEVER, IDLE, IDLE
     traced = np.zeros(graph.pes, bool)
     traced[np.asarray(options.traced, dtype=np.int64)] = True
     trace_rows = TRACE_LIMIT if traced.any() else 0
-    log_rows = min(LOG_ROWS, graph.instances) if options.observer else 0
+    log_rows = min(LOG_ROWS, graph.instances) + kernel.UNCHECKED if options.observer else 0
     room = len(starts) + headroom
-    state = kernel.EngineState(
+    state = EngineState(
         status,
         pes,
         tables,
         new_fabric(allocation),
         new_calendar(2 * (room + graph.pes)),
         new_queues(10 * (room + graph.pes) + 4 * graph.task_count),
-        records(ITEM, 1),
+        front,
         new_joins(room),
         records(TALLY, graph.task_count),
         traced,
@@ -51,7 +52,7 @@ def run(graph: Graph, allocation: Allocation, options: Options) -> Outcome:
         records(DELIVERY, 3 * log_rows + headroom),
     )
 
-    keys = (starts[:, 0] + 1) * kernel.KEY + starts[:, 1]
+    keys = starts[:, 0] * KEY + starts[:, 1]
     instances = graph.instances
     wall_s = 0.0
     stopped = kernel.advance(state, keys, 0)
@@ -72,7 +73,7 @@ def run(graph: Graph, allocation: Allocation, options: Options) -> Outcome:
     first_instance = tables.groups.first_instance
     outcome = Outcome(
         end=int(status[0].end),
-        free=pes.idle_since.copy(),
+        free=pes.free.copy(),
         tally=state.tally,
         completed=tables.tasks.completed,
         watched={
@@ -93,12 +94,12 @@ def run(graph: Graph, allocation: Allocation, options: Options) -> Outcome:
 class _Log:
     """The observer reads one part of the log in a thread of its own, while the loop writes the next."""
 
-    def __init__(self, thread: ThreadPoolExecutor, state: kernel.EngineState) -> None:
+    def __init__(self, thread: ThreadPoolExecutor, state: EngineState) -> None:
         self._thread = thread
         self._spare = records(ENDING, len(state.endings)), records(DELIVERY, len(state.deliveries))
         self._reading: Future[None] | None = None
 
-    def hand_over(self, state: kernel.EngineState, observer: Observer) -> kernel.EngineState:
+    def hand_over(self, state: EngineState, observer: Observer) -> EngineState:
         self.wait()
         status, (endings, deliveries) = state.status[0], self._spare
         self._spare = state.endings, state.deliveries
@@ -113,7 +114,7 @@ class _Log:
             self._reading.result()
 
 
-def _grown(state: kernel.EngineState) -> kernel.EngineState:
+def _grown(state: EngineState) -> EngineState:
     calendar, spilled, queues = kernel.nearly_full(state)
     if calendar:
         state = state._replace(calendar=new_calendar(2 * len(state.calendar.heap), state.calendar))

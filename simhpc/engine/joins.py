@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.compiled import as_int64, jit_inline, prefetch, record_type, records
+from simhpc.compiled import as_int64, jit_inline, record_type, records
+from simhpc.compiled.instructions import prefetch
 
 NONE = 0  # row 0 is never used
 JOIN = record_type(ready=np.int64, receive_overhead=np.int64, key=np.int64, missing=np.int32, following=np.int32)
@@ -87,7 +88,7 @@ def prefetch_row(joins: Joins, key: int) -> None:
 @jit_inline
 def first_row(joins: Joins, key: int) -> Any:
     """That of the key's chain, which is mostly its own."""
-    return joins.rows[np.uint32(joins.chains[_chain(key)])]
+    return joins.rows[joins.chains[_chain(key)]]
 
 
 @jit_inline

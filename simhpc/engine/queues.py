@@ -9,10 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.compiled import as_int64, jit_inline, prefetch, record_type, records
+from simhpc.compiled import as_int64, jit_inline, record_type, records
+from simhpc.compiled.instructions import is_less, prefetch
 
-ITEM = record_type(priority=np.int64, ready=np.int64, key=np.int64, receive_overhead=np.int64)
+# Items are in the order of their first three fields, none of which is negative.
+ITEM = record_type(first=np.int64, second=np.int64, key=np.int64, receive_overhead=np.int64)
 SMALLEST = 2  # rows, with that of the capacity: one cache line
+
+Item = tuple[int, int, int, int]
 
 
 class Queues(NamedTuple):
@@ -35,7 +39,7 @@ def rows_needed(queues: Queues, additions: int) -> int:
 
 
 @jit_inline
-def insert(queues: Queues, base: int, size: int, priority: int, ready: int, key: int, receive_overhead: int) -> int:
+def insert(queues: Queues, base: int, size: int, item: Item) -> int:
     """Add an item to a heap of `size` items, and return its base."""
     items, base = queues.items, as_int64(base)
     slot = size + 1
@@ -45,40 +49,35 @@ def insert(queues: Queues, base: int, size: int, priority: int, ready: int, key:
         queues.used[0] = base + items[base].key
         queues.used[1] = max(queues.used[1], items[base].key)
         for row in range(1, slot):
-            move(items[old + row], items[base + row])
-    while slot > 1 and before(priority, ready, key, items[base + (slot >> 1)]):
-        move(items[base + (slot >> 1)], items[base + slot])
+            items[base + row] = items[old + row]
+    while slot > 1 and before(item, read(items[base + (slot >> 1)])):
+        items[base + slot] = items[base + (slot >> 1)]
         slot >>= 1
-    item = items[base + slot]
-    item.priority, item.ready, item.key, item.receive_overhead = priority, ready, key, receive_overhead
+    write(items[base + slot], item)
     return base
 
 
 @jit_inline
-def drop_first(queues: Queues, base: int, size: int) -> None:
-    """Remove the first item of a heap of `size` items."""
+def replace_first(queues: Queues, base: int, size: int, item: Item) -> None:
+    """Put an item in place of the first of a heap of `size` items."""
     items, slot = queues.items, 1
-    last = items[base + size]
-    while 2 * slot < size:
+    while 2 * slot <= size:
         child = 2 * slot
-        right = items[base + child + 1]  # at worst the last item itself
-        child += before(right.priority, right.ready, right.key, items[base + child])
-        item = items[base + child]
-        if not before(item.priority, item.ready, item.key, last):
+        child += (child < size) & before(read(items[base + child + 1]), read(items[base + child]))
+        if not before(read(items[base + child]), item):
             break
-        move(item, items[base + slot])
+        items[base + slot] = items[base + child]
         slot = child
-    move(last, items[base + slot])
+    write(items[base + slot], item)
 
 
 @jit_inline
 def prefetch_path(queues: Queues, base: int, size: int, cached: int) -> None:
-    """Follow the path of `drop_first` through the `cached` levels, and fetch the next two."""
+    """Follow the path of `replace_first` through the `cached` levels, and fetch the next two."""
     items, slot = queues.items, 1
     if size >> cached + 1:
         for _ in range(cached):
-            right = items[base + 2 * slot + 1]
-            slot = 2 * slot + before(right.priority, right.ready, right.key, items[base + 2 * slot])
+            slot = 2 * slot + before(read(items[base + 2 * slot + 1]), read(items[base + 2 * slot]))
         for row in (2 * slot, 4 * slot, 4 * slot + 2):
             prefetch(items, base + min(row, size))
 
@@ -88,17 +87,20 @@ def prefetch_ends(queues: Queues, base: int, size: int) -> None:
     """Fetch the first three levels, and the rows that an insertion would rise through."""
     for row in (0, 2, 4, 6):
         prefetch(queues.items, base + min(row, size))
-    for level in range(4):
+    for level in range(3):
         prefetch(queues.items, base + (size + 1 >> level))
 
 
 @jit_inline
-def move(source: Any, target: Any) -> None:
-    target.priority, target.ready, target.key = source.priority, source.ready, source.key
-    target.receive_overhead = source.receive_overhead
+def read(row: Any) -> Item:
+    return row.first, row.second, row.key, row.receive_overhead
 
 
 @jit_inline
-def before(priority: int, ready: int, key: int, other: Any) -> bool:
-    sooner = (ready < other.ready) | ((ready == other.ready) & (key < other.key))
-    return (priority < other.priority) | ((priority == other.priority) & sooner)
+def write(row: Any, item: Item) -> None:
+    row.first, row.second, row.key, row.receive_overhead = item
+
+
+@jit_inline
+def before(item: Item, other: Item) -> bool:
+    return is_less((item[0], item[1], item[2]), (other[0], other[1], other[2]))

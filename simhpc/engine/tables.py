@@ -12,7 +12,6 @@ from simhpc.engine.model import picoseconds
 from simhpc.errors import InputError
 from simhpc.program.graph import PICOSECONDS, Edges, Graph, Protocol, Tasks
 
-# Indices are unsigned, which spares every access Numba's check for a negative one.
 u32, i32, i64, f64 = np.uint32, np.int32, np.int64, np.float64
 
 TASK = record_type(
@@ -73,6 +72,7 @@ TIER = record_type(
     looped=np.bool_,
 )
 MESSAGE_EDGE, SIGNAL_EDGE, AFTER_SEND_EDGE = range(3)
+PRIORITY_BIAS = 1 << 61  # so that no instance's priority is negative
 
 
 class Tables(NamedTuple):
@@ -111,8 +111,8 @@ class _InternedTable:
 
 def pack(graph: Graph) -> tuple[Tables, NDArray[np.int64]]:
     """The tables, and a row of (task, instance) for each instance that has no inputs and so starts the segment."""
-    if max(graph.task_count, graph.edge_count) >= 2**31:
-        raise InputError("a task graph may have at most 2**31 tasks and as many edges; use fewer cores")
+    if max(2 * graph.task_count, graph.edge_count) >= 2**31:
+        raise InputError("a task graph may have at most 2**30 tasks and 2**31 edges; use fewer cores")
     incoming = graph.incoming_edges()
     degree = np.zeros(graph.task_count + 1, i32)
     for edges in graph.edges:
@@ -192,7 +192,7 @@ def _instances(group: Tasks) -> Any:
     rows.weight = group.loop.weights
     rows.iteration = np.arange(len(rows)) if group.loop.iterations is None else group.loop.iterations
     rows.scale = 1 if group.scale is None or group.drifts else group.scale
-    rows.priority = 0 if group.priority_offset is None else group.priority_offset
+    rows.priority = PRIORITY_BIAS + (0 if group.priority_offset is None else group.priority_offset)
     return rows
 
 

@@ -20,7 +20,7 @@ from simhpc.engine.model import (
 )
 from simhpc.machine.allocation import Allocation
 from simhpc.machine.routes import route
-from simhpc.machine.topologies.base import Links, Topology, level_of
+from simhpc.machine.topologies.base import Links, Topology
 from simhpc.program.graph import NETWORK, SAME_NODE, SAME_PE
 
 Passage = tuple[int, int, int]  # a message's latency, the time for its bytes alone, and when it has been served
@@ -61,7 +61,7 @@ def new_fabric(allocation: Allocation) -> Fabric:
 
 @jit_inline
 def send(fabric: Fabric, tiers: Any, channel: Any, message: Message, clock: int) -> tuple[int, int, int, int, int]:
-    source, target, nbytes = np.uint32(message.source), np.uint32(message.target), message.nbytes
+    source, target, nbytes = message.source, message.target, message.nbytes
     has_threads = len(fabric.process_of) > 0
     distance = int(source != target) + int(fabric.node_of[source] != fabric.node_of[target])
     distance += int(fabric.process_of[source] != fabric.process_of[target] if has_threads else source != target)
@@ -101,7 +101,7 @@ def send(fabric: Fabric, tiers: Any, channel: Any, message: Message, clock: int)
 @jit_inline
 def _copy(fabric: Fabric, tier: Any, message: Message) -> Passage:
     hardware, nbytes = fabric.hardware, message.nbytes
-    source, target = np.uint32(message.source), np.uint32(message.target)
+    source, target = message.source, message.target
     socket, region = fabric.socket_of[target], fabric.numa_of[target]
     distance = int(fabric.slice_of[source] != fabric.slice_of[target])
     distance = 3 if fabric.socket_of[source] != socket else 2 if fabric.numa_of[source] != region else distance
@@ -123,8 +123,8 @@ def _copy(fabric: Fabric, tier: Any, message: Message) -> Passage:
 @jit_inline
 def _through_adapters(fabric: Fabric, tier: Any, message: Message, remote: bool) -> Passage:
     hardware, nbytes = fabric.hardware, message.nbytes
-    source = as_int64(fabric.adapter_of[np.uint32(message.source)])
-    target = as_int64(fabric.adapter_of[np.uint32(message.target)])
+    source = as_int64(fabric.adapter_of[message.source])
+    target = as_int64(fabric.adapter_of[message.target])
     hops = route(fabric.topology, source, target, fabric.path, 0) if remote else 0
     latency = _latency(fabric, fabric.path, hops)
     if not tier.queued:
@@ -141,7 +141,9 @@ def _through_adapters(fabric: Fabric, tier: Any, message: Message, remote: bool)
         served = max(served, _serve(fabric, fabric.first_adapter + target, message, reception, 0))
 
     is_adaptive = fabric.topology.adaptive and hops > 2
-    for hop in range(0, hops - 1 if tier.streamed and hops > 1 else hops, hops - 1 if is_adaptive else 1):
+    if is_adaptive:  # Only the links of the two adapters are settled.
+        fabric.path[1], hops = fabric.path[hops - 1], 2
+    for hop in range(hops - 1 if tier.streamed and hops > 1 else hops):
         duration = _wire(fabric, tier, fabric.path[hop], carried)
         alone, served = max(alone, duration), max(served, _serve(fabric, fabric.path[hop], message, duration, carried))
     if is_adaptive:
@@ -183,7 +185,9 @@ def _lateness(fabric: Fabric, tier: Any, now: int, links: Links, hops: int, carr
 
 @jit_inline
 def _wire(fabric: Fabric, tier: Any, link: int, carried: float) -> int:
-    return int(carried * fabric.hardware.link[level_of(fabric.topology, link)]) + tier.gap
+    usual, between_switches, at_top = fabric.hardware.link
+    per_byte = at_top if link >= fabric.topology.first_top_link else between_switches
+    return int(carried * (usual if link < fabric.topology.first_switch_link else per_byte)) + tier.gap
 
 
 @jit_inline
@@ -197,7 +201,7 @@ def _latency(fabric: Fabric, links: Links, hops: int) -> int:
 
 @jit_inline
 def _serve(fabric: Fabric, number: int, message: Message, duration: int, nbytes: float) -> int:
-    resource, now = fabric.resources[np.uint64(number)], message.now
+    resource, now = fabric.resources[number], message.now
     if not resource.free:
         resource.first_used = now
     resource.busy += message.weight * duration

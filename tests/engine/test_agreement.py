@@ -177,6 +177,24 @@ def test_the_engines_agree_exactly(problem, seed):
     assert as_bytes(traced(problem, "fast", seed)) == as_bytes(traced(problem, "simpy", seed))
 
 
+def test_the_engines_agree_where_much_happens_at_one_instant():
+    """A PE of the fast engine chooses ahead of time, and must think again just as long as the reference could."""
+    rng = np.random.default_rng(0)
+    instants = [0.0, 0.0, 1e-6, 2e-6]
+    allocation = allocate(BGQ.changed({"shared_memory.latency": 0.0}), 4)
+    for _ in range(150):
+        graph, loop = Graph(4), loop_of(2)
+        for number in range(6):
+            pe, seconds, priority = rng.integers(4, size=4), rng.choice(instants, 4), rng.integers(-1, 2, size=4)
+            graph.add_tasks(f"group {number}", pe, seconds, loop=loop, priority=priority, on_core=rng.random() < 0.8)
+        for _ in range(9):
+            source, target = (graph.tasks[index] for index in np.sort(rng.choice(6, 2, replace=False)))
+            tier = (Tier(send=rng.choice(instants), receive=rng.choice(instants), queued=False),)
+            protocol = Protocol(tier, tier, tier) if rng.random() < 0.5 else None
+            graph.add_edges(source, target, *rng.integers(4, size=(2, 4)), protocol=protocol)
+        assert as_bytes(traced((graph, allocation), "fast")) == as_bytes(traced((graph, allocation), "simpy"))
+
+
 def test_the_engines_agree_where_the_queues_must_split_and_grow():
     rng, allocation = np.random.default_rng(0), allocate(BGQ, 512)
     graph, loop = Graph(512), loop_of(6)

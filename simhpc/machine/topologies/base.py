@@ -1,14 +1,14 @@
 """What all topologies share. A route is a list of link numbers. A link has one direction, so a cable is two links."""
 
 from abc import abstractmethod
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from simhpc.checking import Description
-from simhpc.compiled import jit_inline
+from simhpc.compiled import jit_inline, record_type, records
 
 MAX_NODES = 1 << 22
 MAX_COUNT = 4096
@@ -17,6 +17,7 @@ NO_LINK = 1 << 62  # beyond every link's number
 
 Count = Annotated[int, Field(ge=1, le=MAX_COUNT)]
 Links = NDArray[np.int64]
+AXIS = record_type(length=np.int64, stride=np.int64, wraps=np.bool_, shift=np.int64, mask=np.int64)
 
 
 class Topology(NamedTuple):
@@ -32,9 +33,10 @@ class Topology(NamedTuple):
     first_switch_link: int = NO_LINK
     first_top_link: int = NO_LINK
     adaptive: bool = False
-    # A torus has rows of (size, stride, wraps) in routing order, and each node's coordinates in that order.
-    axes: NDArray[np.int64] = np.zeros((0, 3), np.int64)
-    coordinates: NDArray[np.int16] = np.zeros((0, 0), np.int16)
+    # A torus has its axes in routing order, and a number for each node, whose bits are its coordinates in that order.
+    axes: Any = records(AXIS, 0)
+    axis_of_bit: NDArray[np.int64] = np.zeros(0, np.int64)
+    packed_coordinates: NDArray[np.int64] = np.zeros(0, np.int64)
     # Where there are switches, `leaf_nodes` nodes share `rails` of them.
     rails: int = 1
     leaf_nodes: int = 1
@@ -97,7 +99,6 @@ class Switched(Layout):
         return self
 
 
-@jit_inline
 def level_of(topology: Topology, link: int) -> int:
     return int(link >= topology.first_switch_link) + int(link >= topology.first_top_link)
 

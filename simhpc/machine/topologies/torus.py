@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, model_validator
 
-from simhpc.compiled import as_int64, jit_inline
-from simhpc.machine.topologies.base import MAX_NODES, TORUS, Count, Layout, Links, Topology
+from simhpc.compiled import jit_inline, records
+from simhpc.compiled.instructions import lowest_bit
+from simhpc.machine.topologies.base import AXIS, MAX_NODES, TORUS, Count, Layout, Links, Topology
 
 
 def _shape(value: Any) -> Any:
@@ -48,11 +49,15 @@ class Torus(Layout):
         ]
         # Longest first, where wrapping halves the length and a mesh wins a tie (IBM's firmware, fw_nd.c).
         axes.sort(key=lambda axis: (-axis[0] / (2 if axis[2] else 1), axis[2]))
-        table = np.array(axes, dtype=np.int64)
-        coordinates = (places[:, None] // table[:, 1] % table[:, 0]).astype(np.int16)
+        table = records(AXIS, len(axes))
+        table.length, table.stride, table.wraps = zip(*axes, strict=True)
+        bits = np.array([(size - 1).bit_length() for size, _, _ in axes])
+        table.shift, table.mask = np.cumsum(bits) - bits, (1 << bits) - 1
+        packed = (coordinates(table, places) << table.shift).sum(axis=1)
+        torus = {"axes": table, "axis_of_bit": np.repeat(np.arange(len(axes)), bits), "packed_coordinates": packed}
         links = math.prod(shape) * 2 * len(shape)
         diameter = sum(size // 2 if wraps else size - 1 for size, _, wraps in axes)
-        return Topology(TORUS, links, sum(shape), diameter, places, axes=table, coordinates=coordinates)
+        return Topology(TORUS, links, sum(shape), diameter, places, **torus)
 
     @model_validator(mode="after")
     def _has_a_shape(self) -> Self:
@@ -63,36 +68,41 @@ class Torus(Layout):
         return self
 
 
+def coordinates(axes: Any, places: NDArray[np.int64]) -> NDArray[np.int64]:
+    """A row for each node."""
+    return places[:, None] // axes.stride % axes.length
+
+
 @jit_inline
 def route(topology: Topology, source: int, target: int, links: Links) -> int:
-    dimensions = len(topology.axes)
-    node, hops = topology.places[source], 0
-    for axis in range(dimensions):
-        here = as_int64(topology.coordinates[source, axis])
-        distance = topology.coordinates[target, axis] - here
-        if distance == 0:
-            continue
-        size, stride = topology.axes[axis, 0], topology.axes[axis, 1]
-        if topology.axes[axis, 2]:
-            distance += size if distance < 0 else 0
+    node, hops, of_a_node = topology.places[source], 0, 2 * len(topology.axes)
+    packed, goal = topology.packed_coordinates[source], topology.packed_coordinates[target]
+    left = packed ^ goal
+    while left:  # Only the axes on which the two differ take any time.
+        number = topology.axis_of_bit[lowest_bit(left)]
+        axis = topology.axes[number]
+        left &= ~(axis.mask << axis.shift)
+        here, there = packed >> axis.shift & axis.mask, goal >> axis.shift & axis.mask
+        distance = there - here
+        if axis.wraps:
+            distance += axis.length if distance < 0 else 0
             # Half-way round, odd nodes go down, so that both directions carry the same load.
-            if 2 * distance + (here & 1) > size:
-                distance -= size
-        direction = 1 if distance > 0 else -1
-        for _ in range(abs(distance)):
-            links[hops] = (node * dimensions + axis) * 2 + (direction < 0)
+            distance -= axis.length if 2 * distance + (here & 1) > axis.length else 0
+        is_down, end = distance < 0, hops + abs(distance)
+        link, step = node * of_a_node + 2 * number + is_down, (-axis.stride if is_down else axis.stride) * of_a_node
+        at_the_edge, back = hops + (here if is_down else axis.length - 1 - here), step * axis.length
+        node += (there - here) * axis.stride
+        while hops < end:
+            links[hops] = link
+            link += step - back if hops == at_the_edge else step
             hops += 1
-            there = here + direction
-            there = 0 if there == size else size - 1 if there < 0 else there
-            node += (there - here) * stride
-            here = there
     return hops
 
 
 def link_ends(topology: Topology, link: int) -> tuple[str, str] | None:
     cable, down = divmod(link, 2)
     node, axis = divmod(cable, len(topology.axes))
-    size, stride, wraps = topology.axes[axis].tolist()
+    size, stride, wraps, *_ = topology.axes[axis].tolist()
     here = node // stride % size
     there = here - 1 if down else here + 1
     if size == 1 or not (wraps or 0 <= there < size):

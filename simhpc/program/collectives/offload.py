@@ -65,4 +65,4 @@ def _links_of_a_node(allocation: Allocation) -> int:
     topology = allocation.topology
     if not allocation.machine.network.torus:
         return topology.ports
-    return sum(2 if wraps else 1 for size, _, wraps in topology.axes.tolist() if size > 1)
+    return sum(2 if wraps else 1 for size, _, wraps, *_ in topology.axes.tolist() if size > 1)

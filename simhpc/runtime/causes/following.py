@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simhpc.compiled import as_int64, cache_line_type, hot_kernel, jit_inline, prefetch
+from simhpc.compiled import as_int64, cache_line_type, hot_kernel, jit_inline
+from simhpc.compiled.instructions import prefetch
 from simhpc.engine import joins
 from simhpc.runtime.causes.chains import attach, since
 

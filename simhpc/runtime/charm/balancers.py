@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.compiled import as_int64, hot_kernel, jit_inline, prefetch
+from simhpc.compiled import as_int64, hot_kernel, jit_inline
+from simhpc.compiled.instructions import prefetch
 from simhpc.pics import Loads
 from simhpc.program.sorting import grouped
 from simhpc.runtime.charm.placement import DataCopies, data_copies

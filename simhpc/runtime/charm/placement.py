@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from simhpc.compiled import hot_kernel
 from simhpc.machine.allocation import Allocation
+from simhpc.machine.topologies.torus import coordinates
 from simhpc.program.bisection import bisection_order
 from simhpc.program.sorting import grouped
 
@@ -15,7 +16,8 @@ def pes_by_locality(allocation: Allocation) -> NDArray[np.int32]:
     """The PEs node by node, in an order in which consecutive nodes are near each other."""
     places: NDArray = allocation.node_of
     if allocation.machine.network.torus:
-        places = np.argsort(bisection_order(allocation.topology.coordinates.astype(np.int32)))[places]
+        nodes = coordinates(allocation.topology.axes, allocation.topology.places).astype(np.int32)
+        places = np.argsort(bisection_order(nodes))[places]
     return np.argsort(places, kind="stable").astype(np.int32)
 
 

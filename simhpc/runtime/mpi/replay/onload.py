@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.compiled import as_int64, cache_line_type, hot_kernel, jit_inline, kernel, prefetch, record_type, records
+from simhpc.compiled import as_int64, cache_line_type, hot_kernel, jit_inline, kernel, record_type, records
+from simhpc.compiled.instructions import prefetch
 from simhpc.engine.calendar import AHEAD, Calendar, new_calendar, peek, pop, push
 from simhpc.errors import InputError
 from simhpc.program.graph import CLOCK_LIMIT, CLOCK_MESSAGE
