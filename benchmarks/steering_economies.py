@@ -1,14 +1,16 @@
-"""Whether `steer` ends as well with its economies as when it simulates every timed step, one trial at a time.
+"""Whether `steer` ends as well with its economies as when it simulates every step of every trial, one trial at a time.
 
 python benchmarks/steering_economies.py [NAME ...]
 """
 
+import math
 import sys
 import time
 from unittest.mock import patch
 
 import simhpc
 from simhpc.runtime import sampling
+from simhpc.runtime.charm import interims
 from simhpc.studies.steer.result import SteerResult
 
 CASES = {
@@ -30,11 +32,15 @@ def main() -> None:
     simhpc.steer("dhfr", machine="bgq", cores=32, budget=2)  # compiles
     for name in sys.argv[1:] or CASES:
         default = steered(name)
-        with patch.object(sampling, "is_worthwhile", return_value=False):
+        with (
+            patch.object(sampling, "is_worthwhile", return_value=False),
+            patch.object(interims, "LEAST_INSTANCES", math.inf),
+        ):
             whole = steered(name, jobs=1)
         for way, (result, seconds) in {"default": default, "without": whole}.items():
             best = f"{result.best.step_ms:.4g} ms with {result.best.points}"
-            print(f"{name:16}{way:9}{seconds:5.0f} s{len(result.outcomes):3} trials  {best}", flush=True)
+            trials = f"{len(result.outcomes):3} trials,{len(result.to_json()['stopped']):2} stopped"
+            print(f"{name:16}{way:9}{seconds:5.0f} s{trials}  {best}", flush=True)
 
 
 if __name__ == "__main__":

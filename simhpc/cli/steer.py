@@ -17,7 +17,7 @@ from simhpc.results.verdicts import launch_text
 from simhpc.text import count, figure, printable
 
 if TYPE_CHECKING:
-    from simhpc.studies.steer.result import MeasuredTrial, RefusedTrial, SteerResult
+    from simhpc.studies.steer.result import AnyTrial, MeasuredTrial, SteerResult
 
 
 def command(
@@ -121,12 +121,14 @@ def command(
         raise typer.Exit(INTERRUPTED)
 
 
-def _progress_line(trial: "MeasuredTrial | RefusedTrial", timestep: float | None) -> str:
-    from simhpc.studies.steer.result import RefusedTrial
+def _progress_line(trial: "AnyTrial", timestep: float | None) -> str:
+    from simhpc.studies.steer.result import RefusedTrial, StoppedTrial
 
     points = _settings(namd.worded(trial.points) if timestep else trial.points)
     if isinstance(trial, RefusedTrial):
         return f"refused {points}"
+    if isinstance(trial, StoppedTrial):
+        return f"stopped {points}: {trial.why}"
     return f"{'resumed' if trial.resumed else 'measured'} {points or 'the start'}: {_step(trial, timestep)}"
 
 
@@ -134,7 +136,7 @@ def _show(result: "SteerResult") -> None:
     """A row of figures for each trial, with what was found and the next move in words below it."""
     from simhpc.case.basis import basis
     from simhpc.case.launch import build_of
-    from simhpc.studies.steer.result import MeasuredTrial
+    from simhpc.studies.steer.result import MeasuredTrial, StoppedTrial
 
     timestep = namd.timestep_of(result.case.resolved())
     worded: Callable[[Mapping[str, Any]], dict[str, Any]] = namd.worded if timestep else dict
@@ -155,7 +157,7 @@ def _show(result: "SteerResult") -> None:
             remarks.append({"found:": ", ".join(result.main_conditions(trial))})
         else:
             figures = [""] * (5 if timestep else 4)
-            remarks.append({"refused:": trial.why})
+            remarks.append({"stopped:" if isinstance(trial, StoppedTrial) else "refused:": trial.why})
         if index < len(result.outcomes):
             remarks[-1]["next:"] = f"{namd.worded_move(trial.move) if timestep else trial.move}: {trial.reason}"
         label = f"{index} best" if trial is result.best else str(index)

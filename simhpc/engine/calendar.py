@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simhpc.compiled import as_int64, jit_inline, record_type, records
-from simhpc.compiled.instructions import highest_bit, is_less, lowest_bit
+from simhpc.compiled.instructions import highest_bit, is_less, lowest_bit, prefetch
 
 DIGIT_BITS = 6
 DIGITS = 1 << DIGIT_BITS
@@ -126,6 +126,8 @@ def _open_bucket(calendar: Calendar) -> None:
         _rewind(calendar)
     bucket.events, start = 0, head.last
     for done in range(0, count, CHUNK):
+        for place in range(0, CHUNK, 4):
+            prefetch(calendar.chunks, calendar.next_chunk[chunk] * CHUNK + place)
         for slot in range(chunk * CHUNK, chunk * CHUNK + min(count - done, CHUNK)):
             event = calendar.chunks[slot]
             if is_split:
@@ -240,6 +242,7 @@ def _push_far(calendar: Calendar, time: int, turn: int) -> None:
             calendar.occupied[level] |= np.int64(1) << digit
         bucket.last_chunk = chunk
     _put(calendar.chunks[bucket.last_chunk * CHUNK + slot], time, turn)
+    prefetch(calendar.chunks, bucket.last_chunk * CHUNK + slot + 4)
     bucket.earliest, bucket.latest = min(bucket.earliest, time), max(bucket.latest, time)
     bucket.events += 1
     head.far += 1

@@ -10,10 +10,22 @@ from simhpc.compiled import records
 from simhpc.engine import kernel
 from simhpc.engine.calendar import new_calendar
 from simhpc.engine.joins import grown, new_joins
-from simhpc.engine.model import DELIVERY, ENDING, MESSAGE, RUN, TALLY, TRACE_LIMIT, Observer, Options, Outcome
+from simhpc.engine.model import (
+    DELIVERY,
+    ENDING,
+    MESSAGE,
+    RUN,
+    TALLY,
+    TRACE_LIMIT,
+    UNFINISHED,
+    Ends,
+    Observer,
+    Options,
+    Outcome,
+)
 from simhpc.engine.queues import ITEM, new_queues, rows_needed
 from simhpc.engine.state import IDLE, KEY, NEVER, PE, STATUS, EngineState
-from simhpc.engine.tables import pack
+from simhpc.engine.tables import Tables, pack
 from simhpc.engine.transport import new_fabric
 from simhpc.errors import InputError
 from simhpc.machine.allocation import Allocation
@@ -66,21 +78,18 @@ def run(graph: Graph, allocation: Allocation, options: Options) -> Outcome:
             wall_s += time.perf_counter() - start
             if options.observer:
                 state = log.hand_over(state, options.observer)
+            if options.on_ends:
+                options.on_ends(_ends(graph, tables))
         log.wait()
     if stopped == kernel.OVERFLOWED:
         raise InputError(CLOCK_MESSAGE)
 
-    first_instance = tables.groups.first_instance
     outcome = Outcome(
         end=int(status[0].end),
         free=pes.free.copy(),
         tally=state.tally,
         completed=tables.tasks.completed,
-        watched={
-            group.index: tables.instances.end[first_instance[group.index] :][: group.loop.count].copy()
-            for group in graph.tasks
-            if group.watched
-        },
+        watched=_ends(graph, tables),
         resources=state.fabric.resources,
         messages=int(status[0].messages),
         runs=state.runs[: status[0].runs].copy(),
@@ -89,6 +98,16 @@ def run(graph: Graph, allocation: Allocation, options: Options) -> Outcome:
     )
     del state, tables, log  # so that the copy doesn't add to the peak of memory
     return replace(outcome, completed=outcome.completed.copy())
+
+
+def _ends(graph: Graph, tables: Tables) -> Ends:
+    first_instance, end, ended = tables.groups.first_instance, tables.instances.end, tables.instances.ended
+    ends = {}
+    for group in graph.tasks:
+        if group.watched:
+            rows = slice(first_instance[group.index], first_instance[group.index] + group.loop.count)
+            ends[group.index] = np.where(ended[rows] == len(group), end[rows], UNFINISHED)
+    return ends
 
 
 class _Log:

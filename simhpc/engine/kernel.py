@@ -132,7 +132,7 @@ def _release(state: EngineState, task: int, instance: int, number: int) -> int:
     source.completed += 1
     status.done += 1
     status.end = max(status.end, clock)
-    own.end = max(own.end, clock)
+    own.end, own.ended = max(own.end, clock), own.ended + 1
     return clock
 
 

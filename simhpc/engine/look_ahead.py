@@ -15,36 +15,40 @@ PREFETCHED_EDGES = 48  # edges of a task whose targets are prefetched
 def look_ahead(state: EngineState) -> None:
     """Fetch what the coming events will touch, one pointer deeper the nearer they are, so that cache misses overlap."""
     tables, items = state.tables, state.queues.items
-    number, task = _upcoming(state, 12)
+    number, task = _upcoming(state, 15)
     prefetch(state.pes, number)
     prefetch(tables.tasks, task)
     prefetch(state.tally, task)
 
-    number, task = _upcoming(state, 9)
+    number, task = _upcoming(state, 12)
     pe = state.pes[number]
     prefetch(tables.edges, tables.tasks[task].first_edge)
     prefetch(tables.edges, tables.tasks[task].end_edge - 1)
     prefetch(items, pe.coming)
+    if pe.coming_size > 1:  # which is rare, except where many messages meet
+        prefetch_ends(state.queues, as_int64(pe.coming), as_int64(pe.coming_size))
     prefetch_ends(state.queues, as_int64(pe.ready), as_int64(pe.ready_size))
 
-    number, task = _upcoming(state, 6)
+    number, task = _upcoming(state, 9)
     pe = state.pes[number]
     prefetch(tables.tasks, task_of(items[pe.ready + 1].key))
     prefetch(tables.tasks, task_of(items[pe.coming + 1].key))
+    prefetch_path(state.queues, as_int64(pe.coming), as_int64(pe.coming_size), 2)
     prefetch_path(state.queues, as_int64(pe.ready), as_int64(pe.ready_size), 2)
     first = as_int64(tables.tasks[task].first_edge)
     for index in range(first, min(as_int64(tables.tasks[task].end_edge), first + PREFETCHED_EDGES)):
         prefetch(tables.tasks, tables.edges[index].target)
 
-    number, task = _upcoming(state, 3)
+    number, task = _upcoming(state, 5)
     prefetch_path(state.queues, as_int64(state.pes[number].ready), as_int64(state.pes[number].ready_size), 4)
     for index in _leading_messages(tables, task):
         prefetch(state.pes, _pe_to_wake(tables, index))
 
-    for index in _leading_messages(tables, _upcoming(state, 1)[1]):
+    for index in _leading_messages(tables, _upcoming(state, 2)[1]):
         pe = state.pes[_pe_to_wake(tables, index)]
         prefetch(items, pe.coming)
-        prefetch(items, pe.coming + pe.coming_size + 1)
+        for level in range(3):
+            prefetch(items, pe.coming + (pe.coming_size + 1 >> level))
 
 
 @jit_inline

@@ -52,6 +52,9 @@ DELIVERY = record_type(
     remote=np.bool_,
 )
 Observer = Callable[[Any, Any], None]  # is given the next ENDING and DELIVERY rows, which it must not keep
+# For each watched group, by its index: when the last task ended each instance, or UNFINISHED.
+Ends = dict[int, NDArray[np.int64]]
+UNFINISHED = -1
 
 # A queue for messages. Its sums count each message with the weight of the instance that sends it.
 RESOURCE = record_type(
@@ -204,6 +207,7 @@ class Options:
     traced: ArrayLike = ()  # PEs whose tasks and outgoing messages are logged
     progress: Callable[[float], None] = lambda done: None  # called with the share of instances that are done
     observer: Observer | None = None
+    on_ends: Callable[[Ends], None] | None = None  # may be called now and then, before the segment is over
 
 
 @dataclass(frozen=True)
@@ -214,7 +218,7 @@ class Outcome:
     free: NDArray[np.int64]  # when each PE finished its last task
     tally: Any  # a TALLY for each task
     completed: NDArray[np.int32]  # instances of each task that ran
-    watched: dict[int, NDArray[np.int64]]  # by group index: when the last task ended each instance
+    watched: Ends
     resources: Any  # a RESOURCE for each, in the order of `resource_counts`
     messages: int
     runs: Any  # RUN rows in the order of their `end`

@@ -47,7 +47,7 @@ GROUP = record_type(
     on_core=np.bool_,
 )
 VARIATION = record_type(share=f64, draws=i64)
-INSTANCE = record_type(weight=f64, scale=f64, priority=i64, end=i64, iteration=i64)
+INSTANCE = record_type(weight=f64, scale=f64, priority=i64, end=i64, ended=i64, iteration=i64)
 # What a group of edges shares. `first_tier` is by a message's distance.
 CHANNEL = np.dtype([("first_firing", u32), ("kind", u32), ("counted", u32), ("first_tier", u32, 4)], align=True)
 # What a group of edges does at one instance of its source.

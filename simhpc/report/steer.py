@@ -16,13 +16,13 @@ from simhpc.text import setting, time_unit
 
 def view(record: ResultRecord) -> dict[str, Any]:
     result = record.result
-    refused, best = {trial["trial"]: trial for trial in result["refused"]}, result["best"]
-    # Moves such as "back to trial 3" count the configurations that could not run.
-    numbers = (number for number in itertools.count(1) if number not in refused)
+    best, unmeasured = result["best"], {one["trial"]: one for one in (*result["refused"], *result.get("stopped", ()))}
+    # Moves such as "back to trial 3" count the configurations that were stopped or could not run.
+    numbers = (number for number in itertools.count(1) if number not in unmeasured)
     history = [trial | {"trial": number} for trial, number in zip(result["history"], numbers, strict=False)]
     at_best = [index for index, trial in enumerate(history) if trial["points"] == best["points"]]
     winner = min(at_best, key=lambda index: abs(history[index]["step_ms"] - best["step_ms"]))
-    trials = sorted([*history, *refused.values()], key=lambda trial: trial["trial"])
+    trials = sorted([*history, *unmeasured.values()], key=lambda trial: trial["trial"])
     first, start, end = history[0], history[0]["points"], best["points"]
     if timestep := namd.timestep_of(best["settings"]):
         start, end = namd.worded(start), namd.worded(end)

@@ -99,7 +99,7 @@ def steer_verdict(result: Json) -> str:
     if "ppn" in changed and "build" in best and (best["build"] == "multicore" or not result["ppn"]):
         left_out = f" That needs the {best['build']} build.{left_out}"
     if not changed:
-        tried = count(len(result["history"]), "configuration")
+        tried = count(len(result["history"]) + len(result.get("stopped", ())), "configuration")
         return f"{title} is best left as it started, at {after}, of {tried} tried.{left_out}"
     return (
         f"With {changes}, {title} takes {after} instead of {before}, which saves {percent(result['saved'])}.{left_out}"

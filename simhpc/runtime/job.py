@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from simhpc.engine import Options, Outcome, simulate
-from simhpc.engine.model import Observer
+from simhpc.engine.model import Ends, Observer
 from simhpc.errors import InputError
 from simhpc.machine.allocation import Allocation
 from simhpc.machine.node import Cost, shared_cost
@@ -24,6 +25,20 @@ BYTES_PER_EDGE = {"fast": 32, "simpy": 200}
 BYTES_PER_ITERATION = 400
 
 Progress = Callable[[str, float], None]  # what is being done, and the share of it that is done
+
+
+class Interim(NamedTuple):
+    """How far the timed steps of a message-driven program have got."""
+
+    done: float
+    steps: float  # in all
+    seconds: float  # of those that are done
+    least_left_s: float  # the busiest PE's work in the others
+    clock_s: float  # since the program began
+
+    @property
+    def is_last(self) -> bool:
+        return self.done == self.steps
 
 
 def no_progress(stage: str, done: float) -> None:
@@ -52,6 +67,7 @@ class Job:
     region_costs: Mapping[str, float] = field(default_factory=dict)  # factors on the regions' own work
     memory_share: float = 1.0  # of the free memory, that a segment may take
     explains: bool = False  # whether the profile gets the critical path and, for MPI, the causes of waiting
+    on_interim: Callable[[Interim], None] | None = None  # is told of each long timed segment as it goes
 
     working_regions: set[str] = field(default_factory=set)  # those that have had work of their own so far
     has_seconds: bool = False  # whether any work so far was given in seconds, which no machine changes
@@ -72,10 +88,11 @@ class Job:
         traced: bool = True,
         progress: Progress | None = None,
         observer: Observer | None = None,
+        on_ends: Callable[[Ends], None] | None = None,
     ) -> Outcome:
         """Simulate the next segment. `progress` replaces the job's own, as when one bar covers several segments."""
         return self.simulate_on(
-            self.allocation, graph, self.traced if traced else (), progress or self.progress, stage, observer
+            self.allocation, graph, self.traced if traced else (), progress or self.progress, stage, observer, on_ends
         )
 
     def simulate_on(
@@ -86,11 +103,13 @@ class Job:
         progress: Progress,
         stage: str = "simulating",
         observer: Observer | None = None,
+        on_ends: Callable[[Ends], None] | None = None,
     ) -> Outcome:
         """The same for a graph with other PEs than the job's."""
         progress(stage, 0.0)
         seed = int(np.random.SeedSequence([self.seed, self.segments]).generate_state(1)[0])
-        outcome = simulate(graph, allocation, Options(seed, traced, partial(progress, stage), observer), self.engine)
+        options = Options(seed, traced, partial(progress, stage), observer, on_ends)
+        outcome = simulate(graph, allocation, options, self.engine)
         self.segments += 1
         self.simulated_messages += outcome.messages
         self.engine_wall_s += outcome.wall_s

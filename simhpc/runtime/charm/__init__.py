@@ -261,7 +261,7 @@ class Runtime:
         return segment
 
     def _simulate(self, program: Program, steps: int, stage: str, timed: bool) -> Segment:
-        segment = StepSampler(self._job, program, stage, timed).segment()
+        segment = StepSampler(self._job, program, stage, timed, self._clock).segment()
         if (simulated := int(np.count_nonzero(segment.program.weights))) < steps:
             self._shortcuts[steps, timed] = declared(simulated, steps, "steps" if timed else "untimed steps", segment)
         return segment

@@ -13,6 +13,7 @@ from simhpc.program.objects import Program
 from simhpc.program.randomness import Interruptions
 from simhpc.runtime import sampling
 from simhpc.runtime.causes import CauseObserver, History, Site, roles_of
+from simhpc.runtime.charm import interims
 from simhpc.runtime.charm.segment import Segment
 from simhpc.runtime.charm.structure import (
     OFTEN,
@@ -34,8 +35,8 @@ UNTIMED_SHARE = 0.5  # of the effort of a first sample
 class StepSampler:
     """Simulates a `program`, which holds all its steps."""
 
-    def __init__(self, job: Job, program: Program, stage: str, timed: bool) -> None:
-        self._job, self._program, self._stage, self._timed = job, program, stage, timed
+    def __init__(self, job: Job, program: Program, stage: str, timed: bool, clock_s: float) -> None:
+        self._job, self._program, self._stage, self._timed, self._clock_s = job, program, stage, timed, clock_s
         self._random = any(group.variations or group.interruptions for group in program.graph.tasks)
 
     def segment(self) -> Segment:
@@ -90,7 +91,12 @@ class StepSampler:
             program = whole.sampled(sample.steps, sample.weights, lambda scale: _exact(scale, sample, whole.weights))
         self._job.check_fits(program.graph.task_count, program.graph.edge_count, len(sample))
         observer = _observer(program.graph) if self._timed and self._job.explains else None
-        outcome = self._job.simulate(program.graph, self._stage, traced=self._timed, observer=observer)
+        job, report = self._job, None
+        if job.on_interim and self._timed and program.graph.instances >= interims.LEAST_INSTANCES:
+            report = interims.Interims(program, job.allocation, self._clock_s, job.on_interim)
+        outcome = job.simulate(program.graph, self._stage, traced=self._timed, observer=observer, on_ends=report)
+        if report:
+            report(outcome.watched)
         segment = Segment(program, outcome.tally, outcome, history=observer.finish().history if observer else None)
         if sample.steps is not None:
             return self._with_error(segment, sample)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simhpc.engine import Outcome
+from simhpc.engine.model import Ends
 from simhpc.program.graph import PICOSECONDS
 from simhpc.program.objects import Chares, Program
 from simhpc.runtime.causes import History
@@ -37,11 +38,7 @@ class Segment:
         """
         if not self.outcome:
             return np.full(len(self.program.weights), self.pe_load.max())
-        ends = np.zeros(len(self.program.weights), np.int64)
-        for entry in self.program.entries:
-            if entry.tasks.watched:
-                ends[entry.when] = np.maximum(ends[entry.when], self.outcome.watched[entry.tasks.index])
-        return np.diff(np.maximum.accumulate(ends), prepend=0) / PICOSECONDS
+        return step_times(self.program, self.outcome.watched)
 
     @property
     def steps(self) -> float:
@@ -56,13 +53,13 @@ class Segment:
         total = np.zeros(len(chares))
         for entry in self.program.entries:
             if entry.chares is chares:
-                total += entry.by_object(self._task_load)
+                total += entry.by_object(self.task_load)
         return total / (PICOSECONDS * self.steps)
 
     @cached_property
     def pe_load(self) -> NDArray[np.float64]:
         """The time for which each PE is not idle in a mean step."""
-        return self.by_pe(self._task_load) / (PICOSECONDS * self.steps)
+        return self.by_pe(self.task_load) / (PICOSECONDS * self.steps)
 
     def by_pe(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
         """Each PE's sum of `values`, which has one for each task of the graph."""
@@ -70,5 +67,13 @@ class Segment:
         return np.asarray(sum(np.bincount(group.pe, values[group.span], graph.pes) for group in graph.tasks))
 
     @cached_property
-    def _task_load(self) -> NDArray[np.float64]:
+    def task_load(self) -> NDArray[np.float64]:
         return self.tally.busy + self.tally.received + self.tally.sent
+
+
+def step_times(program: Program, ends: Ends) -> NDArray[np.float64]:
+    latest = np.zeros(len(program.weights), np.int64)
+    for entry in program.entries:
+        if entry.tasks.watched:
+            latest[entry.when] = np.maximum(latest[entry.when], ends[entry.tasks.index])
+    return np.diff(np.maximum.accumulate(latest), prepend=0) / PICOSECONDS

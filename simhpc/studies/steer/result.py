@@ -19,6 +19,7 @@ from simhpc.results import folders, namd
 from simhpc.studies.result import StoredResult
 from simhpc.studies.steer.namd_file import namd_source
 from simhpc.studies.steer.space import Points, TrialMeasurement
+from simhpc.studies.steer.stopping import Pace
 from simhpc.text import count, duration
 
 TABLE = "history.csv"
@@ -48,6 +49,7 @@ class MeasuredTrial:
     total_s: float  # simulated, with the set-up or reconfiguration before it and the decision after it
     restarted: bool  # else the running program took the new values in flight
     resumed: bool  # read from a saved state
+    pace: Pace = ()
     move: str = ""
     reason: str = ""
 
@@ -94,12 +96,27 @@ class RefusedTrial:
 
 
 @dataclass(frozen=True)
+class StoppedTrial:
+    """A configuration that had clearly lost before all its steps were simulated, and what the tuner did next."""
+
+    points: Points
+    why: str
+    estimated_step_ms: float
+    total_s: float
+    move: str = ""
+    reason: str = ""
+
+
+AnyTrial = MeasuredTrial | StoppedTrial | RefusedTrial
+
+
+@dataclass(frozen=True)
 class SteerResult(StoredResult):
     kind = "steer"
 
     case: Case  # as it started
     points: tuple[ControlPoint, ...]  # those that were free
-    outcomes: tuple[MeasuredTrial | RefusedTrial, ...]  # in order; "trial 3" in a move is the third of these
+    outcomes: tuple[AnyTrial, ...]  # in order; "trial 3" in a move is the third of these
     best: MeasuredTrial
     chosen: tuple[MeasuredTrial, ...]  # by the search of each build
     tuner: str  # its name
@@ -136,7 +153,7 @@ class SteerResult(StoredResult):
     @property
     def total_s(self) -> float:
         """The simulated time of all the trials, with their set-up, balancing and tuning."""
-        return sum(trial.total_s for trial in self.trials)
+        return sum(trial.total_s for trial in self.outcomes if not isinstance(trial, RefusedTrial))
 
     @property
     def history(self) -> pd.DataFrame:
@@ -169,11 +186,8 @@ class SteerResult(StoredResult):
             "machine": self.case.machine.name,
             **layout(self.case.allocation),
             "history": [trial.to_json() for trial in self.trials],
-            "refused": [
-                {"trial": number, **vars(trial)}
-                for number, trial in enumerate(self.outcomes, start=1)
-                if isinstance(trial, RefusedTrial)
-            ],
+            "stopped": self._numbered(StoppedTrial),
+            "refused": self._numbered(RefusedTrial),
             "best": self.best.answer(),
             "other_builds": [trial.answer() for trial in self.other_builds],
             "saved": self.saved,
@@ -185,6 +199,10 @@ class SteerResult(StoredResult):
             **basis(self.case),
             "shortcuts": list(dict.fromkeys(note for trial in self.trials for note in trial.measured.shortcuts)),
         }
+
+    def _numbered(self, kind: type) -> list[dict[str, Any]]:
+        numbered = enumerate(self.outcomes, start=1)
+        return [{"trial": number, **vars(trial)} for number, trial in numbered if isinstance(trial, kind)]
 
     def files(self) -> dict[str, str]:
         return {TABLE: table_text(self.history)}

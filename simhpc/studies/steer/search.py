@@ -17,27 +17,30 @@ from simhpc.pics.protocol import Proposals, budget_spent, describe_move
 from simhpc.program.objects import Chares, Program
 from simhpc.results.checkpoint import Checkpoint
 from simhpc.runtime.charm import Runtime
-from simhpc.runtime.job import Progress
+from simhpc.runtime.job import Interim, Progress
 from simhpc.runtime.profile import Profile
 from simhpc.studies.steer.lookahead import Lookahead
-from simhpc.studies.steer.result import MeasuredTrial, RefusedTrial
+from simhpc.studies.steer.result import AnyTrial, MeasuredTrial, RefusedTrial, StoppedTrial
 from simhpc.studies.steer.space import Points, Space, TrialMeasurement
-from simhpc.studies.steer.tuners import NamedTuner
+from simhpc.studies.steer.stopping import Loss, Lost, Pace, is_whole_window, loss, watched
+from simhpc.studies.steer.tuners import PICS, NamedTuner
+from simhpc.text import percent
 
 DECISION_BYTES = 64
 KEEP = "keep the best"  # the move after the last trial
 HOPELESS = 8  # if so many trials are refused before any has run, the settings are not what is wrong
 
-OnTrial = Callable[[MeasuredTrial | RefusedTrial], None]
+OnTrial = Callable[[AnyTrial], None]
 
 
 class StoredTrial(NamedTuple):
     """What a checkpoint keeps of a trial. The tuner's moves follow from it, so a resumed tuner is told it again."""
 
     points: Points
-    measured: TrialMeasurement
+    measured: TrialMeasurement | None  # None if it was stopped
     seconds: float  # simulated, with the set-up or reconfiguration that led to it
     restarted: bool
+    pace: tuple[Interim, ...] = ()
 
 
 @dataclass
@@ -55,12 +58,13 @@ class SteeringLoop:
     on_trial: OnTrial
     lookahead: Lookahead
 
-    outcomes: list[MeasuredTrial | RefusedTrial] = field(default_factory=list)
+    outcomes: list[AnyTrial] = field(default_factory=list)
     searches: list[tuple[Space, Driver]] = field(default_factory=list)  # that have begun
     _decisions: dict[tuple[int, int | None], float] = field(default_factory=dict)  # seconds, by PEs and ppn
     _saved: list[StoredTrial] = field(default_factory=list)  # of the checkpoint, and not yet told
     _told: list[StoredTrial] = field(default_factory=list)
     _clock: float | None = None  # of the running program at its last trial
+    _pace: list[Interim] = field(default_factory=list)  # of the latest restart
     _ending: bool = False  # the running program has been told to end
     _failure: Exception | None = None
 
@@ -122,13 +126,25 @@ class SteeringLoop:
         self.outcomes[-1] = replace(self.outcomes[-1], move=KEEP, reason=self.search.decisions[-1].reason)
 
     def _saved_trial(self) -> StoredTrial | None:
-        asked = self.search.values
-        return next((trial for trial in self._saved if trial.points == asked), None)
+        return next(filter(self._answers, self._saved), None)
 
     def _same_restart(self) -> StoredTrial | None:
         """Simulating the same restart again would give the same numbers. The trial still costs its simulated time."""
-        asked = self.search.values
-        return next((trial for trial in self._told if trial.restarted and trial.points == asked), None)
+        return next((trial for trial in self._told if trial.restarted and self._answers(trial)), None)
+
+    def _answers(self, trial: StoredTrial) -> bool:
+        """Whether it is the one that the tuner asks for. A stopped one must have lost in this search too."""
+        return trial.points == self.search.values and bool(trial.measured or self._loss(trial.pace))
+
+    def _leader(self) -> MeasuredTrial | None:
+        """The fastest of this build's trials with which a running one can be compared."""
+        own = self.outcomes[len(self.outcomes) - len(self.search.outcomes) :] if self.tuner == PICS else []
+        measured = (trial for trial in own if isinstance(trial, MeasuredTrial))
+        whole = (trial for trial in measured if is_whole_window(trial.pace, trial.measured.step_s))
+        return min(whole, key=lambda trial: trial.step_ms, default=None)
+
+    def _loss(self, pace: Pace) -> Loss | None:
+        return loss(pace, leader.pace) if (leader := self._leader()) else None
 
     def _guesses(self) -> list[Points]:
         """The restarts that are likely to follow this trial. One that would go on in flight can't be run ahead."""
@@ -142,15 +158,24 @@ class SteeringLoop:
 
     def _restart(self, guesses: Sequence[Points]) -> None:
         self._clock, self._ending, values = None, False, self.search.values
-        steering = self._in_flight
-        if ahead := self.lookahead.take(self.space, values, guesses, self._show_progress):
-            self._record(*ahead)
+        self._pace, steering, leader = [], self._in_flight, self._leader()
+        rivals = [self._pace, leader.pace] if leader else []
+        ahead = self.lookahead.take(self.space, values, guesses, rivals, self._show_progress)
+        if ahead and self._loss(ahead.pace):
+            return self._stop(ahead.pace)
+        if ahead and ahead.measured:
+            self._pace += ahead.pace
+            self._record(ahead.measured, ahead.clock_s)
             if (settings := self._next_in_flight(values)) is None:
                 return
             steering = partial(self._after_first_window, [settings])  # the program has ended, and must get there again
         try:
             case = self.space.at(values)
-            profile = case.simulate(case.job(self._show_progress, needs_total=False), steering)
+            job = case.job(self._show_progress, needs_total=False)
+            job = watched(job, self._pace, lambda: self._clock is None and self._loss(self._pace))
+            profile = case.simulate(job, steering)
+        except Lost:
+            return self._stop(self._pace)
         except (InputError, MemoryError) as error:
             if self._ending:  # it failed after its last segment, so the settings asked for are not to blame
                 raise
@@ -197,10 +222,17 @@ class SteeringLoop:
     def _measure(self, profile: Profile) -> None:
         self._record(self.space.measure(self.space.at(self.search.values), profile, self.groups), profile.total_s)
 
-    def _record(self, measured: TrialMeasurement, clock: float) -> None:
-        points = self.search.values
+    def _stop(self, pace: Pace) -> None:
+        """A guess may have gone on for longer, which must not show."""
+        lost = self._loss(pace)
+        assert lost
+        self._pace = list(pace[: pace.index(lost.at) + 1])
+        self._record(None, lost.at.clock_s)
+
+    def _record(self, measured: TrialMeasurement | None, clock: float) -> None:
+        points, restarted = self.search.values, self._clock is None
         seconds = clock - (self._clock or 0) + self.decision_s(self.space.at(points))
-        trial = StoredTrial(points, measured, seconds, self._clock is None)
+        trial = StoredTrial(points, measured, seconds, restarted, tuple(self._pace) if restarted else ())
         self._clock = clock
         if self.checkpoint:
             self.checkpoint.add(trial, self.space.case.workload.app.files)
@@ -209,11 +241,22 @@ class SteeringLoop:
     def _tell(self, trial: StoredTrial, resumed: bool) -> None:
         self._told.append(trial)
         points, measured = self.search.values, trial.measured
+        if not measured:
+            return self._tell_stopped(trial)
         diagnosis = diagnose(measured.summary, trees=self.trees)
         outcome = MeasuredTrial(
-            self.space.at(points), points, measured, diagnosis, trial.seconds, trial.restarted, resumed
+            self.space.at(points), points, measured, diagnosis, trial.seconds, trial.restarted, resumed, trial.pace
         )
         self._decide(outcome, measured.step_s, diagnosis, self.space.proposals(points, measured))
+
+    def _tell_stopped(self, trial: StoredTrial) -> None:
+        """The tuner takes it to stay as far behind as it was."""
+        leader, lost = self._leader(), self._loss(trial.pace)
+        assert leader and lost
+        number = [outcome is leader for outcome in self.outcomes].index(True) + 1
+        why = f"it was {percent(lost.behind)} behind trial {number} after {lost.share:.0%} of its steps"
+        step_s = leader.measured.step_s * (1 + lost.behind)
+        self._decide(StoppedTrial(self.search.values, why, step_s * 1e3, trial.seconds), step_s)
 
     def _refuse(self, why: str) -> None:
         self._decide(RefusedTrial(self.search.values, why), math.inf)
@@ -223,7 +266,7 @@ class SteeringLoop:
 
     def _decide(
         self,
-        outcome: MeasuredTrial | RefusedTrial,
+        outcome: AnyTrial,
         time: float,
         diagnosis: Diagnosis | None = None,
         proposals: Proposals | None = None,
