@@ -98,5 +98,6 @@ def test_the_terminal_the_page_and_a_rerun_show_it(cli, tmp_path, all_are_long):
     done = cli("steer", path, "--machine", "bgq", "--cores", 32, "--out", out)
     assert "stopped: it was 99.9% behind trial 1" in done.out
     assert "of 2 configurations tried" in " ".join(done.out.split())
-    assert "stopped early" in simhpc.report(out).read_text()
+    assert cli("report", out).code == 0
+    assert "stopped early" in (out / "report.html").read_text()
     assert simhpc.rerun(out, workload=path).same

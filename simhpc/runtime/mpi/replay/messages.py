@@ -5,7 +5,6 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
-from simhpc.compiled import records
 from simhpc.machine.allocation import Allocation
 from simhpc.machine.description import Machine
 from simhpc.program.mpi_record import SHARED, UNCACHED, UNPINNED
@@ -13,7 +12,7 @@ from simhpc.program.trace import COLLECTIVE_CONTEXT, SEND, Trace
 from simhpc.runtime.mpi.protocol import Legs, byte_seconds, core_seconds, legs_of, needs_rendezvous
 from simhpc.runtime.mpi.replay.layout import PeLayout
 from simhpc.runtime.mpi.replay.matching import Estimates, check_lengths, match
-from simhpc.runtime.mpi.replay.onload import ITEM, LAST_NS, NO_GATE, Items, Timetable, timetable
+from simhpc.runtime.mpi.replay.onload import LAST_NS, NO_GATE, Items, Timetable, timetable
 
 
 class TraceMessages:
@@ -80,21 +79,20 @@ class TraceMessages:
     def _items(self, trace: Trace, allocation: Allocation, core: NDArray[np.int32], least_gap: float) -> Items:
         machine, ports, sends = allocation.machine, allocation.topology.ports, self.sends
         rows = {name: trace.operations[name][sends] for name in ("rank", "peer", "nic")}
-        items, gate = records(ITEM, len(core) + len(sends)), np.zeros(len(core) + len(sends), np.int32)
-        operations, messages = items[: len(core)], items[len(core) :]
-        busy = trace.work_seconds()
-        busy[sends], receiving = self.core_seconds()
-        operations.busy, messages.busy = _nanoseconds(busy), _nanoseconds(receiving)
-        ends = (sends, rows["rank"]), (np.arange(len(core), len(items), dtype=np.int32), rows["peer"])
+        busy, gate = np.pad(trace.work_seconds(), (0, len(sends))), np.zeros(len(core) + len(sends), np.int32)
+        messages = slice(len(core), None)
+        busy[sends], busy[messages] = self.core_seconds()
+        ends = (sends, rows["rank"]), (messages, rows["peer"])
         for way, (own, ranks) in enumerate(ends, start=1):
             adapter = allocation.node_of[ranks] * ports + (allocation.adapter_of[ranks] + rows["nic"]) % ports
             gate[own] = np.where(self._by_adapter, 2 * adapter + way, NO_GATE)
         gap = np.where(self._by_adapter, least_gap + (self.nbytes - 1) * byte_seconds(machine.network), 0)
-        items.gap[sends] = messages.gap = _nanoseconds(gap)
         overhead = np.where(self._by_adapter, machine.mpi.send_overhead, machine.mpi.local_overhead)
-        items.flight[sends], items.rendezvous[sends] = _nanoseconds(overhead + self._latency(machine)), self._rendezvous
-        return Items(items, np.concatenate([core, self.receiving_core]), gate)
+        flight, core = overhead + self._latency(machine), np.concatenate([core, self.receiving_core])
+        return Items(_nanoseconds(busy), core, gate, _nanoseconds(gap), _nanoseconds(flight), self._rendezvous)
 
 
 def _nanoseconds(seconds: NDArray[np.float64]) -> NDArray[np.float64]:
-    return np.rint(seconds * 1e9).clip(max=2 * LAST_NS)
+    """In place, as there are millions."""
+    seconds *= 1e9
+    return np.rint(seconds, out=seconds).clip(max=2 * LAST_NS, out=seconds)

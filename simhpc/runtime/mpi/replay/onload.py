@@ -19,6 +19,7 @@ from simhpc.program.sorting import numbered_together
 from simhpc.program.trace import HUB, RECV, SEND, Trace
 from simhpc.runtime.mpi.replay.matching import (
     NONE,
+    POSTED,
     Queues,
     Successors,
     checked_partners,
@@ -35,15 +36,15 @@ COUNTS = record_type(issued=np.int64, started=np.int64, joined=np.int64, latest=
 LAST_NS = CLOCK_LIMIT // 1000
 
 
-# An operation, or the message of a send. Times are whole nanoseconds, so that ties are exact.
+# One of `Items`, with what the pass notes of it.
 ITEM = cache_line_type(
     busy=np.float64,
-    gap=np.float64,  # for how long it holds its gate
-    flight=np.float64,  # of a send, from its start to the arrival of its first byte
-    rendezvous=np.bool_,  # of a send
-    # The pass fills in the rest.
+    gap=np.float64,
+    flight=np.float64,
+    rendezvous=np.bool_,
     kind=np.int8,
     has_joined=np.bool_,
+    core=np.uint32,
     line=np.uint32,
     twin=np.uint32,  # the message of a send, and the send of a message
     start=np.float64,
@@ -52,15 +53,19 @@ ITEM = cache_line_type(
 )
 # Items that need the same core and gate stand in one line, and only the `first` of each line tries again.
 # A line is a skew heap of turns (Sleator and Tarjan, 1986).
-LINE = record_type(first=np.int64, core=np.uint32, gate=np.uint32)
+LINE = record_type(first=np.int64, gate=np.uint32)
 
 
 class Items(NamedTuple):
-    """The operations, and after them the message of each send."""
+    """The operations, and after them the message of each send. Times are whole nanoseconds, so that ties are exact."""
 
-    rows: Any  # ITEM
+    busy: NDArray[np.float64]
     core: NDArray[np.int32]
     gate: NDArray[np.int32]  # one direction of an adapter, or NO_GATE
+    # Of each message
+    gap: NDArray[np.float64]  # for how long it holds each of its gates
+    flight: NDArray[np.float64]  # from the start of its send to the arrival of its first byte
+    rendezvous: NDArray[np.bool_]
 
 
 class Timetable(NamedTuple):
@@ -85,12 +90,12 @@ class _Pass(NamedTuple):
 
 
 def timetable(trace: Trace, items: Items) -> Timetable:
-    kind, rows, count = trace.operations["kind"], items.rows, len(items.rows)
+    kind, rows, count = trace.operations["kind"], records(ITEM, len(items.busy)), len(items.busy)
     line_of = numbered_together(items.gate, items.core)
     lines = records(LINE, line_of.max() + 1)
     # LogGOPSim's order can deadlock a schedule that counts on the order of its lines, as Schedgen's rings do.
     for kept in KEPT_IN_ORDER, len(kind):
-        _prepare(items, kind, line_of, lines)
+        _prepare(items, kind, line_of, rows, lines)
         (successors, free), queues, counts = Successors.of(trace), Queues.of(trace), records(COUNTS, 1)
         clocks, order = (np.zeros(items.core.max() + 1), np.zeros(items.gate.max() + 1)), np.empty(count, np.int32)
         state = _Pass(rows, lines, successors, queues, new_calendar(2 * count), *clocks, order, counts)
@@ -101,19 +106,21 @@ def timetable(trace: Trace, items: Items) -> Timetable:
             break
     partner = checked_partners(trace, successors, queues)
     del state, successors, queues, line_of
-    return Timetable(partner, order[: counts[0].started], rows.start / 1e9, (rows.start + rows.busy)[: len(kind)] / 1e9)
+    start = rows.start.copy()
+    return Timetable(partner, order[: counts[0].started], start / 1e9, (start + items.busy)[: len(kind)] / 1e9)
 
 
 @hot_kernel
-def _prepare(items: Items, kind: NDArray, line_of: NDArray[np.int64], lines: Any) -> None:
-    message = len(kind)
-    for number, item in enumerate(items.rows):
-        item.kind = kind[number] if number < len(kind) else MESSAGE
-        item.line, item.has_joined, item.start = line_of[number], False, 0.0
-        line = lines[item.line]
-        line.first, line.core, line.gate = NONE, items.core[number], items.gate[number]
+def _prepare(items: Items, kind: NDArray, line_of: NDArray[np.int64], rows: Any, lines: Any) -> None:
+    message = 0
+    for number, item in enumerate(rows):
+        item.kind, item.busy = kind[number] if number < len(kind) else MESSAGE, items.busy[number]
+        item.core, item.line, item.has_joined, item.start = items.core[number], line_of[number], False, 0.0
+        lines[item.line].first, lines[item.line].gate = NONE, items.gate[number]
         if item.kind == SEND:
-            item.twin, items.rows[message].twin = message, number
+            item.twin, rows[len(kind) + message].twin = len(kind) + message, number
+            item.gap = rows[item.twin].gap = items.gap[message]
+            item.flight, item.rendezvous = items.flight[message], items.rendezvous[message]
             message += 1
 
 
@@ -148,8 +155,7 @@ def _advance(state: _Pass, kind: NDArray, rank: NDArray, free: int) -> int:
     successors = state.successors
     while True:
         for row in successors.freed[:free]:
-            core = state.lines[state.items[row].line].core
-            _issue(state, as_int64(row), max(successors.ready[row], state.core_free[core]))
+            _issue(state, as_int64(row), max(successors.ready[row], state.core_free[state.items[row].core]))
         now, turn = pop(state.events)
         state.counts[0].latest = now
         if not 0 <= now <= LAST_NS:
@@ -179,14 +185,14 @@ def _gets_its_turn(state: _Pass, turn: int, now: int) -> bool:
         _merge(state.items, line, line.first, turn)
     if line.first != turn:
         return False
-    starts = max(state.core_free[line.core], state.gate_free[line.gate]) <= now
+    starts = max(state.core_free[item.core], state.gate_free[line.gate]) <= now
     if starts:
         _merge(state.items, line, item.left, item.right)
-        state.core_free[line.core], state.gate_free[line.gate] = now + item.busy, now + item.gap
+        state.core_free[item.core], state.gate_free[line.gate] = now + item.busy, now + item.gap
         state.order[state.counts[0].started] = turn % ITEMS
         state.counts[0].started += 1
     if line.first != NONE:
-        push(state.events, int(max(state.core_free[line.core], state.gate_free[line.gate])), line.first)
+        push(state.events, int(max(state.core_free[item.core], state.gate_free[line.gate])), line.first)
     return starts
 
 
@@ -221,21 +227,34 @@ def _look_ahead(state: _Pass) -> None:
     queues, successors = state.queues, state.successors
     prefetch(state.items, peek(state.events, AHEAD - 2) % ITEMS)
 
-    row = _upcoming_row(state, AHEAD - 6)
-    prefetch(state.items, row)
-    prefetch(state.items, row + 1)  # which it is likely to free
+    row = _upcoming_row(state, AHEAD - 5)
+    for nearby in range(3):  # It is likely to free the next two.
+        prefetch(state.items, row + nearby)
     prefetch(successors.ready, row + 1)
     prefetch(successors.missing, row + 1)
     prefetch(queues.keys, row * queues.keys.shape[1])
     prefetch(queues.partner, row)
     prefetch(successors.first, row)
 
-    row = _upcoming_row(state, AHEAD // 3)
-    prefetch(state.lines, state.items[peek(state.events, AHEAD // 3) % ITEMS].line)
-    prefetch(queues.head, queues.keys[row, 0])
-    prefetch(queues.head, queues.keys[row, 0] + queues.head.shape[1])
+    row, item = _upcoming_row(state, AHEAD // 2 - 1), state.items[peek(state.events, AHEAD // 2 - 1) % ITEMS]
+    prefetch(state.lines, item.line)
+    prefetch(state.core_free, item.core)
+    for own in row, min(row + 1, len(queues.keys) - 1):
+        prefetch(queues.head, queues.keys[own, 0])
+        prefetch(queues.head, queues.keys[own, 0] + queues.head.shape[1])
     prefetch(successors.after, successors.first[row])
     prefetch(successors.at_start, successors.first[row])
+
+    row, item = _upcoming_row(state, AHEAD // 4), state.items[peek(state.events, AHEAD // 4) % ITEMS]
+    prefetch(state.gate_free, state.lines[item.line].gate)
+    if item.kind == MESSAGE:
+        posted = queues.head[POSTED, queues.keys[row, 0]]  # the row of its receive, unless there are wildcards
+        prefetch(queues.partner, posted)
+        prefetch(successors.first, posted)
+    for link in range(successors.first[row], min(successors.first[row + 1], successors.first[row] + 3)):
+        prefetch(successors.ready, successors.after[link])
+        prefetch(successors.missing, successors.after[link])
+        prefetch(state.items, successors.after[link])
 
 
 @jit_inline
