@@ -13,7 +13,7 @@ from simhpc import ControlPoint
 SETTINGS = {"k": 1}
 
 def control_points(settings, cores):
-    return [ControlPoint("k", settings.k, 1, 2, strategy="exhaustive")]
+    return [ControlPoint("k", settings.k, 1, 2)]
 
 def charm(runtime, settings):
     blocks = runtime.chares("block", runtime.pes)
@@ -77,8 +77,10 @@ def test_a_trial_that_can_catch_up_goes_on(body, tmp_path, all_are_long):
     assert steered(tmp_path, body).best.points == {"k": 2}
 
 
-@pytest.mark.parametrize("options", [{"shortcuts": False}, {"tuner": "random", "budget": 8}])
-def test_a_full_run_and_another_tuner_stop_nothing(options, tmp_path, all_are_long):
+@pytest.mark.parametrize(
+    "options", [{"shortcuts": False}, {"tuner": "random", "budget": 8}, {"strategy": "exhaustive"}]
+)
+def test_a_full_run_another_tuner_and_an_exhaustive_search_stop_nothing(options, tmp_path, all_are_long):
     assert {trial.points["k"] for trial in steered(tmp_path, LOSES, **options).trials} == {1, 2}
 
 

@@ -178,6 +178,8 @@ def _refine(state: _PeState, over: NDArray, objects: _ByPe, limits: NDArray, fai
                 item = objects.order[index]
                 if state.tree[origin] <= limit or objects.pe[item] != source:
                     continue
+                prefetch(objects.reads, 2 * objects.order[min(index + 2, len(objects.order) - 1)])
+                prefetch(objects.load, objects.order[min(index + 2, len(objects.order) - 1)])
                 data, load = (objects.reads[item, 0], objects.reads[item, 1]), objects.load[item]
                 best = _best_leaf(state, data, origin, limit - load, least)
                 stuck |= best == NO_LEAF
@@ -209,13 +211,14 @@ def _best_holder(state: _PeState, data: tuple[int, int], origin: int, room: floa
     for side in range(2):
         for slot in range(state.spans[data[side], 0], state.spans[data[side], 1]):
             leaf = as_int64(state.holders[slot, 0])
-            load = state.tree[leaf]
-            if load <= room and (leaf ^ origin) < state.group_leaves:  # in the same group
-                homes = int(state.home[data[0]] == leaf) + int(state.home[data[1]] == leaf)
-                rank = TWO_COPIES - homes if side == 1 and state.visited[leaf] == search else ONE_COPY + min(homes, 1)
-                state.visited[leaf] = search
-                if rank > highest or (rank == highest and load < lightest):
-                    best, highest, lightest = leaf, rank, load
+            has_both, state.visited[leaf] = state.visited[leaf] == search, search
+            if highest >= TWO_HOMES and not has_both:  # Most holders end here, so a processor predicts it well.
+                continue
+            homes = int(state.home[data[0]] == leaf) + int(state.home[data[1]] == leaf)
+            rank, load = TWO_COPIES - homes if has_both else ONE_COPY + min(homes, 1), state.tree[leaf]
+            is_better = (rank > highest) | ((rank == highest) & (load < lightest))
+            if is_better & (load <= room) & ((leaf ^ origin) < state.group_leaves):  # the last: in the same group
+                best, highest, lightest = leaf, rank, load
     return best
 
 

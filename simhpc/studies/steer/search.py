@@ -138,7 +138,9 @@ class SteeringLoop:
 
     def _leader(self) -> MeasuredTrial | None:
         """The fastest of this build's trials with which a running one can be compared."""
-        own = self.outcomes[len(self.outcomes) - len(self.search.outcomes) :] if self.tuner == PICS else []
+        if self.tuner != PICS or any(point.strategy == "exhaustive" for point in self.space.points):
+            return None  # They want every time.
+        own = self.outcomes[len(self.outcomes) - len(self.search.outcomes) :]
         measured = (trial for trial in own if isinstance(trial, MeasuredTrial))
         whole = (trial for trial in measured if is_whole_window(trial.pace, trial.measured.step_s))
         return min(whole, key=lambda trial: trial.step_ms, default=None)

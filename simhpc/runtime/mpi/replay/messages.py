@@ -82,10 +82,9 @@ class TraceMessages:
         busy, gate = np.pad(trace.work_seconds(), (0, len(sends))), np.zeros(len(core) + len(sends), np.int32)
         messages = slice(len(core), None)
         busy[sends], busy[messages] = self.core_seconds()
-        ends = (sends, rows["rank"]), (messages, rows["peer"])
-        for way, (own, ranks) in enumerate(ends, start=1):
+        for way, ranks in (1, rows["rank"]), (2, rows["peer"]):
             adapter = allocation.node_of[ranks] * ports + (allocation.adapter_of[ranks] + rows["nic"]) % ports
-            gate[own] = np.where(self._by_adapter, 2 * adapter + way, NO_GATE)
+            gate[sends if way == 1 else messages] = np.where(self._by_adapter, 2 * adapter + way, NO_GATE)
         gap = np.where(self._by_adapter, least_gap + (self.nbytes - 1) * byte_seconds(machine.network), 0)
         overhead = np.where(self._by_adapter, machine.mpi.send_overhead, machine.mpi.local_overhead)
         flight, core = overhead + self._latency(machine), np.concatenate([core, self.receiving_core])
