@@ -155,9 +155,12 @@ def _show(result: "SteerResult") -> None:
             speed = [figure(namd.ns_per_day(trial.measured.step_s, timestep))] if timestep else []
             figures = [_ms(trial.step_ms), *speed, *(f"{share:.0%}" for share in trial.shares.values())]
             remarks.append({"found:": ", ".join(result.main_conditions(trial))})
+        elif isinstance(trial, StoppedTrial):
+            figures = [f"~{figure(trial.estimated_step_ms)}", *[""] * (4 if timestep else 3)]
+            remarks.append({"stopped:": trial.why})
         else:
             figures = [""] * (5 if timestep else 4)
-            remarks.append({"stopped:" if isinstance(trial, StoppedTrial) else "refused:": trial.why})
+            remarks.append({"refused:": trial.why})
         if index < len(result.outcomes):
             remarks[-1]["next:"] = f"{namd.worded_move(trial.move) if timestep else trial.move}: {trial.reason}"
         label = f"{index} best" if trial is result.best else str(index)

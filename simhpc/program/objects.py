@@ -100,6 +100,8 @@ class Program:
         self.placements: dict[Chares, NDArray[np.int32]] = {}  # where the objects are during these steps
         self._first_step = first_step  # its number in the whole run
         self._cost, self._given_seconds, self._region_cost = cost, given_seconds, region_cost
+        self._pes_are_alike = not allocation.sharing.per_rank
+        self._known_costs: dict[Work, Cost] = {}
         self._costs = RuntimeCosts(allocation, tracing)
         self._process_of, self._has_threads = allocation.process_of, bool(allocation.ppn)
         self._interruptions = Interruptions.of(allocation)
@@ -189,7 +191,9 @@ class Program:
         cache_counts = {}
         memory_bytes: ArrayLike = 0.0
         if isinstance(work, Work):
-            cost = self._cost(work, pe)
+            cost = self._known_costs.get(work) or self._cost(work, pe)
+            if self._pes_are_alike:  # Many entries share a kernel, and its cache misses take a while to work out.
+                self._known_costs[work] = cost
             for counter, count in {"accesses": cost.accesses, **cost.misses}.items():
                 cache_counts[counter] = float(np.broadcast_to(np.multiply(count, times), pe.shape).sum())
             moved = np.broadcast_to(np.multiply(cost.memory_bytes, times), pe.shape)
