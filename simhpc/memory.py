@@ -67,8 +67,17 @@ def check_room_for(footprint: Footprint, what: str) -> None:
 
 def give_back_freed_arrays() -> None:
     """The GNU C library would keep the memory of those of up to 32 MB, which adds a fifth to a large replay's."""
-    if sys.platform == "linux" and hasattr(library := ctypes.CDLL(None), "mallopt"):
-        library.mallopt(_M_MMAP_THRESHOLD, 2 << 20)
+    _tell_allocator("mallopt", _M_MMAP_THRESHOLD, 2 << 20)
+
+
+def trim_heap() -> None:
+    """Give back once what the same library has kept so far."""
+    _tell_allocator("malloc_trim", 0)
+
+
+def _tell_allocator(function: str, *arguments: int) -> None:
+    if sys.platform == "linux" and hasattr(library := ctypes.CDLL(None), function):
+        getattr(library, function)(*arguments)
 
 
 def _usable(left: float) -> float:

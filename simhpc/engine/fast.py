@@ -29,13 +29,17 @@ from simhpc.engine.tables import Tables, pack
 from simhpc.engine.transport import new_fabric
 from simhpc.errors import InputError
 from simhpc.machine.allocation import Allocation
+from simhpc.memory import trim_heap
 from simhpc.program.graph import CLOCK_MESSAGE, Graph
 
 BURST = 500_000  # instances and messages: a fraction of a second
+MANY_TASKS = 1_000_000  # Building so many leaves a tenth of their memory unused, just before its peak.
 LOG_ROWS = 50_000  # that an observer is given at a time: few enough to stay in the processor's cache
 
 
 def run(graph: Graph, allocation: Allocation, options: Options) -> Outcome:
+    if graph.task_count > MANY_TASKS:
+        trim_heap()
     tables, starts = pack(graph)
     status, pes, front = records(STATUS, 1), records(PE, graph.pes), records(ITEM, 1)
     # The most that the events between two checks can add to any queue.

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from simhpc.compiled import as_int64, hot_kernel, jit_inline
 from simhpc.engine import joins
 from simhpc.engine.calendar import pop, waiting
-from simhpc.engine.look_ahead import CACHED_TASKS, look_ahead
+from simhpc.engine.look_ahead import look_ahead, outgrows_caches
 from simhpc.engine.model import Message
 from simhpc.engine.queues import rows_needed
 from simhpc.engine.scheduler import become_ready, item_of, offer, schedule
@@ -42,7 +42,7 @@ def advance(state: EngineState, starts: NDArray[np.int64], budget: int) -> int:
         now, turn = pop(state.calendar)
         if turn < 0:
             return FINISHED
-        if len(state.tables.tasks) > CACHED_TASKS:
+        if outgrows_caches(state):
             look_ahead(state)
         number, on_core = turn // KEY, turn < INTERFACE  # An interface has a number beyond those of all PEs.
         if on_core and state.pes[number].wake != now:  # The event is stale: the PE has thought again.

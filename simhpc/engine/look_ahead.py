@@ -7,8 +7,14 @@ from simhpc.engine.queues import prefetch_ends, prefetch_path
 from simhpc.engine.state import INTERFACE, KEY, EngineState, task_of
 from simhpc.engine.tables import MESSAGE_EDGE, Tables
 
-CACHED_TASKS = 100_000  # Up to this many stay in a processor's cache, and prefetching would only cost time.
+CACHED_LINES = 50_000  # Up to this many stay in a processor's cache, and prefetching would only cost time.
+LINES_OF_A_PE = 8  # with its queues and resources; a task has one
 PREFETCHED_EDGES = 48  # edges of a task whose targets are prefetched
+
+
+@jit_inline
+def outgrows_caches(state: EngineState) -> bool:
+    return len(state.tables.tasks) + LINES_OF_A_PE * len(state.pes) > CACHED_LINES
 
 
 @jit_inline
