@@ -59,7 +59,7 @@ def run(graph: Graph, allocation: Allocation, options: Options) -> Outcome:
         new_calendar(2 * (room + graph.pes)),
         new_queues(10 * (room + graph.pes) + 4 * graph.task_count),
         front,
-        new_joins(room),
+        new_joins(room, graph.task_count),
         records(TALLY, graph.task_count),
         traced,
         records(RUN, trace_rows),

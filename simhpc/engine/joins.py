@@ -14,7 +14,7 @@ from simhpc.compiled.instructions import prefetch
 NONE = 0  # row 0 is never used
 JOIN = record_type(ready=np.int64, receive_overhead=np.int64, key=np.int64, missing=np.int32, following=np.int32)
 HEAD = record_type(free=np.int64, used=np.int64, live=np.int64)
-CHAINS = 1 << 20
+LEAST_CHAINS = 1 << 20
 
 
 class Joins(NamedTuple):
@@ -23,8 +23,9 @@ class Joins(NamedTuple):
     chains: NDArray[np.int32]
 
 
-def new_joins(capacity: int, row: np.dtype = JOIN) -> Joins:
-    return Joins(records(HEAD, 1), records(row, capacity + 1), np.zeros(CHAINS, np.int32))
+def new_joins(capacity: int, tasks: int, row: np.dtype = JOIN) -> Joins:
+    chains = max(1 << tasks.bit_length(), LEAST_CHAINS)
+    return Joins(records(HEAD, 1), records(row, capacity + 1), np.zeros(chains, np.int32))
 
 
 def grown(joins: Joins, capacity: int) -> Joins:
@@ -44,14 +45,14 @@ def add(joins: Joins, key: int) -> int:
     else:
         head.free = joins.rows[index].following
     head.live += 1
-    row, chain = joins.rows[index], _chain(key)
+    row, chain = joins.rows[index], _chain(joins, key)
     row.key, row.following, joins.chains[chain] = key, joins.chains[chain], index
     return index
 
 
 @jit_inline
 def find(joins: Joins, key: int) -> int:
-    index = as_int64(joins.chains[_chain(key)])
+    index = as_int64(joins.chains[_chain(joins, key)])
     while index != NONE and joins.rows[index].key != key:
         index = as_int64(joins.rows[index].following)
     return index
@@ -60,7 +61,7 @@ def find(joins: Joins, key: int) -> int:
 @jit_inline
 def remove(joins: Joins, key: int) -> int:
     """Take a join out and return its row, or NONE. The row can be read until the next `add`."""
-    head, chain = joins.head[0], _chain(key)
+    head, chain = joins.head[0], _chain(joins, key)
     previous, index = NONE, as_int64(joins.chains[chain])
     while index != NONE and joins.rows[index].key != key:
         previous, index = index, as_int64(joins.rows[index].following)
@@ -76,21 +77,21 @@ def remove(joins: Joins, key: int) -> int:
 
 @jit_inline
 def prefetch_chain(joins: Joins, key: int) -> None:
-    prefetch(joins.chains, _chain(key))
+    prefetch(joins.chains, _chain(joins, key))
 
 
 @jit_inline
 def prefetch_row(joins: Joins, key: int) -> None:
     """Follows `prefetch_chain`, once that has had time to arrive."""
-    prefetch(joins.rows, joins.chains[_chain(key)])
+    prefetch(joins.rows, joins.chains[_chain(joins, key)])
 
 
 @jit_inline
 def first_row(joins: Joins, key: int) -> Any:
     """That of the key's chain, which is mostly its own."""
-    return joins.rows[joins.chains[_chain(key)]]
+    return joins.rows[joins.chains[_chain(joins, key)]]
 
 
 @jit_inline
-def _chain(key: int) -> int:
-    return (key >> 32) + (key & 0xFFFFFFFF) * 648_055 & CHAINS - 1
+def _chain(joins: Joins, key: int) -> int:
+    return (key >> 32) + (key & 0xFFFFFFFF) * 648_055 & len(joins.chains) - 1

@@ -19,6 +19,7 @@ from simhpc.runtime.causes.chains import LINK, ROOT, sum_since, sweep
 from simhpc.runtime.causes.following import AWAITED, CORE, TASK_ROLE, Following, follow
 
 MOST_LINKS = 2_000_000  # Chains that never meet keep all their links. Beyond so many, the older ones are thinned.
+QUANTILE_SAMPLE = 50_000  # links
 ROUNDING = 1000  # picoseconds by which a clock in seconds may differ from its chain
 
 
@@ -96,7 +97,7 @@ class CauseObserver:
         cores.ideal_start[:-1] = cores.ideal_clock[:-1] = picoseconds(ideal_starts)
         ends = history.links.end[history.last]
         origin, waits = int((ends - cores.free)[:-1].max()), np.zeros((len(history.sites), 4))
-        awaited = joins.new_joins(0, AWAITED)
+        awaited = joins.new_joins(0, len(roles), AWAITED)
         self._state = Following(roles, cores, history.links, awaited, waits, origin)
         self._next_sweep = self._count + len(cores)
         self._resize(self._next_sweep + min(len(roles), MOST_LINKS) // 2)  # Growing would hold two copies.
@@ -106,12 +107,17 @@ class CauseObserver:
     def __call__(self, endings: Any, deliveries: Any) -> None:
         if self._count + len(endings) > self._next_sweep:
             self._sweep()
-            self._next_sweep = 4 * self._count // 3 + 2 * len(self._state.cores) + len(endings)
+            self._next_sweep = 4 * self._count // 3 + 2 * len(self._state.cores) + len(endings) + self._under_way
             self._resize(self._next_sweep)
         awaited = self._state.awaited
         if (needed := awaited.head.live[0] + len(deliveries)) >= len(awaited.rows):
             self._state = self._state._replace(awaited=joins.grown(awaited, 2 * needed))
         self._count = follow(self._state, self._count, endings, deliveries)
+
+    @property
+    def _under_way(self) -> int:
+        """The instances that some input has reached. A sweep has to visit each, and can't thin its cause."""
+        return int(self._state.awaited.head.live[0])
 
     def finish(self) -> Observed:
         cores = self._state.cores
@@ -155,8 +161,8 @@ class CauseObserver:
         users[state.cores.last] = users[causes] = 2
         self._count = sweep(state.links, users, thin_before, longest)
         state.cores.last, causes[:] = users[state.cores.last], users[causes]
-        if not thin_before and self._count > max(MOST_LINKS, 16 * len(state.cores)):
+        if not thin_before and self._count > max(MOST_LINKS, 16 * len(state.cores)) + self._under_way:
             # The shorter links go first. A few long ones, each with one site, would make the path's shares a lottery.
-            ends, parents = state.links.end[: self._count], state.links.parent[: self._count]
-            spans = ends - ends[parents[parents]]
-            self._sweep(int(np.quantile(ends, 0.75)) + 1, int(np.quantile(spans, 0.75)))
+            some = state.links[: self._count : 1 + self._count // QUANTILE_SAMPLE]
+            spans = some.end - state.links.end[state.links.parent[some.parent]]
+            self._sweep(int(np.quantile(some.end, 0.75)) + 1, int(np.quantile(spans, 0.75)))
