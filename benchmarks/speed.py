@@ -32,10 +32,12 @@ def measure_here(engine, cores, steps):
         start = time.perf_counter()
         result = run(cores)
         samples.append((time.perf_counter() - start, result.engine_wall_s))
-        summary = {"simulated_s": result.time_s, "messages": result.simulated_messages}
+        if len(samples) == 1:  # The allocator keeps some of each run's memory.
+            summary = {"simulated_s": result.time_s, "messages": result.simulated_messages}
+            summary["peak"] = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         del result
     wall, loop = (sorted(column)[len(column) // 2] for column in zip(*samples, strict=True))
-    return {"wall_s": wall, "loop_s": loop, "peak": 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss} | summary
+    return {"wall_s": wall, "loop_s": loop} | summary
 
 
 def measure(engine, cores, steps=STEPS):

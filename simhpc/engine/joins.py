@@ -24,7 +24,7 @@ class Joins(NamedTuple):
 
 
 def new_joins(capacity: int, tasks: int, row: np.dtype = JOIN) -> Joins:
-    chains = max(1 << tasks.bit_length(), LEAST_CHAINS)
+    chains = max(1 << (tasks // 4).bit_length(), LEAST_CHAINS)  # A third of them may be waiting.
     return Joins(records(HEAD, 1), records(row, capacity + 1), np.zeros(chains, np.int32))
 
 

@@ -107,7 +107,7 @@ class CauseObserver:
     def __call__(self, endings: Any, deliveries: Any) -> None:
         if self._count + len(endings) > self._next_sweep:
             self._sweep()
-            self._next_sweep = 4 * self._count // 3 + 2 * len(self._state.cores) + len(endings) + self._under_way
+            self._next_sweep = 4 * self._count // 3 + 2 * len(self._state.cores) + len(endings) + self._under_way // 2
             self._resize(self._next_sweep)
         awaited = self._state.awaited
         if (needed := awaited.head.live[0] + len(deliveries)) >= len(awaited.rows):
