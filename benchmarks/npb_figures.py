@@ -1,8 +1,8 @@
 """The figures of docs/reference/npb.md:
 
-    python benchmarks/npb_figures.py counts | misses | speed | scale | shortcuts
+    python benchmarks/npb_figures.py counts | misses | speed | shortcuts
 
-`counts` and `misses` read the measured runs from ../shared/data. `scale` may be followed by names of kernels.
+`counts` and `misses` read the measured runs from ../shared/data.
 """
 
 import multiprocessing
@@ -57,11 +57,6 @@ def speed() -> pd.DataFrame:
     return each_in_a_new_process([(kernel, "D", "tsubame3", 256) for kernel in KERNELS])
 
 
-def scale() -> pd.DataFrame:
-    kernels = sys.argv[2:] or [kernel for kernel in KERNELS if kernel != "is"]
-    return each_in_a_new_process([(kernel, "E", "bgq", cores) for kernel in kernels for cores in (4096, 65536)])
-
-
 def shortcuts() -> pd.DataFrame:
     """Steps are fewer where the full run would take minutes."""
     cases = [(kernel, "B", machine, 64, None) for kernel in KERNELS for machine in ("tsubame3", "bgq")]
@@ -78,7 +73,7 @@ def shortcuts() -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    figures = {figure.__name__: figure for figure in (counts, misses, speed, scale, shortcuts)}
+    figures = {figure.__name__: figure for figure in (counts, misses, speed, shortcuts)}
     if len(sys.argv) < 2 or sys.argv[1] not in figures:
         sys.exit(__doc__)
     print(figures[sys.argv[1]]().round(2).to_string(index=False))
